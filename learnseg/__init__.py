@@ -1,0 +1,36 @@
+"""Learned boundary detection and object segmentation on a CPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from learnseg.edges import BEL
+    from learnseg.io import read_image, read_labels
+    from learnseg.metrics import evaluate_boundaries
+    from learnseg.models import load
+
+# Names load on first use, because numba and scikit-learn take a second to import.
+_HOMES = {
+    "BEL": "edges",
+    "evaluate_boundaries": "metrics",
+    "load": "models",
+    "read_image": "io",
+    "read_labels": "io",
+}
+_PACKAGES = ("boosting", "datasets", "edges", "features", "io", "labels", "metrics", "pixels")
+
+__all__ = ["BEL", "evaluate_boundaries", "load", "read_image", "read_labels"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"learnseg.{_HOMES[name]}"), name)
+    if name in _PACKAGES:
+        return import_module(f"learnseg.{name}")
+    raise AttributeError(f"module 'learnseg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_PACKAGES, "__version__"]

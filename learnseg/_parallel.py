@@ -1,0 +1,57 @@
+"""A thread pool for kernels that release the GIL."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from joblib import effective_n_jobs
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Enough queued work to ride out one slow item, and little enough to bound memory.
+_QUEUED_PER_THREAD = 4
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Resolve `n_jobs` as scikit-learn does: None is one thread and -1 is every core."""
+    return 1 if n_jobs == 1 else int(effective_n_jobs(n_jobs))
+
+
+def thread_map(
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
+) -> Iterator[Result]:
+    """Yield `function(item)` in order, reading only a few items ahead."""
+    threads = thread_count(n_jobs)
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) >= _QUEUED_PER_THREAD * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def thread_each(
+    function: Callable[[Item], object], items: Iterable[Item], n_jobs: int | None
+) -> None:
+    """Call `function` on every item, for its effect."""
+    deque(thread_map(function, items, n_jobs), maxlen=0)
+
+
+def blocks(length: int, size: int) -> list[slice]:
+    """Cut `range(length)` into consecutive slices of at most `size`."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def shares(length: int, n_jobs: int | None) -> list[slice]:
+    """Cut `range(length)` into one slice a thread."""
+    return blocks(length, max(1, -(-length // thread_count(n_jobs))))
