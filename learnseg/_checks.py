@@ -1,0 +1,103 @@
+"""Checks on what callers pass in, with errors that name the cause."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+MAX_PIXELS = 150_000_000
+
+_COLOUR_CHANNELS = (1, 3, 4)
+# A last axis longer than this is taken for a side of the image when the first could be colour.
+_USUAL_CHANNELS = 16
+
+
+def check_size(height: int, width: int) -> None:
+    """Refuse an image that is empty or has more than `MAX_PIXELS`."""
+    if height == 0 or width == 0:
+        raise ValueError(f"the image is empty ({width}×{height} pixels)")
+    if height * width > MAX_PIXELS:
+        raise ValueError(
+            f"the image has {width}×{height} pixels, over the limit of "
+            f"{MAX_PIXELS // 10**6} megapixels"
+        )
+
+
+def check_image(image: Any) -> np.ndarray:
+    """Return `image` as an (H, W, C) array of its own dtype, without a copy where possible."""
+    if isinstance(image, str | os.PathLike):
+        raise TypeError(f"expected an image but got the path {str(image)!r}; use read_image first")
+    if isinstance(image, Image.Image):
+        check_size(image.height, image.width)
+        image = over_white(*split_picture(image))
+    elif isinstance(image, Sequence) and len(image) and np.ndim(image[0]) >= 2:
+        raise ValueError(f"expected one image but got a list of {len(image)}")
+    array = np.asarray(image)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"an image must hold real numbers, not {array.dtype}")
+    if array.ndim not in (2, 3):
+        raise ValueError(f"expected one image, (H, W) or (H, W, C), but got shape {array.shape}")
+    array = np.atleast_3d(array)
+    height, width, channels = array.shape
+    check_size(height, width)
+    if channels == 0:
+        raise ValueError("the image is empty (no channels)")
+    if height in _COLOUR_CHANNELS and channels > _USUAL_CHANNELS:
+        raise ValueError(
+            f"shape {array.shape} looks channels-first; use np.moveaxis(image, 0, -1) for (H, W, C)"
+        )
+    if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
+        raise ValueError("the image holds NaN or infinite values")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def check_sequence(items: Any, name: str) -> Sequence[Any]:
+    """Return `items` as a sequence of at least one item. A lazy sequence stays lazy."""
+    if isinstance(items, str | os.PathLike):
+        raise TypeError(f"{name} must be a list of arrays, not the path {str(items)!r}")
+    if isinstance(items, Image.Image) or _is_one_image(items):
+        raise ValueError(f"{name} must be a list, but this is one image; wrap it as [image]")
+    if isinstance(items, Mapping) or not isinstance(items, Iterable):
+        raise TypeError(f"{name} must be a list, not {type(items).__name__}")
+    sequence: Any = items if isinstance(items, Sequence | np.ndarray) else list(items)
+    if len(sequence) == 0:
+        raise ValueError(f"{name} is empty")
+    return sequence
+
+
+def _is_one_image(items: Any) -> bool:
+    if not isinstance(items, np.ndarray) or items.dtype == object:
+        return False
+    return items.ndim == 2 or (items.ndim == 3 and items.shape[2] <= 4)
+
+
+def split_picture(picture: Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return a Pillow image's grey or RGB values as (H, W, C), and its alpha if it has any."""
+    if picture.mode == "F" or picture.mode.startswith("I"):
+        values = np.atleast_3d(np.array(picture))
+        # Pillow widens some 16-bit files to int32, and the dtype is what gives the range.
+        if picture.mode != "F" and values.min() >= 0 and values.max() < 2**16:
+            values = values.astype(np.uint16)
+        return values, None
+    mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
+    if not picture.has_transparency_data:
+        return np.atleast_3d(np.array(picture.convert(mode))), None
+    values = np.array(picture.convert(mode + "A"))
+    return values[..., :-1], values[..., -1]
+
+
+def full_scale(dtype: np.dtype) -> int:
+    """The value of white in this dtype."""
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
+
+
+def over_white(colour: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
+    """Lay an image on white, as viewers do: the values under transparent pixels are arbitrary."""
+    white = full_scale(colour.dtype)
+    if alpha is None or alpha.min() == white:
+        return colour
+    opacity = alpha[..., None] / np.float32(white)
+    blend = colour * opacity + white * (1 - opacity)
+    return (blend if colour.dtype.kind == "f" else np.rint(blend)).astype(colour.dtype)

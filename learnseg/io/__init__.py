@@ -1,0 +1,27 @@
+"""Files: images, labels, predictions, folders of them, records and models."""
+
+from learnseg.io.atomic import atomic_write, check_writable
+from learnseg.io.folders import IMAGE_SUFFIXES, list_files, pair_files
+from learnseg.io.images import read_image, write_image
+from learnseg.io.labels import read_labels, read_segmentations
+from learnseg.io.model_files import read_model, write_model
+from learnseg.io.predictions import read_prediction, read_ucm
+from learnseg.io.records import read_record, write_record
+
+__all__ = [
+    "IMAGE_SUFFIXES",
+    "atomic_write",
+    "check_writable",
+    "list_files",
+    "pair_files",
+    "read_image",
+    "read_labels",
+    "read_model",
+    "read_prediction",
+    "read_record",
+    "read_segmentations",
+    "read_ucm",
+    "write_image",
+    "write_model",
+    "write_record",
+]

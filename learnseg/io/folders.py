@@ -1,0 +1,152 @@
+"""Listing a folder, and pairing the files of two folders by stem."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Container
+from pathlib import Path
+
+from learnseg.io.reading import PathLike
+
+# HEIC is listed though it cannot be decoded, so that such photographs are reported, not skipped.
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpeg", ".jpg"}
+    | {".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
+)
+_READABLE_SUFFIXES = IMAGE_SUFFIXES | {".mat"}
+
+_ROLE = r"[ ._-](?:masks?|gt|labels?|truth|seg|edges?|ignore)"
+_NUMBER = r"[ ._-](\d+)"
+# What may follow the stem in a partner's name. A group captures the annotator's number.
+_ENDINGS = [
+    re.compile(f"(.+?){ending}")
+    for ending in ("", _ROLE, rf"{_ROLE}[ ._-]?(\d+)", _NUMBER, _NUMBER + _ROLE)
+]
+
+
+def list_files(folder: PathLike, suffixes: Collection[str] = _READABLE_SUFFIXES) -> list[Path]:
+    """List a folder's images and MATLAB files in natural order: 2 before 10.
+
+    Parameters
+    ----------
+    folder : path
+        Hidden files and subfolders are left out.
+    suffixes : collection of str, optional
+        Lower-case extensions to keep, with the dot. Files match in any case.
+
+    Returns
+    -------
+    list of Path
+    """
+    return [p for p in _entries(folder) if p.suffix.lower() in suffixes and not p.is_dir()]
+
+
+def pair_files(
+    folder: PathLike, partner_folder: PathLike, *, required: bool = True
+) -> list[tuple[Path, list[Path]]]:
+    """Pair each image or prediction with its label files.
+
+    The partners of ``a.jpg`` are ``a.png``, ``a_mask.png`` or ``a_gt.png``; for several annotators
+    ``a_1.png``, ``a_2.png``, or one such file in each subfolder of `partner_folder`.
+
+    Parameters
+    ----------
+    folder, partner_folder : path
+        Two folders, one folder twice if the labels have a suffix, or two files.
+    required : bool
+        Whether every file needs a partner.
+
+    Returns
+    -------
+    list of (Path, list of Path)
+        Each file in natural order, with one partner an annotator.
+
+    Raises
+    ------
+    ValueError
+        Naming a file on either side whose partner is missing or ambiguous.
+    """
+    folder, partner_folder = Path(folder), Path(partner_folder)
+    if folder.is_file() and partner_folder.is_file():
+        return [(folder, [partner_folder])]
+    files, groups = list_files(folder), _annotator_groups(partner_folder)
+    # Labels that lie beside their images are told from them by a suffix such as _mask.
+    stems = {_key(file) for file in files}
+    beside = [file for file in files if _is_label_of(file, stems)]
+    shared = folder.samefile(partner_folder)
+    if shared:
+        files, groups = [file for file in files if file not in beside], [beside]
+    if not files:
+        raise ValueError(f"{folder} holds no images")
+    by_stem: dict[str, Path] = {}
+    for file in files:
+        if by_stem.setdefault(_key(file), file) != file:
+            raise ValueError(f"{by_stem[_key(file)]} and {file} have the same stem; keep one")
+
+    partners: dict[str, list[Path]] = {stem: [] for stem in by_stem}
+    strays = [stray for group in groups for stray in _assign(group, partners)]
+    if required:
+        _refuse_unpaired([by_stem[s] for s in by_stem if not partners[s]], partner_folder)
+    _refuse_unpaired(strays, folder)
+    return [(file, partners[stem]) for stem, file in by_stem.items()]
+
+
+def _entries(folder: PathLike) -> list[Path]:
+    visible = (path for path in Path(folder).iterdir() if not path.name.startswith((".", "__MAC")))
+    return sorted(visible, key=_natural_order)
+
+
+def _natural_order(path: Path) -> tuple[list[int | str], str]:
+    parts = re.split(r"(\d+)", _key(path))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
+
+
+def _key(path: Path) -> str:
+    """The stem, whatever its case and however the file system spells accents."""
+    return unicodedata.normalize("NFC", path.stem).casefold()
+
+
+def _annotator_groups(folder: Path) -> list[list[Path]]:
+    if files := list_files(folder):
+        return [files]
+    return [list_files(entry) for entry in _entries(folder) if entry.is_dir()]
+
+
+def _is_label_of(file: Path, stems: Container[str]) -> bool:
+    match = re.fullmatch(rf"(.+?){_ROLE}(?:[ ._-]?\d+)?", _key(file))
+    return match is not None and match[1] in stems
+
+
+def _owner(file: Path, stems: Container[str]) -> tuple[str, int | None] | None:
+    """Return the stem that a partner belongs to, and its annotator's number if it has one."""
+    for ending in _ENDINGS:
+        match = ending.fullmatch(_key(file))
+        if match and match[1] in stems:
+            return match[1], int(match[2]) if ending.groups == 2 else None
+    return None
+
+
+def _assign(files: list[Path], partners: dict[str, list[Path]]) -> list[Path]:
+    """Add each file to its stem's partners, and return those that belong to none."""
+    strays = []
+    taken: dict[str, dict[int | None, Path]] = {}
+    for file in files:
+        if (owner := _owner(file, partners)) is None:
+            strays.append(file)
+            continue
+        stem, number = owner
+        rivals = taken.setdefault(stem, {})
+        for other_number, other in rivals.items():
+            if number == other_number or None in (number, other_number):
+                raise ValueError(
+                    f"{other} and {file} both match {stem!r}; keep one, or number the annotators "
+                    f"as {stem}_1, {stem}_2"
+                )
+        rivals[number] = file
+        partners[stem].append(file)
+    return strays
+
+
+def _refuse_unpaired(files: list[Path], other_folder: Path) -> None:
+    if files:
+        more = f" (nor have {len(files) - 1} more)" if len(files) > 1 else ""
+        raise ValueError(f"{files[0]} has no file with a matching name in {other_folder}{more}")

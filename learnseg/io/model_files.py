@@ -1,0 +1,121 @@
+"""The container of fitted models: HDF5 with a JSON header and numeric arrays, and no pickle."""
+
+import io
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+
+from learnseg.io.atomic import atomic_write
+from learnseg.io.reading import PathLike, check_version, reading
+
+FORMAT = "learnseg-model"
+FORMAT_VERSION = 1
+
+_ARRAY = "$array"
+_NUMERIC = "biuf"
+
+
+def write_model(
+    path: PathLike, kind: str, parameters: Mapping[str, Any], state: Mapping[str, Any]
+) -> None:
+    """Write a model atomically. The same model gives the same bytes.
+
+    Parameters
+    ----------
+    path : path
+    kind : str
+        Which estimator this is.
+    parameters : dict
+        Its constructor's arguments, as JSON values. Tuples are read back as lists.
+    state : dict
+        What it learned: nested dicts and lists whose leaves are numeric arrays or JSON values.
+    """
+    arrays: list[np.ndarray] = []
+
+    def set_aside(value: object) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in _NUMERIC:
+            what = getattr(value, "dtype", type(value).__name__)
+            raise TypeError(f"a model file holds numeric arrays and JSON values, not {what}")
+        arrays.append(value)
+        return {_ARRAY: len(arrays) - 1, "shape": value.shape}
+
+    contents = {"kind": kind, "parameters": parameters, "state": state}
+    header = json.dumps(contents, default=set_aside, sort_keys=True)
+    buffer = io.BytesIO()
+    # From its 1.10 format on, HDF5 has checksums on its own structures too.
+    with h5py.File(buffer, "w", libver=("v110", "v110")) as file:
+        file.attrs["format"] = np.bytes_(FORMAT)
+        file.attrs["format_version"] = FORMAT_VERSION
+        _write_array(file, "header", np.frombuffer(header.encode(), np.uint8))
+        for number, array in enumerate(arrays):
+            _write_array(file, f"array_{number}", array)
+    with atomic_write(path) as stream:
+        stream.write(buffer.getbuffer())
+
+
+def read_model(path: PathLike) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """Read what `write_model` wrote.
+
+    Parameters
+    ----------
+    path : path
+
+    Returns
+    -------
+    kind : str
+    parameters, state : dict
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, damaged, not a model or of a newer format.
+    """
+    with reading(path) as source:
+        if not h5py.is_hdf5(source):
+            raise ValueError("not a learnseg model file")
+        try:
+            with h5py.File(source, "r", locking=False) as file:
+                return _read_contents(file)
+        except (OSError, KeyError, RuntimeError, TypeError) as error:
+            raise ValueError(f"the model file is truncated or damaged: {error}") from error
+
+
+def _read_contents(file: h5py.File) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    if file.attrs.get("format") != FORMAT.encode():
+        raise ValueError("not a learnseg model file")
+    check_version(np.asarray(file.attrs["format_version"]).item(), FORMAT_VERSION)
+
+    def restore(node: dict[str, Any]) -> Any:
+        if _ARRAY not in node:
+            return node
+        return _read_array(file, f"array_{node[_ARRAY]}").reshape(node["shape"])
+
+    contents = json.loads(_read_array(file, "header").tobytes(), object_hook=restore)
+    return str(contents["kind"]), dict(contents["parameters"]), dict(contents["state"])
+
+
+def _write_array(file: h5py.File, name: str, array: np.ndarray) -> None:
+    # Flat, because HDF5 cannot compress a scalar.
+    file.create_dataset(
+        name,
+        data=array.ravel(),
+        compression="gzip",
+        shuffle=True,
+        fletcher32=True,
+        track_times=False,
+    )
+
+
+def _read_array(file: h5py.File, name: str) -> np.ndarray:
+    # HDF5 can point at other files, which a model from a stranger must not make us read.
+    if not isinstance(file.get(name, getlink=True), h5py.HardLink):
+        raise KeyError(f"{name} is missing")
+    dataset = file[name]
+    if dataset.dtype.kind not in _NUMERIC or not dataset.fletcher32:
+        raise TypeError(f"{name} is not a numeric array with a checksum")
+    return dataset[()]

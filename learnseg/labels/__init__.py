@@ -1,0 +1,17 @@
+"""What labels mean: from the arrays that people draw to the maps that we train and score on."""
+
+from learnseg.labels.borders import region_borders
+from learnseg.labels.maps import annotator_maps, ignored_pixels, soft_labels
+from learnseg.labels.targets import TARGETS, describe_target, resolve_target
+from learnseg.labels.values import marked_pixels
+
+__all__ = [
+    "TARGETS",
+    "annotator_maps",
+    "describe_target",
+    "ignored_pixels",
+    "marked_pixels",
+    "region_borders",
+    "resolve_target",
+    "soft_labels",
+]

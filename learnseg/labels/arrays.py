@@ -1,0 +1,46 @@
+"""One 2-D array an annotator, from whatever a caller passes as a label."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from learnseg._checks import check_image
+from learnseg.io.decoding import Raster, decode_picture
+from learnseg.io.label_colours import label_values
+
+
+def label_array(label: Any) -> np.ndarray:
+    """Return one annotator's label as (H, W). Colours are treated as they are in files."""
+    if isinstance(label, str | os.PathLike):
+        raise TypeError(f"expected a label but got the path {str(label)!r}; use read_labels first")
+    if isinstance(label, Image.Image):
+        return label_values(decode_picture(label))
+    array = np.asarray(label)
+    if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):
+        raise ValueError(
+            f"a label must have shape (H, W), not {array.shape}; "
+            "several annotators are a list of labels, never an array axis"
+        )
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise ValueError("the label holds NaN or infinite values; leave pixels out with ignore")
+    array = check_image(array)
+    if array.shape[2] == 1:
+        return array[..., 0]
+    if array.dtype == bool or (array.dtype.itemsize > 2 and array.max() > 1):
+        array = array.astype(np.uint8)
+    return label_values(Raster(array[..., :3], array[..., 3] if array.shape[2] == 4 else None))
+
+
+def annotator_arrays(label: Any) -> list[np.ndarray]:
+    """Return a label, or a list of several annotators' labels, as a list of equal-sized arrays."""
+    is_list = isinstance(label, Sequence) and not isinstance(label, str)
+    if is_list and len(label) == 0:
+        raise ValueError("the list of annotators is empty")
+    several = is_list and np.ndim(label[0]) != 1
+    arrays = [label_array(one) for one in (label if several else [label])]
+    if len(shapes := {array.shape for array in arrays}) > 1:
+        raise ValueError(f"the annotators' labels differ in size: {sorted(shapes)}")
+    return arrays

@@ -1,0 +1,18 @@
+"""Settings and fixtures for all tests."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data_root():
+    """The folder of public data sets. Tests that use it are skipped without one."""
+    if not os.environ.get("LEARNSEG_DATA"):
+        pytest.skip("LEARNSEG_DATA is not set")
+    return Path(os.environ["LEARNSEG_DATA"])
