@@ -1,0 +1,178 @@
+"""Matching one image's prediction with its annotators."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from learnseg.features.suppression import suppress
+from learnseg.features.thinning import skeleton_changes
+from learnseg.labels import annotator_maps, ignored_pixels, region_borders
+from learnseg.metrics.matching import match_changing_map, match_map
+from learnseg.metrics.predictions import as_soft_map
+from learnseg.metrics.protocols import Protocol, resolve_protocol
+
+TARGETS = ("lines", "outline", "regions")
+
+
+@dataclass(frozen=True, eq=False)
+class BoundaryCounts:
+    """One image's pixel counts, each an integer array with one entry a threshold.
+
+    Attributes
+    ----------
+    thresholds : array of float
+        For a list of segmentations, their numbers from 1.
+    matched_truth, truth : arrays of int
+        Matched and all true pixels, summed over annotators. Their ratio is recall.
+    matched_predicted, predicted : arrays of int
+        Predicted pixels that any annotator matched, and all of them. Their ratio is precision.
+    """
+
+    thresholds: NDArray[np.float64]
+    matched_truth: NDArray[np.int64]
+    truth: NDArray[np.int64]
+    matched_predicted: NDArray[np.int64]
+    predicted: NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class BoundaryMatch:
+    """The pixels that one binary map and one annotator have in common.
+
+    Attributes
+    ----------
+    predicted, truth : (H, W) arrays of bool
+        The matched pixels of each.
+    pairs : (N, 2, 2) array of int
+        For each pair, the (row, col) of the predicted pixel and then of the true one.
+    """
+
+    predicted: NDArray[np.bool_]
+    truth: NDArray[np.bool_]
+    pairs: NDArray[np.intp]
+
+
+def match_boundaries(
+    prediction: ArrayLike,
+    truth: ArrayLike,
+    *,
+    protocol: str | Protocol = "bsds",
+    tolerance: float | None = None,
+) -> BoundaryMatch:
+    """Pair the pixels of two binary maps one to one: most pairs, then least total distance.
+
+    Parameters
+    ----------
+    prediction, truth : (H, W) arrays
+        Nonzero pixels are boundaries. Neither map is thinned.
+    protocol : {"bsds", "nyud"} or Protocol
+        Gives the tolerance.
+    tolerance : float, optional
+        The greatest distance within a pair, as a share of the image's diagonal.
+
+    Returns
+    -------
+    BoundaryMatch
+
+    Examples
+    --------
+    >>> match = match_boundaries([[1, 1, 0, 0]], [[0, 0, 1, 0]], tolerance=0.5)
+    >>> match.predicted
+    array([[False,  True, False, False]])
+    """
+    prediction, truth = np.asarray(prediction, dtype=bool), np.asarray(truth, dtype=bool)
+    _check_shapes(prediction, truth)
+    radius = resolve_protocol(protocol, tolerance=tolerance).radius(truth.shape)
+    pixels = match_map(prediction, truth, radius)
+    matched = np.zeros((2, *truth.shape), dtype=bool)
+    matched[0].flat[pixels[0]] = matched[1].flat[pixels[1]] = True
+    pairs = np.stack(np.divmod(np.column_stack(pixels), truth.shape[1]), axis=-1)
+    return BoundaryMatch(matched[0], matched[1], pairs)
+
+
+def count_matches(
+    prediction: Any,
+    truth: Any,
+    *,
+    protocol: str | Protocol = "bsds",
+    ignore: ArrayLike | None = None,
+    target: str = "lines",
+) -> BoundaryCounts:
+    """Threshold, thin and match one image's prediction; `pool_counts` makes scores of the result.
+
+    Parameters
+    ----------
+    prediction : (H, W) array, or list of (H, W) arrays
+        A boundary map, or segmentations that take the place of thresholds.
+    truth : (H, W) array, or list of them
+        One label for each annotator.
+    protocol : {"bsds", "nyud"} or Protocol
+        See `resolve_protocol` for other settings.
+    ignore : (H, W) array, optional
+        Marks pixels that count neither as predicted nor as true.
+    target : {"lines", "outline", "regions"}
+        What the labels mean.
+
+    Returns
+    -------
+    BoundaryCounts
+    """
+    protocol = resolve_protocol(protocol)
+    if target not in TARGETS:
+        raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
+    truths = annotator_maps(truth, target)
+    ignored = ignored_pixels(truth, target, ignore)
+    if ignored is not None:
+        truths = [lines & ~ignored for lines in truths]
+
+    if is_segmentation_list(prediction):
+        if protocol.suppress:
+            raise ValueError("suppression applies to soft maps, not to segmentations")
+        thresholds = np.arange(1.0, len(prediction) + 1)
+        each = [_sweep(region_borders(one), 1, truths, ignored, protocol) for one in prediction]
+        pairs, sizes, matched = np.hstack(each)
+    else:
+        thresholds = np.array(protocol.thresholds)
+        soft_map = as_soft_map(prediction)
+        levels = _levels(suppress(soft_map) if protocol.suppress else soft_map, thresholds)
+        pairs, sizes, matched = _sweep(levels, len(thresholds), truths, ignored, protocol)
+    true_pixels = np.full(len(thresholds), sum(map(np.count_nonzero, truths)))
+    return BoundaryCounts(thresholds, pairs, true_pixels, matched, sizes)
+
+
+def is_segmentation_list(prediction: Any) -> bool:
+    """Tell a list of segmentations from a map, which may itself be a list of rows."""
+    return isinstance(prediction, list | tuple) and bool(prediction) and np.ndim(prediction[0]) == 2
+
+
+def _levels(soft_map: NDArray, thresholds: NDArray) -> NDArray[np.int32]:
+    """How many thresholds each pixel reaches."""
+    # In the map's own precision, or a float32 0.7 would fall short of the threshold 0.7.
+    thresholds = thresholds.astype(soft_map.dtype)
+    marked = np.flatnonzero(soft_map >= thresholds[0])
+    levels = np.zeros(soft_map.size, np.int32)
+    levels[marked] = np.searchsorted(thresholds, soft_map.ravel()[marked], side="right")
+    return levels.reshape(soft_map.shape)
+
+
+def _sweep(
+    levels: NDArray, top: int, truths: list[NDArray], ignored: NDArray | None, protocol: Protocol
+) -> NDArray[np.int64]:
+    """The three counts of `match_changing_map` for `thin(levels >= k)`, k = 1, ..., `top`."""
+    _check_shapes(levels, truths[0])
+    changes, starts = skeleton_changes(levels, top)
+    if ignored is not None:  # After thinning, so that the mask's edge does not bend the lines.
+        kept = np.flatnonzero(~ignored.ravel()[changes])
+        changes, starts = changes[kept], np.searchsorted(kept, starts)
+    counts = match_changing_map(changes, starts, truths, protocol.radius(levels.shape))
+    return np.array(counts)[:, ::-1]
+
+
+def _check_shapes(prediction: NDArray, truth: NDArray) -> None:
+    if prediction.shape != truth.shape or truth.ndim != 2:
+        raise ValueError(
+            f"the prediction has shape {prediction.shape} and the truth {truth.shape}, but they "
+            "must be 2-D and equal"
+        )

@@ -1,0 +1,81 @@
+"""Lining up predictions, truths and ignore masks, from sequences or from folders."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from learnseg._checks import check_sequence
+from learnseg._lazy import LazySequence
+from learnseg.io import pair_files, read_labels, read_prediction, read_segmentations
+from learnseg.io.matlab import is_matlab
+from learnseg.labels import resolve_target
+from learnseg.labels.arrays import annotator_arrays
+
+Source = Iterable[Any] | str | os.PathLike[str]
+
+_LABELS_SAMPLED = 8  # Enough to tell lines from areas without reading every label twice.
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Sequences of equal length, which may load lazily."""
+
+    names: list[str]
+    origins: list[str]  # What a message calls each image.
+    predictions: Sequence[Any]
+    truths: Sequence[Any]
+    ignore: Sequence[Any]
+    target: str
+
+
+def line_up(predictions: Source, truths: Source, ignore: Source | None, target: str) -> ImageSet:
+    """Pair folders by file stem, or sequences by position."""
+    if isinstance(predictions, str | os.PathLike):
+        if isinstance(truths, str | os.PathLike) and isinstance(ignore, str | os.PathLike | None):
+            return _from_folders(predictions, truths, ignore, target)
+        raise TypeError("the predictions are a folder, so truths and ignore must be folders too")
+    maps, labels = check_sequence(predictions, "predictions"), check_sequence(truths, "truths")
+    masks = [None] * len(maps) if ignore is None else check_sequence(ignore, "ignore")
+    for what, items in (("truths", labels), ("ignore masks", masks)):
+        if len(items) != len(maps):
+            raise ValueError(f"there are {len(maps)} predictions but {len(items)} {what}")
+    names = [str(index) for index in range(len(maps))]
+    origins = [f"image {name}" for name in names]
+    return ImageSet(names, origins, maps, labels, masks, _choose_target(labels, target))
+
+
+def _from_folders(predictions: Any, truths: Any, ignore: Any, target: str) -> ImageSet:
+    # eval_bdry_img.txt numbers the images in plain alphabetical order.
+    truth_files = dict(sorted(pair_files(predictions, truths), key=lambda pair: pair[0].name))
+    mask_files = {} if ignore is None else dict(pair_files(predictions, ignore, required=False))
+    if ignore is not None and not any(mask_files.values()):
+        raise ValueError(f"{ignore} holds no ignore masks")
+    files = list(truth_files)
+    read_truth = read_segmentations if target == "regions" else read_labels
+    labels = LazySequence(read_truth, list(truth_files.values()))
+    if target == "auto" and all(is_matlab(paths[0]) for paths in truth_files.values()):
+        target = "lines"
+    return ImageSet(
+        names=[file.stem for file in files],
+        origins=[str(file) for file in files],
+        predictions=LazySequence(read_prediction, files),
+        truths=labels,
+        ignore=LazySequence(lambda file: read_labels(mask_files.get(file, [])) or None, files),
+        target=_choose_target(labels, target),
+    )
+
+
+def _choose_target(truths: Sequence[Any], target: str) -> str:
+    """Under "auto", make sure that the labels are lines: thinning a mask would give nonsense."""
+    if target != "auto":
+        return target
+    indices = range(0, len(truths), -(-len(truths) // _LABELS_SAMPLED))
+    sample = [annotator_arrays(truths[index]) for index in indices]
+    blank = all(array.min() == array.max() for label in sample for array in label)
+    if not blank and resolve_target(sample) != "lines":
+        raise ValueError(
+            'the truth looks like filled areas; set the target to "outline" to score their '
+            'outlines, or to "lines" to thin them'
+        )
+    return "lines"

@@ -1,0 +1,202 @@
+"""Pooling the images' counts into ODS, OIS, AP and R50."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from learnseg.io import atomic_write
+from learnseg.metrics.counts import BoundaryCounts
+from learnseg.metrics.protocols import Protocol, resolve_protocol
+
+# The Berkeley benchmark's grids: between two thresholds for the best F, and of recall for AP.
+_BETWEEN_THRESHOLDS = np.linspace(0, 1, 100)
+_RECALL_STEPS = 100
+
+
+class OperatingPoint(NamedTuple):
+    """A point on a precision-recall curve."""
+
+    threshold: float
+    recall: float
+    precision: float
+    f: float
+
+
+@dataclass(frozen=True, eq=False)
+class BoundaryScores:
+    """The result of the Berkeley benchmark.
+
+    Attributes
+    ----------
+    ods : float
+        The best F with one threshold for all images, interpolated between thresholds.
+    ois : float
+        F of the summed counts, with each image at its own best threshold.
+    ap : float
+        The area under the curve, over the recalls that it reaches.
+    r50 : float
+        The highest recall with a precision of at least 0.5.
+    ods_threshold, ods_recall, ods_precision, ois_recall, ois_precision : float
+    protocol : Protocol
+    thresholds, recall, precision, f : arrays of float
+        The curves, with one entry a threshold.
+    names : tuple of str
+        File stems, or positions in the sequence.
+    per_image : tuple of OperatingPoint
+        Each image's best point.
+    counts : tuple of BoundaryCounts
+        Each image's counts, from which `pool_counts` scores any subset.
+    """
+
+    ods: float
+    ois: float
+    ap: float
+    r50: float
+    ods_threshold: float
+    protocol: Protocol
+    ods_recall: float = field(repr=False)
+    ods_precision: float = field(repr=False)
+    ois_recall: float = field(repr=False)
+    ois_precision: float = field(repr=False)
+    thresholds: NDArray[np.float64] = field(repr=False)
+    recall: NDArray[np.float64] = field(repr=False)
+    precision: NDArray[np.float64] = field(repr=False)
+    f: NDArray[np.float64] = field(repr=False)
+    names: tuple[str, ...] = field(repr=False)
+    per_image: tuple[OperatingPoint, ...] = field(repr=False)
+    counts: tuple[BoundaryCounts, ...] = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the counts, in types that JSON can hold."""
+        values = vars(self).items()
+        return {
+            **{name: value for name, value in values if isinstance(value, float)},
+            "protocol": {**asdict(self.protocol), "thresholds": self.thresholds.tolist()},
+            "curve": {name: v.tolist() for name, v in values if isinstance(v, np.ndarray)},
+            "per_image": [
+                {"name": name, **point._asdict()}
+                for name, point in zip(self.names, self.per_image, strict=True)
+            ],
+        }
+
+    def write_berkeley_files(self, folder: str | PathLike[str]) -> None:
+        """Write `eval_bdry.txt`, `eval_bdry_thr.txt` and `eval_bdry_img.txt` into `folder`."""
+        ods = self.ods_threshold, self.ods_recall, self.ods_precision, self.ods
+        tables: dict[str, Any] = {
+            "eval_bdry.txt": [(*ods, self.ois_recall, self.ois_precision, self.ois, self.ap)],
+            "eval_bdry_thr.txt": np.c_[self.thresholds, self.recall, self.precision, self.f],
+            "eval_bdry_img.txt": [(i, *point) for i, point in enumerate(self.per_image, 1)],
+        }
+        for name, rows in tables.items():
+            with atomic_write(Path(folder) / name) as stream:
+                np.savetxt(stream, rows, fmt="%10g")
+
+
+def pool_counts(
+    counts: Sequence[BoundaryCounts],
+    *,
+    protocol: str | Protocol = "bsds",
+    names: Sequence[str] | None = None,
+) -> BoundaryScores:
+    """Score a set of images from their counts.
+
+    Parameters
+    ----------
+    counts : sequence of BoundaryCounts
+        From `count_matches` or `BoundaryScores.counts`, all with the same thresholds.
+    protocol : {"bsds", "nyud"} or Protocol
+        The one that the counts were made under, to be recorded with the scores.
+    names : sequence of str, optional
+        The images' names; by default their positions.
+
+    Returns
+    -------
+    BoundaryScores
+    """
+    if not len(counts):
+        raise ValueError("there are no images to score")
+    names = tuple(map(str, range(len(counts)) if names is None else names))
+    thresholds = counts[0].thresholds
+    for name, image in zip(names, counts, strict=True):
+        if not np.array_equal(image.thresholds, thresholds):
+            raise ValueError(
+                f"images {names[0]} and {name} differ in their thresholds or segmentations "
+                f"({len(thresholds)} and {len(image.thresholds)} of them)"
+            )
+    # Axes: kind of count, image, threshold.
+    table = np.stack(
+        [(c.matched_truth, c.truth, c.matched_predicted, c.predicted) for c in counts], axis=1
+    )
+    recall, precision, f = _rates(table.sum(axis=1))
+    ods = _best_point(thresholds, recall, precision)
+    image_recalls, image_precisions, image_fs = _rates(table)
+    # Of equally good thresholds take the highest, which has the fewest false pixels.
+    best = len(thresholds) - 1 - image_fs[:, ::-1].argmax(axis=1)
+    ois_recall, ois_precision, ois = _rates(table[:, np.arange(len(counts)), best].sum(axis=1))
+    return BoundaryScores(
+        ods=ods.f,
+        ois=float(ois),
+        ap=_area(recall, precision),
+        r50=_recall_at_half_precision(recall, precision),
+        ods_threshold=ods.threshold,
+        protocol=resolve_protocol(protocol),
+        ods_recall=ods.recall,
+        ods_precision=ods.precision,
+        ois_recall=float(ois_recall),
+        ois_precision=float(ois_precision),
+        thresholds=thresholds,
+        recall=recall,
+        precision=precision,
+        f=f,
+        names=names,
+        per_image=tuple(
+            _best_point(thresholds, *curve)
+            for curve in zip(image_recalls, image_precisions, strict=True)
+        ),
+        counts=tuple(counts),
+    )
+
+
+def _ratio(numerator: NDArray, denominator: NDArray) -> NDArray:
+    return numerator / np.where(denominator == 0, 1, denominator)
+
+
+def _f_measure(recall: NDArray, precision: NDArray) -> NDArray:
+    return _ratio(2 * recall * precision, recall + precision)
+
+
+def _rates(counts: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """Recall, precision and F, from the four kinds of count along the first axis."""
+    recall, precision = _ratio(counts[0], counts[1]), _ratio(counts[2], counts[3])
+    return recall, precision, _f_measure(recall, precision)
+
+
+def _best_point(thresholds: NDArray, recall: NDArray, precision: NDArray) -> OperatingPoint:
+    curve = np.array([thresholds, recall, precision])
+    steps = np.diff(curve, append=curve[:, -1:])
+    fine = (curve[..., None] + steps[..., None] * _BETWEEN_THRESHOLDS).reshape(3, -1)
+    f = _f_measure(fine[1], fine[2])
+    return OperatingPoint(*fine[:, f.argmax()].tolist(), float(f.max()))
+
+
+def _area(recall: NDArray, precision: NDArray) -> float:
+    # Of thresholds with equal recall, the highest stands for all.
+    recalls, kept = np.unique(recall[::-1], return_index=True)
+    if len(recalls) < 2:
+        return 0.0
+    grid = np.arange(_RECALL_STEPS + 1) / _RECALL_STEPS
+    heights = np.interp(grid, recalls, precision[::-1][kept], left=0, right=0)
+    return float(heights.sum() / _RECALL_STEPS)
+
+
+def _recall_at_half_precision(recall: NDArray, precision: NDArray) -> float:
+    enough = precision >= 0.5
+    before = np.flatnonzero(enough[:-1] != enough[1:])
+    share = (0.5 - precision[before]) / np.diff(precision)[before]
+    crossings = recall[before] + share * np.diff(recall)[before]
+    return float(np.concatenate([recall[enough], crossings]).max(initial=0))
