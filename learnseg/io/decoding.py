@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from learnseg._checks import MAX_PIXELS, check_size, full_scale, split_picture
 
@@ -21,6 +21,7 @@ class Raster:
     indices: np.ndarray | None = None  # Into the palette, if there is one.
     orientation: int = 1  # The EXIF code.
     lossy: bool = False
+    negative: bool = False  # `colour` is 255 less the stored values.
 
 
 def decode(file: Path) -> Raster:
@@ -52,8 +53,11 @@ def decode_picture(picture: Image.Image) -> Raster:
     if indices is not None and is_grey(colour):
         colour = colour[..., :1]
     # Asked after loading, because Pillow has by then turned a TIFF itself and dropped the tag.
-    orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
-    return Raster(colour, alpha, indices, orientation, picture.format in ("JPEG", "MPO", "WEBP"))
+    tags = picture.getexif()
+    lossy = picture.format in ("JPEG", "MPO", "WEBP")
+    photometric = tags.get(ExifTags.Base.PhotometricInterpretation)
+    negative = picture.format == "TIFF" and photometric == 0 and picture.mode in ("1", "L")
+    return Raster(colour, alpha, indices, tags.get(ExifTags.Base.Orientation, 1), lossy, negative)
 
 
 def is_grey(colour: np.ndarray) -> bool:
@@ -72,7 +76,7 @@ def upright(array: np.ndarray, orientation: int) -> np.ndarray:
     return np.ascontiguousarray(array)
 
 
-def _decode_file(picture: Image.Image, file: Path) -> Raster:
+def _decode_file(picture: ImageFile.ImageFile, file: Path) -> Raster:
     check_size(picture.height, picture.width)
     # The further frames of a camera's JPEG, and the pages of a TIFF that got here, are previews.
     if picture.format not in ("MPO", "TIFF") and getattr(picture, "n_frames", 1) > 1:

@@ -12,7 +12,7 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpeg", ".jpg"}
     | {".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
-_READABLE_SUFFIXES = IMAGE_SUFFIXES | {".mat"}
+READABLE_SUFFIXES = IMAGE_SUFFIXES | {".mat"}
 
 _ROLE = r"[ ._-](?:masks?|gt|labels?|truth|seg|edges?|ignore)"
 _NUMBER = r"[ ._-](\d+)"
@@ -23,7 +23,7 @@ _ENDINGS = [
 ]
 
 
-def list_files(folder: PathLike, suffixes: Collection[str] = _READABLE_SUFFIXES) -> list[Path]:
+def list_files(folder: PathLike, suffixes: Collection[str] = READABLE_SUFFIXES) -> list[Path]:
     """List a folder's images and MATLAB files in natural order: 2 before 10.
 
     Parameters

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from learnseg._checks import check_image, over_white
 from learnseg.io.atomic import atomic_write
 from learnseg.io.decoding import decode, upright
 from learnseg.io.reading import PathLike, reading
+
+_SOFTWARE = "learnseg"
 
 
 def read_image(path: PathLike) -> np.ndarray:
@@ -61,5 +63,17 @@ def write_image(path: PathLike, image: np.ndarray) -> None:
             f"{path}: cannot write {pixels.dtype} of shape {pixels.shape}; "
             "use uint8, bool or floats in [0, 1] with 1, 3 or 4 channels, or grey uint16"
         )
+    picture = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Software", _SOFTWARE)
     with atomic_write(path) as stream:
-        Image.fromarray(pixels[..., 0] if channels == 1 else pixels).save(stream, file_format)
+        picture.save(stream, file_format, pnginfo=notes)
+
+
+def is_own_image(path: PathLike) -> bool:
+    """Whether this is a PNG from `write_image`, which a later run may safely replace."""
+    try:
+        with Image.open(path) as picture:
+            return picture.info.get("Software") == _SOFTWARE
+    except OSError:
+        return False

@@ -24,7 +24,8 @@ def label_values(raster: Raster) -> np.ndarray:
     if alpha is not None:
         return _layer_values(colour, alpha)
     if is_grey(colour):
-        return colour[..., 0]
+        # ImageJ and tifffile store a mask's marks as high values, but have viewers show them black.
+        return 255 - colour[..., 0] if raster.negative else colour[..., 0]
     strength = _single_ink(colour, raster.lossy)
     return _colour_ids(colour) if strength is None else strength
 

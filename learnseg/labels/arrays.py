@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from learnseg._checks import check_image
-from learnseg.io.decoding import Raster, decode_picture
+from learnseg.io.decoding import Raster, decode_picture, is_grey
 from learnseg.io.label_colours import label_values
 
 
@@ -19,7 +19,7 @@ def label_array(label: Any) -> np.ndarray:
     if isinstance(label, Image.Image):
         return label_values(decode_picture(label))
     array = np.asarray(label)
-    if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):
+    if array.ndim != 2 and not _is_picture(array):
         raise ValueError(
             f"a label must have shape (H, W), not {array.shape}; "
             "several annotators are a list of labels, never an array axis"
@@ -29,9 +29,16 @@ def label_array(label: Any) -> np.ndarray:
     array = check_image(array)
     if array.shape[2] == 1:
         return array[..., 0]
-    if array.dtype == bool or (array.dtype.itemsize > 2 and array.max() > 1):
+    if array.dtype.itemsize > 2 and 1 < array.max() <= 255:  # Colours in int64 or float.
         array = array.astype(np.uint8)
     return label_values(Raster(array[..., :3], array[..., 3] if array.shape[2] == 4 else None))
+
+
+def _is_picture(array: np.ndarray) -> bool:
+    """Whether the last axis is colour. Differing channels of 0 and 1 are stacked masks."""
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
+        return False
+    return is_grey(array[..., :3]) or not ((array == 0) | (array == 1)).all()
 
 
 def annotator_arrays(label: Any) -> list[np.ndarray]:

@@ -34,7 +34,7 @@ def is_line_drawing(mask: np.ndarray) -> bool:
 
 def is_on_white(mask: np.ndarray) -> bool:
     """Whether the bright pixels are the page: lines never cover most of an image."""
-    return 2 * np.count_nonzero(mask) > mask.size
+    return bool(2 * np.count_nonzero(mask) > mask.size)
 
 
 def line_pixels(label: np.ndarray, kind: Kind) -> tuple[np.ndarray, np.ndarray | None]:

@@ -45,7 +45,9 @@ def describe_target(target: str) -> str:
     return f"The labels are taken as {_MEANINGS[check_target(target)]}."
 
 
-def resolve_target(labels: Sequence[Any], target: str = "auto") -> str:
+def resolve_target(
+    labels: Sequence[Any], target: str = "auto", names: Sequence[str] | None = None
+) -> str:
     """Decide what a set of labels stands for.
 
     Parameters
@@ -55,6 +57,8 @@ def resolve_target(labels: Sequence[Any], target: str = "auto") -> str:
     target : {"auto", "lines", "areas", "outline", "regions", "scribbles"}
         Under "auto", two-valued and soft labels are lines if most of them are thin, else areas.
         Any other value is returned without reading a label.
+    names : sequence of str, optional
+        What to call the images in errors.
 
     Returns
     -------
@@ -69,11 +73,12 @@ def resolve_target(labels: Sequence[Any], target: str = "auto") -> str:
     if target != "auto":
         return check_target(target)
     votes: Counter[str] = Counter()
-    for number, label in enumerate(check_sequence(labels, "labels"), 1):
+    for index, label in enumerate(check_sequence(labels, "labels")):
         for array in annotator_arrays(label):
             kind = value_kind(array)
             if kind == "classes":
-                raise ValueError(_ambiguity(array, number))
+                name = f"the label of {names[index]}" if names else f"labels[{index}]"
+                raise ValueError(_ambiguity(array, name))
             votes[_appearance(array, kind)] += 1
     lines = votes["lines"] + votes["dark lines"]
     areas = votes["areas"] + votes["wide areas"]
@@ -101,11 +106,11 @@ def _appearance(label: np.ndarray, kind: Kind) -> str:
     return "wide areas" if mask.mean() > 0.6 else "areas"
 
 
-def _ambiguity(label: np.ndarray, number: int) -> str:
+def _ambiguity(label: np.ndarray, name: str) -> str:
     values = np.unique(label)
     shown = ", ".join(str(int(value)) for value in values[:5]) + (", ..." * (len(values) > 5))
     return (
-        f"label {number} holds {len(values)} classes ({shown}), which is ambiguous; set the target "
+        f"{name} holds {len(values)} classes ({shown}), which is ambiguous; set the target "
         'to "regions" (borders of a segmentation), "outline" (of instances), "areas" (all but 0), '
         '"lines" (strokes of any value) or "scribbles" (0 unlabelled, 1 object, 2 background)'
     )

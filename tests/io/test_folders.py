@@ -1,0 +1,58 @@
+import pytest
+
+from learnseg.io import list_files, pair_files
+
+
+def touch(folder, names):
+    for name in names.split():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+def paired_names(tmp_path, images, labels):
+    pairs = pair_files(touch(tmp_path / "images", images), touch(tmp_path / "labels", labels))
+    return [" ".join(str(p.relative_to(tmp_path / "labels")) for p in files) for _, files in pairs]
+
+
+def test_listing_is_natural_and_skips_clutter(tmp_path):
+    touch(tmp_path, "a10.png a2.JPG B1.mat Thumbs.db .DS_Store ._a2.JPG notes.txt sub.png/c.png")
+    assert [path.name for path in list_files(tmp_path)] == ["a2.JPG", "a10.png", "B1.mat"]
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "expected"),
+    [
+        ("a.jpg b.jpg", "A.PNG b.mat", ["A.PNG", "b.mat"]),
+        ("a.jpg b.jpg", "a_mask.png b-gt.png", ["a_mask.png", "b-gt.png"]),
+        ("a.jpg", "a_10.png a_2.png", ["a_2.png a_10.png"]),
+        ("a.jpg", "a_gt1.png a_gt2.png", ["a_gt1.png a_gt2.png"]),
+        ("a.jpg a_1.jpg", "a.png a_1.png", ["a.png", "a_1.png"]),
+        ("a_1.jpg a_2.jpg", "a_1_1.png a_1_2.png a_2_1.png", ["a_1_1.png a_1_2.png", "a_2_1.png"]),
+        ("a.jpg b.jpg", "x/a.png y/a.png y/b_gt.png", ["x/a.png y/a.png", "y/b_gt.png"]),
+        ("\u00e9.jpg", "e\u0301.png", ["e\u0301.png"]),
+    ],
+)
+def test_pairing(tmp_path, images, labels, expected):
+    assert paired_names(tmp_path, images, labels) == expected
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "cause"),
+    [
+        ("a.jpg b.jpg", "a.png", r"b\.jpg has no file"),
+        ("a.jpg", "a.png b.png", r"b\.png has no file"),
+        ("a.jpg a.png", "a.png", r"a\.jpg and .*a\.png have the same stem"),
+        ("a.jpg", "a.png a_mask.png", r"a\.png and .*a_mask\.png both match"),
+        ("a.jpg", "a.png a_1.png", "both match"),
+        ("notes.txt", "a.png", "holds no images"),
+    ],
+)
+def test_missing_and_ambiguous_partners_are_named(tmp_path, images, labels, cause):
+    with pytest.raises(ValueError, match=cause):
+        paired_names(tmp_path, images, labels)
+
+
+def test_labels_may_lie_beside_their_images(tmp_path):
+    touch(tmp_path, "a.png a_mask.png")
+    assert pair_files(tmp_path, tmp_path) == [(tmp_path / "a.png", [tmp_path / "a_mask.png"])]
