@@ -1,0 +1,85 @@
+"""Time learnseg beside its peers, in one run with equal threads. Use an idle machine."""
+
+from functools import partial
+
+import numpy as np
+from measuring import arguments, median_seconds, report, timed
+from skimage.color import rgb2gray
+from skimage.feature import canny, haar_like_feature, haar_like_feature_coord
+from skimage.transform import integral_image
+from sklearn.datasets import make_classification
+from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
+
+import learnseg as ls
+from learnseg.boosting import AdaBoost
+from learnseg.datasets import load_dataset
+from learnseg.features import compute_views, haar_pool, integral_images
+from learnseg.models import SHIPPED_MODELS
+
+
+def detection(quick):
+    """Each shipped model against Canny on grey images, and two threads against one."""
+    images = list(load_dataset("bsds500", "val").images[: 2 if quick else 20])
+    greys = [rgb2gray(image) for image in images]
+    figures = {}
+    for name in SHIPPED_MODELS:
+        one, two = (ls.load(name).set_params(n_jobs=n) for n in (1, 2))
+        runs = {
+            "canny": lambda: [canny(grey, sigma=2) for grey in greys],
+            "one_thread": partial(one.predict, images),
+            "two_threads": partial(two.predict, images),
+            "two_threads_singly": lambda two=two: [two.detect(image) for image in images],
+        }
+        seconds = median_seconds(runs, 1 if quick else 5)
+        figures[name] = {
+            "milliseconds": {run: 1000 * total / len(images) for run, total in seconds.items()},
+            "times_canny": seconds["one_thread"] / seconds["canny"],
+            "two_thread_gain": seconds["one_thread"] / seconds["two_threads"],
+            "two_thread_gain_singly": seconds["one_thread"] / seconds["two_threads_singly"],
+        }
+    return figures
+
+
+def stumps(quick):
+    """Fifty stumps on 100,000 × 500, binning included; peers at their more accurate rate."""
+    from xgboost import XGBClassifier
+
+    n = 5000 if quick else 100_000
+    X, y = make_classification(n + 20_000, 500, n_informative=30, random_state=0)
+    X = X.astype(np.float32)
+    AdaBoost(1).fit(X[:100], y[:100])
+    peer = {"max_depth": 1, "learning_rate": 1.0}
+    models = {
+        "learnseg": AdaBoost(50, n_jobs=1),
+        "xgboost": XGBClassifier(n_estimators=50, n_jobs=1, **peer),
+        "hist": HistGradientBoostingClassifier(max_iter=50, early_stopping=False, **peer),
+    }
+    figures = {}
+    for name, model in models.items():
+        with threadpool_limits(1):
+            _, seconds = timed(model.fit, X[:n], y[:n])
+        figures[name] = {"seconds": seconds, "accuracy": model.score(X[n:], y[n:])}
+    fastest_peer = min(figures[name]["seconds"] for name in ("xgboost", "hist"))
+    return {**figures, "gain": fastest_peer / figures["learnseg"]["seconds"]}
+
+
+def haar(quick):
+    """Responses a second: ours at every pixel, scikit-image's with its coordinates made ready."""
+    views = compute_views(load_dataset("bsds500", "val").images[0])
+    pool, integrals = haar_pool(len(views), 500), integral_images(views)
+    patch = integral_image(views[0, :24, :24].astype(int))
+    coordinates, kinds = haar_like_feature_coord(24, 24)
+    runs = {
+        "learnseg": partial(pool.dense, integrals, n_jobs=1),
+        "scikit-image": partial(haar_like_feature, patch, 0, 0, 24, 24, kinds, coordinates),
+    }
+    seconds = median_seconds(runs, 1 if quick else 9)
+    ours = len(pool) * views[0].size / seconds["learnseg"]
+    theirs = len(kinds) / seconds["scikit-image"]
+    return {"learnseg": ours, "scikit-image": theirs, "gain": ours / theirs}
+
+
+PARTS = {part.__name__: part for part in (detection, stumps, haar)}
+options = arguments(__doc__, PARTS)
+report(f"speed-{options.part}", PARTS[options.part](options.quick), options.quick)

@@ -1,0 +1,18 @@
+"""Boosted classifiers for scikit-learn, which also learn from pools too large for memory."""
+
+from learnseg.boosting.base import BinaryModel, Booster
+from learnseg.boosting.classifiers import AdaBoost, Cascade, ProbabilisticBoostingTree
+from learnseg.boosting.pools import ArraySource, Chunk, FeatureSource
+from learnseg.boosting.stump_tree import StumpTree
+
+__all__ = [
+    "AdaBoost",
+    "ArraySource",
+    "BinaryModel",
+    "Booster",
+    "Cascade",
+    "Chunk",
+    "FeatureSource",
+    "ProbabilisticBoostingTree",
+    "StumpTree",
+]

@@ -1,0 +1,82 @@
+"""What a booster learns from: samples whose features are computed on demand, chunk by chunk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from learnseg._jit import kernel
+
+
+class FeatureSource(Protocol):
+    """A table of samples by features that need not exist in memory."""
+
+    @property
+    def n_samples(self) -> int: ...
+
+    @property
+    def n_features(self) -> int: ...
+
+    def responses(self, features: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """Return a C-ordered array with a row for each feature and a column for each sample."""
+        ...
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A part of a training pool that fits in memory, such as the pixels of one image.
+
+    Attributes
+    ----------
+    source : FeatureSource
+    targets : (n_samples,) array
+        The probability that each sample is positive.
+    weights : (n_samples,) array
+        Zero leaves a sample out.
+    """
+
+    source: FeatureSource
+    targets: np.ndarray
+    weights: np.ndarray
+
+    def masses(self) -> np.ndarray:
+        """Return the total negative and positive weight."""
+        positive = (self.weights * self.targets).sum(dtype=np.float64)
+        negative = (self.weights * (1 - self.targets)).sum(dtype=np.float64)
+        return np.array([negative, positive])
+
+
+# A pool is read many times, so it may build each chunk when asked and forget it afterwards.
+Pool = Sequence[Chunk]
+
+
+@dataclass(frozen=True)
+class ArraySource:
+    """The features of an ordinary `(n_samples, n_features)` array."""
+
+    table: np.ndarray
+
+    @property
+    def n_samples(self) -> int:
+        return self.table.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        return self.table.shape[1]
+
+    def responses(self, features: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        picked = np.empty((len(features), len(samples)), self.table.dtype)
+        _pick_transposed(self.table, features, samples, picked)
+        return picked
+
+
+@kernel
+def _pick_transposed(
+    table: np.ndarray, features: np.ndarray, samples: np.ndarray, picked: np.ndarray
+) -> None:
+    rows_in_cache = 32
+    for start in range(0, len(samples), rows_in_cache):
+        for row, feature in enumerate(features):
+            for column in range(start, min(start + rows_in_cache, len(samples))):
+                picked[row, column] = table[samples[column], feature]

@@ -1,0 +1,5 @@
+"""Boundary detectors."""
+
+from learnseg.edges.bel import BEL
+
+__all__ = ["BEL"]

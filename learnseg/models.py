@@ -1,0 +1,40 @@
+"""Load a shipped model by name, or a saved one by path."""
+
+import os
+from pathlib import Path
+
+from learnseg.edges import BEL
+from learnseg.io import read_model
+
+_SHIPPED = Path(__file__).parent / "shipped"
+SHIPPED_MODELS = {"edges": "edges-paper.h5", "edges-paper": "edges-paper.h5"}
+_ESTIMATORS = {"BEL": BEL}
+
+
+def load(model: str | os.PathLike[str]) -> BEL:
+    """Return a fitted estimator.
+
+    Parameters
+    ----------
+    model : str or path
+        A name in `SHIPPED_MODELS`, or a file written by `save`. Write ``./edges`` for a file that
+        has a shipped model's name.
+
+    Examples
+    --------
+    >>> from skimage import data
+    >>> load("edges").detect(data.chelsea()).shape
+    (300, 451)
+    """
+    path = _SHIPPED / SHIPPED_MODELS[str(model)] if model in SHIPPED_MODELS else Path(model)
+    if not path.exists():
+        raise FileNotFoundError(
+            f"{model} is neither a file nor a shipped model ({', '.join(SHIPPED_MODELS)})"
+        )
+    kind, parameters, state = read_model(path)
+    if kind not in _ESTIMATORS:
+        raise ValueError(f"{model} holds a {kind} model, which this version of learnseg lacks")
+    try:
+        return _ESTIMATORS[kind]._restore(parameters, state)
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{model}: the model is inconsistent: {error}") from error
