@@ -1,0 +1,67 @@
+"""The `learnseg` command. Commands import what they need when they run, to keep `--help` quick."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from learnseg import __version__
+from learnseg.cli import demo, edges, evaluate, train
+from learnseg.cli.messages import report_error, showing_log
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo.demo,
+    "edges": edges.edges,
+    "train": train.train,
+    "eval": evaluate.evaluate,
+}
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"learnseg {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Learn to find boundaries in images, find them, and score the result."""
+
+
+def _with_serial_opencv(command: Callable[..., None]) -> Callable[..., None]:
+    """OpenCV's own threads would compete with ours, and ignore --jobs."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        import cv2
+
+        cv2.setNumThreads(1)
+        command(**arguments)
+
+    return run
+
+
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(_with_serial_opencv(_command))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, by default this process's, and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        with showing_log():
+            return app(arguments or ["--help"], prog_name="learnseg", standalone_mode=False) or 0
+    except Exception as error:
+        if os.environ.get("LEARNSEG_DEBUG"):
+            raise
+        report_error(error)
+        return getattr(error, "exit_code", 1)

@@ -1,0 +1,72 @@
+"""Turning many input images into one output file each, without losing anything."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from learnseg._parallel import thread_map
+from learnseg._progress import track
+from learnseg.cli.messages import report_error
+from learnseg.io import IMAGE_SUFFIXES, check_writable, list_files
+from learnseg.io.images import is_own_image
+
+
+def plan_outputs(inputs: Sequence[Path], folder: Path) -> dict[Path, Path]:
+    """Map each image, given directly or in a folder, to `folder/<stem>.png`.
+
+    Raises before any work is done if an output would replace an input or another output.
+    """
+    sources = _gather(inputs)
+    source_folders = {source.parent.resolve() for source in sources.values()}
+    beside_inputs = folder.resolve() in source_folders
+    outputs = {source: folder / f"{source.stem}.png" for source in sources.values()}
+    claimed: dict[str, Path] = {}
+    for source, output in outputs.items():
+        # Case is ignored because the file systems of macOS and Windows ignore it.
+        rival = claimed.setdefault(output.name.casefold(), source)
+        if rival != source:
+            raise ValueError(
+                f"{rival} and {source} would both be written to {output}; "
+                "rename one, or run them separately with different output folders"
+            )
+        if output.resolve() in sources:
+            raise ValueError(f"the input {output} would be overwritten; choose another folder")
+        # Beside a.jpg, an a.png is probably its label or its original.
+        if beside_inputs and output.exists() and not is_own_image(output):
+            raise ValueError(
+                f"{output}, which learnseg did not write, would be overwritten; "
+                "choose another folder"
+            )
+    check_writable(next(iter(outputs.values())))
+    return outputs
+
+
+def run_batch(
+    convert: Callable[[Path, Path], None], outputs: dict[Path, Path], description: str, jobs: int
+) -> int:
+    """Call `convert(source, output)` for every file, report those that fail, and count them."""
+
+    def attempt(source: Path) -> tuple[Path, Exception | None]:
+        try:
+            convert(source, outputs[source])
+        except (MemoryError, OSError, ValueError) as error:
+            return source, error
+        return source, None
+
+    failures = 0
+    for source, error in track(thread_map(attempt, outputs, jobs), description, len(outputs)):
+        if error is not None:
+            report_error(error, source)
+            failures += 1
+    return failures
+
+
+def _gather(inputs: Sequence[Path]) -> dict[Path, Path]:
+    """Return each distinct image as it was named, keyed by where it really is."""
+    sources: dict[Path, Path] = {}
+    for given in inputs:
+        files = list_files(given, IMAGE_SUFFIXES) if given.is_dir() else [given]
+        if not files:
+            raise ValueError(f"{given} holds no images (subfolders are not searched)")
+        for file in files:
+            sources.setdefault(file.resolve(), file)
+    return sources

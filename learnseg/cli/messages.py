@@ -1,0 +1,65 @@
+"""What commands say on standard error: plain text, one line a message."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def say(message: str) -> None:
+    """Print one line on standard error."""
+    print(" ".join(line.strip() for line in message.splitlines()), file=sys.stderr, flush=True)
+
+
+def report_error(error: Exception, subject: object = None) -> None:
+    """Print an error, and the file that it concerns unless its message already names that."""
+    message = _describe(error)
+    named = subject is None or str(subject) in message
+    say(f"error: {message}" if named else f"error: {subject}: {message}")
+
+
+def _describe(error: Exception) -> str:
+    if hasattr(error, "format_message"):  # A usage error, whose class moves between typer releases.
+        return str(error.format_message())
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return "out of memory; try fewer --jobs or smaller images"
+    if isinstance(error, OSError | TypeError | ValueError):
+        return str(error)
+    return f"unexpected {type(error).__name__}: {error} (LEARNSEG_DEBUG=1 shows the traceback)"
+
+
+class _LogLines(logging.Handler):
+    """Each warning shows once, though lazy data sets read a file several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            say(message)
+        elif message not in self.warned:
+            self.warned.add(message)
+            say(f"warning: {message}")
+
+
+@contextmanager
+def showing_log() -> Iterator[None]:
+    """Show the library's log messages and warnings while a command runs."""
+    logger, handler = logging.getLogger("learnseg"), _LogLines()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
+            # Pillow warns below our own limit on pixels.
+            warnings.filterwarnings("ignore", message=".*decompression bomb")
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

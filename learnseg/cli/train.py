@@ -1,0 +1,114 @@
+"""`learnseg train`."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from learnseg.cli.messages import say
+from learnseg.cli.options import Jobs
+
+if TYPE_CHECKING:
+    from learnseg.datasets import Dataset
+
+
+class Method(StrEnum):
+    BEL = "bel"
+    BEL_PAPER = "bel-paper"
+
+
+def train(
+    method: Annotated[
+        Method,
+        typer.Argument(metavar="METHOD", help="bel, or bel-paper for the published method."),
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
+    ],
+    images: Annotated[Path | None, typer.Option(metavar="DIR", help="Training images.")] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Their labels, paired by file stem.")
+    ] = None,
+    ignore: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Masks, white where pixels are left out.")
+    ] = None,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A data set such as bsds500, not folders.")
+    ] = None,
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its split; by default train.")
+    ] = None,
+    target: Annotated[
+        str,
+        typer.Option(
+            metavar="KIND", help="What labels mean: lines, areas, outline, regions or scribbles."
+        ),
+    ] = "auto",
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Set a parameter; may be repeated."),
+    ] = None,
+    jobs: Jobs = -1,
+) -> None:
+    """Train a detector on labelled images and save it."""
+    from learnseg.edges import BEL
+    from learnseg.labels import resolve_target
+
+    parameters = {"target": target, "n_jobs": jobs, **dict(map(_parse_setting, settings or []))}
+    _check_output(output)
+    data = _open_data(images, labels, ignore, dataset, split)
+    # Resolved here, where an ambiguous label can be called by its file's name.
+    wanted = data.target if parameters["target"] == "auto" else parameters["target"]
+    parameters["target"] = resolve_target(data.labels, wanted, names=data.ids)
+    model = BEL.paper() if method is Method.BEL_PAPER else BEL()
+    if unknown := [key for key in parameters if key not in model.get_params()]:
+        raise typer.BadParameter(
+            f"{method} has no parameter {unknown[0]!r}; it has {', '.join(model.get_params())}",
+            param_hint="--set",
+        )
+    model.set_params(**parameters)
+    say(f"Training {method} on {len(data)} image{'s' * (len(data) > 1)} from {data.name}.")
+    model.fit(data.images, data.labels, ignore=data.ignore)
+    model.save(output)
+    print(f"Saved {output}")
+
+
+def _parse_setting(setting: str) -> tuple[str, Any]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise typer.BadParameter(f"expected KEY=VALUE, not {setting!r}", param_hint="--set")
+    # As text, Python's spelling of False would count as true.
+    spelled = value.lower() if value in ("True", "False") else "null" if value == "None" else value
+    try:
+        return key, json.loads(spelled)
+    except json.JSONDecodeError:
+        return key, value
+
+
+def _check_output(output: Path) -> None:
+    from learnseg.io import check_writable
+    from learnseg.io.folders import READABLE_SUFFIXES
+
+    if output.suffix.lower() in READABLE_SUFFIXES:
+        raise ValueError(f"{output} is named like an image or a label; end a model's name in .h5")
+    check_writable(output)
+
+
+def _open_data(
+    images: Path | None,
+    labels: Path | None,
+    ignore: Path | None,
+    dataset: str | None,
+    split: str | None,
+) -> "Dataset":
+    from learnseg.datasets import load_dataset, load_folders
+
+    if dataset and not (images or labels or ignore):
+        return load_dataset(dataset, split or "train")
+    if images and labels and not (dataset or split):
+        return load_folders(images, labels, ignore)
+    raise typer.BadParameter(
+        "give either --images DIR --labels DIR [--ignore DIR], or --dataset NAME [--split NAME]"
+    )
