@@ -22,6 +22,7 @@ class BoundaryCounts:
 
     Attributes
     ----------
+    protocol : Protocol
     thresholds : array of float
         For a list of segmentations, their numbers from 1.
     matched_truth, truth : arrays of int
@@ -30,6 +31,7 @@ class BoundaryCounts:
         Predicted pixels that any annotator matched, and all of them. Their ratio is precision.
     """
 
+    protocol: Protocol
     thresholds: NDArray[np.float64]
     matched_truth: NDArray[np.int64]
     truth: NDArray[np.int64]
@@ -139,7 +141,7 @@ def count_matches(
         levels = _levels(suppress(soft_map) if protocol.suppress else soft_map, thresholds)
         pairs, sizes, matched = _sweep(levels, len(thresholds), truths, ignored, protocol)
     true_pixels = np.full(len(thresholds), sum(map(np.count_nonzero, truths)))
-    return BoundaryCounts(thresholds, pairs, true_pixels, matched, sizes)
+    return BoundaryCounts(protocol, thresholds, pairs, true_pixels, matched, sizes)
 
 
 def is_segmentation_list(prediction: Any) -> bool:

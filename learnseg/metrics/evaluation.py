@@ -89,7 +89,7 @@ def evaluate_boundaries(
         {origin: trait for origin, trait in zip(images.origins, traits, strict=True) if trait},
         settings.suppress,
     )
-    return pool_counts(counts, protocol=settings, names=images.names)
+    return pool_counts(counts, names=images.names)
 
 
 def _count_image(

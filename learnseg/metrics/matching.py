@@ -91,7 +91,7 @@ def _sizes(nodes: NDArray, starts: NDArray, count: int) -> NDArray:
     size = 0
     for step in range(len(sizes)):
         for node in nodes[starts[step] : starts[step + 1]]:
-            size += effects[node]
+            size += int(effects[node])
             effects[node] = -effects[node]
         sizes[step] = size
     return sizes

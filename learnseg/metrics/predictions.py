@@ -57,8 +57,8 @@ def map_traits(prediction: ArrayLike, soft_map: NDArray) -> MapTraits:
     return MapTraits(
         peak=peak,
         stretched=stored.dtype.kind in "ui" and stored.max() == 1,
-        inverted=np.count_nonzero(soft_map > 0.5) > soft_map.size / 2,
-        thick=np.count_nonzero(solid) > _SOLID_SHARE * np.count_nonzero(strong),
+        inverted=bool(np.count_nonzero(soft_map > 0.5) > soft_map.size / 2),
+        thick=bool(np.count_nonzero(solid) > _SOLID_SHARE * np.count_nonzero(strong)),
     )
 
 

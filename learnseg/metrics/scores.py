@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from learnseg.io import atomic_write
 from learnseg.metrics.counts import BoundaryCounts
-from learnseg.metrics.protocols import Protocol, resolve_protocol
+from learnseg.metrics.protocols import Protocol
 
 # The Berkeley benchmark's grids: between two thresholds for the best F, and of recall for AP.
 _BETWEEN_THRESHOLDS = np.linspace(0, 1, 100)
@@ -98,19 +98,14 @@ class BoundaryScores:
 
 
 def pool_counts(
-    counts: Sequence[BoundaryCounts],
-    *,
-    protocol: str | Protocol = "bsds",
-    names: Sequence[str] | None = None,
+    counts: Sequence[BoundaryCounts], *, names: Sequence[str] | None = None
 ) -> BoundaryScores:
     """Score a set of images from their counts.
 
     Parameters
     ----------
     counts : sequence of BoundaryCounts
-        From `count_matches` or `BoundaryScores.counts`, all with the same thresholds.
-    protocol : {"bsds", "nyud"} or Protocol
-        The one that the counts were made under, to be recorded with the scores.
+        From `count_matches` or `BoundaryScores.counts`, all under the same protocol.
     names : sequence of str, optional
         The images' names; by default their positions.
 
@@ -121,8 +116,10 @@ def pool_counts(
     if not len(counts):
         raise ValueError("there are no images to score")
     names = tuple(map(str, range(len(counts)) if names is None else names))
-    thresholds = counts[0].thresholds
+    protocol, thresholds = counts[0].protocol, counts[0].thresholds
     for name, image in zip(names, counts, strict=True):
+        if image.protocol != protocol:
+            raise ValueError(f"images {names[0]} and {name} were counted under different protocols")
         if not np.array_equal(image.thresholds, thresholds):
             raise ValueError(
                 f"images {names[0]} and {name} differ in their thresholds or segmentations "
@@ -144,7 +141,7 @@ def pool_counts(
         ap=_area(recall, precision),
         r50=_recall_at_half_precision(recall, precision),
         ods_threshold=ods.threshold,
-        protocol=resolve_protocol(protocol),
+        protocol=protocol,
         ods_recall=ods.recall,
         ods_precision=ods.precision,
         ois_recall=float(ois_recall),
@@ -181,7 +178,7 @@ def _best_point(thresholds: NDArray, recall: NDArray, precision: NDArray) -> Ope
     steps = np.diff(curve, append=curve[:, -1:])
     fine = (curve[..., None] + steps[..., None] * _BETWEEN_THRESHOLDS).reshape(3, -1)
     f = _f_measure(fine[1], fine[2])
-    return OperatingPoint(*fine[:, f.argmax()].tolist(), float(f.max()))
+    return OperatingPoint._make([*fine[:, f.argmax()].tolist(), float(f.max())])
 
 
 def _area(recall: NDArray, precision: NDArray) -> float:
