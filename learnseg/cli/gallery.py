@@ -12,6 +12,7 @@ Row = tuple[str, Sequence[np.ndarray]]
 
 _WIDTH_INCHES = 13
 _CAPTION_INCHES = 0.4
+_BLACK_QUANTILE = 0.99
 
 
 def save_gallery(path: Path, rows: Sequence[Row]) -> None:
@@ -24,7 +25,8 @@ def save_gallery(path: Path, rows: Sequence[Row]) -> None:
         band.suptitle(caption, x=0.005, ha="left")
         panels = band.subplots(1, len(images), squeeze=False, width_ratios=widths)
         for panel, image in zip(panels.flat, images, strict=True):
-            panel.imshow(image, cmap="gray_r", vmin=0, vmax=1)
+            # Lines one pixel wide fade when they are scaled down, so the strongest are black.
+            panel.imshow(image, cmap="gray_r", vmin=0, vmax=np.quantile(image, _BLACK_QUANTILE))
             panel.set(xticks=[], yticks=[])
     with atomic_write(path) as stream:
         figure.savefig(stream, format="png", dpi=140)

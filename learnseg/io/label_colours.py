@@ -48,16 +48,23 @@ def _layer_values(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 def _single_ink(colour: np.ndarray, lossy: bool) -> np.ndarray | None:
     """Return the grey image that one coloured ink on a black or white page stands for."""
     white = full_scale(colour.dtype)
-    on_white = np.median(colour.min(axis=2)) > white / 2
-    ink = (white - colour if on_white else colour).astype(np.float32)
-    amount = ink.max(axis=2)
-    hue = ink.reshape(-1, 3)[amount.argmax()] / amount.max()
-    off_hue = np.abs(ink - amount[..., None] * hue).max(axis=2) / white
-    # Lossy formats smear colour around every stroke.
-    is_single = np.mean(off_hue > 0.3) < 0.02 if lossy else off_hue.max() <= _BLEND_TOLERANCE
+    planes = np.moveaxis(colour, 2, 0).copy()  # numpy is slow along a short last axis.
+    on_white = np.mean(planes.min(axis=0) > white / 2) > 0.5
+    if on_white:
+        planes = white - planes
+    inked = planes.any(axis=0)
+    ink = planes[:, inked].astype(np.float32)
+    amount = ink.max(axis=0)
+    hue = ink[:, amount.argmax(), None] / amount.max()
+    off_hue = np.abs(ink - hue * amount).max(axis=0) / white
+    if lossy:  # Such formats smear colour around every stroke.
+        is_single = np.count_nonzero(off_hue > 0.3) < 0.02 * inked.size
+    else:
+        is_single = off_hue.max() <= _BLEND_TOLERANCE
     if not is_single:
         return None
-    strength = np.rint(amount * (255 / amount.max())).astype(np.uint8)
+    strength = np.zeros(inked.shape, np.uint8)
+    strength[inked] = np.rint(amount * (255 / amount.max()))
     return 255 - strength if on_white else strength
 
 
