@@ -80,7 +80,7 @@ def normal_orientation(soft_map: ArrayLike) -> NDArray[np.float32]:
         Angles in [0, π), from the column axis toward the row axis: 0 for a vertical line.
     """
     cosine, sine = _normals(_as_map(soft_map))
-    angle = cv2.phase(cosine, sine)  # Within 0.001 of np.arctan2, and far quicker.
+    angle: NDArray = cv2.phase(cosine, sine)  # Within 0.001 of np.arctan2, and far quicker.
     angle[angle >= np.float32(np.pi)] = 0
     return angle
 
