@@ -5,7 +5,7 @@ from learnseg.io.folders import IMAGE_SUFFIXES, list_files, pair_files
 from learnseg.io.images import read_image, write_image
 from learnseg.io.labels import read_labels, read_segmentations
 from learnseg.io.model_files import read_model, write_model
-from learnseg.io.predictions import read_prediction, read_ucm
+from learnseg.io.predictions import read_prediction, read_regions, read_ucm, write_ucm
 from learnseg.io.records import read_record, write_record
 
 __all__ = [
@@ -19,9 +19,11 @@ __all__ = [
     "read_model",
     "read_prediction",
     "read_record",
+    "read_regions",
     "read_segmentations",
     "read_ucm",
     "write_image",
     "write_model",
     "write_record",
+    "write_ucm",
 ]

@@ -1,12 +1,17 @@
-"""Reading a detector's output, in the forms that the Berkeley benchmark takes."""
+"""Reading and writing a detector's output, in the forms that the Berkeley benchmark takes."""
+
+from pathlib import Path
 
 import numpy as np
 
-from learnseg._checks import check_image
+from learnseg.io.atomic import atomic_write
 from learnseg.io.decoding import is_grey
 from learnseg.io.images import read_image
 from learnseg.io.matlab import cell_maps, is_matlab, pick, read_variables
 from learnseg.io.reading import PathLike, reading
+
+# Hierarchies lie in this subfolder of their maps, so that each folder has one file an image.
+HIERARCHY_FOLDER = "ucm2"
 
 
 def read_prediction(path: PathLike) -> np.ndarray | list[np.ndarray]:
@@ -27,7 +32,7 @@ def read_prediction(path: PathLike) -> np.ndarray | list[np.ndarray]:
             name, value = pick(read_variables(file), "ucm2", "segs")
             if name == "segs":
                 return cell_maps(value)
-            return np.ascontiguousarray(_check_ucm(value)[2::2, 2::2]) if name == "ucm2" else value
+            return np.ascontiguousarray(check_ucm(value)[2::2, 2::2]) if name == "ucm2" else value
     image = np.atleast_3d(read_image(path))
     if not is_grey(image):
         raise ValueError(f"{path}: a boundary map must be grey, but this image is in colour")
@@ -47,11 +52,55 @@ def read_ucm(path: PathLike) -> np.ndarray:
     ndarray of shape (2H + 1, 2W + 1)
     """
     with reading(path) as file:
-        return np.ascontiguousarray(_check_ucm(pick(read_variables(file), "ucm2")[1]))
+        return np.ascontiguousarray(check_ucm(pick(read_variables(file), "ucm2")[1]))
 
 
-def _check_ucm(ucm: np.ndarray) -> np.ndarray:
-    check_image(ucm)
+def read_regions(path: PathLike) -> np.ndarray | list[np.ndarray]:
+    """Read a hierarchy or a list of segmentations.
+
+    Parameters
+    ----------
+    path : path
+        A MATLAB file with ``ucm2`` or ``segs``.
+
+    Returns
+    -------
+    ndarray of shape (2H + 1, 2W + 1), or a list of ndarray of shape (H, W)
+    """
+    with reading(path) as file:
+        if not is_matlab(file):
+            raise ValueError(
+                "region scores need ucm2 or segs files, such as `learnseg edges --regions` writes, "
+                "and not images"
+            )
+        name, value = pick(read_variables(file), "ucm2", "segs")
+        return cell_maps(value) if name == "segs" else np.ascontiguousarray(check_ucm(value))
+
+
+def write_ucm(path: PathLike, ucm2: np.ndarray) -> None:
+    """Write an ultrametric contour map atomically, as the variable ``ucm2`` of a MATLAB file.
+
+    Parameters
+    ----------
+    path : path
+    ucm2 : ndarray of shape (2H + 1, 2W + 1)
+    """
+    from scipy.io import savemat
+
+    check_ucm(ucm2)
+    with atomic_write(path) as stream:
+        savemat(stream, {"ucm2": ucm2}, do_compression=True)
+
+
+def hierarchy_path(map_path: Path) -> Path:
+    """Where the hierarchy that belongs to a boundary map is kept."""
+    return map_path.parent / HIERARCHY_FOLDER / f"{map_path.stem}.mat"
+
+
+def check_ucm(ucm: np.ndarray) -> np.ndarray:
+    """Return `ucm` if it has the layout of a ``ucm2``."""
     if ucm.ndim != 2 or not all(side % 2 and side > 1 for side in ucm.shape):
         raise ValueError(f"ucm2 must have shape (2H + 1, 2W + 1), not {ucm.shape}")
+    if ucm.dtype.kind not in "biuf" or not np.isfinite([ucm.min(), ucm.max()]).all():
+        raise ValueError("ucm2 must hold real numbers, and no NaN or infinite values")
     return ucm
