@@ -7,21 +7,42 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from learnseg.edges import BEL
+    from learnseg.grouping import segment_regions
     from learnseg.io import read_image, read_labels
-    from learnseg.metrics import evaluate_boundaries
+    from learnseg.metrics import evaluate_boundaries, evaluate_regions
     from learnseg.models import load
 
 # Names load on first use, because numba and scikit-learn take a second to import.
 _HOMES = {
     "BEL": "edges",
     "evaluate_boundaries": "metrics",
+    "evaluate_regions": "metrics",
     "load": "models",
     "read_image": "io",
     "read_labels": "io",
+    "segment_regions": "grouping",
 }
-_PACKAGES = ("boosting", "datasets", "edges", "features", "io", "labels", "metrics", "pixels")
+_PACKAGES = (
+    "boosting",
+    "datasets",
+    "edges",
+    "features",
+    "grouping",
+    "io",
+    "labels",
+    "metrics",
+    "pixels",
+)
 
-__all__ = ["BEL", "evaluate_boundaries", "load", "read_image", "read_labels"]
+__all__ = [
+    "BEL",
+    "evaluate_boundaries",
+    "evaluate_regions",
+    "load",
+    "read_image",
+    "read_labels",
+    "segment_regions",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,9 +1,11 @@
-"""The Berkeley boundary benchmark."""
+"""The Berkeley benchmark, for boundaries and for regions."""
 
 from learnseg.metrics.counts import BoundaryCounts, BoundaryMatch, count_matches, match_boundaries
 from learnseg.metrics.evaluation import evaluate_boundaries
 from learnseg.metrics.predictions import BoundaryMapWarning
 from learnseg.metrics.protocols import PROTOCOLS, Protocol, resolve_protocol
+from learnseg.metrics.region_evaluation import evaluate_regions
+from learnseg.metrics.region_scores import RegionScores
 from learnseg.metrics.scores import BoundaryScores, OperatingPoint, pool_counts
 
 __all__ = [
@@ -14,8 +16,10 @@ __all__ = [
     "BoundaryScores",
     "OperatingPoint",
     "Protocol",
+    "RegionScores",
     "count_matches",
     "evaluate_boundaries",
+    "evaluate_regions",
     "match_boundaries",
     "pool_counts",
     "resolve_protocol",

@@ -1,13 +1,16 @@
 """Lining up predictions, truths and ignore masks, from sequences or from folders."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from learnseg._checks import check_sequence
 from learnseg._lazy import LazySequence
-from learnseg.io import pair_files, read_labels, read_prediction, read_segmentations
+from learnseg.io import list_files, pair_files, read_labels, read_prediction, read_segmentations
 from learnseg.io.matlab import is_matlab
 from learnseg.labels import resolve_target
 from learnseg.labels.arrays import annotator_arrays
@@ -29,11 +32,17 @@ class ImageSet:
     target: str
 
 
-def line_up(predictions: Source, truths: Source, ignore: Source | None, target: str) -> ImageSet:
-    """Pair folders by file stem, or sequences by position."""
+def line_up(
+    predictions: Source,
+    truths: Source,
+    ignore: Source | None,
+    target: str,
+    read: Callable[[Any], Any] = read_prediction,
+) -> ImageSet:
+    """Pair folders by file stem, or sequences by position. `read` reads a prediction's file."""
     if isinstance(predictions, str | os.PathLike):
         if isinstance(truths, str | os.PathLike) and isinstance(ignore, str | os.PathLike | None):
-            return _from_folders(predictions, truths, ignore, target)
+            return _from_folders(predictions, truths, ignore, target, read)
         raise TypeError("the predictions are a folder, so truths and ignore must be folders too")
     maps, labels = check_sequence(predictions, "predictions"), check_sequence(truths, "truths")
     masks = [None] * len(maps) if ignore is None else check_sequence(ignore, "ignore")
@@ -45,7 +54,23 @@ def line_up(predictions: Source, truths: Source, ignore: Source | None, target: 
     return ImageSet(names, origins, maps, labels, masks, _choose_target(labels, target))
 
 
-def _from_folders(predictions: Any, truths: Any, ignore: Any, target: str) -> ImageSet:
+def holds_matlab_truth(truths: Path) -> bool:
+    """Whether this file or folder is MATLAB's, whose truth has lines as well as segmentations."""
+    return any(map(is_matlab, list_files(truths) if truths.is_dir() else [truths]))
+
+
+def check_same_thresholds(name: str, values: np.ndarray, other: str, others: np.ndarray) -> None:
+    """Refuse to pool two images whose curves do not line up."""
+    if not np.array_equal(values, others):
+        raise ValueError(
+            f"images {name} and {other} differ in their thresholds or segmentations "
+            f"({len(values)} and {len(others)} of them)"
+        )
+
+
+def _from_folders(
+    predictions: Any, truths: Any, ignore: Any, target: str, read: Callable[[Any], Any]
+) -> ImageSet:
     # eval_bdry_img.txt numbers the images in plain alphabetical order.
     truth_files = dict(sorted(pair_files(predictions, truths), key=lambda pair: pair[0].name))
     mask_files = {} if ignore is None else dict(pair_files(predictions, ignore, required=False))
@@ -59,7 +84,7 @@ def _from_folders(predictions: Any, truths: Any, ignore: Any, target: str) -> Im
     return ImageSet(
         names=[file.stem for file in files],
         origins=[str(file) for file in files],
-        predictions=LazySequence(read_prediction, files),
+        predictions=LazySequence(read, files),
         truths=labels,
         ignore=LazySequence(lambda file: read_labels(mask_files.get(file, [])) or None, files),
         target=_choose_target(labels, target),

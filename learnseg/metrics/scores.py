@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from learnseg.io import atomic_write
 from learnseg.metrics.counts import BoundaryCounts
+from learnseg.metrics.image_sets import check_same_thresholds
 from learnseg.metrics.protocols import Protocol
+from learnseg.metrics.reports import plain_scores, write_tables
 
 # The Berkeley benchmark's grids: between two thresholds for the best F, and of recall for AP.
 _BETWEEN_THRESHOLDS = np.linspace(0, 1, 100)
@@ -73,16 +73,8 @@ class BoundaryScores:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the counts, in types that JSON can hold."""
-        values = vars(self).items()
-        return {
-            **{name: value for name, value in values if isinstance(value, float)},
-            "protocol": {**asdict(self.protocol), "thresholds": self.thresholds.tolist()},
-            "curve": {name: v.tolist() for name, v in values if isinstance(v, np.ndarray)},
-            "per_image": [
-                {"name": name, **point._asdict()}
-                for name, point in zip(self.names, self.per_image, strict=True)
-            ],
-        }
+        protocol = {**asdict(self.protocol), "thresholds": self.thresholds.tolist()}
+        return {**plain_scores(self), "protocol": protocol}
 
     def write_berkeley_files(self, folder: str | PathLike[str]) -> None:
         """Write `eval_bdry.txt`, `eval_bdry_thr.txt` and `eval_bdry_img.txt` into `folder`."""
@@ -92,9 +84,7 @@ class BoundaryScores:
             "eval_bdry_thr.txt": np.c_[self.thresholds, self.recall, self.precision, self.f],
             "eval_bdry_img.txt": [(i, *point) for i, point in enumerate(self.per_image, 1)],
         }
-        for name, rows in tables.items():
-            with atomic_write(Path(folder) / name) as stream:
-                np.savetxt(stream, rows, fmt="%10g")
+        write_tables(folder, tables)
 
 
 def pool_counts(
@@ -120,11 +110,7 @@ def pool_counts(
     for name, image in zip(names, counts, strict=True):
         if image.protocol != protocol:
             raise ValueError(f"images {names[0]} and {name} were counted under different protocols")
-        if not np.array_equal(image.thresholds, thresholds):
-            raise ValueError(
-                f"images {names[0]} and {name} differ in their thresholds or segmentations "
-                f"({len(thresholds)} and {len(image.thresholds)} of them)"
-            )
+        check_same_thresholds(names[0], thresholds, name, image.thresholds)
     # Axes: kind of count, image, threshold.
     table = np.stack(
         [(c.matched_truth, c.truth, c.matched_predicted, c.predicted) for c in counts], axis=1
