@@ -8,6 +8,7 @@ from learnseg._progress import track
 from learnseg.cli.messages import report_error
 from learnseg.io import IMAGE_SUFFIXES, check_writable, list_files
 from learnseg.io.images import is_own_image
+from learnseg.io.predictions import hierarchy_path
 
 
 def plan_outputs(inputs: Sequence[Path], folder: Path) -> dict[Path, Path]:
@@ -38,6 +39,16 @@ def plan_outputs(inputs: Sequence[Path], folder: Path) -> dict[Path, Path]:
             )
     check_writable(next(iter(outputs.values())))
     return outputs
+
+
+def check_hierarchies(outputs: dict[Path, Path]) -> None:
+    """Raise before any work is done if the planned maps' hierarchies cannot be saved safely."""
+    paths = [hierarchy_path(output) for output in outputs.values()]
+    sources = {source.resolve() for source in outputs}
+    for path in paths:
+        if path.resolve() in sources:
+            raise ValueError(f"the input {path} would be overwritten; choose another folder")
+    check_writable(paths[0])
 
 
 def run_batch(

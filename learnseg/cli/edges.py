@@ -19,21 +19,43 @@ def edges(
         str, typer.Option(metavar="NAME|FILE", help="A shipped model, or a file from `train`.")
     ] = "edges",
     thin: Annotated[bool, typer.Option(help="Thin the boundaries to one pixel.")] = True,
+    regions: Annotated[
+        bool,
+        typer.Option(
+            "--regions", help="Close the boundaries, and save the regions as ucm2/<stem>.mat."
+        ),
+    ] = False,
     jobs: Jobs = -1,
 ) -> None:
     """Find boundaries and save them as grey images, white on black."""
     from learnseg._parallel import thread_count
-    from learnseg.cli.batch import plan_outputs, run_batch
-    from learnseg.io import read_image, write_image
+    from learnseg.cli.batch import check_hierarchies, plan_outputs, run_batch
+    from learnseg.cli.messages import say
+    from learnseg.grouping import segment_regions
+    from learnseg.io import read_image, write_image, write_ucm
+    from learnseg.io.predictions import hierarchy_path
     from learnseg.models import load
 
+    if regions and not thin:
+        raise typer.BadParameter("closed boundaries are always thin", param_hint="--no-thin")
     outputs = plan_outputs(inputs, output)
+    if regions:
+        check_hierarchies(outputs)
+    elif stale := [path for path in map(hierarchy_path, outputs.values()) if path.exists()]:
+        say(f"warning: {stale[0].parent} holds regions of an earlier run; --regions renews them")
     # Threads go to whole files first, which also overlaps their decoding and encoding.
     file_threads = min(thread_count(jobs), len(outputs))
     detector = load(model).set_params(n_jobs=thread_count(jobs) // file_threads)
+    if regions and getattr(detector, "target_", None) in ("areas", "scribbles"):
+        raise ValueError(f"--regions needs a model of boundaries, but {model} finds areas")
 
     def convert(source: Path, destination: Path) -> None:
-        write_image(destination, detector.detect(read_image(source), thin=thin))
+        found = detector.detect(read_image(source), thin=thin and not regions)
+        if regions:
+            hierarchy = segment_regions(found)
+            write_ucm(hierarchy_path(destination), hierarchy.ucm2)
+            found = hierarchy.boundaries
+        write_image(destination, found)
 
     failures = run_batch(convert, outputs, "Finding boundaries", file_threads)
     if failures < len(outputs):

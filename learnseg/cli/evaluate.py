@@ -9,7 +9,7 @@ import typer
 from learnseg.cli.options import Jobs
 
 if TYPE_CHECKING:
-    from learnseg.metrics import BoundaryScores
+    from learnseg.metrics import BoundaryScores, RegionScores
 
 
 def evaluate(
@@ -37,9 +37,13 @@ def evaluate(
         str,
         typer.Option(help="What the truth shows: auto, lines, outline (of masks) or regions."),
     ] = "auto",
+    regions: Annotated[
+        bool,
+        typer.Option("--regions", help="Also score ucm2 or segs files by covering, PRI and VI."),
+    ] = False,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="Folder for eval_bdry*.txt and scores.json."),
+        typer.Option("--output", "-o", help="Folder for eval_*.txt and scores.json."),
     ] = None,
     per_image: Annotated[
         bool, typer.Option("--per-image", help="Also print each image's best score.")
@@ -51,10 +55,17 @@ def evaluate(
 ) -> None:
     """Score boundary maps with the Berkeley benchmark: ODS, OIS, AP and R50."""
     from learnseg.io import check_writable, write_record
-    from learnseg.metrics import evaluate_boundaries
+    from learnseg.metrics import evaluate_boundaries, evaluate_regions, resolve_protocol
+    from learnseg.metrics.image_sets import holds_matlab_truth
 
     if output is not None:
         check_writable(output / "scores.json")
+    region_scores = None
+    if regions:  # First, because it is the quicker and refuses more inputs.
+        levels = resolve_protocol(protocol, thresholds=thresholds).thresholds
+        region_scores = evaluate_regions(predictions, truth, levels, jobs, ignore=ignore)
+        if target == "auto" and not holds_matlab_truth(truth):
+            target = "regions"
     scores = evaluate_boundaries(
         predictions,
         truth,
@@ -66,10 +77,16 @@ def evaluate(
         target=target,
         n_jobs=jobs,
     )
+    record, report = scores.to_dict(), _report(scores, per_image)
+    if region_scores is not None:
+        record["regions"] = region_scores.to_dict()
+        report += "\n\n" + _region_report(region_scores, per_image)
     if output is not None:
         scores.write_berkeley_files(output)
-        write_record(output / "scores.json", "boundary-scores", scores.to_dict())
-    typer.echo(json.dumps(scores.to_dict()) if as_json else _report(scores, per_image))
+        if region_scores is not None:
+            region_scores.write_berkeley_files(output)
+        write_record(output / "scores.json", "boundary-scores", record)
+    typer.echo(json.dumps(record) if as_json else report)
 
 
 def _report(scores: "BoundaryScores", per_image: bool) -> str:
@@ -92,5 +109,23 @@ def _report(scores: "BoundaryScores", per_image: bool) -> str:
             for name, (threshold, recall, precision, f) in zip(
                 scores.names, scores.per_image, strict=True
             )
+        ]
+    return "\n".join(lines)
+
+
+def _region_report(scores: "RegionScores", per_image: bool) -> str:
+    lines = [
+        f"Covering  ODS {scores.covering_ods:.4f}  OIS {scores.covering_ois:.4f}  "
+        f"threshold {scores.covering_threshold:.3f}  best {scores.covering_best:.4f}",
+        f"PRI       ODS {scores.pri_ods:.4f}  OIS {scores.pri_ois:.4f}  "
+        f"threshold {scores.pri_threshold:.3f}",
+        f"VI        ODS {scores.vi_ods:.4f}  OIS {scores.vi_ois:.4f}  "
+        f"threshold {scores.vi_threshold:.3f}",
+    ]
+    if per_image:
+        lines += ["", "covering  threshold  PRI     VI      image"]
+        lines += [
+            f"{best.covering:<8.4f}  {best.threshold:<9.3f}  {best.pri:.4f}  {best.vi:.4f}  {name}"
+            for name, best in zip(scores.names, scores.per_image, strict=True)
         ]
     return "\n".join(lines)
