@@ -2,6 +2,8 @@
 
 from learnseg.boosting.base import BinaryModel, Booster
 from learnseg.boosting.classifiers import AdaBoost, Cascade, ProbabilisticBoostingTree
+from learnseg.boosting.forest import Forest
+from learnseg.boosting.gradient_boosting import GradientBoosting
 from learnseg.boosting.pools import ArraySource, Chunk, FeatureSource
 from learnseg.boosting.stump_tree import StumpTree
 
@@ -13,6 +15,8 @@ __all__ = [
     "Cascade",
     "Chunk",
     "FeatureSource",
+    "Forest",
+    "GradientBoosting",
     "ProbabilisticBoostingTree",
     "StumpTree",
 ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from learnseg._parallel import thread_map
 from learnseg._progress import track
-from learnseg.boosting.pools import Pool
+from learnseg.boosting.pools import Pool, require_both_classes
 from learnseg.boosting.sampling import TAKE_ALL, Draw, Request, draw_samples
 from learnseg.boosting.stump_tree import StumpTree, probability_of, training_shares
 from learnseg.boosting.stumps import Stumps, boost_stumps
@@ -68,8 +68,7 @@ def grow_tree(
     Each pass over the pool splits the most impure leaves, on samples drawn afresh for them.
     """
     masses = sum(thread_map(lambda i: pool[i].masses(), range(len(pool)), n_jobs), np.zeros(2))
-    if not masses.all():
-        raise ValueError("Training needs positive and negative samples, but found only one class.")
+    require_both_classes(masses)
     nodes = [_Node(0, masses, masses, 0.5, may_split=True)]
     gains = np.zeros(pool[0].source.n_features)
 

@@ -1,6 +1,6 @@
 """What a booster learns from: samples whose features are computed on demand, chunk by chunk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -49,6 +49,15 @@ class Chunk:
 
 # A pool is read many times, so it may build each chunk when asked and forget it afterwards.
 Pool = Sequence[Chunk]
+
+
+class OneClassError(ValueError):
+    """A pool holds no positives, or no negatives."""
+
+
+def require_both_classes(masses: Iterable[np.ndarray]) -> None:
+    if not all(mass.any() for mass in masses):
+        raise OneClassError("Training needs positives and negatives, but found only one class.")
 
 
 @dataclass(frozen=True)

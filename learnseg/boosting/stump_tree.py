@@ -93,7 +93,7 @@ class StumpTree:
 
 def probability_of(scores: np.ndarray) -> np.ndarray:
     """Return 1/(1+exp(-2H)) without overflow."""
-    return 1 / (1 + np.exp(-2 * np.maximum(scores, -300)))
+    return 1 / (1 + np.exp(-2 * np.maximum(scores, -40)))
 
 
 def training_shares(vote: np.ndarray, epsilon: float) -> np.ndarray:
