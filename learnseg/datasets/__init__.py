@@ -3,6 +3,16 @@
 from learnseg.datasets.catalogue import DATASETS, load_dataset
 from learnseg.datasets.dataset import Dataset
 from learnseg.datasets.folders import load_folders
+from learnseg.datasets.gestalt import GESTALT_LAWS, Stimulus, make_gestalt
 from learnseg.datasets.shapes import make_shapes
 
-__all__ = ["DATASETS", "Dataset", "load_dataset", "load_folders", "make_shapes"]
+__all__ = [
+    "DATASETS",
+    "GESTALT_LAWS",
+    "Dataset",
+    "Stimulus",
+    "load_dataset",
+    "load_folders",
+    "make_gestalt",
+    "make_shapes",
+]

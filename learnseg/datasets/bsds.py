@@ -5,7 +5,7 @@ from pathlib import Path
 
 from learnseg._lazy import LazySequence
 from learnseg.datasets.dataset import Dataset, Source
-from learnseg.io import pair_files, read_image, read_labels
+from learnseg.io import pair_files, read_image, read_labels, read_segmentations
 
 _ADDRESS = "https://www2.eecs.berkeley.edu/Research/Projects/CS/vision/grouping/BSR/BSR_bsds500.tgz"
 _CREDIT = "Berkeley Segmentation Data Set, by Arbeláez, Maire, Fowlkes and Malik; for research use"
@@ -24,6 +24,7 @@ def _load(name: str, parts: dict[str, list[str]], folder: Path, split: str) -> D
         labels=LazySequence(read_labels, [truth for _, truth in pairs]),
         target="lines",
         credit=_CREDIT,
+        segmentations=LazySequence(read_segmentations, [truths[0] for _, truths in pairs]),
     )
 
 

@@ -6,9 +6,16 @@ from pathlib import Path
 
 from learnseg.datasets.bsds import BSDS300, BSDS500
 from learnseg.datasets.dataset import Dataset, Source
+from learnseg.datasets.horses import HORSES
+from learnseg.datasets.roads import ROADS
 from learnseg.io.reading import PathLike
 
-DATASETS: dict[str, Source] = {"bsds500": BSDS500, "bsds300": BSDS300}
+DATASETS: dict[str, Source] = {
+    "bsds500": BSDS500,
+    "bsds300": BSDS300,
+    "horses": HORSES,
+    "roads": ROADS,
+}
 
 _DEFAULT_ROOT = "~/learnseg-data"
 
@@ -18,7 +25,7 @@ def load_dataset(name: str, split: str, root: PathLike | None = None) -> Dataset
 
     Parameters
     ----------
-    name : {"bsds500", "bsds300"}
+    name : {"bsds500", "bsds300", "horses", "roads"}
     split : str
         "train" or "test"; BSDS500 also has "val" and "trainval".
     root : path, optional

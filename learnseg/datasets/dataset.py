@@ -26,6 +26,8 @@ class Dataset:
         Who made the data, and its terms.
     ignore : sequence or None
         For each image a mask of pixels to leave out, or None.
+    segmentations : sequence or None
+        For each image its annotators' regions, if the set has them beside its labels.
     """
 
     name: str
@@ -35,6 +37,7 @@ class Dataset:
     target: str = "auto"
     credit: str = ""
     ignore: Sequence[Any] | None = field(default=None, repr=False)
+    segmentations: Sequence[Any] | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.ids)
