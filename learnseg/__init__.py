@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from learnseg.edges import BEL
+    from learnseg.edges import BEL, Canny
     from learnseg.grouping import segment_regions
     from learnseg.io import read_image, read_labels
     from learnseg.metrics import evaluate_boundaries, evaluate_regions
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # Names load on first use, because numba and scikit-learn take a second to import.
 _HOMES = {
     "BEL": "edges",
+    "Canny": "edges",
     "evaluate_boundaries": "metrics",
     "evaluate_regions": "metrics",
     "load": "models",
@@ -36,6 +37,7 @@ _PACKAGES = (
 
 __all__ = [
     "BEL",
+    "Canny",
     "evaluate_boundaries",
     "evaluate_regions",
     "load",

@@ -7,7 +7,7 @@ from learnseg.edges import BEL
 from learnseg.io import read_model
 
 _SHIPPED = Path(__file__).parent / "shipped"
-SHIPPED_MODELS = {"edges": "edges-paper.h5", "edges-paper": "edges-paper.h5"}
+SHIPPED_MODELS = ("edges", "edges-fast", "edges-paper")
 _ESTIMATORS = {"BEL": BEL}
 
 
@@ -26,7 +26,7 @@ def load(model: str | os.PathLike[str]) -> BEL:
     >>> load("edges").detect(data.chelsea()).shape
     (300, 451)
     """
-    path = _SHIPPED / SHIPPED_MODELS[str(model)] if model in SHIPPED_MODELS else Path(model)
+    path = _SHIPPED / f"{model}.h5" if model in SHIPPED_MODELS else Path(model)
     if not path.exists():
         raise FileNotFoundError(
             f"{model} is neither a file nor a shipped model ({', '.join(SHIPPED_MODELS)})"

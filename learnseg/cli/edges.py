@@ -34,6 +34,7 @@ def edges(
     from learnseg.grouping import segment_regions
     from learnseg.io import read_image, write_image, write_ucm
     from learnseg.io.predictions import hierarchy_path
+    from learnseg.labels import AREA_TARGETS
     from learnseg.models import load
 
     if regions and not thin:
@@ -46,7 +47,7 @@ def edges(
     # Threads go to whole files first, which also overlaps their decoding and encoding.
     file_threads = min(thread_count(jobs), len(outputs))
     detector = load(model).set_params(n_jobs=thread_count(jobs) // file_threads)
-    if regions and getattr(detector, "target_", None) in ("areas", "scribbles"):
+    if regions and detector.target_ in AREA_TARGETS:
         raise ValueError(f"--regions needs a model of boundaries, but {model} finds areas")
 
     def convert(source: Path, destination: Path) -> None:

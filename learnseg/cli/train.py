@@ -16,13 +16,14 @@ if TYPE_CHECKING:
 
 class Method(StrEnum):
     BEL = "bel"
+    BEL_FAST = "bel-fast"
     BEL_PAPER = "bel-paper"
 
 
 def train(
     method: Annotated[
         Method,
-        typer.Argument(metavar="METHOD", help="bel, or bel-paper for the published method."),
+        typer.Argument(metavar="METHOD", help="bel, bel-fast, or bel-paper as published."),
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
@@ -62,7 +63,7 @@ def train(
     # Resolved here, where an ambiguous label can be called by its file's name.
     wanted = data.target if parameters["target"] == "auto" else parameters["target"]
     parameters["target"] = resolve_target(data.labels, wanted, names=data.ids)
-    model = BEL.paper() if method is Method.BEL_PAPER else BEL()
+    model = {Method.BEL: BEL(), Method.BEL_FAST: BEL.fast(), Method.BEL_PAPER: BEL.paper()}[method]
     if unknown := [key for key in parameters if key not in model.get_params()]:
         raise typer.BadParameter(
             f"{method} has no parameter {unknown[0]!r}; it has {', '.join(model.get_params())}",

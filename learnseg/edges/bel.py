@@ -1,94 +1,211 @@
-"""Boosted edge learning (Dollár, Tu and Belongie, 2006)."""
+"""Boosted edge learning (Dollár, Tu and Belongie, 2006), and our extensions of it."""
 
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any, Self
 
+import cv2
 import numpy as np
-from sklearn.utils import check_random_state
+from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from learnseg._checks import check_sequence
 from learnseg._consistency import require
+from learnseg.edges.bel_training import train_stages
 from learnseg.edges.detector import Detector
-from learnseg.edges.examples import read_examples
-from learnseg.features import VIEWS, suppress
-from learnseg.features.gradients import blur
+from learnseg.edges.examples import TrainingSet, line_up
+from learnseg.edges.holdout import Holdout
+from learnseg.edges.ridges import ridges_from_candidates, ridges_from_pixels
+from learnseg.features import suppress
 from learnseg.io import write_model
-from learnseg.labels import TARGETS, describe_target, resolve_target
-from learnseg.pixels import InputFormat, PixelClassifier, UprightFeatures, collect_tiles
-from learnseg.pixels.boosters import make_booster
+from learnseg.labels import AREA_TARGETS, TARGETS, describe_target, resolve_target
+from learnseg.pixels import (
+    InputFormat,
+)
+from learnseg.pixels.boosters import BOOSTERS
+from learnseg.pixels.examples import resized
 from learnseg.pixels.storage import from_state, to_state
+from learnseg.pixels.tiles import map_in_tiles
 
 logger = logging.getLogger("learnseg")
 
+_CUES = ("regions", "coarse-regions", "colours")
+_FITTED = ("target_", "input_format_", "classifier_", "holdout_score_")
+
 
 class BEL(Detector):
-    """A detector of whatever its training labels mark."""
+    """A detector of whatever its training labels mark.
+
+    `BEL()` is the accurate configuration, `BEL.fast()` the quick one and `BEL.paper()` the
+    published method.
+
+    Parameters
+    ----------
+    target : {"auto", "lines", "areas", "outline", "regions", "scribbles"}
+        What the labels mean.
+    views : sequence of str
+        Names from `learnseg.features.VIEWS`.
+    sites : {"auto", "candidates", "all"}
+        Classify maxima of the gradient, or every pixel. "auto" checks the labels.
+    features : {"steered", "light", "upright"}
+        Haar features that turn with the edge, the same from half as many boxes, or a random pool
+        of upright ones.
+    patch_size, n_features : int
+        The patch and the size of the upright pool.
+    n_stages : int
+        Each stage after the first also sees the map before it. Areas and outlines get one or two
+        more stages, at half resolution.
+    cues : sequence of {"regions", "coarse-regions", "colours"}
+        What else later stages learn about a candidate: the regions that it parts in a fine and a
+        coarse hierarchy, and how rarely its two colours meet.
+    settled : float
+        Later stages skip the candidates whose probability is under this, and other sites under a
+        quarter of it.
+    booster : {"xgboost", "tree", "cascade", "adaboost"}
+    booster_params : dict, optional
+        Overrides the booster's settings, which otherwise follow the amount of data.
+    tolerance : float
+        A candidate this many pixels from a labelled line is positive; other sites, at most one.
+    augment : int
+        The number of zoomed copies of each image, when sites are candidates.
+    closure : float
+        The share of the map that comes from closed region borders, when sites are candidates.
+    closure_step : {1, 2}
+        Find those borders on every pixel, or more quickly on every second one.
+    scales : sequence of float
+        Detection averages the maps of the image at these zooms.
+    holdout : float
+        The share of the labels kept back from training for `holdout_score_`; 0 for none.
+    random_state : int, RandomState or None
+    n_jobs : int or None
+        Threads; -1 is every core. The result does not depend on it.
+
+    Attributes
+    ----------
+    target_ : str
+    sites_ : {"candidates", "all"}
+    holdout_score_ : float or None
+        ODS, or pixel F1 for areas.
+
+    Examples
+    --------
+    >>> from learnseg.datasets import make_shapes
+    >>> images, labels = make_shapes(4, 64, random_state=0)
+    >>> bel = BEL.fast().fit(images, labels)
+    >>> bel.target_, bel.sites_, bel.detect(images[0]).shape
+    ('lines', 'candidates', (64, 64))
+    """
 
     def __init__(
         self,
         *,
         target: str = "auto",
-        views: Sequence[str] = tuple(VIEWS),
+        views: Sequence[str] = (
+            "grey",
+            "colour",
+            "gradients",
+            "slopes",
+            "spots",
+            "histograms",
+            "hues",
+        ),
+        sites: str = "auto",
+        features: str = "steered",
         patch_size: int = 50,
         n_features: int = 200_000,
-        booster: str = "tree",
+        n_stages: int = 2,
+        cues: Sequence[str] = _CUES,
+        settled: float = 0.04,
+        booster: str = "xgboost",
         booster_params: Mapping[str, Any] | None = None,
+        tolerance: float = 2.0,
+        augment: int = 2,
+        closure: float = 0.35,
+        closure_step: int = 1,
+        scales: Sequence[float] = (1.0,),
+        holdout: float = 0.1,
         random_state: Any = 0,
         n_jobs: int | None = -1,
     ) -> None:
         self.target = target
         self.views = views
+        self.sites = sites
+        self.features = features
         self.patch_size = patch_size
         self.n_features = n_features
+        self.n_stages = n_stages
+        self.cues = cues
+        self.settled = settled
         self.booster = booster
         self.booster_params = booster_params
+        self.tolerance = tolerance
+        self.augment = augment
+        self.closure = closure
+        self.closure_step = closure_step
+        self.scales = scales
+        self.holdout = holdout
         self.random_state = random_state
         self.n_jobs = n_jobs
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
         """The published method: upright Haar features at every pixel, and one boosting tree."""
-        return cls(**overrides)
+        published = cls(
+            views=("grey", "colour", "gradients", "slopes", "gabor", "canny", "histograms"),
+            sites="all",
+            features="upright",
+            n_stages=1,
+            cues=(),
+            booster="tree",
+            tolerance=0.0,
+            augment=0,
+            closure=0.0,
+        )
+        return published.set_params(**overrides)
+
+    @classmethod
+    def fast(cls, **overrides: Any) -> Self:
+        """The quick configuration: fewer views, features and trees."""
+        quick = cls(
+            views=("grey", "colour", "gradients", "slopes", "histograms", "hues"),
+            features="light",
+            cues=(),
+            settled=0.09,
+            booster_params={"n_trees": 130, "learning_rate": 0.15, "feature_budget": 112},
+            closure=0.4,
+            closure_step=2,
+        )
+        return quick.set_params(**overrides)
 
     def fit(
         self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
     ) -> Self:
-        """Learn from images and their labels."""
-        images, labels = check_sequence(images, "images"), check_sequence(labels, "labels")
-        ignore = None if ignore is None else check_sequence(ignore, "ignore")
-        for name, items in ("labels", labels), ("ignore masks", ignore):
-            if items is not None and len(items) != len(images):
-                raise ValueError(f"there are {len(images)} images but {len(items)} {name}")
-        seed = check_random_state(self.random_state).randint(2**31)
+        """Learn from images and their labels. The logger "learnseg" says what it decides.
+
+        Parameters
+        ----------
+        images : sequence of (H, W) or (H, W, C) arrays
+        labels : sequence
+            For each image an `(H, W)` array, or a list with one an annotator.
+        ignore : sequence, optional
+            For each image None, or a mask of the pixels to leave out.
+        """
+        self._check_parameters()
+        images, labels, ignore = line_up(images, labels, ignore)
         target = resolve_target(labels, self.target)
         logger.info(describe_target(target))
-        input_format = InputFormat.of(images)
-        features = UprightFeatures.draw(
-            self.views, input_format.n_channels, self.n_features, self.patch_size, seed
-        )
-        examples = read_examples(images, labels, ignore, target, input_format, self.n_jobs)
-        tiles = collect_tiles(examples, features.reach, np.random.default_rng(seed))
-        n_pixels = sum(int(tile.labelled.sum()) for tile in tiles)
-        settings = {"random_state": seed, "n_jobs": self.n_jobs, **(self.booster_params or {})}
-        booster = make_booster(self.booster, n_pixels, settings)
-        self.classifier_ = PixelClassifier.fit(tiles, features, booster)
-        self.target_, self.input_format_ = target, input_format
+        data = TrainingSet(images, labels, ignore, target, InputFormat.of(images))
+        holdout = Holdout(data, self.holdout)
+        self.classifier_ = train_stages(self, data, holdout)
+        self.target_, self.input_format_ = target, data.input_format
+        self.holdout_score_ = holdout.score(self.detect) if self.holdout else None
         return self
 
-    def _scored_target(self) -> str:
-        return self.target_
-
-    def _detect(self, image: Any, thin: bool, n_jobs: int | None) -> np.ndarray:
-        check_is_fitted(self)
-        found = self.classifier_.probabilities(self.input_format_.prepare(image), n_jobs)
-        if self.target_ in ("areas", "scribbles"):
-            return found
-        found = blur(found, 1)
-        missed = 1 - (suppress(found, fade=2) if thin else found).clip(0, 1)
-        return 1 - missed * np.square(np.square(missed))
+    @property
+    def sites_(self) -> str:
+        on_candidates = self.classifier_.stages[-1].design.siting == "candidates"
+        return "candidates" if on_candidates else "all"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `learnseg.load` reads."""
@@ -97,12 +214,58 @@ class BEL(Detector):
         del parameters["n_jobs"]  # That belongs to the machine, not to the model.
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = None
-        fitted = self.target_, self.input_format_, self.classifier_
-        write_model(path, "BEL", parameters, {"fitted": to_state(fitted)})
+        write_model(path, "BEL", parameters, {k: to_state(getattr(self, k)) for k in _FITTED})
 
     @classmethod
     def _restore(cls, parameters: dict[str, Any], state: dict[str, Any]) -> Self:
-        model = cls(**parameters).set_params(views=tuple(parameters["views"]))
-        model.target_, model.input_format_, model.classifier_ = from_state(state["fitted"])
+        model = cls().set_params(**parameters)
+        model.views, model.cues, model.scales = map(tuple, (model.views, model.cues, model.scales))
+        for name in _FITTED:
+            setattr(model, name, from_state(state[name]))
+        model._check_parameters()
         require(model.target_ in TARGETS, "unknown target")
+        channels = {stage.design.features.n_channels for stage in model.classifier_.stages}
+        require(channels == {model.input_format_.n_channels}, "the stages differ in channels")
         return model
+
+    def _check_parameters(self) -> None:
+        for name, choices in {
+            "sites": ("auto", "candidates", "all"),
+            "booster": BOOSTERS,
+            "features": ("steered", "light", "upright"),
+        }.items():
+            value = getattr(self, name)
+            require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        require(set(self.cues) <= set(_CUES), f"cues must be a list of {', '.join(_CUES)}")
+        check_scalar(self.n_stages, "n_stages", Integral, min_val=1, max_val=8)
+        check_scalar(self.augment, "augment", Integral, min_val=0, max_val=16)
+        check_scalar(self.tolerance, "tolerance", Real, min_val=0, max_val=16)
+        check_scalar(self.settled, "settled", Real, min_val=0, max_val=0.4)
+        check_scalar(self.closure, "closure", Real, min_val=0, max_val=1)
+        check_scalar(self.closure_step, "closure_step", Integral, min_val=1, max_val=2)
+        check_scalar(self.holdout, "holdout", Real, min_val=0, max_val=0.5)
+        require(np.ndim(self.scales) == 1 and len(self.scales), "scales must be a list of zooms")
+        for scale in self.scales:
+            check_scalar(scale, "each of scales", Real, min_val=0.125, max_val=2)
+
+    def _scored_target(self) -> str:
+        return self.target_
+
+    def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
+        check_is_fitted(self)
+        soft = map_in_tiles(self._soft_tile, self.input_format_.prepare(image), n_jobs)
+        return soft.clip(0, 1, out=soft)
+
+    def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray:
+        return soft if self.target_ in AREA_TARGETS else suppress(soft, fade=2)
+
+    def _soft_tile(self, pixels: np.ndarray, n_jobs: int) -> np.ndarray:
+        total = np.zeros(pixels.shape[:2], np.float32)
+        for scale in self.scales:
+            found = self.classifier_.probabilities(resized(pixels, scale), n_jobs)
+            if self.sites_ == "candidates":
+                found = ridges_from_candidates(found, self.closure, self.closure_step)
+            elif self.target_ not in AREA_TARGETS:
+                found = ridges_from_pixels(found, exact=self.tolerance < 1)
+            total += cv2.resize(found, total.shape[::-1])
+        return total / np.float32(len(self.scales))

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,29 @@ from sklearn.base import BaseEstimator
 from learnseg._checks import check_sequence
 from learnseg._parallel import thread_count, thread_map
 from learnseg._progress import track
-from learnseg.metrics import evaluate_boundaries
-from learnseg.metrics.areas import evaluate_areas
+from learnseg.features import normal_orientation
+from learnseg.labels import AREA_TARGETS
+from learnseg.metrics import evaluate_areas, evaluate_boundaries
+
+
+@dataclass(frozen=True)
+class BoundaryAnalysis:
+    """Three `(H, W)` float32 maps of one image.
+
+    Attributes
+    ----------
+    boundaries
+        What `detect` returns.
+    soft
+        The same before thinning.
+    orientation
+        The direction across the boundary, in radians from the column axis toward the row axis, in
+        [0, π): 0 for a vertical line and π/2 for a horizontal one.
+    """
+
+    boundaries: np.ndarray
+    soft: np.ndarray
+    orientation: np.ndarray
 
 
 class Detector(BaseEstimator, ABC):
@@ -20,7 +42,11 @@ class Detector(BaseEstimator, ABC):
     n_jobs: int | None
 
     @abstractmethod
-    def _detect(self, image: Any, thin: bool, n_jobs: int | None) -> np.ndarray: ...
+    def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
+        """Return the float32 map in [0, 1] before thinning."""
+
+    @abstractmethod
+    def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray: ...
 
     def _scored_target(self) -> str:
         return "auto"
@@ -38,18 +64,25 @@ class Detector(BaseEstimator, ABC):
         -------
         (H, W) float32 array in [0, 1]
         """
-        return self._detect(image, thin, self.n_jobs)
+        soft = self._soft(image, self.n_jobs)
+        return self._thinned(image, soft) if thin else soft
+
+    def analyze(self, image: Any) -> BoundaryAnalysis:
+        """Return the thin map, the soft map and the orientation of one image."""
+        soft = self._soft(image, self.n_jobs)
+        return BoundaryAnalysis(self._thinned(image, soft), soft, normal_orientation(soft))
 
     def predict(self, images: Sequence[Any]) -> list[np.ndarray]:
         """Return `detect` of each image in a sequence."""
         images = check_sequence(images, "images")
         many = len(images) >= thread_count(self.n_jobs)
         over_images, in_image = (self.n_jobs, 1) if many else (1, self.n_jobs)
-        maps = thread_map(
-            lambda index: self._detect(images[index], True, in_image),
-            range(len(images)),
-            over_images,
-        )
+
+        def detect(index: int) -> np.ndarray:
+            image = images[index]
+            return self._thinned(image, self._soft(image, in_image))
+
+        maps = thread_map(detect, range(len(images)), over_images)
         return list(track(maps, "Detecting", len(images)))
 
     def score(
@@ -57,7 +90,7 @@ class Detector(BaseEstimator, ABC):
     ) -> float:
         """Return the Berkeley benchmark's ODS, or pixel F1 at 0.5 for a model of areas."""
         maps, target = self.predict(images), self._scored_target()
-        if target in ("areas", "scribbles"):
+        if target in AREA_TARGETS:
             return evaluate_areas(maps, labels, ignore=ignore, target=target).f1
         return evaluate_boundaries(
             maps, labels, ignore=ignore, target=target, n_jobs=self.n_jobs

@@ -57,8 +57,7 @@ def suppress(
         if angle.shape != soft_map.shape:
             raise ValueError(f"orientation has shape {angle.shape}, but the map {soft_map.shape}")
         cosine, sine = np.cos(angle), np.sin(angle)
-    framed = cv2.copyMakeBorder(soft_map, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
-    crests = _keep_crests(framed, cosine, sine, np.float32(margin))
+    crests = keep_crests(soft_map, cosine, sine, margin)
     fade = min(fade, min(crests.shape) // 2)
     if fade:
         ramp = np.arange(fade, dtype=np.float32)[:, None] / fade
@@ -83,6 +82,12 @@ def normal_orientation(soft_map: ArrayLike) -> NDArray[np.float32]:
     angle: NDArray = cv2.phase(cosine, sine)  # Within 0.001 of np.arctan2, and far quicker.
     angle[angle >= np.float32(np.pi)] = 0
     return angle
+
+
+def keep_crests(soft_map: NDArray, cosine: NDArray, sine: NDArray, margin: float) -> NDArray:
+    """`suppress` without its checks and fade, for float32 arrays and a unit normal."""
+    framed = cv2.copyMakeBorder(soft_map, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
+    return _keep_crests(framed, cosine, sine, np.float32(margin))
 
 
 def _as_map(soft_map: ArrayLike) -> NDArray[np.float32]:

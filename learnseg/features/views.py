@@ -1,146 +1,140 @@
-"""Views: uint8 pictures of an image, each of which brings out one cue."""
+"""Views: uint8 planes computed from an image, each of which brings out one cue."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial, reduce
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from itertools import product
 
 import cv2
 import numpy as np
 
 from learnseg._parallel import thread_map
-from learnseg.features.gradients import derivatives
+from learnseg.features.gabor import gabor_energy
+from learnseg.features.gradients import blur
 from learnseg.features.intensity import to_uint8
-
-# A view takes an (H, W, C) uint8 image and yields (H, W) uint8 planes.
-View = Callable[[np.ndarray], Iterator[np.ndarray]]
-
-# No view reads further from a pixel than this.
-VIEW_REACH = 16
+from learnseg.features.picture import Picture
+from learnseg.features.pyramid import at_full_size
 
 _SCALES = (0.8, 1.6, 3.2)
-_DIRECTIONS = np.arange(4) * np.pi / 4
-_WAVELENGTHS = (4, 8)
-# Brightness, red against green, and yellow against blue.
-_OPPONENTS = np.array([[0.299, 0.587, 0.114, 0], [1, -1, 0, 128], [0.4, 0.4, -0.8, 128]])
+_DIRECTIONS = tuple(np.arange(4) * np.pi / 4)
 
 
-def grey(image: np.ndarray) -> Iterator[np.ndarray]:
-    """Luma of an RGB image; otherwise the mean of the channels."""
-    yield brightness(image)
+@dataclass(frozen=True)
+class View:
+    """A family of uint8 planes, each the size of the picture or of the picture halved.
+
+    Attributes
+    ----------
+    plane : callable
+        Takes a `Picture` and one of the settings, unpacked, and returns a plane.
+    settings : callable
+        Takes a picture's number of colour planes, and returns a tuple for each plane.
+    oriented : bool
+        Whether the planes come in fours, for the directions 0°, 45°, 90° and 135°.
+    """
+
+    plane: Callable[..., np.ndarray]
+    settings: Callable[[int], Iterable[tuple]]
+    oriented: bool = False
 
 
-def colour(image: np.ndarray) -> Iterator[np.ndarray]:
-    """Two opponent colours of an RGB image, nothing of a grey one, otherwise every channel."""
-    if image.shape[2] == 3:
-        yield from cv2.split(cv2.transform(image, _OPPONENTS))[1:]
-    elif image.shape[2] > 1:
-        yield from np.ascontiguousarray(np.moveaxis(image, 2, 0))
+def _gradient(picture: Picture, sigma: float, of_colour: bool) -> np.ndarray:
+    # The coarsest scale loses nothing at half the size, where a pixel's slope is twice as steep.
+    shrink = 2 if sigma > 2 else 1
+    channels = range(1, 1 + len(picture.colours)) if of_colour else [0]
+    slopes = (picture.slopes(index, sigma / shrink, shrink > 1) for index in channels)
+    size = reduce(cv2.magnitude, (cv2.magnitude(*pair) for pair in slopes))
+    return cv2.convertScaleAbs(size, alpha=(4 * sigma + 2) * (2 if of_colour else 1) / shrink)
 
 
-def gradients(image: np.ndarray) -> Iterator[np.ndarray]:
-    """At three scales: the slope of brightness, its size along four directions, colour's slope."""
-    luma, colours = brightness(image), list(colour(image))
-    for sigma in _SCALES:
-        gain = 4 * sigma + 2
-        across, down = derivatives(luma, sigma)
-        yield cv2.convertScaleAbs(cv2.magnitude(across, down), alpha=gain)
-        for angle in _DIRECTIONS:
-            slope = cv2.addWeighted(across, np.cos(angle), down, np.sin(angle), 0)
-            yield cv2.convertScaleAbs(slope, alpha=gain)
-        if colours:
-            squares = sum(x * x + y * y for x, y in (derivatives(one, sigma) for one in colours))
-            yield cv2.convertScaleAbs(np.sqrt(squares), alpha=2 * gain)
+def _slope(picture: Picture, sigma: float, angle: float) -> np.ndarray:
+    across, down = picture.slopes(0, sigma)
+    slope = cv2.addWeighted(across, np.cos(angle), down, np.sin(angle), 0)
+    return cv2.convertScaleAbs(slope, alpha=4 * sigma + 2)
 
 
-def gabor(image: np.ndarray) -> Iterator[np.ndarray]:
-    """The energy of Gabor filters at two wavelengths and four orientations."""
-    luma = brightness(image).astype(np.float32)
-    filtered = partial(cv2.sepFilter2D, luma, -1, borderType=cv2.BORDER_REFLECT)
-    for wavelength in _WAVELENGTHS:
-        for angle in _DIRECTIONS:
-            even, odd = (
-                reduce(cv2.add, (filtered(*term) for term in terms))
-                for terms in _gabor_filters(wavelength, angle)
-            )
-            yield cv2.convertScaleAbs(cv2.magnitude(even, odd), alpha=10)
+def _spots(picture: Picture, halved: bool, bright: bool) -> np.ndarray:
+    centre, gain = picture.channel(0, halved), 6 if bright else -6
+    surround = picture.remember(("surround", halved), lambda: blur(centre, 1.5 if halved else 0.8))
+    return cv2.addWeighted(centre, gain, surround, -gain, 0)
 
 
-def canny(image: np.ndarray) -> Iterator[np.ndarray]:
-    """Canny's edges at three scales, without the hysteresis, which would differ between tiles."""
-    luma = brightness(image)
-    for sigma in _SCALES:
-        across, down = ((slope * 64).astype(np.int16) for slope in derivatives(luma, sigma))
-        threshold = 64 * 5 / sigma
-        yield cv2.Canny(across, down, threshold, threshold, L2gradient=True)
+def _canny(picture: Picture, sigma: float) -> np.ndarray:
+    # Without hysteresis, whose chains would differ between tiles.
+    across, down = ((slope * 64).astype(np.int16) for slope in picture.slopes(0, sigma))
+    threshold = 64 * 5 / sigma
+    return cv2.Canny(across, down, threshold, threshold, L2gradient=True)
 
 
-def histograms(image: np.ndarray) -> Iterator[np.ndarray]:
-    """Soft membership of six brightness bins, so that a box sum is a bin of its histogram."""
-    luma = brightness(image)
-    for centre in np.linspace(0, 255, 6):
-        yield cv2.LUT(luma, (255 - 5 * np.abs(np.arange(256) - centre)).clip(0).astype(np.uint8))
+def _bin(picture: Picture, channel: int, centre: float, spacing: float) -> np.ndarray:
+    return cv2.LUT(picture.channel(channel, halved=True), _membership(centre, spacing))
 
 
-VIEWS: dict[str, View] = {
-    view.__name__: view for view in (grey, colour, gradients, gabor, canny, histograms)
+@cache
+def _membership(centre: float, spacing: float) -> np.ndarray:
+    """Soft membership of a bin, so that a box sum is one bar of the box's histogram."""
+    return (255 * (1 - np.abs(np.arange(256) - centre) / spacing).clip(0)).astype(np.uint8)
+
+
+VIEWS = {
+    "grey": View(lambda picture: picture.luma, lambda _: [()]),
+    "colour": View(lambda picture, index: picture.colours[index], lambda n: product(range(n))),
+    "gradients": View(
+        _gradient, lambda n: [*product(_SCALES, [False]), *product(_SCALES[1:], [True][:n])]
+    ),
+    "slopes": View(_slope, lambda _: product(_SCALES[:2], _DIRECTIONS), oriented=True),
+    "spots": View(_spots, lambda _: product((False, True), repeat=2)),
+    "gabor": View(
+        lambda picture, *wave: gabor_energy(picture.luma, *wave),
+        lambda _: product((4, 8), _DIRECTIONS),
+        oriented=True,
+    ),
+    "canny": View(_canny, lambda _: product(_SCALES)),
+    "histograms": View(_bin, lambda _: product([0], range(0, 256, 51), [51])),
+    "hues": View(_bin, lambda n: product((1, 2) if n == 2 else (), range(112, 177, 16), [16])),
 }
 
 
 def compute_views(
-    image: np.ndarray, views: Sequence[str | View] | None = None, n_jobs: int | None = 1
+    image: np.ndarray, views: Sequence[str] = tuple(VIEWS), n_jobs: int | None = 1
 ) -> np.ndarray:
     """Return views of an image as one `(n_planes, H, W)` uint8 array.
 
     Parameters
     ----------
     image : (H, W) or (H, W, C) array
-    views : sequence, optional
-        Names from `VIEWS`, or functions like them; all of `VIEWS` by default.
+    views : sequence of str
+        Names from `VIEWS`.
 
     Examples
     --------
     >>> compute_views(np.zeros((20, 30, 3)), ["grey", "colour"]).shape
     (3, 20, 30)
     """
-    pixels = to_uint8(image)
-    chosen = [find_view(view) for view in (VIEWS if views is None else views)]
-    groups = thread_map(lambda view: list(view(pixels)), chosen, n_jobs)
-    planes = [plane for group in groups for plane in group]
+    return np.array(full_planes(Picture(to_uint8(image)), views, n_jobs))
+
+
+def full_planes(picture: Picture, views: Sequence[str], n_jobs: int | None) -> list[np.ndarray]:
+    """Return every plane of `views` at the size of the picture."""
+
+    def full_plane(plane: tuple[str, tuple]) -> np.ndarray:
+        return at_full_size(compute_plane(picture, plane), picture.luma.shape)
+
+    return list(thread_map(full_plane, list_planes(views, picture.n_channels), n_jobs))
+
+
+def list_planes(views: Sequence[str], n_channels: int) -> list[tuple[str, tuple]]:
+    """Return the view and the settings of each plane, for images of `n_channels`."""
+    if isinstance(views, str) or not set(views) <= set(VIEWS):
+        raise ValueError(f"The views must be a list of {', '.join(VIEWS)}; not {views!r}.")
+    n_colours = {1: 0, 3: 2}.get(n_channels, n_channels)
+    planes = [(name, settings) for name in views for settings in VIEWS[name].settings(n_colours)]
     if not planes:
-        raise ValueError(f"The views {views} give nothing for an image of shape {pixels.shape}.")
-    return np.stack(planes)
+        raise ValueError(f"The views {views!r} give nothing for {n_channels}-channel images.")
+    return planes
 
 
-def find_view(view: str | View) -> View:
-    """Return the view of this name; a function is returned as it is."""
-    if callable(view):
-        return view
-    if view not in VIEWS:
-        raise ValueError(f"Unknown view {view!r}; the views are a list of {', '.join(VIEWS)}.")
-    return VIEWS[view]
-
-
-def brightness(image: np.ndarray) -> np.ndarray:
-    """Return the `(H, W)` brightness of an `(H, W, C)` uint8 image."""
-    if image.shape[2] == 3:
-        return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    if image.shape[2] == 1:
-        return np.ascontiguousarray(image[..., 0])
-    return np.rint(image.mean(axis=2, dtype=np.float32)).astype(np.uint8)
-
-
-@cache
-def _gabor_filters(wavelength: int, angle: float) -> list[list[tuple[np.ndarray, np.ndarray]]]:
-    """Return the even and the odd filter, each as a sum of separable terms."""
-    offsets = np.arange(-wavelength, wavelength + 1)
-    y, x = np.meshgrid(offsets, offsets, indexing="ij")
-    envelope = np.exp(-(x**2 + y**2) / (2 * (0.4 * wavelength) ** 2))
-    envelope /= envelope.sum()
-    wave = np.exp(2j * np.pi / wavelength * (x * np.cos(angle) + y * np.sin(angle)))
-    # Without its mean the filter ignores plain brightness.
-    complete = envelope * (wave - (envelope * wave).sum())
-    filters = []
-    for part in complete.real, complete.imag:
-        down, strengths, along_row = np.linalg.svd(part)
-        terms = np.flatnonzero(strengths > 1e-6 * strengths[0])
-        filters.append([(along_row[i] * strengths[i], down[:, i].copy()) for i in terms])
-    return filters
+def compute_plane(picture: Picture, plane: tuple[str, tuple]) -> np.ndarray:
+    """Return one of the planes that `list_planes` names, at its own size."""
+    name, settings = plane
+    return picture.remember(plane, lambda: VIEWS[name].plane(picture, *settings))

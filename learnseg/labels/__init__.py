@@ -2,10 +2,11 @@
 
 from learnseg.labels.borders import region_borders
 from learnseg.labels.maps import annotator_maps, ignored_pixels, soft_labels
-from learnseg.labels.targets import TARGETS, describe_target, resolve_target
+from learnseg.labels.targets import AREA_TARGETS, TARGETS, describe_target, resolve_target
 from learnseg.labels.values import marked_pixels
 
 __all__ = [
+    "AREA_TARGETS",
     "TARGETS",
     "annotator_maps",
     "describe_target",

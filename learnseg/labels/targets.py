@@ -22,6 +22,8 @@ _MEANINGS = {
     "scribbles": "scribbles, with 0 for unlabelled, 1 for object and 2 for background",
 }
 TARGETS = tuple(_MEANINGS)
+# These are found pixel by pixel; the others are lines, which are thinned and matched.
+AREA_TARGETS = ("areas", "scribbles")
 
 
 def check_target(target: str) -> str:

@@ -32,7 +32,12 @@ def value_kind(label: np.ndarray) -> Kind:
     counts = np.bincount(levels.ravel())[between]
     flat_counts = np.bincount(corner[flat], minlength=int(high) + 1)[between]
     fills_regions = flat_counts[counts > 0] > _FLAT_SHARE * counts[counts > 0]
-    return "classes" if fills_regions.mean() >= 0.5 else "soft"
+    # Stray pixels can outnumber the real regions among the ids, but not in area.
+    filled = counts[counts > 0][fills_regions].sum()
+    mostly_filled = (
+        filled > 0.9 * counts.sum() and filled > 0.02 * label.size and fills_regions.sum() >= 3
+    )
+    return "classes" if fills_regions.mean() >= 0.5 or mostly_filled else "soft"
 
 
 def strength(label: np.ndarray) -> np.ndarray:

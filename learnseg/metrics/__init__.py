@@ -1,5 +1,6 @@
 """The Berkeley benchmark, for boundaries and for regions."""
 
+from learnseg.metrics.areas import AreaScores, evaluate_areas
 from learnseg.metrics.counts import BoundaryCounts, BoundaryMatch, count_matches, match_boundaries
 from learnseg.metrics.evaluation import evaluate_boundaries
 from learnseg.metrics.predictions import BoundaryMapWarning
@@ -10,6 +11,7 @@ from learnseg.metrics.scores import BoundaryScores, OperatingPoint, pool_counts
 
 __all__ = [
     "PROTOCOLS",
+    "AreaScores",
     "BoundaryCounts",
     "BoundaryMapWarning",
     "BoundaryMatch",
@@ -18,6 +20,7 @@ __all__ = [
     "Protocol",
     "RegionScores",
     "count_matches",
+    "evaluate_areas",
     "evaluate_boundaries",
     "evaluate_regions",
     "match_boundaries",

@@ -1,8 +1,19 @@
 """The pixel classifier that every learned method shares."""
 
 from learnseg.pixels.classifier import PixelClassifier
-from learnseg.pixels.examples import Example, collect_tiles
+from learnseg.pixels.examples import Example
 from learnseg.pixels.input_format import InputFormat
+from learnseg.pixels.stage import Design
+from learnseg.pixels.steered import SteeredFeatures
+from learnseg.pixels.training import train_classifier
 from learnseg.pixels.upright import UprightFeatures
 
-__all__ = ["Example", "InputFormat", "PixelClassifier", "UprightFeatures", "collect_tiles"]
+__all__ = [
+    "Design",
+    "Example",
+    "InputFormat",
+    "PixelClassifier",
+    "SteeredFeatures",
+    "UprightFeatures",
+    "train_classifier",
+]

@@ -1,28 +1,86 @@
 """The boosters that a pixel classifier can use, with settings that suit the amount of data."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
 
-from learnseg.boosting import AdaBoost, Booster, Cascade, ProbabilisticBoostingTree
+from learnseg.boosting import (
+    AdaBoost,
+    Booster,
+    Cascade,
+    GradientBoosting,
+    ProbabilisticBoostingTree,
+)
 
-_NODE = {"n_stumps": 80, "node_samples": 30_000, "max_features": 1500}
+_NODE: dict[str, Any] = {"n_stumps": 50, "node_samples": 30_000, "max_features": 1500}
+# The most that gradient boosting's samples may fill, before they are binned.
+_HELD_BYTES = 1_700_000_000
 
 
-def _node_count(n_pixels: int) -> int:
-    return int(np.clip(np.sqrt(n_pixels / 14_000), 5, 48))
+@dataclass(frozen=True)
+class Workload:
+    """What a stage has to learn from."""
+
+    n_images: int
+    n_pixels: int
+    bytes_per_site: int
+    on_candidates: bool
+
+    def between(self, small: int, large: int) -> int:
+        """Go from `small` at a million labelled pixels to `large` at a hundred million."""
+        progress = np.clip(np.log10(self.n_pixels / 1e6) / 2, -0.5, 1)
+        return round(small * (large / small) ** progress)
 
 
-_BOOSTERS: dict[str, Callable[[int], Booster]] = {
-    "tree": lambda n: ProbabilisticBoostingTree(max_depth=10, max_nodes=_node_count(n)),
-    "cascade": lambda n: Cascade(n_stages=min(_node_count(n), 16)),
-    "adaboost": lambda n: AdaBoost(),
+def _gradient_boosting(work: Workload) -> GradientBoosting:
+    booster = GradientBoosting(
+        work.between(140, 700),
+        l2_penalty=work.between(20, 200),
+        n_samples=min(work.between(200_000, 1_500_000), _HELD_BYTES // work.bytes_per_site),
+        batch_samples=work.between(25_000, 100_000),
+        batch_features=160,
+        feature_budget=400,
+    )
+    if not work.on_candidates:
+        rate = min(0.2, 1.4 / booster.n_trees**0.5)
+        return booster.set_params(learning_rate=rate, max_depth=4 if work.n_images < 8 else 6)
+    # Which edges count is a noisy judgement, and with few images deep trees learn each by heart.
+    n_trees = work.between(90, 600)
+    return booster.set_params(
+        n_trees=n_trees,
+        learning_rate=max(0.06, 9 / n_trees),
+        max_depth=4 + (work.n_images >= 25) + (work.n_images >= 80),
+        l2_penalty=min(work.n_pixels / 15_000, 400),
+    )
+
+
+_BOOSTERS: dict[str, Callable[[Workload], Booster]] = {
+    "xgboost": _gradient_boosting,
+    "tree": lambda work: ProbabilisticBoostingTree(
+        max_depth=7, max_nodes=work.between(10, 64), **_NODE
+    ),
+    "cascade": lambda work: Cascade(n_stages=work.between(10, 16), **_NODE),
+    "adaboost": lambda work: AdaBoost(**{**_NODE, "n_stumps": 500}),
 }
+BOOSTERS = tuple(_BOOSTERS)
 
 
-def make_booster(name: str, n_pixels: int, parameters: Mapping[str, Any]) -> Booster:
-    """Return a booster for `n_pixels` labelled pixels, with `parameters` overriding."""
-    if name not in _BOOSTERS:
-        raise ValueError(f"Unknown booster {name!r}; choose from {', '.join(_BOOSTERS)}.")
-    return _BOOSTERS[name](n_pixels).set_params(**{**_NODE, **parameters})
+def make_booster(name: str, work: Workload, parameters: Mapping[str, Any], share: float) -> Booster:
+    """Return a booster for `work`, with `parameters` overriding.
+
+    With a `share` under one, gradient boosting grows that share of its trees, from fewer features.
+    """
+    booster = _BOOSTERS[name](work).set_params(**parameters)
+    if isinstance(booster, GradientBoosting) and share < 1:
+        budget = booster.feature_budget
+        booster.set_params(
+            n_trees=ceil(booster.n_trees * share),
+            learning_rate=min(booster.learning_rate / share**0.5, 1),
+            n_samples=ceil(booster.n_samples * share**0.6),
+            batch_samples=ceil(booster.batch_samples * 2 / 3),
+            feature_budget=budget and ceil(budget * 1.5 * share),
+        )
+    return booster

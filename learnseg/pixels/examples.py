@@ -1,46 +1,84 @@
 """Training images, held as a bounded number of tiles."""
 
 import heapq
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from learnseg.pixels.tiles import tiles
 
 # Beyond this many bytes, a random choice of tiles stands for the training set.
-_HELD_BYTES = 800_000_000
+_HELD_BYTES = 1_000_000_000
+_ZOOMS = (0.7, 1.3)
 
 
 @dataclass(frozen=True)
 class Example:
-    """An `(H, W, C)` image, each pixel's probability of being positive, and which pixels count."""
+    """An image to learn from.
+
+    Attributes
+    ----------
+    image : (H, W, C) uint8 array
+    targets : dict of (H, W) arrays
+        For each map of a `Scene`, the value that each pixel should get.
+    labelled : (H, W) bool array
+        The pixels that count.
+    group : int
+        Tiles and copies of one image share a group, which cross-validation keeps together.
+    """
 
     image: np.ndarray
-    targets: np.ndarray
+    targets: dict[str, np.ndarray]
     labelled: np.ndarray
+    group: int
+
+    @property
+    def nbytes(self) -> int:
+        return sum(one.nbytes for one in (self.image, self.labelled, *self.targets.values()))
 
 
-def collect_tiles(
-    examples: Iterable[Example], reach: int, rng: np.random.Generator
-) -> list[Example]:
-    """Cut examples into tiles that are labelled in their cores only, and drop unlabelled ones."""
+def cut_into_tiles(example: Example) -> Iterator[Example]:
+    """Yield tiles that are labelled in their cores only, less those with no labels."""
+    for tile in tiles(example.image.shape):
+        labelled = np.zeros_like(example.labelled[tile.extent])
+        labelled[tile.inner] = example.labelled[tile.core]
+        if labelled.any():
+            targets = {k: v[tile.extent].astype(np.float16) for k, v in example.targets.items()}
+            image = example.image[tile.extent].copy()
+            yield replace(example, image=image, targets=targets, labelled=labelled)
+
+
+def with_zoomed_copies(example: Example, count: int, rng: np.random.Generator) -> Iterator[Example]:
+    """Yield the example, then `count` copies that are smaller and larger in turn."""
+    yield example
+    for copy in range(count):
+        zoom = _ZOOMS[copy % 2] * rng.uniform(0.88, 1.12)
+        targets = {k: resized(v.astype(np.float32), zoom) for k, v in example.targets.items()}
+        labelled = resized(example.labelled.astype(np.float32), zoom) > 0.99
+        targets = {name: np.where(labelled, v, 0).astype(np.float16) for name, v in targets.items()}
+        if labelled.any():
+            yield Example(resized(example.image, zoom), targets, labelled, example.group)
+
+
+def resized(plane: np.ndarray, zoom: float) -> np.ndarray:
+    """Zoom an `(H, W)` array, or each channel of an `(H, W, C)` one."""
+    if zoom == 1:
+        return plane
+    if plane.ndim == 3:
+        return np.dstack([resized(channel, zoom) for channel in np.moveaxis(plane, 2, 0)])
+    size = [max(1, round(side * zoom)) for side in plane.shape[::-1]]
+    return cv2.resize(plane, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
+
+
+def hold_some(examples: Iterable[Example], rng: np.random.Generator) -> list[Example]:
+    """Return the examples in order; a random choice of them if they would fill too much memory."""
     held: list[tuple[float, int, Example]] = []
-    held_bytes = seen = 0
-    for example in examples:
-        for tile in tiles(example.image.shape, reach):
-            labelled = np.zeros_like(example.labelled[tile.extent])
-            labelled[tile.inner] = example.labelled[tile.core]
-            if not labelled.any():
-                continue
-            targets = example.targets[tile.extent].astype(np.float16)
-            part = Example(example.image[tile.extent].copy(), targets, labelled)
-            heapq.heappush(held, (rng.random(), seen, part))
-            held_bytes, seen = held_bytes + _size(part), seen + 1
-            while held_bytes > _HELD_BYTES and len(held) > 1:
-                held_bytes -= _size(heapq.heappop(held)[2])
-    return [part for _, _, part in sorted(held, key=lambda entry: entry[1])]
-
-
-def _size(example: Example) -> int:
-    return example.image.nbytes + example.targets.nbytes + example.labelled.nbytes
+    held_bytes = 0
+    for position, example in enumerate(examples):
+        heapq.heappush(held, (rng.random(), position, example))
+        held_bytes += example.nbytes
+        while held_bytes > _HELD_BYTES and len(held) > 1:
+            held_bytes -= heapq.heappop(held)[2].nbytes
+    return [example for _, _, example in sorted(held, key=lambda entry: entry[1])]

@@ -8,7 +8,7 @@ import numpy as np
 from learnseg._checks import check_image
 from learnseg._consistency import require
 from learnseg.features.intensity import Window, fit_window, to_uint8
-from learnseg.features.views import brightness
+from learnseg.features.picture import brightness
 
 
 @dataclass(frozen=True)

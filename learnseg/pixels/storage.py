@@ -3,17 +3,32 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from learnseg.boosting import StumpTree
+from learnseg.boosting import Forest, StumpTree
 from learnseg.features import HaarPool
 from learnseg.features.intensity import Window
+from learnseg.features.steered import SteeredPool
 from learnseg.pixels.classifier import PixelClassifier
 from learnseg.pixels.input_format import InputFormat
+from learnseg.pixels.stage import Design, Stage
+from learnseg.pixels.steered import SteeredFeatures
 from learnseg.pixels.upright import UprightFeatures
 
 # The only types that a file can ask for. Each checks its own fields when it is built.
 _PARTS = {
     part.__name__: part
-    for part in (HaarPool, InputFormat, PixelClassifier, StumpTree, UprightFeatures, Window)
+    for part in (
+        Design,
+        Forest,
+        HaarPool,
+        InputFormat,
+        PixelClassifier,
+        Stage,
+        SteeredFeatures,
+        SteeredPool,
+        StumpTree,
+        UprightFeatures,
+        Window,
+    )
 }
 
 

@@ -1,13 +1,21 @@
-"""Cut a large image into overlapping tiles, so that memory does not grow with the image."""
+"""Work on a large image in overlapping tiles, so that memory does not grow with the image."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise, product
 
 import numpy as np
 
-# Tiles start on multiples of this, so that reduced copies of them line up with the whole image's.
-ALIGNMENT = 32
+from learnseg._parallel import thread_count, thread_map
+
 _LARGEST_CORE = 768
+_HALO = 128
+# Neighbouring tiles fade into each other over this distance on either side of their border.
+_FADE = 32
+# Tiles start on multiples of this, so that reduced copies of them line up with one another.
+_ALIGNMENT = 16
+# Each tile in progress takes a few hundred megabytes; further threads share one.
+_MOST_TILES_AT_ONCE = 3
 
 Window = tuple[slice, slice]
 
@@ -28,22 +36,48 @@ class Tile:
         )
         return rows, columns
 
+    def weights(self) -> np.ndarray:
+        """This tile's share of each pixel of its extent. All tiles' shares add up to one."""
+        ramps = []
+        for core, extent in zip(self.core, self.extent, strict=True):
+            centres = np.arange(extent.start, extent.stop) + 0.5
+            start = core.start if core.start > extent.start else -np.inf
+            stop = core.stop if core.stop < extent.stop else np.inf
+            depth = np.minimum(centres - start, stop - centres)
+            ramps.append((0.5 + depth / (2 * _FADE)).clip(0, 1).astype(np.float32))
+        return np.outer(*ramps)
 
-def tiles(shape: tuple[int, ...], reach: int) -> list[Tile]:
-    """Cover an image with cores, each with at least `reach` pixels of context around it."""
-    halo = -(-reach // ALIGNMENT) * ALIGNMENT
+
+def tiles(shape: tuple[int, ...]) -> list[Tile]:
+    """Cover an image with cores that have context around them."""
     return [
         Tile((rows, columns), (row_extent, column_extent))
-        for (rows, row_extent), (columns, column_extent) in product(
-            _spans(shape[0], halo), _spans(shape[1], halo)
-        )
+        for (rows, row_extent), (columns, column_extent) in product(*map(_spans, shape[:2]))
     ]
 
 
-def _spans(length: int, halo: int) -> list[tuple[slice, slice]]:
-    count = max(1, -(-(length - 2 * halo) // _LARGEST_CORE))
-    starts = np.arange(count) * length // count // ALIGNMENT * ALIGNMENT
+def map_in_tiles(
+    function: Callable[[np.ndarray, int], np.ndarray], image: np.ndarray, n_jobs: int | None
+) -> np.ndarray:
+    """Return `function(image, n_jobs)`, an `(H, W)` float32 map, blended from tiles if large."""
+    parts, threads = tiles(image.shape), thread_count(n_jobs)
+    if len(parts) == 1:
+        return function(image, threads)
+    at_once = min(threads, len(parts), _MOST_TILES_AT_ONCE)
+
+    def weighted(tile: Tile) -> np.ndarray:
+        return function(image[tile.extent].copy(), threads // at_once) * tile.weights()
+
+    blended = np.zeros(image.shape[:2], np.float32)
+    for tile, part in zip(parts, thread_map(weighted, parts, at_once), strict=True):
+        blended[tile.extent] += part
+    return blended
+
+
+def _spans(length: int) -> list[tuple[slice, slice]]:
+    count = max(1, -(-(length - 2 * _HALO) // _LARGEST_CORE))
+    starts = np.arange(count) * length // count // _ALIGNMENT * _ALIGNMENT
     return [
-        (slice(start, stop), slice(max(start - halo, 0), min(stop + halo, length)))
+        (slice(start, stop), slice(max(start - _HALO, 0), min(stop + _HALO, length)))
         for start, stop in pairwise([*starts.tolist(), length])
     ]

@@ -5,27 +5,43 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from learnseg.features import HaarPool, HaarSource, compute_views, haar_pool, integral_images
-from learnseg.features.views import VIEW_REACH
+from learnseg._consistency import require
+from learnseg.features import HaarPool, HaarSource, haar_pool, integral_images
+from learnseg.features.sites import Sites
+from learnseg.features.views import full_planes, list_planes
+from learnseg.pixels.context import CONTEXTS
+from learnseg.pixels.scene import Scene
 
 
 @dataclass(frozen=True)
 class UprightFeatures:
-    """A pool of Haar features, and the names of the views that it reads."""
+    """A pool of Haar features. Its planes are those of `views`, then those of `contexts`."""
 
     views: tuple[str, ...]
+    n_channels: int
+    contexts: tuple[str, ...]
     pool: HaarPool
+
+    def __post_init__(self) -> None:
+        n_planes = _count_planes(self.views, self.n_channels, self.contexts)
+        require((self.pool.views < n_planes).all(), "a plane is missing")
 
     @classmethod
     def draw(
-        cls, views: Sequence[str], n_channels: int, n_features: int, patch_size: int, seed: int
+        cls,
+        views: Sequence[str],
+        n_channels: int,
+        contexts: Sequence[str],
+        n_features: int,
+        patch_size: int,
+        seed: int,
     ) -> "UprightFeatures":
-        n_planes = len(compute_views(np.zeros((8, 8, n_channels), np.uint8), views))
-        return cls(tuple(views), haar_pool(n_planes, n_features, patch_size, seed))
+        pool = haar_pool(_count_planes(views, n_channels, contexts), n_features, patch_size, seed)
+        return cls(tuple(views), n_channels, tuple(contexts), pool)
 
     @property
-    def reach(self) -> int:
-        return VIEW_REACH + self.pool.patch_size // 2
+    def bytes_per_site(self) -> int:
+        return 4 * len(self)
 
     def __len__(self) -> int:
         return len(self.pool)
@@ -34,8 +50,14 @@ class UprightFeatures:
         return replace(self, pool=self.pool[features])
 
     def source(
-        self, image: np.ndarray, rows: np.ndarray, columns: np.ndarray, n_jobs: int | None
+        self, scene: Scene, sites: Sites, chosen: np.ndarray, n_jobs: int | None
     ) -> HaarSource:
-        views = compute_views(image, self.views, n_jobs)
-        integrals = integral_images(views, self.pool.patch_size // 2, n_jobs)
-        return HaarSource(self.pool, integrals, rows, columns)
+        planes = full_planes(scene.picture, self.views, n_jobs)
+        for context in self.contexts:
+            planes += CONTEXTS[context].compute(scene, sites)[0]
+        integrals = integral_images(np.array(planes), self.pool.patch_size // 2, n_jobs)
+        return HaarSource(self.pool, integrals, sites.rows[chosen], sites.columns[chosen])
+
+
+def _count_planes(views: Sequence[str], n_channels: int, contexts: Sequence[str]) -> int:
+    return len(list_planes(views, n_channels)) + sum(CONTEXTS[name].n_planes for name in contexts)

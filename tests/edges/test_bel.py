@@ -1,7 +1,10 @@
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+from skimage import data
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -19,7 +22,12 @@ def small_paper(**overrides):
     return ls.BEL.paper(**{"n_features": 3000, "booster_params": SMALL_TREE, **overrides})
 
 
-@pytest.fixture(scope="module", params=[small_paper])
+def small_default(**overrides):
+    few = {"n_trees": 40, "learning_rate": 0.3, "batch_samples": 3000, "feature_budget": None}
+    return ls.BEL(**{"booster_params": few, **overrides})
+
+
+@pytest.fixture(scope="module", params=[small_paper, small_default])
 def model(request):
     return request.param().fit(*TRAIN)
 
@@ -80,12 +88,43 @@ def test_every_stored_index_is_checked(model, tmp_path):
     assert len(arrays) >= 3
     for array in arrays:
         kept = array.flat[0]
-        for wild in -30_000, 30_000:
+        for wild in (-128,) if array.itemsize == 1 else (-30_000, 30_000):
             array.flat[0] = wild
             write_model(tmp_path / "bad.h5", kind, parameters, state)
             with pytest.raises(ValueError, match=r"bad\.h5.*inconsistent"):
                 ls.load(tmp_path / "bad.h5")
         array.flat[0] = kept
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        small_default(features="upright", n_stages=3, scales=(0.7, 1)),
+        small_paper(features="light", sites="candidates", tolerance=2, n_stages=2),
+        small_paper(booster="cascade", booster_params={"n_stumps": 10, "max_features": 200}),
+    ],
+)
+def test_features_sites_and_boosters_combine_freely(model):
+    maps = model.fit(*TRAIN).predict(TEST[0])
+    assert ls.evaluate_boundaries(maps, TEST[1], tolerance=0.015).ods > 0.75
+
+
+def test_tiles_leave_no_seam():
+    photograph = np.hstack([data.coffee(), data.coffee()[:, ::-1]])
+    for name, tolerance in ("edges-paper", 1e-4), ("edges", 0.01):
+        model = ls.load(name)
+        # The tiles meet at column 592, which the cut-out holds in one piece.
+        tiled = model.detect(photograph, thin=False)[:, 560:630]
+        whole = model.detect(photograph[:, 96:1100], thin=False)[:, 464:534]
+        assert np.abs(tiled - whole).mean() < tolerance
+        steps = np.abs(np.diff(tiled - whole, axis=1)).mean(axis=0)
+        assert steps[31] <= 2 * np.median(steps) + 1e-6
+
+
+def test_detection_does_not_import_xgboost():
+    program = "import sys, numpy, learnseg; learnseg.load('edges').detect(numpy.eye(30))"
+    program += "; sys.exit('xgboost' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_grid_search():
@@ -106,7 +145,9 @@ def test_mistakes_are_named():
         ls.load("edgs")
 
 
-@pytest.mark.parametrize(("name", "least"), [("edges-paper", 0.64)])
+@pytest.mark.parametrize(
+    ("name", "least"), [("edges-paper", 0.64), ("edges-fast", 0.67), ("edges", 0.69)]
+)
 def test_shipped_models_on_real_photographs(data_root, name, least):
-    data = load_dataset("bsds500", "val", data_root)
-    assert ls.load(name).score(data.images[:20], data.labels[:20]) > least
+    val = load_dataset("bsds500", "val", data_root)
+    assert ls.load(name).score(val.images[:20], val.labels[:20]) > least

@@ -4,7 +4,6 @@ from scipy import ndimage
 
 from learnseg.features import VIEWS, compute_views
 from learnseg.features.gradients import derivatives
-from learnseg.features.views import VIEW_REACH
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 7])
@@ -16,17 +15,17 @@ def test_any_image_has_views_of_its_own_size(size, channels):
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_no_view_reads_past_the_stated_reach(view):
+def test_no_view_reads_past_twenty_pixels(view):
     image = np.random.default_rng(0).integers(256, size=(80, 90, 3), dtype=np.uint8)
     whole, part = compute_views(image, [view]), compute_views(image[10:, 20:], [view])
     difference = whole[:, 10:, 20:].astype(int) - part
-    assert np.abs(difference[:, VIEW_REACH:, VIEW_REACH:]).max() <= 1
+    assert np.abs(difference[:, 20:, 20:]).max() <= 1
 
 
 def test_derivatives_match_scipy():
     plane = np.random.default_rng(0).random((40, 50))
-    smooth = ndimage.gaussian_filter(plane, 2, truncate=3)
-    expected = ndimage.sobel(smooth, 1) / 8, ndimage.sobel(smooth, 0) / 8
+    smooth = ndimage.gaussian_filter(plane, 2, truncate=2.5)
+    expected = [ndimage.correlate1d(smooth, [-0.5, 0, 0.5], axis) for axis in (1, 0)]
     np.testing.assert_allclose(derivatives(plane, 2), expected, atol=1e-6)
 
 

@@ -1,0 +1,66 @@
+"""Canny's detector (1986) with a soft output, so that it has a precision-recall curve."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import cv2
+import numpy as np
+from skimage.morphology import reconstruction
+
+from learnseg.edges.detector import Detector
+from learnseg.features.gradients import derivatives
+from learnseg.features.intensity import to_uint8
+from learnseg.features.picture import brightness
+from learnseg.features.suppression import keep_crests
+
+# Far below one grey level a pixel, and far above the rounding error of a flat image.
+_FLAT = np.float32(1e-2)
+
+
+class Canny(Detector):
+    """Each pixel's value is the highest upper threshold at which Canny's detector marks it.
+
+    Thresholds are shares of the image's steepest slope of brightness.
+
+    Parameters
+    ----------
+    sigma : float
+        The smoothing, in pixels.
+    low_ratio : float
+        The lower threshold of the hysteresis, as a share of the upper.
+    n_jobs : int or None
+        Threads, over the images of `predict`.
+
+    Examples
+    --------
+    >>> step = np.repeat([[0, 0, 0, 0, 0.5, 1, 1, 1, 1]], 9, axis=0)
+    >>> Canny(sigma=1).detect(step)[4].round().tolist()
+    [0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0]
+    """
+
+    def __init__(self, sigma: float = 2.0, low_ratio: float = 0.4, n_jobs: int | None = -1) -> None:
+        self.sigma = sigma
+        self.low_ratio = low_ratio
+        self.n_jobs = n_jobs
+
+    def fit(self, images: Sequence[Any], labels: Any = None, ignore: Any = None) -> Self:
+        """Do nothing: there is nothing to learn."""
+        return self
+
+    def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
+        slope = cv2.magnitude(*self._slopes(image))
+        slope[slope < _FLAT] = 0
+        return slope / max(slope.max(), _FLAT)
+
+    def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray:
+        across, down = self._slopes(image)
+        slope = np.maximum(cv2.magnitude(across, down), _FLAT)
+        crests = keep_crests(soft, across / slope, down / slope, 1.0)
+        # A pixel survives a threshold if a path to a strong enough one stays above the lower.
+        ceiling = np.minimum(crests / np.float32(self.low_ratio), 1)
+        return reconstruction(crests, ceiling).astype(np.float32)
+
+    def _slopes(self, image: Any) -> tuple[np.ndarray, np.ndarray]:
+        if not (self.sigma > 0 and 0 < self.low_ratio <= 1):
+            raise ValueError("sigma must be positive, and low_ratio in (0, 1]")
+        return derivatives(brightness(to_uint8(image)), self.sigma)

@@ -1,0 +1,36 @@
+"""From a classifier's verdicts on pixels to smooth ridges whose crests are the lines."""
+
+import cv2
+import numpy as np
+
+from learnseg.features.gradients import blur
+from learnseg.grouping import segment_regions
+
+
+def ridges_from_candidates(verdicts: np.ndarray, closure: float, step: int) -> np.ndarray:
+    """Blur verdicts that are zero off the candidates, and mix in the closed borders they imply.
+
+    The borders are found on every `step`-th pixel.
+    """
+    # Dividing by the density makes a slanted line as high as a straight one, which fills a third.
+    density = blur((verdicts > 0).astype(np.float32), 1)
+    ridges = blur(verdicts, 1) / np.maximum(density, np.float32(0.33), out=density)
+    if not closure:
+        return ridges
+    sigma = step**-0.75
+    borders = blur(segment_regions(ridges[::step, ::step].clip(0, 1)).boundaries, sigma)
+    # A border lies at its pixel's lower right corner.
+    enlarging = np.array([[step, 0, step // 2], [0, step, step // 2]], float)
+    if step > 1:
+        borders = cv2.warpAffine(borders, enlarging, ridges.shape[::-1])
+    return cv2.addWeighted(ridges, 1 - closure, borders, closure * np.sqrt(2 * np.pi) * sigma, 0)
+
+
+def ridges_from_pixels(verdicts: np.ndarray, exact: bool) -> np.ndarray:
+    """Blur verdicts on every pixel. `exact` ones are about that very pixel, not a line nearby."""
+    ridges = blur(verdicts, 1)
+    if not exact:
+        return ridges
+    # An annotator's line could be on any of about five pixels across the ridge.
+    missed = 1 - ridges
+    return 1 - missed * np.square(np.square(missed))

@@ -1,0 +1,36 @@
+"""Rarity: two colours that meet all over an image are a texture, and two that seldom do, an edge.
+
+After the pointwise mutual information of Isola et al., "Crisp boundary detection", 2014.
+"""
+
+import cv2
+import numpy as np
+
+from learnseg.features.picture import Picture
+from learnseg.features.sites import Sites
+
+N_COLOUR_CUES = 4
+_BINS = (6, 4, 4)
+
+
+def colour_cues(picture: Picture, strengths: np.ndarray, sites: Sites) -> list[np.ndarray]:
+    """Return, scaled for a byte, how usual each site's two colours are, alone and together."""
+    palette = np.zeros(picture.luma.shape, np.uint8)
+    for plane, n_bins in zip([picture.luma, *picture.colours], _BINS, strict=False):
+        mean, deviation = (value.item() for value in cv2.meanStdDev(plane))
+        position = (np.arange(256) - mean) / (deviation + 3) / 4 + 0.5
+        bins = (position * n_bins).clip(0, n_bins - 1).astype(np.uint8)
+        palette = palette * np.uint8(n_bins) + cv2.LUT(cv2.blur(plane, (3, 3)), bins)
+    one, other = (sites.beside(step, palette.shape).read(palette).astype(int) for step in (3, -3))
+    pair = np.minimum(one, other) * 256 + np.maximum(one, other)
+    together, alone = np.bincount(pair)[pair], np.bincount(np.append(one, other))
+    log_together, log_one, log_other = (
+        np.log(count / np.float32(len(pair)), dtype=np.float32)
+        for count in (together, alone[one], alone[other])
+    )
+    return [
+        220 + 20 * log_together,
+        220 + 20 * np.minimum(log_one, log_other),
+        128 + 20 * (log_together - log_one - log_other),
+        255 * np.sqrt(np.bincount(pair, strengths)[pair] / together),
+    ]

@@ -1,0 +1,77 @@
+"""Views of what earlier stages found, for the stages after them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import cv2
+import numpy as np
+
+from learnseg.features.pyramid import N_LEVELS
+from learnseg.features.sites import Sites
+from learnseg.pixels.colour_cues import N_COLOUR_CUES, colour_cues
+from learnseg.pixels.region_cues import N_REGION_CUES, region_cues
+from learnseg.pixels.scene import Scene
+
+_EVERY_LEVEL = tuple(range(N_LEVELS))
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
+
+
+@dataclass(frozen=True)
+class Context:
+    """Planes to read around each site, then values that belong to the site alone.
+
+    `compute` takes a scene and its sites, and returns `n_planes` `(H, W)` uint8 arrays and
+    `n_cues` arrays with a value from 0 to 255 for each site.
+    """
+
+    compute: Callable[[Scene, Sites], tuple[list[np.ndarray], list[np.ndarray]]]
+    n_planes: int
+    n_cues: int
+    levels: tuple[int, ...] = _EVERY_LEVEL
+
+
+def _dense_map(name: str, scene: Scene, sites: Sites) -> tuple[list, list]:
+    found = scene.maps[name]
+    # The root spends more of the byte on faint evidence, the plain value on strong.
+    return [cv2.convertScaleAbs(plane, alpha=255) for plane in (found, np.sqrt(found))], []
+
+
+def _edges(scene: Scene, sites: Sites) -> tuple[list, list]:
+    """The verdicts on candidates, and how each compares with the rest of the image."""
+    found = scene.maps["marks"]
+    as_bytes, own = cv2.convertScaleAbs(found, alpha=255), sites.read(found)
+    own_bytes = sites.read(as_bytes)
+    share_stronger = np.cumsum(np.bincount(own_bytes, minlength=256)[::-1])[::-1] / found.size
+    cues = [
+        255 * np.sqrt(own),
+        600 * np.sqrt(share_stronger)[own_bytes],
+        np.full(len(own), 5000 * own.sum() / found.size),
+        np.full(len(own), 10_000 * np.square(own).sum() / found.size),
+    ]
+    return [cv2.dilate(as_bytes, _NEIGHBOURS)], cues
+
+
+def _regions(sigma: float, halved: bool, scene: Scene, sites: Sites) -> tuple[list, list]:
+    levels, cues = region_cues(scene.picture, scene.maps["marks"], sites, sigma, halved)
+    return [cv2.dilate(sites.paint(levels, scene.shape, np.uint8), _NEIGHBOURS)], cues
+
+
+def _continuation(scene: Scene, sites: Sites) -> tuple[list, list]:
+    found = scene.continuation()
+    return [found.support, found.straight_support], [sites.read(found.curvature)]
+
+
+def _colours(scene: Scene, sites: Sites) -> tuple[list, list]:
+    return [], colour_cues(scene.picture, sites.read(scene.maps["marks"]), sites)
+
+
+CONTEXTS = {
+    "marks": Context(partial(_dense_map, "marks"), 2, 0),
+    "areas": Context(partial(_dense_map, "areas"), 2, 0),
+    "continuation": Context(_continuation, 2, 1, _EVERY_LEVEL[:4]),
+    "edges": Context(_edges, 1, 4),
+    "regions": Context(partial(_regions, 1.0, False), 1, N_REGION_CUES, _EVERY_LEVEL[1:]),
+    "coarse-regions": Context(partial(_regions, 2.5, True), 1, N_REGION_CUES, _EVERY_LEVEL[1:]),
+    "colours": Context(_colours, 0, N_COLOUR_CUES),
+}

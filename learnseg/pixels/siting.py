@@ -1,0 +1,69 @@
+"""Where a stage looks, and how its verdicts there become a map."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import cv2
+import numpy as np
+
+from learnseg.features.gradients import Slopes, derivatives
+from learnseg.features.sites import Sites, edge_candidates, prevailing_normals
+from learnseg.pixels.scene import Scene
+
+# Wide enough to carry the direction of a road's sides to its middle.
+_STEERING_SCALE = 8.0
+
+
+@dataclass(frozen=True)
+class Siting:
+    """`find` takes a scene and a key of `STEERINGS`; `spread` completes a painted map."""
+
+    find: Callable[[Scene, str], Sites]
+    spread: Callable[[np.ndarray], np.ndarray]
+
+
+def _not_at_all(scene: Scene) -> Slopes:
+    return np.ones(scene.shape, np.float32), np.zeros(scene.shape, np.float32)
+
+
+def _by_structure(scene: Scene) -> Slopes:
+    """Across the prevailing edges of the latest map, or before there is one, of the image."""
+    if not scene.maps:
+        return prevailing_normals(scene.picture.all_slopes(1.6), _STEERING_SCALE)
+    latest = scene.maps["marks" if "marks" in scene.maps else "areas"]
+    return prevailing_normals([derivatives(latest, 1.6)], _STEERING_SCALE)
+
+
+def _by_continuation(scene: Scene) -> Slopes:
+    return scene.continuation().cosine, scene.continuation().sine
+
+
+# Where the normals come from when sites are not edge candidates, which have their own.
+STEERINGS = {"none": _not_at_all, "structure": _by_structure, "continuation": _by_continuation}
+
+
+def _candidates(scene: Scene, steering: str) -> Sites:
+    return scene.picture.remember("candidates", lambda: edge_candidates(scene.picture))
+
+
+def _lattice(step: int, scene: Scene, steering: str) -> Sites:
+    mask = np.zeros(scene.shape, bool)
+    mask[::step, ::step] = True
+    return Sites.marked(mask, *STEERINGS[steering](scene))
+
+
+def _between_grid_points(painted: np.ndarray) -> np.ndarray:
+    tent = np.array([0.5, 1, 0.5], np.float32)
+    height, width = painted.shape
+    # An even side ends half-way to a grid point, which repeats the last one.
+    padded = np.pad(painted, ((0, 1 - height % 2), (0, 1 - width % 2)), "reflect")
+    filled = cv2.sepFilter2D(padded, -1, tent, tent, borderType=cv2.BORDER_CONSTANT)
+    return filled[:height, :width]
+
+
+SITINGS = {
+    "candidates": Siting(_candidates, lambda painted: painted),
+    "grid": Siting(partial(_lattice, 2), _between_grid_points),
+    "all": Siting(partial(_lattice, 1), lambda painted: painted),
+}

@@ -1,0 +1,31 @@
+import numpy as np
+
+from learnseg.features.picture import Picture
+from learnseg.features.sites import edge_candidates
+from learnseg.pixels.colour_cues import colour_cues
+from learnseg.pixels.region_cues import region_cues
+
+
+def test_region_cues_describe_the_two_sides_of_a_closed_line():
+    image = np.full((80, 100, 1), 50, np.uint8)
+    image[20:50, 30:70] = 110
+    picture = Picture(image)
+    sites = edge_candidates(picture)
+    edges = sites.paint(np.full(len(sites), 0.4), (80, 100), np.float32)
+    edges += np.random.default_rng(0).random((80, 100), np.float32) / 1000
+    for halved, sigma in (False, 1.0), (True, 2.5):
+        levels, cues = region_cues(picture, edges, sites, sigma, halved)
+        small, large, brightness = (np.median(cues[index]) for index in (2, 3, 7))
+        assert np.median(levels) > 0.3 * 255
+        # Areas are counted at half size.
+        np.testing.assert_allclose(np.expm1(np.array([small, large]) / 20), [300, 1700], rtol=0.15)
+        assert abs(brightness / 2 - 60) < 6
+
+
+def test_a_stripe_is_a_more_usual_meeting_of_colours_than_a_lone_edge():
+    image = np.full((60, 120, 1), 250, np.uint8)
+    image[:, :96] = np.tile(np.repeat([0, 90], 8), 6)[:, None]
+    picture = Picture(image)
+    sites = edge_candidates(picture)
+    together = colour_cues(picture, np.ones(len(sites)), sites)[0]
+    assert together[sites.columns < 92].min() > together[sites.columns > 92].max() + 20
