@@ -8,7 +8,7 @@ from learnseg.datasets import load_dataset
 options = arguments(__doc__)
 some = slice(4 if options.quick else None)
 train, val = load_dataset("bsds500", "train"), load_dataset("bsds500", "val")
-nodes, stumps = (3, 10) if options.quick else (12, 80)
+nodes, stumps = (3, 10) if options.quick else (16, 50)
 BOOSTERS = {
     "tree": {"n_stumps": stumps, "max_nodes": nodes},
     "cascade": {"n_stumps": stumps, "n_stages": nodes, "detection_rate": 0.95},
@@ -18,12 +18,12 @@ BOOSTERS = {
 
 figures = {}
 for booster, parameters in BOOSTERS.items():
-    model = ls.BEL.paper(target=train.target, booster=booster, booster_params=parameters)
+    model = ls.BEL.paper(target=train.target, holdout=0, booster=booster, booster_params=parameters)
     model.fit(train.images[some], train.labels[some])
     maps, seconds = timed(model.set_params(n_jobs=1).predict, val.images[some])
     figures[booster] = {
         **headline(ls.evaluate_boundaries(maps, val.labels[some])),
-        "stumps": len(model.classifier_.model.features),
+        "stumps": len(model.classifier_.stages[0].model.features),
         "seconds_per_image": seconds / len(maps),
         "parameters": parameters,
     }

@@ -4,30 +4,24 @@ Needs BSDS500 with its `bench` folder under LEARNSEG_DATA, and `pip install pyEd
 an idle machine. It takes about five minutes, nearly all of them pyEdgeEval's.
 """
 
-import argparse
-import json
 import os
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from measuring import arguments, headline, median_seconds, report, timed
 from pyEdgeEval.common.binary_label.evaluate_boundaries import (
     evaluate_boundaries_threshold_multiple_gts,
 )
 
 import learnseg
 from learnseg.datasets import load_dataset
-from learnseg.io import pair_files, read_labels, read_prediction, write_record
+from learnseg.io import pair_files, read_labels, read_prediction
 from learnseg.metrics import BoundaryCounts, evaluate_boundaries, pool_counts, resolve_protocol
 
-RECORD = Path(__file__).parents[1] / "results" / "benchmark.json"
 FIXTURES = {"test_1": ("ucm2", 5), "test_2": ("png", 5), "test_3": ("segs", None)}
+MODEL = "edges-paper"
 REPEATS = 5
-
-
-def headline(scores):
-    return {"ods": scores.ods, "ois": scores.ois, "ap": scores.ap}
 
 
 def agreement(bench):
@@ -37,15 +31,9 @@ def agreement(bench):
         scores = evaluate_boundaries(bench / folder, bench / "groundTruth", thresholds=thresholds)
         *_, ods, _, _, ois, ap = np.loadtxt(bench / test / "eval_bdry.txt").tolist()
         ours, berkeley = headline(scores), {"ods": ods, "ois": ois, "ap": ap}
-        difference = max(abs(ours[key] - berkeley[key]) for key in ours)
+        difference = max(abs(ours[key] - berkeley[key]) for key in berkeley)
         tests[test] = {"learnseg": ours, "berkeley": berkeley, "largest_difference": difference}
     return tests
-
-
-def timed(function):
-    start = time.perf_counter()
-    result = function()
-    return time.perf_counter() - start, result
 
 
 def peer_counts(soft_map, truth, protocol):
@@ -60,8 +48,8 @@ def against_peer(maps, truths, protocol):
     """Both programs on one thread and the same arrays; compilation is not timed."""
     ours = partial(evaluate_boundaries, maps, truths, protocol=protocol, n_jobs=1)
     scores = ours()
-    seconds = np.median([timed(ours)[0] for _ in range(REPEATS)])
-    peer_seconds, counts = timed(
+    seconds = median_seconds({"ours": ours}, REPEATS)["ours"]
+    counts, peer_seconds = timed(
         lambda: [peer_counts(*pair, protocol) for pair in zip(maps, truths, strict=True)]
     )
     return {
@@ -79,8 +67,8 @@ def against_peer(maps, truths, protocol):
 
 def thread_scaling(maps, truths):
     """Runs alternate, so that a change in the machine's load touches both alike."""
-    runs = [partial(evaluate_boundaries, maps, truths, n_jobs=threads) for threads in (1, 2)]
-    one, two = np.median([[timed(run)[0] for run in runs] for _ in range(REPEATS)], axis=0)
+    runs = {n: partial(evaluate_boundaries, maps, truths, n_jobs=n) for n in (1, 2)}
+    one, two = median_seconds(runs, REPEATS).values()
     return {
         "images": len(maps),
         "seconds_one_thread": one,
@@ -90,10 +78,7 @@ def thread_scaling(maps, truths):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a short trial that writes no record")
-    parser.add_argument("--model", default="edges-paper", help="makes the dense maps")
-    options = parser.parse_args()
+    options = arguments(__doc__)
     peer_images, scaling_images, thresholds = (1, 4, 3) if options.quick else (2, 50, 99)
     protocol = resolve_protocol("bsds", thresholds=thresholds)
 
@@ -101,24 +86,22 @@ def main():
     root = Path(os.environ.get("LEARNSEG_DATA") or "~/learnseg-data").expanduser()
     found = [*root.glob("bench/data"), *root.glob("*/bench/data"), *root.glob("*/*/bench/data")]
     if not found:
-        parser.error(f"the bench folder of the BSDS500 archive is not under {root}")
+        raise SystemExit(f"the bench folder of the BSDS500 archive is not under {root}")
     bench = found[0]
     files = pair_files(bench / "png", bench / "groundTruth")[:peer_images]
     fixture_maps = [read_prediction(png) / 255 for png, _ in files]
     fixture_truths = [read_labels(truth) for _, truth in files]
-    maps = list(learnseg.load(options.model).predict(validation.images[:scaling_images]))
+    maps = list(learnseg.load(MODEL).predict(validation.images[:scaling_images]))
     truths = list(validation.labels[:scaling_images])
 
     record = {
-        "model": options.model,
+        "model": MODEL,
         "agreement": agreement(bench),
         "fixture_maps": against_peer(fixture_maps, fixture_truths, protocol),
         "model_maps": against_peer(maps[:peer_images], truths[:peer_images], protocol),
         "threads": thread_scaling(maps, truths),
     }
-    print(json.dumps(record, indent=1))
-    if not options.quick:
-        write_record(RECORD, "benchmark", record)
+    report("benchmark", record, options.quick)
 
 
 if __name__ == "__main__":

@@ -3,17 +3,18 @@
 from functools import partial
 
 import numpy as np
-from measuring import arguments, median_seconds, report, timed
+from measuring import arguments, median_seconds, peak_gigabytes, report, timed
 from skimage.color import rgb2gray
 from skimage.feature import canny, haar_like_feature, haar_like_feature_coord
 from skimage.transform import integral_image
 from sklearn.datasets import make_classification
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
+from xgboost import XGBClassifier
 
 import learnseg as ls
 from learnseg.boosting import AdaBoost
-from learnseg.datasets import load_dataset
+from learnseg.datasets import load_dataset, make_shapes
 from learnseg.features import compute_views, haar_pool, integral_images
 from learnseg.models import SHIPPED_MODELS
 
@@ -42,9 +43,7 @@ def detection(quick):
 
 
 def stumps(quick):
-    """Fifty stumps on 100,000 × 500, binning included; peers at their more accurate rate."""
-    from xgboost import XGBClassifier
-
+    """Fifty stumps on 100,000 × 500, binning included, all at a learning rate of 1."""
     n = 5000 if quick else 100_000
     X, y = make_classification(n + 20_000, 500, n_informative=30, random_state=0)
     X = X.astype(np.float32)
@@ -80,6 +79,31 @@ def haar(quick):
     return {"learnseg": ours, "scikit-image": theirs, "gain": ours / theirs}
 
 
-PARTS = {part.__name__: part for part in (detection, stumps, haar)}
+def training(quick):
+    """Ten BSDS500 images on two threads, with every default, once the kernels are compiled."""
+    train, val = load_dataset("bsds500", "train"), load_dataset("bsds500", "val")
+    some = slice(None, None, 100 if quick else 20)
+    ls.BEL().fit(*make_shapes(2, 48, random_state=0))
+    model, seconds = timed(ls.BEL(n_jobs=2).fit, train.images[some], train.labels[some])
+    return {"seconds": seconds, "val_ods": model.score(val.images, val.labels)}
+
+
+def large(quick):
+    """`edges` on mosaics of photographs, on two threads. Memory is the whole process's peak."""
+    photographs = [im[:320, :480] for im in load_dataset("bsds500", "val").images if len(im) == 321]
+    model, figures = ls.load("edges").set_params(n_jobs=2), {}
+    model.detect(photographs[0])
+    for side in (3,) if quick else (3, 6, 13):
+        some = np.random.default_rng(0).integers(len(photographs), size=(side, side))
+        image = np.vstack([np.hstack([photographs[index] for index in row]) for row in some])
+        seconds, megapixels = timed(model.detect, image)[1], image.size / 3e6
+        figures[f"{megapixels:.1f} megapixels"] = {
+            "seconds_per_megapixel": seconds / megapixels,
+            "peak_gigabytes": peak_gigabytes(),
+        }
+    return figures
+
+
+PARTS = {part.__name__: part for part in (detection, stumps, haar, training, large)}
 options = arguments(__doc__, PARTS)
 report(f"speed-{options.part}", PARTS[options.part](options.quick), options.quick)
