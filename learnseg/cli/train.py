@@ -55,14 +55,15 @@ def train(
 ) -> None:
     """Train a detector on labelled images and save it."""
     from learnseg.edges import BEL
-    from learnseg.labels import resolve_target
+    from learnseg.labels import resolve_target, without_ignored
 
     parameters = {"target": target, "n_jobs": jobs, **dict(map(_parse_setting, settings or []))}
     _check_output(output)
     data = _open_data(images, labels, ignore, dataset, split)
     # Resolved here, where an ambiguous label can be called by its file's name.
     wanted = data.target if parameters["target"] == "auto" else parameters["target"]
-    parameters["target"] = resolve_target(data.labels, wanted, names=data.ids)
+    labelled = without_ignored(data.labels, data.ignore, names=data.ids)
+    parameters["target"] = resolve_target(labelled, wanted, names=data.ids)
     model = {Method.BEL: BEL(), Method.BEL_FAST: BEL.fast(), Method.BEL_PAPER: BEL.paper()}[method]
     if unknown := [key for key in parameters if key not in model.get_params()]:
         raise typer.BadParameter(

@@ -51,3 +51,8 @@ def annotator_arrays(label: Any) -> list[np.ndarray]:
     if len(shapes := {array.shape for array in arrays}) > 1:
         raise ValueError(f"the annotators' labels differ in size: {sorted(shapes)}")
     return arrays
+
+
+def label_name(index: int, names: Sequence[str] | None) -> str:
+    """What a message calls one label of a set."""
+    return f"the label of {names[index]}" if names else f"labels[{index}]"

@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.labels.borders import object_outlines, region_borders
+from learnseg.labels.ignoring import covered_pixels
 from learnseg.labels.strokes import line_pixels, thin_if_thick
 from learnseg.labels.targets import check_target
-from learnseg.labels.values import marked_pixels, marks, value_kind
+from learnseg.labels.values import marks, value_kind
 
 
 def annotator_maps(label: Any, target: str) -> list[np.ndarray]:
@@ -60,7 +62,7 @@ def ignored_pixels(label: Any, target: str, ignore: Any = None) -> np.ndarray | 
     target : str
         The unlabelled pixels of "scribbles" are left out.
     ignore : array of shape (H, W), a list of them, or None
-        Its marked pixels are left out.
+        Its marked pixels are left out, and for "outline" and "regions" their neighbours too.
 
     Returns
     -------
@@ -70,14 +72,13 @@ def ignored_pixels(label: Any, target: str, ignore: Any = None) -> np.ndarray | 
     if check_target(target) != "scribbles" and ignore is None:
         return None
     arrays = annotator_arrays(label)
-    masks = [] if ignore is None else [marked_pixels(mask) for mask in annotator_arrays(ignore)]
-    if masks and masks[0].shape != arrays[0].shape:
-        raise ValueError(
-            f"the ignore mask has shape {masks[0].shape} but the label has {arrays[0].shape}"
-        )
+    covered = covered_pixels(ignore, arrays[0].shape)
     if target == "scribbles":
-        masks.append(_scribble_votes(arrays) == 0)
-    return np.logical_or.reduce(masks)
+        return covered | (_scribble_votes(arrays) == 0)
+    if target in ("outline", "regions"):
+        # An object that was drawn only as far as the mask seems to end there.
+        return cv2.dilate(covered.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
+    return covered
 
 
 def _wanted_pixels(label: np.ndarray, target: str) -> np.ndarray:

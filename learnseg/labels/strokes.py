@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from learnseg.features.thinning import thin
-from learnseg.labels.values import Kind, marks, strength
+from learnseg.labels.values import Kind, commonest_value, marks, strength
 
 # The widest stroke that is a line: in pixels, or as a share of the diagonal if that is more.
 _LINE_WIDTH = 7.5
@@ -40,8 +40,7 @@ def is_on_white(mask: np.ndarray) -> bool:
 def line_pixels(label: np.ndarray, kind: Kind) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the pixels of the lines, and their strengths if those differ from line to line."""
     if kind == "classes":
-        ids, counts = np.unique(label, return_counts=True)
-        mask = label != ids[counts.argmax()]
+        mask = label != commonest_value(label)
         if not is_line_drawing(mask):
             raise ValueError(
                 "the label holds filled regions of several values, not lines; "

@@ -40,6 +40,12 @@ def value_kind(label: np.ndarray) -> Kind:
     return "classes" if fills_regions.mean() >= 0.5 or mostly_filled else "soft"
 
 
+def commonest_value(values: np.ndarray) -> Any:
+    """The value that most pixels hold, and the lowest of several such."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return distinct[counts.argmax()]
+
+
 def strength(label: np.ndarray) -> np.ndarray:
     """Scale a soft label to float32 in [0, 1]."""
     peak = float(label.max())

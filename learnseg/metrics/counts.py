@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from learnseg.features.suppression import suppress
 from learnseg.features.thinning import skeleton_changes
 from learnseg.labels import annotator_maps, ignored_pixels, region_borders
+from learnseg.labels.ignoring import clear_ignored
 from learnseg.metrics.matching import match_changing_map, match_map
 from learnseg.metrics.predictions import as_soft_map
 from learnseg.metrics.protocols import Protocol, resolve_protocol
@@ -124,6 +125,7 @@ def count_matches(
     protocol = resolve_protocol(protocol)
     if target not in TARGETS:
         raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
+    truth = clear_ignored(truth, ignore)
     truths = annotator_maps(truth, target)
     ignored = ignored_pixels(truth, target, ignore)
     if ignored is not None:

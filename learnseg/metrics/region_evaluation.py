@@ -15,8 +15,9 @@ from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.io.predictions import HIERARCHY_FOLDER, read_regions
 from learnseg.io.soft_maps import as_soft_map
-from learnseg.labels import ignored_pixels, resolve_target
+from learnseg.labels import resolve_target
 from learnseg.labels.arrays import annotator_arrays
+from learnseg.labels.ignoring import clear_ignored, covered_pixels
 from learnseg.labels.values import value_kind
 from learnseg.metrics.components import nested_components
 from learnseg.metrics.counts import is_segmentation_list
@@ -75,9 +76,9 @@ def evaluate_regions(
 def _score_image(images: ImageSet, thresholds: NDArray, index: int) -> RegionCurves:
     stored, truth, ignore = images.predictions[index], images.truths[index], images.ignore[index]
     try:
-        truths = _true_segmentations(truth)
-        ignored = ignored_pixels(truths, "regions", ignore)
-        counted = np.ones(truths[0].shape, bool) if ignored is None else ~ignored
+        truths = _true_segmentations(clear_ignored(truth, ignore))
+        # No borders are derived here, so the mask needs no margin.
+        counted = ~covered_pixels(ignore, truths[0].shape)
         if not counted.any():
             raise ValueError("every pixel is ignored")
         if is_segmentation_list(stored):
