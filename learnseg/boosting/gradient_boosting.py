@@ -16,6 +16,8 @@ from learnseg.boosting.stump_tree import probability_of
 from learnseg.boosting.xgboost_trees import Trees, grow_trees
 
 _TREES_PER_BATCH = 20
+# On smaller tables xgboost's threads gain little, and on a busy machine they lose much by spinning.
+_THREADED_SIZE = 1_000_000
 
 
 class GradientBoosting(Booster):
@@ -33,7 +35,8 @@ class GradientBoosting(Booster):
         From 1 to 6.
     learning_rate : float
     l2_penalty : float
-        Shrinks leaves, in units of sample weight.
+        Shrinks leaves, in units of sample weight. Weights that average under one are scaled up
+        to that, so that weights which sum to one do not stop all growth.
     n_samples : int
         About how many samples to hold of a larger pool; the rarer class is favoured.
     batch_samples, batch_features : int
@@ -105,12 +108,13 @@ class GradientBoosting(Booster):
         """Return the trees, and the loss that each feature removed."""
         log_odds = np.full(len(held.targets), held.prior_log_odds, np.float32)
         gains, (merit, offers) = np.zeros(len(held.bins)), np.zeros((2, len(allowed)))
+        batch_size = min(batch_samples, len(log_odds)) * min(self.batch_features, len(allowed))
         settings = {
             "max_depth": self.max_depth,
             "eta": self.learning_rate,
             "lambda": self.l2_penalty,
             "min_child_weight": self.l2_penalty / 4,
-            "nthread": thread_count(self.n_jobs),
+            "nthread": thread_count(self.n_jobs) if batch_size >= _THREADED_SIZE else 1,
         }
         batches = []
         for batch in track(blocks(n_trees, _TREES_PER_BATCH), "Boosting"):

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import cv2
 import numpy as np
-from sklearn.utils import check_scalar
+from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from learnseg._consistency import require
@@ -54,8 +54,8 @@ class BEL(Detector):
     patch_size, n_features : int
         The patch and the size of the upright pool.
     n_stages : int
-        Each stage after the first also sees the map before it. Areas and outlines get one or two
-        more stages, at half resolution.
+        Each stage after the first also sees the map before it. From two up, classifying every
+        pixel adds a stage at half resolution, and outlines add two that find the objects.
     cues : sequence of {"regions", "coarse-regions", "colours"}
         What else later stages learn about a candidate: the regions that it parts in a fine and a
         coarse hierarchy, and how rarely its two colours meet.
@@ -168,14 +168,15 @@ class BEL(Detector):
     def fast(cls, **overrides: Any) -> Self:
         """The quick configuration: fewer views, features and trees."""
         quick = cls(
-            views=("grey", "colour", "gradients", "slopes", "histograms", "hues"),
             features="light",
             cues=(),
             settled=0.09,
             booster_params={"n_trees": 130, "learning_rate": 0.15, "feature_budget": 112},
-            closure=0.4,
+            closure=0.3,
             closure_step=2,
         )
+        if overrides.get("booster", "xgboost") != "xgboost":
+            quick.booster_params = None
         return quick.set_params(**overrides)
 
     def fit(
@@ -196,8 +197,9 @@ class BEL(Detector):
         target = resolve_target(labels, self.target)
         logger.info(describe_target(target))
         data = TrainingSet(images, labels, ignore, target, InputFormat.of(images))
-        holdout = Holdout(data, self.holdout)
-        self.classifier_ = train_stages(self, data, holdout)
+        seed = check_random_state(self.random_state).randint(2**31)
+        holdout = Holdout(data, self.holdout, np.random.default_rng(seed), self.n_jobs)
+        self.classifier_ = train_stages(self, data, holdout, seed)
         self.target_, self.input_format_ = target, data.input_format
         self.holdout_score_ = holdout.score(self.detect) if self.holdout else None
         return self
@@ -210,6 +212,7 @@ class BEL(Detector):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `learnseg.load` reads."""
         check_is_fitted(self)
+        self._check_parameters()
         parameters = self.get_params()
         del parameters["n_jobs"]  # That belongs to the machine, not to the model.
         if isinstance(self.random_state, np.random.RandomState):
@@ -236,7 +239,10 @@ class BEL(Detector):
         }.items():
             value = getattr(self, name)
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
-        require(set(self.cues) <= set(_CUES), f"cues must be a list of {', '.join(_CUES)}")
+        for name in "views", "cues", "scales":
+            require(isinstance(getattr(self, name), list | tuple), f"{name} must be a list")
+        require(set(self.cues) <= set(_CUES), f"cues must be among {', '.join(_CUES)}")
+        require(isinstance(self.booster_params, dict | None), "booster_params must be a dict")
         check_scalar(self.n_stages, "n_stages", Integral, min_val=1, max_val=8)
         check_scalar(self.augment, "augment", Integral, min_val=0, max_val=16)
         check_scalar(self.tolerance, "tolerance", Real, min_val=0, max_val=16)
@@ -244,7 +250,7 @@ class BEL(Detector):
         check_scalar(self.closure, "closure", Real, min_val=0, max_val=1)
         check_scalar(self.closure_step, "closure_step", Integral, min_val=1, max_val=2)
         check_scalar(self.holdout, "holdout", Real, min_val=0, max_val=0.5)
-        require(np.ndim(self.scales) == 1 and len(self.scales), "scales must be a list of zooms")
+        require(self.scales, "scales is empty")
         for scale in self.scales:
             check_scalar(scale, "each of scales", Real, min_val=0.125, max_val=2)
 
@@ -253,6 +259,7 @@ class BEL(Detector):
 
     def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
         check_is_fitted(self)
+        self._check_parameters()
         soft = map_in_tiles(self._soft_tile, self.input_format_.prepare(image), n_jobs)
         return soft.clip(0, 1, out=soft)
 

@@ -4,7 +4,6 @@ import logging
 from typing import TYPE_CHECKING
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from learnseg._consistency import require
 from learnseg.boosting import Booster
@@ -32,10 +31,11 @@ logger = logging.getLogger("learnseg")
 
 # Gradient boosting holds every feature of its samples, where the others draw some for each node.
 _HELD_UPRIGHT_FEATURES = 2000
+# With fewer labelled pixels, half of them give maps too poor for a later stage to learn from.
+_FEWEST_FOR_CONTEXT = 2000
 
 
-def train_stages(bel: "BEL", data: TrainingSet, holdout: Holdout) -> PixelClassifier:
-    seed = check_random_state(bel.random_state).randint(2**31)
+def train_stages(bel: "BEL", data: TrainingSet, holdout: Holdout, seed: int) -> PixelClassifier:
     rng, on_candidates = np.random.default_rng(seed), _use_candidates(bel.sites, data)
     tolerance = bel.tolerance if on_candidates else min(bel.tolerance, 1)
     copies = (
@@ -50,7 +50,8 @@ def train_stages(bel: "BEL", data: TrainingSet, holdout: Holdout) -> PixelClassi
     try:
         return train_classifier(examples, plan, rng, bel.n_jobs)
     except OneClassError as error:
-        raise ValueError("the labels must mark some pixels and leave others blank") from error
+        sites = "edge candidates" if on_candidates else "labelled pixels"
+        raise ValueError(f"the labels must mark some of the {sites}, but not all") from error
 
 
 def _use_candidates(sites: str, data: TrainingSet) -> bool:
@@ -70,8 +71,9 @@ def _plan(
     bel: "BEL", data: TrainingSet, on_candidates: bool, examples: list[Example], seed: int
 ) -> list[tuple[Design, Booster]]:
     settings = {"random_state": seed, "n_jobs": bel.n_jobs, **(bel.booster_params or {})}
-    stages = plan_stages(data.target, on_candidates, bel.n_stages, bel.cues, bel.settled)
     n_pixels = sum(int(np.count_nonzero(example.labelled)) for example in examples)
+    n_stages = bel.n_stages if n_pixels >= _FEWEST_FOR_CONTEXT else 1
+    stages = plan_stages(data.target, on_candidates, n_stages, bel.cues, bel.settled)
     plan = []
     for number, (output, siting, contexts, settled) in enumerate(stages, 1):
         last, dense = number == len(stages), siting != "candidates"
@@ -85,7 +87,7 @@ def _plan(
             light = bel.features == "light" or not (last or dense)
             features = SteeredFeatures.design(*inputs, upright=dense, light=light)
         # Earlier stages only prepare the ground, and are fitted three times over.
-        share = 1 if last else 0.4 if dense else 1 / 6
+        share = 1 if last else 0.4 if dense else 0.15 if bel.features == "light" else 0.25
         work = Workload(len(data), n_pixels, features.bytes_per_site, not dense)
         booster = make_booster(bel.booster, work, settings, share)
         plan.append((Design(output, siting, features, settled), booster))

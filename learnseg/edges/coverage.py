@@ -6,7 +6,7 @@ import numpy as np
 from learnseg.edges.examples import TrainingSet
 from learnseg.features.picture import Picture
 from learnseg.features.sites import edge_candidates, edge_strength
-from learnseg.pixels.tiles import tiles
+from learnseg.pixels.tiles import busiest_extent
 
 _IMAGES_CHECKED = 24
 # A candidate counts if it has this share of the typical strength on the lines; noise does not.
@@ -36,7 +36,7 @@ def _measure(data: TrainingSet, index: int) -> list[np.ndarray]:
     """In an image's most labelled tile: slopes on and beside the lines, and candidates nearby."""
     pixels, marks, labelled = data.read(index)
     share = np.mean(marks, axis=0) * labelled
-    window = max((tile.extent for tile in tiles(share.shape)), key=lambda w: share[w].sum())
+    window = busiest_extent(share)
     picture, share = Picture(pixels[window].copy()), share[window]
     strength, sites = edge_strength(picture)[0], edge_candidates(picture)
     crests = sites.paint(sites.read(strength), share.shape, np.float32)

@@ -10,7 +10,13 @@ import numpy as np
 from learnseg._checks import check_sequence
 from learnseg._parallel import thread_map
 from learnseg._progress import track
-from learnseg.labels import AREA_TARGETS, annotator_maps, ignored_pixels, soft_labels
+from learnseg.labels import (
+    AREA_TARGETS,
+    annotator_maps,
+    ignored_pixels,
+    soft_labels,
+    without_ignored,
+)
 from learnseg.pixels import Example, InputFormat
 
 
@@ -39,6 +45,10 @@ class TrainingSet:
             raise ValueError(f"training image {index + 1}: {error}") from error
         return pixels, marks, np.ones(marks[0].shape, bool) if ignored is None else ~ignored
 
+    def has_marks(self, index: int) -> bool:
+        _, marks, labelled = self.read(index)
+        return any(one[labelled].any() for one in marks)
+
     def examples(self, tolerance: float, n_jobs: int | None) -> Iterator[Example]:
         """Yield each image with the share of its annotators who marked near each pixel."""
 
@@ -61,10 +71,10 @@ class TrainingSet:
 
 
 def line_up(images: Any, labels: Any, ignore: Any) -> tuple[Sequence[Any], ...]:
-    """Return the three as sequences of one length."""
+    """Return the three as sequences of one length, with nothing left under the masks."""
     images, labels = check_sequence(images, "images"), check_sequence(labels, "labels")
     ignore = [None] * len(images) if ignore is None else check_sequence(ignore, "ignore")
     for name, items in ("labels", labels), ("ignore masks", ignore):
         if len(items) != len(images):
             raise ValueError(f"there are {len(images)} images but {len(items)} {name}")
-    return images, labels, ignore
+    return images, without_ignored(labels, ignore), ignore

@@ -63,19 +63,29 @@ def halve(plane: np.ndarray) -> np.ndarray:
 def _box_means(plane: np.ndarray, box: int, means: np.ndarray) -> None:
     """Means over 1, 3 or 5 pixels a side, with the border repeated."""
     height, width = plane.shape
-    # The box is always five wide, with weights of zero for the rows and columns outside it.
-    near, far = np.uint16(box >= 3), np.uint16(box >= 5)
-    share, half = np.float32(1 / box**2), np.float32(0.5)
     sums = np.empty(width + 4, np.uint16)
     for y in range(height):
         top, up = max(y - 2, 0), max(y - 1, 0)
         down, bottom = min(y + 1, height - 1), min(y + 2, height - 1)
+        row = means[y * width :]
+        # Loops of their own for each size let the compiler divide by a constant, in 16 bits.
+        if box == 1:
+            for x in range(width):
+                row[x] = plane[y, x]
+            continue
         for x in range(width):
-            inner, outer = plane[up, x] + plane[down, x], plane[top, x] + plane[bottom, x]
-            sums[x + 2] = plane[y, x] + near * inner + far * outer
+            sums[x + 2] = plane[up, x] + plane[y, x] + plane[down, x]
+        if box == 5:
+            for x in range(width):
+                sums[x + 2] += plane[top, x] + plane[bottom, x]
         sums[0] = sums[1] = sums[2]
         sums[width + 2] = sums[width + 3] = sums[width + 1]
-        for x in range(width):
-            inner, outer = sums[x + 1] + sums[x + 3], sums[x] + sums[x + 4]
-            total = np.uint16(sums[x + 2] + near * inner + far * outer)
-            means[np.uint64(y * width + x)] = np.int32(np.float32(total) * share + half)
+        if box == 3:
+            for x in range(width):
+                total = np.uint16(sums[x + 1] + sums[x + 2] + sums[x + 3] + np.uint16(4))
+                row[x] = total // np.uint16(9)
+        else:
+            for x in range(width):
+                ends = sums[x] + sums[x + 4] + np.uint16(12)
+                total = np.uint16(sums[x + 1] + sums[x + 2] + sums[x + 3] + ends)
+                row[x] = total // np.uint16(25)

@@ -33,12 +33,12 @@ class Sites:
         return Sites(*(getattr(self, field.name).take(indices) for field in fields(self)))
 
     def read(self, plane: np.ndarray) -> np.ndarray:
-        return plane.take(self.rows * plane.shape[1] + self.columns)
+        return plane.take(self._flat(plane.shape[1]))
 
     def paint(self, values: np.ndarray, shape: tuple[int, ...], dtype: type) -> np.ndarray:
         """Return a plane with `values` at the sites and zero elsewhere."""
         plane: np.ndarray = np.zeros(shape, dtype)
-        plane.ravel()[self.rows * shape[1] + self.columns] = values
+        plane.ravel()[self._flat(shape[1])] = values
         return plane
 
     def beside(self, distance: int, shape: tuple[int, ...]) -> "Sites":
@@ -51,6 +51,9 @@ class Sites:
             )
         )
         return Sites(rows, columns, self.cosine, self.sine)
+
+    def _flat(self, width: int) -> np.ndarray:
+        return np.multiply(self.rows, width, dtype=np.intp) + self.columns
 
     @classmethod
     def marked(cls, mask: np.ndarray, cosine: np.ndarray, sine: np.ndarray) -> "Sites":

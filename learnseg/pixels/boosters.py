@@ -38,22 +38,22 @@ class Workload:
 def _gradient_boosting(work: Workload) -> GradientBoosting:
     booster = GradientBoosting(
         work.between(140, 700),
-        l2_penalty=work.between(20, 200),
+        l2_penalty=min(work.between(20, 200), work.n_pixels / 300),
         n_samples=min(work.between(200_000, 1_500_000), _HELD_BYTES // work.bytes_per_site),
-        batch_samples=work.between(25_000, 100_000),
+        batch_samples=work.between(22_000, 150_000),
         batch_features=160,
-        feature_budget=400,
+        feature_budget=450,
     )
     if not work.on_candidates:
         rate = min(0.2, 1.4 / booster.n_trees**0.5)
         return booster.set_params(learning_rate=rate, max_depth=4 if work.n_images < 8 else 6)
     # Which edges count is a noisy judgement, and with few images deep trees learn each by heart.
-    n_trees = work.between(90, 600)
+    n_trees = work.between(85, 800)
     return booster.set_params(
         n_trees=n_trees,
-        learning_rate=max(0.06, 9 / n_trees),
+        learning_rate=max(0.05, 8.5 / n_trees),
         max_depth=4 + (work.n_images >= 25) + (work.n_images >= 80),
-        l2_penalty=min(work.n_pixels / 15_000, 400),
+        l2_penalty=min(work.n_pixels / 15_000, 220),
     )
 
 
@@ -73,7 +73,13 @@ def make_booster(name: str, work: Workload, parameters: Mapping[str, Any], share
 
     With a `share` under one, gradient boosting grows that share of its trees, from fewer features.
     """
-    booster = _BOOSTERS[name](work).set_params(**parameters)
+    booster = _BOOSTERS[name](work)
+    if unknown := sorted(set(parameters) - set(booster.get_params())):
+        raise ValueError(
+            f"booster_params holds {', '.join(unknown)}, which the booster {name!r} lacks; "
+            f"set it to None, or to some of {', '.join(booster.get_params())}"
+        )
+    booster.set_params(**parameters)
     if isinstance(booster, GradientBoosting) and share < 1:
         budget = booster.feature_budget
         booster.set_params(
@@ -81,6 +87,6 @@ def make_booster(name: str, work: Workload, parameters: Mapping[str, Any], share
             learning_rate=min(booster.learning_rate / share**0.5, 1),
             n_samples=ceil(booster.n_samples * share**0.6),
             batch_samples=ceil(booster.batch_samples * 2 / 3),
-            feature_budget=budget and ceil(budget * 1.5 * share),
+            feature_budget=budget and ceil(budget * share * (1.1 if work.on_candidates else 1.5)),
         )
     return booster

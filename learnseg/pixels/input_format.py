@@ -20,7 +20,8 @@ class InputFormat:
 
     def __post_init__(self) -> None:
         require(isinstance(self.n_channels, int) and self.n_channels > 0, "bad channel count")
-        require(isinstance(self.window, Window | None), "bad range of values")
+        fits = self.window is None or len(self.window.low) in (1, self.n_channels)
+        require(fits, "bad range of values")
 
     @classmethod
     def of(cls, images: Sequence[np.ndarray]) -> "InputFormat":

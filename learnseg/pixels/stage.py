@@ -61,9 +61,12 @@ class Design:
     def fit(self, examples: Sequence[tuple[Example, Scene]], booster: Booster) -> "Stage":
         """Train `booster` on the labelled sites, and keep the features that it chose."""
 
+        # A grid only saves time in detection; in training it would miss most of a scribble.
+        everywhere = replace(self, siting="all") if self.siting == "grid" else self
+
         def chunk(index: int) -> Chunk:
             example, scene = examples[index]
-            sites, is_open = self.sites(scene)
+            sites, is_open = everywhere.sites(scene)
             chosen = np.flatnonzero(is_open & sites.read(example.labelled))
             targets = sites.read(example.targets[self.output])[chosen].astype(np.float32)
             source = self.features.source(scene, sites, chosen, n_jobs=1)

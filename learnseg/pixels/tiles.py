@@ -17,6 +17,10 @@ _ALIGNMENT = 16
 # Each tile in progress takes a few hundred megabytes; further threads share one.
 _MOST_TILES_AT_ONCE = 3
 
+# Once glibc has seen a block this large freed, it keeps the memory of one image's planes for the
+# next image. Otherwise faulting it in again takes a fifth of the fast detector's time.
+np.empty(30_000_000, np.uint8)
+
 Window = tuple[slice, slice]
 
 
@@ -54,6 +58,11 @@ def tiles(shape: tuple[int, ...]) -> list[Tile]:
         Tile((rows, columns), (row_extent, column_extent))
         for (rows, row_extent), (columns, column_extent) in product(*map(_spans, shape[:2]))
     ]
+
+
+def busiest_extent(marks: np.ndarray) -> Window:
+    """Return the extent of the tile in which `marks` add up to most."""
+    return max((tile.extent for tile in tiles(marks.shape)), key=lambda extent: marks[extent].sum())
 
 
 def map_in_tiles(

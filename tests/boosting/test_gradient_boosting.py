@@ -60,6 +60,12 @@ def test_draws_leave_the_probabilities_unbiased():
     assert np.corrcoef(predicted, unseen.targets)[0, 1] > 0.97
 
 
+def test_weights_that_sum_to_one_act_as_none():
+    X, y = make_classification(512, random_state=0)
+    plain, weighted = (GradientBoosting(5).fit(X, y, w) for w in (None, np.full(512, 1 / 512)))
+    np.testing.assert_array_equal(weighted.predict_proba(X), plain.predict_proba(X))
+
+
 def fit_on_two_threads():
     GradientBoosting(3, n_jobs=2).fit(*make_classification(5000, random_state=0))
 

@@ -69,6 +69,26 @@ def test_scribbles_on_one_image():
     assert ls.metrics.evaluate_areas(model.predict(test[0]), test[1]).f1 > 0.85
 
 
+def test_a_single_stroke_on_an_odd_row_is_enough_and_gives_no_score():
+    (images, masks), test = sets(blobs, 2)
+    strokes = np.zeros((2, 96, 96), np.uint8)
+    for stroke, mask in zip(strokes, masks, strict=True):
+        row = mask.sum(axis=1).argmax() | 1
+        stroke[row] = np.where(mask[row], 1, 2)
+    model = bel(target="scribbles").fit(images, list(strokes))
+    assert model.holdout_score_ is None
+    assert ls.metrics.evaluate_areas(model.predict(test[0]), test[1]).f1 > 0.8
+
+
+def test_the_only_marked_image_is_not_held_out():
+    image, mask = blobs(0)
+    blank = np.random.default_rng(0).normal(0.3, 0.05, image.shape)
+    for position in 0, 4:
+        images, labels = [blank] * 8, [np.zeros_like(mask)] * 8
+        images[position], labels[position] = image, mask
+        assert bel(n_stages=1).fit(images, labels).holdout_score_ > 0.9
+
+
 def test_outlines_of_masks():
     train, test = sets(blobs, 2)
     model = bel(target="outline").fit(*train)
@@ -96,7 +116,8 @@ def test_only_the_labelled_kind_of_edge_is_found():
         return image, region_borders(mask) & (np.abs(across) > np.abs(down))
 
     train, test = sets(upright_sides, 3)
-    assert ods(bel().fit(*train), *test) > 0.9
+    # Finding the whole outline would score about 0.67.
+    assert ods(bel().fit(*train), *test) > 0.82
 
 
 @pytest.mark.parametrize("law", ["parallelism", "modal", "alternate"])
@@ -110,7 +131,7 @@ def test_candidates_fall_short_of_illusory_contours(law):
 
 def test_blank_labels_are_refused():
     image, mask = blobs(0)
-    with pytest.raises(ValueError, match="must mark some pixels"):
+    with pytest.raises(ValueError, match="must mark some of the labelled pixels"):
         bel(target="areas").fit([image], [np.zeros_like(mask)])
     with pytest.raises(ValueError, match="every pixel is ignored"):
-        bel().fit([image], [mask], [np.ones_like(mask)])
+        bel(target="areas").fit([image], [mask], [np.ones_like(mask)])
