@@ -1,7 +1,8 @@
 """One 2-D array an annotator, from whatever a caller passes as a label."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -56,3 +57,12 @@ def annotator_arrays(label: Any) -> list[np.ndarray]:
 def label_name(index: int, names: Sequence[str] | None) -> str:
     """What a message calls one label of a set."""
     return f"the label of {names[index]}" if names else f"labels[{index}]"
+
+
+@contextmanager
+def naming_errors(index: int, names: Sequence[str] | None) -> Iterator[None]:
+    """Say which label of a set a ValueError concerns."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{label_name(index, names)}: {error}") from error

@@ -7,7 +7,7 @@ import numpy as np
 
 from learnseg._checks import check_sequence
 from learnseg._lazy import LazySequence
-from learnseg.labels.arrays import annotator_arrays, label_name
+from learnseg.labels.arrays import annotator_arrays, naming_errors
 from learnseg.labels.values import commonest_value, marked_pixels
 
 
@@ -46,10 +46,8 @@ def without_ignored(
 
     def cleared(index: int) -> Any:
         label, mask = originals[index], masks[index]
-        try:
+        with naming_errors(index, names):
             return clear_ignored(label, mask)
-        except ValueError as error:
-            raise ValueError(f"{label_name(index, names)}: {error}") from error
 
     return LazySequence(cleared, range(len(originals)))
 

@@ -15,6 +15,8 @@ _ELONGATION = 4
 _CORNER_SHARE = 0.15
 # Just under one annotator in ten.
 _FAINTEST_LINE = 0.09
+# A brush fades out all along its sides, whereas annotators' lines often have bare page beside them.
+_FADING_SHARE = 0.9
 
 
 def is_line_drawing(mask: np.ndarray) -> bool:
@@ -53,6 +55,8 @@ def line_pixels(label: np.ndarray, kind: Kind) -> tuple[np.ndarray, np.ndarray |
         ink = 1 - strength(label) if on_white else strength(label)
         # JPEG damage and a brush's soft rim leave far fewer middling pixels than strong ones.
         if 2 * np.count_nonzero((ink > 0.3) & (ink <= 0.7)) >= np.count_nonzero(ink > 0.7):
+            if (core := _brush_core(ink)) is not None:
+                return core, None
             drawn = ink > _FAINTEST_LINE
             return drawn, ink * drawn
     return (~mask if on_white else mask), None
@@ -61,6 +65,19 @@ def line_pixels(label: np.ndarray, kind: Kind) -> tuple[np.ndarray, np.ndarray |
 def thin_if_thick(mask: np.ndarray) -> np.ndarray:
     """Thin thick lines, and leave thin ones exactly as they are."""
     return thin(mask) if _is_thick(mask) else mask
+
+
+def _brush_core(ink: np.ndarray) -> np.ndarray | None:
+    """Return a soft brush's strokes at half their peak, or None for a mean of thin lines."""
+    drawn = ink[ink > _FAINTEST_LINE]
+    if not drawn.size:
+        return None
+    peak = np.quantile(drawn, 0.9)  # Not the maximum, since ink piles up where strokes cross.
+    core = ink > peak / 2
+    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+    rim = ink[(cv2.dilate(core.astype(np.uint8), cross) > 0) & ~core]
+    fades = np.count_nonzero(rim > _FAINTEST_LINE * peak) > _FADING_SHARE * rim.size
+    return core if fades and _is_thick(core) else None
 
 
 def _is_thick(mask: np.ndarray) -> bool:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from learnseg._checks import check_sequence
-from learnseg.labels.arrays import annotator_arrays
+from learnseg.labels.arrays import annotator_arrays, label_name
+from learnseg.labels.blanks import check_blank_labels
 from learnseg.labels.strokes import is_line_drawing, is_on_white, line_pixels
 from learnseg.labels.values import Kind, marks, value_kind
 
@@ -58,7 +59,7 @@ def resolve_target(
         For each image an array, or a list of arrays with one an annotator.
     target : {"auto", "lines", "areas", "outline", "regions", "scribbles"}
         Under "auto", two-valued and soft labels are lines if most of them are thin, else areas.
-        Any other value is returned without reading a label.
+        Any other value is returned as it is.
     names : sequence of str, optional
         What to call the images in errors.
 
@@ -70,17 +71,22 @@ def resolve_target(
     Raises
     ------
     ValueError
-        Under "auto", if a label has several classes or none marks anything.
+        Under "auto", if a label has several classes or none marks anything. Except for "regions"
+        and "scribbles", if a label holds only the lower, nonzero value of two-valued labels.
     """
     if target != "auto":
-        return check_target(target)
+        check_target(target)
+    labels = check_sequence(labels, "labels")
+    if target not in ("regions", "scribbles"):
+        check_blank_labels(labels, names)
+    if target != "auto":
+        return target
     votes: Counter[str] = Counter()
-    for index, label in enumerate(check_sequence(labels, "labels")):
+    for index, label in enumerate(labels):
         for array in annotator_arrays(label):
             kind = value_kind(array)
             if kind == "classes":
-                name = f"the label of {names[index]}" if names else f"labels[{index}]"
-                raise ValueError(_ambiguity(array, name))
+                raise ValueError(_ambiguity(array, label_name(index, names)))
             votes[_appearance(array, kind)] += 1
     lines = votes["lines"] + votes["dark lines"]
     areas = votes["areas"] + votes["wide areas"]

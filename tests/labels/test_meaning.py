@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from learnseg.datasets import make_shapes
-from learnseg.io import read_labels
+from learnseg._lazy import LazySequence
+from learnseg.datasets import load_dataset, make_shapes
+from learnseg.io import read_labels, read_segmentations
 from learnseg.labels import annotator_maps, marked_pixels, resolve_target, soft_labels
+from learnseg.labels.values import value_kind
 
 LINES = make_shapes(1, 96, 0)[1][0]
 AREA = cv2.circle(np.zeros((96, 96), np.uint8), (40, 50), 25, 1, -1) > 0
@@ -143,3 +145,72 @@ def test_real_road_masks(data_root):
         pytest.skip("no roads")
     assert resolve_target(labels) == "areas"
     assert all((marked_pixels(label) == (label > 127)).all() for label in labels)
+
+
+@pytest.mark.parametrize("target", ["auto", "areas", "outline", "lines"])
+def test_an_empty_label_among_labels_of_one_and_two_is_refused(target):
+    ones = np.ones(AREA.shape, int)
+    with pytest.raises(ValueError, match=r"label of b is 1 at every.*0 for background"):
+        resolve_target([AREA + 1, ones], target, names=["a", "b"])
+    with pytest.raises(ValueError, match=r"labels\[0\] is 1"):
+        resolve_target([ones, AREA + 1], target)
+
+
+def test_constant_labels_that_are_not_in_doubt_pass():
+    ones = np.ones(AREA.shape, int)
+    assert resolve_target([ones, AREA]) == resolve_target([2 * ones, AREA + 1]) == "areas"
+    for target in "regions", "scribbles":
+        assert resolve_target([ones, AREA + 1], target) == target
+
+
+def test_a_given_target_reads_one_label_if_the_background_is_zero():
+    read = []
+    resolve_target(LazySequence(lambda index: read.append(index) or AREA, range(9)), "areas")
+    assert read == [0]
+
+
+@pytest.mark.parametrize("on_white", [False, True])
+@pytest.mark.parametrize(("width", "sigma"), [(5, 1), (3, 2), (3, 1), (5, 1.5)])
+def test_soft_brush_strokes_are_thinned_to_their_middle(width, sigma, on_white):
+    ring = cv2.circle(np.zeros((96, 96), np.uint8), (48, 48), 30, 255)
+    ink = cv2.GaussianBlur(cv2.dilate(ring, np.ones((width, width))), (0, 0), sigma)
+    label = 255 - ink if on_white else ink
+    assert resolve_target([label]) == "lines"
+    (taught,) = soft_labels(label, "lines")
+    assert (taught == annotator_maps(label, "lines")[0]).all()
+    assert taught.sum() == pytest.approx(np.count_nonzero(ring), rel=0.1)
+    assert np.abs(np.hypot(*(np.argwhere(taught) - 48).T) - 30).max() < 1.5
+
+
+@pytest.mark.parametrize("shifts", [(0, 1, 2), (-1, 0, 0, 0, 1), (-1, 0, 0, 1, 1)])
+def test_a_mean_of_lines_side_by_side_is_no_brush(shifts):
+    mean = np.mean([np.roll(LINES, shift, axis=0) for shift in shifts], axis=0)
+    np.testing.assert_allclose(soft_labels(mean, "lines")[0], mean, atol=1e-6)
+
+
+def test_a_blurred_mask_is_still_an_area():
+    assert resolve_target([cv2.GaussianBlur(grey(AREA), (0, 0), 6)]) == "areas"
+
+
+def test_a_segmentation_with_more_stray_ids_than_regions_holds_classes():
+    label = REGIONS.copy()
+    label[2::4, 5], label[2::4, 40] = np.arange(20, 32), np.arange(32, 44)
+    assert value_kind(label) == "classes"
+    assert annotator_maps(label, "regions")[0][15, 8:12].all()
+
+
+def test_a_real_segmentation_with_stray_ids(data_root):
+    path = data_root / "bsds500/BSDS500/data/groundTruth/val/210088.mat"
+    if not path.exists():
+        pytest.skip("no BSDS500")
+    assert {value_kind(one) for one in read_segmentations(path)} == {"classes"}
+
+
+@pytest.mark.parametrize("name", ["horses", "roads"])
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_real_soft_masks_are_never_classes(data_root, name, split):
+    try:
+        labels = load_dataset(name, split).labels
+    except FileNotFoundError:
+        pytest.skip(f"no {name}")
+    assert "classes" not in {value_kind(label) for label in labels}
