@@ -1,6 +1,7 @@
-"""`learnseg eval`: the Berkeley benchmark on two folders."""
+"""`learnseg eval`: the Berkeley benchmark, or pixel scores of areas, on two folders."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,10 +12,12 @@ from learnseg.cli.options import Jobs
 if TYPE_CHECKING:
     from learnseg.metrics import BoundaryScores, RegionScores
 
+_AREA_THRESHOLD = 0.5
+
 
 def evaluate(
     predictions: Annotated[
-        Path, typer.Argument(help="Folder of boundary maps: grey images, ucm2 or segs files.")
+        Path, typer.Argument(help="Folder of maps: grey images, ucm2 or segs files.")
     ],
     truth: Annotated[
         Path, typer.Argument(help="Folder of groundTruth files or images, paired by file stem.")
@@ -35,7 +38,10 @@ def evaluate(
     ] = None,
     target: Annotated[
         str,
-        typer.Option(help="What the truth shows: auto, lines, outline (of masks) or regions."),
+        typer.Option(
+            help="What the truth shows: auto, lines, outline (of masks) or regions; "
+            "or areas or scribbles, which are scored pixel by pixel."
+        ),
     ] = "auto",
     regions: Annotated[
         bool,
@@ -53,13 +59,27 @@ def evaluate(
     ] = False,
     jobs: Jobs = -1,
 ) -> None:
-    """Score boundary maps with the Berkeley benchmark: ODS, OIS, AP and R50."""
+    """Score boundary maps with the Berkeley benchmark, or maps of areas by pixel F1."""
     from learnseg.io import check_writable, write_record
+    from learnseg.labels import AREA_TARGETS
     from learnseg.metrics import evaluate_boundaries, evaluate_regions, resolve_protocol
     from learnseg.metrics.image_sets import holds_matlab_truth
 
     if output is not None:
         check_writable(output / "scores.json")
+    if target in AREA_TARGETS:
+        for option, given in {
+            "--protocol": protocol != "bsds",
+            "--tolerance": tolerance is not None,
+            "--thresholds": thresholds is not None,
+            "--suppress": suppress,
+            "--regions": regions,
+            "--per-image": per_image,
+        }.items():
+            if given:
+                raise typer.BadParameter(f"it does not apply to {target}", param_hint=option)
+        _score_areas(predictions, truth, ignore, target, output, as_json)
+        return
     region_scores = None
     if regions:  # First, because it is the quicker and refuses more inputs.
         levels = resolve_protocol(protocol, thresholds=thresholds).thresholds
@@ -86,6 +106,30 @@ def evaluate(
         if region_scores is not None:
             region_scores.write_berkeley_files(output)
         write_record(output / "scores.json", "boundary-scores", record)
+    typer.echo(json.dumps(record) if as_json else report)
+
+
+def _score_areas(
+    predictions: Path,
+    truth: Path,
+    ignore: Path | None,
+    target: str,
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    from learnseg.io import write_record
+    from learnseg.metrics import evaluate_areas
+
+    scores = evaluate_areas(
+        predictions, truth, threshold=_AREA_THRESHOLD, ignore=ignore, target=target
+    )
+    record = {"target": target, "threshold": _AREA_THRESHOLD, **asdict(scores)}
+    if output is not None:
+        write_record(output / "scores.json", "area-scores", record)
+    report = (
+        f"Pixel F1  {scores.f1:.4f}  recall {scores.recall:.4f}  "
+        f"precision {scores.precision:.4f}  threshold {_AREA_THRESHOLD:.3f}"
+    )
     typer.echo(json.dumps(record) if as_json else report)
 
 

@@ -86,7 +86,7 @@ def match_boundaries(
     array([[False,  True, False, False]])
     """
     prediction, truth = np.asarray(prediction, dtype=bool), np.asarray(truth, dtype=bool)
-    _check_shapes(prediction, truth)
+    check_shapes(prediction, truth)
     radius = resolve_protocol(protocol, tolerance=tolerance).radius(truth.shape)
     pixels = match_map(prediction, truth, radius)
     matched = np.zeros((2, *truth.shape), dtype=bool)
@@ -165,7 +165,7 @@ def _sweep(
     levels: NDArray, top: int, truths: list[NDArray], ignored: NDArray | None, protocol: Protocol
 ) -> NDArray[np.int64]:
     """The three counts of `match_changing_map` for `thin(levels >= k)`, k = 1, ..., `top`."""
-    _check_shapes(levels, truths[0])
+    check_shapes(levels, truths[0])
     changes, starts = skeleton_changes(levels, top)
     if ignored is not None:  # After thinning, so that the mask's edge does not bend the lines.
         kept = np.flatnonzero(~ignored.ravel()[changes])
@@ -174,7 +174,8 @@ def _sweep(
     return np.array(counts)[:, ::-1]
 
 
-def _check_shapes(prediction: NDArray, truth: NDArray) -> None:
+def check_shapes(prediction: NDArray, truth: NDArray) -> None:
+    """Refuse a prediction that does not have its truth's size."""
     if prediction.shape != truth.shape or truth.ndim != 2:
         raise ValueError(
             f"the prediction has shape {prediction.shape} and the truth {truth.shape}, but they "

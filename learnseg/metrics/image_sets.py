@@ -12,8 +12,9 @@ from learnseg._checks import check_sequence
 from learnseg._lazy import LazySequence
 from learnseg.io import list_files, pair_files, read_labels, read_prediction, read_segmentations
 from learnseg.io.matlab import is_matlab
-from learnseg.labels import resolve_target
+from learnseg.labels import resolve_target, without_ignored
 from learnseg.labels.arrays import annotator_arrays
+from learnseg.labels.blanks import check_blank_labels
 
 Source = Iterable[Any] | str | os.PathLike[str]
 
@@ -51,7 +52,8 @@ def line_up(
             raise ValueError(f"there are {len(maps)} predictions but {len(items)} {what}")
     names = [str(index) for index in range(len(maps))]
     origins = [f"image {name}" for name in names]
-    return ImageSet(names, origins, maps, labels, masks, _choose_target(labels, target))
+    target = _choose_target(labels, masks, origins, target)
+    return ImageSet(names, origins, maps, labels, masks, target)
 
 
 def holds_matlab_truth(truths: Path) -> bool:
@@ -81,26 +83,33 @@ def _from_folders(
     labels = LazySequence(read_truth, list(truth_files.values()))
     if target == "auto" and all(is_matlab(paths[0]) for paths in truth_files.values()):
         target = "lines"
+    origins = [str(file) for file in files]
+    masks = LazySequence(lambda file: read_labels(mask_files.get(file, [])) or None, files)
     return ImageSet(
         names=[file.stem for file in files],
-        origins=[str(file) for file in files],
+        origins=origins,
         predictions=LazySequence(read, files),
         truths=labels,
-        ignore=LazySequence(lambda file: read_labels(mask_files.get(file, [])) or None, files),
-        target=_choose_target(labels, target),
+        ignore=masks,
+        target=_choose_target(labels, masks, origins, target),
     )
 
 
-def _choose_target(truths: Sequence[Any], target: str) -> str:
+def _choose_target(
+    truths: Sequence[Any], masks: Sequence[Any], origins: list[str], target: str
+) -> str:
     """Under "auto", make sure that the labels are lines: thinning a mask would give nonsense."""
+    truths = without_ignored(truths, masks, origins)
     if target != "auto":
-        return target
+        return resolve_target(truths, target, origins)
+    check_blank_labels(truths, origins)
     indices = range(0, len(truths), -(-len(truths) // _LABELS_SAMPLED))
     sample = [annotator_arrays(truths[index]) for index in indices]
     blank = all(array.min() == array.max() for label in sample for array in label)
-    if not blank and resolve_target(sample) != "lines":
+    if not blank and resolve_target(sample, names=[origins[i] for i in indices]) != "lines":
         raise ValueError(
             'the truth looks like filled areas; set the target to "outline" to score their '
-            'outlines, or to "lines" to thin them'
+            'outlines, or to "lines" to thin them; to score maps of areas pixel by pixel, use '
+            "--target areas, or evaluate_areas"
         )
     return "lines"

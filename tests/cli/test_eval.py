@@ -132,3 +132,28 @@ def test_a_bad_prediction_is_named_in_one_line(run, folder, damage):
     status, out, err = run("--json")
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert "9.png" in err
+
+
+def test_areas_are_scored_pixel_by_pixel(run, score, folder):
+    rows = np.indices(LINE.shape)[0]
+    for name in "9.png", "10.png":
+        save(folder / "truth" / name, np.uint8(255) * (rows < 80))
+        save(folder / "maps" / name, np.uint8(200) * (rows < 40))
+    assert "--target areas" in run()[2]
+    scores = score("--target", "areas")
+    assert (scores["precision"], scores["recall"], scores["f1"]) == (1, 0.5, 2 / 3)
+    assert "Pixel F1  0.6667" in run("--target", "areas", "-o", "out")[1]
+    assert read_record("out/scores.json")["recall"] == 0.5
+    save(folder / "ignore/9.png", rows >= 40)
+    assert score("--target", "areas", "--ignore", "ignore")["recall"] == 2 / 3
+    assert run("--target", "areas", "--suppress")[0] == 2
+    save(folder / "maps/9.png", LINE[1:])
+    assert "9.png: the prediction has shape" in run("--target", "areas")[2]
+
+
+def test_scribbles_are_scored_where_they_are(score, folder):
+    for name in "9.png", "10.png":
+        save(folder / "truth" / name, LINE // 255 + STRAY // 255 * 2)
+        save(folder / "maps" / name, np.full_like(LINE, 255))
+    scores = score("--target", "scribbles")
+    assert (scores["precision"], scores["recall"]) == (0.5, 1)

@@ -16,5 +16,10 @@ def test_pooled_scores_match_scikit_learn():
 
 
 def test_a_wrong_size_is_named():
-    with pytest.raises(ValueError, match="prediction 1 has shape"):
+    with pytest.raises(ValueError, match="image 0: the prediction has shape"):
         evaluate_areas([np.zeros((1, 5))], [np.eye(5)])
+
+
+def test_an_empty_label_of_ones_is_not_scored_as_full():
+    with pytest.raises(ValueError, match="image 1 is 1 at every"):
+        evaluate_areas([np.eye(5)] * 2, [np.eye(5) + 1, np.ones((5, 5))])
