@@ -14,11 +14,10 @@ from learnseg.io.predictions import hierarchy_path
 def plan_outputs(inputs: Sequence[Path], folder: Path) -> dict[Path, Path]:
     """Map each image, given directly or in a folder, to `folder/<stem>.png`.
 
-    Raises before any work is done if an output would replace an input or another output.
+    Raises before any work is done if an output would replace an input, another output, or any
+    file that learnseg did not write.
     """
     sources = _gather(inputs)
-    source_folders = {source.parent.resolve() for source in sources.values()}
-    beside_inputs = folder.resolve() in source_folders
     outputs = {source: folder / f"{source.stem}.png" for source in sources.values()}
     claimed: dict[str, Path] = {}
     for source, output in outputs.items():
@@ -31,24 +30,21 @@ def plan_outputs(inputs: Sequence[Path], folder: Path) -> dict[Path, Path]:
             )
         if output.resolve() in sources:
             raise ValueError(f"the input {output} would be overwritten; choose another folder")
-        # Beside a.jpg, an a.png is probably its label or its original.
-        if beside_inputs and output.exists() and not is_own_image(output):
-            raise ValueError(
-                f"{output}, which learnseg did not write, would be overwritten; "
-                "choose another folder"
-            )
+        _check_replaceable(output, output)
     check_writable(next(iter(outputs.values())))
     return outputs
 
 
 def check_hierarchies(outputs: dict[Path, Path]) -> None:
     """Raise before any work is done if the planned maps' hierarchies cannot be saved safely."""
-    paths = [hierarchy_path(output) for output in outputs.values()]
+    paths = {hierarchy_path(output): output for output in outputs.values()}
     sources = {source.resolve() for source in outputs}
-    for path in paths:
+    for path, output in paths.items():
         if path.resolve() in sources:
             raise ValueError(f"the input {path} would be overwritten; choose another folder")
-    check_writable(paths[0])
+        # A hierarchy bears no mark of its writer, so the map that it belongs to vouches for it.
+        _check_replaceable(path, output)
+    check_writable(next(iter(paths)))
 
 
 def run_batch(
@@ -69,6 +65,13 @@ def run_batch(
             report_error(error, source)
             failures += 1
     return failures
+
+
+def _check_replaceable(path: Path, its_map: Path) -> None:
+    if path.exists() and not is_own_image(its_map):
+        raise ValueError(
+            f"{path}, which learnseg did not write, would be overwritten; choose another folder"
+        )
 
 
 def _gather(inputs: Sequence[Path]) -> dict[Path, Path]:

@@ -52,11 +52,11 @@ def edges(
 
     def convert(source: Path, destination: Path) -> None:
         found = detector.detect(read_image(source), thin=thin and not regions)
-        if regions:
-            hierarchy = segment_regions(found)
+        hierarchy = segment_regions(found) if regions else None
+        # The map comes first: after an interruption, a hierarchy without one would seem foreign.
+        write_image(destination, found if hierarchy is None else hierarchy.boundaries)
+        if hierarchy is not None:
             write_ucm(hierarchy_path(destination), hierarchy.ucm2)
-            found = hierarchy.boundaries
-        write_image(destination, found)
 
     failures = run_batch(convert, outputs, "Finding boundaries", file_threads)
     if failures < len(outputs):

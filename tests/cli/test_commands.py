@@ -156,3 +156,27 @@ def test_demo_saves_its_picture(run, model, monkeypatch):
     picture = read_image("learnseg-demo/demo.png")
     assert picture.shape[1] > 1000
     assert picture.std() > 50
+
+
+def test_only_our_own_maps_are_replaced_in_another_folder(run, tmp_path, model):
+    write_folders(tmp_path)
+    command = "edges", "images", "-o", "out", "--model", model
+    assert run(*command)[0] == run(*command)[0] == 0
+    (tmp_path / "out/0.png").unlink()
+    cv2.imwrite("out/2.png", IMAGES[0])
+    before = {path: path.read_bytes() for path in tmp_path.glob("out/*")}
+    status, (error,) = run(*command)
+    assert (status, "2.png, which learnseg did not write" in error) == (1, True)
+    assert {path: path.read_bytes() for path in tmp_path.glob("out/*")} == before
+
+
+def test_training_does_not_read_values_under_ignore_masks(run, tmp_path):
+    mask = np.indices((48, 48))[1] < 8
+    folders = write_folders(tmp_path, [np.where(mask, 255, one).astype(np.uint8) for one in LABELS])
+    for number in range(3):
+        write_image(tmp_path / f"skip/{number}.png", mask)
+    status, said = run("train", "bel-paper", *folders, *QUICK, "--ignore", "skip", "-o", "a.h5")
+    assert (status, "The labels are taken as drawn lines, thinned to one pixel." in said) == (
+        0,
+        True,
+    )

@@ -67,3 +67,13 @@ def test_nothing_is_written_if_the_hierarchies_cannot_be(run, tmp_path):
     assert run("edges images -o maps --regions")[0] == 1
     assert run("edges images -o maps --regions --no-thin")[0] == 2
     assert not list(tmp_path.glob("maps/*.png"))
+
+
+def test_only_our_own_hierarchies_are_replaced(run, tmp_path):
+    theirs = tmp_path / "maps/ucm2/a.mat"
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("published")
+    assert "a.mat, which learnseg did not write" in run("edges images -o maps --regions")[2]
+    assert theirs.read_text() == "published"
+    theirs.unlink()
+    assert [run("edges images -o maps --regions")[0] for _ in range(2)] == [0, 0]
