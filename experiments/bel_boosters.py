@@ -1,6 +1,6 @@
 """Was the tree necessary? It, one AdaBoost and a cascade with equal stumps, on BSDS500 val."""
 
-from measuring import arguments, headline, report, timed
+from measuring import arguments, headline, report
 
 import learnseg as ls
 from learnseg.datasets import load_dataset
@@ -20,11 +20,10 @@ figures = {}
 for booster, parameters in BOOSTERS.items():
     model = ls.BEL.paper(target=train.target, holdout=0, booster=booster, booster_params=parameters)
     model.fit(train.images[some], train.labels[some])
-    maps, seconds = timed(model.set_params(n_jobs=1).predict, val.images[some])
+    maps = model.predict(val.images[some])
     figures[booster] = {
         **headline(ls.evaluate_boundaries(maps, val.labels[some])),
         "stumps": len(model.classifier_.stages[0].model.features),
-        "seconds_per_image": seconds / len(maps),
         "parameters": parameters,
     }
 report("bel-boosters", figures, options.quick)

@@ -158,7 +158,7 @@ class ProbabilisticBoostingTree(_StumpBooster):
     A node sends a sample right if its probability q exceeds ½ + `epsilon`, left if q is under
     ½ − `epsilon`, and otherwise both ways. The answer is q·right + (1 − q)·left, with the prior of
     a child that the sample does not enter. Nodes train on balanced classes, but the priors are the
-    pool's own, so the answer stays a probability.
+    pool's own, so the answer's mean is the true rate.
 
     Parameters
     ----------

@@ -20,9 +20,7 @@ from learnseg.edges.ridges import ridges_from_candidates, ridges_from_pixels
 from learnseg.features import suppress
 from learnseg.io import write_model
 from learnseg.labels import AREA_TARGETS, TARGETS, describe_target, resolve_target
-from learnseg.pixels import (
-    InputFormat,
-)
+from learnseg.pixels import InputFormat
 from learnseg.pixels.boosters import BOOSTERS
 from learnseg.pixels.examples import resized
 from learnseg.pixels.storage import from_state, to_state

@@ -16,7 +16,7 @@ def plan_stages(
     stages: list[tuple[str, str, tuple[str, ...], float]] = []
     areas: tuple[str, ...] = ()
     if target == "outline" and n_stages > 1:
-        areas = ("areas",)
+        areas = ("areas", "appearance")
         stages += [("areas", "grid", (), 0.0), ("areas", "grid", areas, 0.0)]
     if on_candidates:
         later = ("marks", "candidates", (*areas, "edges", *cues), settled)

@@ -6,6 +6,7 @@ import numpy as np
 
 from learnseg._consistency import require
 from learnseg.features.picture import Picture
+from learnseg.pixels.context import CONTEXTS
 from learnseg.pixels.scene import Scene
 from learnseg.pixels.stage import Stage
 
@@ -19,7 +20,7 @@ class PixelClassifier:
     def __post_init__(self) -> None:
         written: set[str] = set()
         for design in (stage.design for stage in self.stages):
-            read = {"areas" if name == "areas" else "marks" for name in design.features.contexts}
+            read = {CONTEXTS[name].reads for name in design.features.contexts}
             read |= {design.output} if design.settled else set()
             require(read <= written, "a stage reads a map that no earlier stage writes")
             written.add(design.output)

@@ -15,13 +15,8 @@ _BINS = (6, 4, 4)
 
 def colour_cues(picture: Picture, strengths: np.ndarray, sites: Sites) -> list[np.ndarray]:
     """Return, scaled for a byte, how usual each site's two colours are, alone and together."""
-    palette = np.zeros(picture.luma.shape, np.uint8)
-    for plane, n_bins in zip([picture.luma, *picture.colours], _BINS, strict=False):
-        mean, deviation = (value.item() for value in cv2.meanStdDev(plane))
-        position = (np.arange(256) - mean) / (deviation + 3) / 4 + 0.5
-        bins = (position * n_bins).clip(0, n_bins - 1).astype(np.uint8)
-        palette = palette * np.uint8(n_bins) + cv2.LUT(cv2.blur(plane, (3, 3)), bins)
-    one, other = (sites.beside(step, palette.shape).read(palette).astype(int) for step in (3, -3))
+    colours = palette(picture, _BINS)
+    one, other = (sites.beside(step, colours.shape).read(colours).astype(int) for step in (3, -3))
     pair = np.minimum(one, other) * 256 + np.maximum(one, other)
     together, alone = np.bincount(pair)[pair], np.bincount(np.append(one, other))
     log_together, log_one, log_other = (
@@ -34,3 +29,14 @@ def colour_cues(picture: Picture, strengths: np.ndarray, sites: Sites) -> list[n
         128 + 20 * (log_together - log_one - log_other),
         255 * np.sqrt(np.bincount(pair, strengths)[pair] / together),
     ]
+
+
+def palette(picture: Picture, n_bins: tuple[int, ...]) -> np.ndarray:
+    """Number each pixel's colour, with bins over two deviations about this image's own mean."""
+    colours = np.zeros(picture.luma.shape, np.uint16)
+    for plane, count in zip([picture.luma, *picture.colours], n_bins, strict=False):
+        mean, deviation = (value.item() for value in cv2.meanStdDev(plane))
+        position = (np.arange(256) - mean) / (deviation + 3) / 4 + 0.5
+        bins = (position * count).clip(0, count - 1).astype(np.uint8)
+        colours = colours * np.uint16(count) + cv2.LUT(cv2.blur(plane, (3, 3)), bins)
+    return colours

@@ -9,6 +9,7 @@ import numpy as np
 
 from learnseg.features.pyramid import N_LEVELS
 from learnseg.features.sites import Sites
+from learnseg.pixels.appearance import appearance_planes
 from learnseg.pixels.colour_cues import N_COLOUR_CUES, colour_cues
 from learnseg.pixels.region_cues import N_REGION_CUES, region_cues
 from learnseg.pixels.scene import Scene
@@ -29,6 +30,7 @@ class Context:
     n_planes: int
     n_cues: int
     levels: tuple[int, ...] = _EVERY_LEVEL
+    reads: str = "marks"
 
 
 def _dense_map(name: str, scene: Scene, sites: Sites) -> tuple[list, list]:
@@ -57,6 +59,10 @@ def _regions(sigma: float, halved: bool, scene: Scene, sites: Sites) -> tuple[li
     return [cv2.dilate(sites.paint(levels, scene.shape, np.uint8), _NEIGHBOURS)], cues
 
 
+def _appearance(scene: Scene, sites: Sites) -> tuple[list, list]:
+    return appearance_planes(scene.picture, scene.maps["areas"]), []
+
+
 def _continuation(scene: Scene, sites: Sites) -> tuple[list, list]:
     found = scene.continuation()
     return [found.support, found.straight_support], [sites.read(found.curvature)]
@@ -68,7 +74,8 @@ def _colours(scene: Scene, sites: Sites) -> tuple[list, list]:
 
 CONTEXTS = {
     "marks": Context(partial(_dense_map, "marks"), 2, 0),
-    "areas": Context(partial(_dense_map, "areas"), 2, 0),
+    "areas": Context(partial(_dense_map, "areas"), 2, 0, reads="areas"),
+    "appearance": Context(_appearance, 3, 0, reads="areas"),
     "continuation": Context(_continuation, 2, 1, _EVERY_LEVEL[:4]),
     "edges": Context(_edges, 1, 4),
     "regions": Context(partial(_regions, 1.0, False), 1, N_REGION_CUES, _EVERY_LEVEL[1:]),

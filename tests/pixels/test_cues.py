@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 
 from learnseg.features.picture import Picture
 from learnseg.features.sites import edge_candidates
+from learnseg.pixels.appearance import appearance_planes
 from learnseg.pixels.colour_cues import colour_cues
 from learnseg.pixels.region_cues import region_cues
 
@@ -29,3 +31,14 @@ def test_a_stripe_is_a_more_usual_meeting_of_colours_than_a_lone_edge():
     sites = edge_candidates(picture)
     together = colour_cues(picture, np.ones(len(sites)), sites)[0]
     assert together[sites.columns < 92].min() > together[sites.columns > 92].max() + 20
+
+
+def test_a_rough_mask_spreads_to_the_pixels_of_its_colour():
+    image = np.full((60, 200, 3), (40, 140, 40), np.uint8)
+    image[10:50, 10:50] = image[10:50, 150:190] = (150, 80, 30)
+    rough = np.zeros((60, 200), np.float32)
+    rough[10:50, 10:40] = 1
+    everywhere, near, _ = appearance_planes(Picture(image), rough)
+    assert everywhere[30, 45] == everywhere[30, 170] == pytest.approx(255 * 3 / 8, abs=5)
+    assert near[30, 44] > 60
+    assert everywhere[30, 100] == near[30, 54] == near[30, 170] == 0
