@@ -29,6 +29,7 @@ from learnseg.pixels.tiles import map_in_tiles
 logger = logging.getLogger("learnseg")
 
 _CUES = ("regions", "coarse-regions", "colours")
+_OUTLINE_SCALES = (0.75, 1.0, 1.3)
 _FITTED = ("target_", "input_format_", "classifier_", "holdout_score_")
 
 
@@ -71,8 +72,9 @@ class BEL(Detector):
         The share of the map that comes from closed region borders, when sites are candidates.
     closure_step : {1, 2}
         Find those borders on every pixel, or more quickly on every second one.
-    scales : sequence of float
-        Detection averages the maps of the image at these zooms.
+    scales : sequence of float, optional
+        Detection averages the maps of the image at these zooms. By default there are three for
+        outlines learned from zoomed copies, and otherwise one.
     holdout : float
         The share of the labels kept back from training for `holdout_score_`; 0 for none.
     random_state : int, RandomState or None
@@ -121,7 +123,7 @@ class BEL(Detector):
         augment: int = 2,
         closure: float = 0.35,
         closure_step: int = 1,
-        scales: Sequence[float] = (1.0,),
+        scales: Sequence[float] | None = None,
         holdout: float = 0.1,
         random_state: Any = 0,
         n_jobs: int | None = -1,
@@ -172,6 +174,7 @@ class BEL(Detector):
             booster_params={"n_trees": 130, "learning_rate": 0.15, "feature_budget": 112},
             closure=0.3,
             closure_step=2,
+            scales=(1.0,),
         )
         if overrides.get("booster", "xgboost") != "xgboost":
             quick.booster_params = None
@@ -220,7 +223,7 @@ class BEL(Detector):
     @classmethod
     def _restore(cls, parameters: dict[str, Any], state: dict[str, Any]) -> Self:
         model = cls().set_params(**parameters)
-        model.views, model.cues, model.scales = map(tuple, (model.views, model.cues, model.scales))
+        model.set_params(**{k: tuple(v) for k, v in parameters.items() if isinstance(v, list)})
         for name in _FITTED:
             setattr(model, name, from_state(state[name]))
         model._check_parameters()
@@ -237,8 +240,9 @@ class BEL(Detector):
         }.items():
             value = getattr(self, name)
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
-        for name in "views", "cues", "scales":
-            require(isinstance(getattr(self, name), list | tuple), f"{name} must be a list")
+        scales = (1.0,) if self.scales is None else self.scales
+        for name, items in {"views": self.views, "cues": self.cues, "scales": scales}.items():
+            require(isinstance(items, list | tuple), f"{name} must be a list")
         require(set(self.cues) <= set(_CUES), f"cues must be among {', '.join(_CUES)}")
         require(isinstance(self.booster_params, dict | None), "booster_params must be a dict")
         check_scalar(self.n_stages, "n_stages", Integral, min_val=1, max_val=8)
@@ -248,8 +252,8 @@ class BEL(Detector):
         check_scalar(self.closure, "closure", Real, min_val=0, max_val=1)
         check_scalar(self.closure_step, "closure_step", Integral, min_val=1, max_val=2)
         check_scalar(self.holdout, "holdout", Real, min_val=0, max_val=0.5)
-        require(self.scales, "scales is empty")
-        for scale in self.scales:
+        require(scales, "scales is empty")
+        for scale in scales:
             check_scalar(scale, "each of scales", Real, min_val=0.125, max_val=2)
 
     def _scored_target(self) -> str:
@@ -266,11 +270,13 @@ class BEL(Detector):
 
     def _soft_tile(self, pixels: np.ndarray, n_jobs: int) -> np.ndarray:
         total = np.zeros(pixels.shape[:2], np.float32)
-        for scale in self.scales:
+        zoomed_outlines = self.target_ == "outline" and self.sites_ == "candidates" and self.augment
+        scales = self.scales or (_OUTLINE_SCALES if zoomed_outlines else (1.0,))
+        for scale in scales:
             found = self.classifier_.probabilities(resized(pixels, scale), n_jobs)
             if self.sites_ == "candidates":
                 found = ridges_from_candidates(found, self.closure, self.closure_step)
             elif self.target_ not in AREA_TARGETS:
                 found = ridges_from_pixels(found, exact=self.tolerance < 1)
             total += cv2.resize(found, total.shape[::-1])
-        return total / np.float32(len(self.scales))
+        return total / np.float32(len(scales))
