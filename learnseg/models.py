@@ -1,9 +1,12 @@
 """Load a shipped model by name, or a saved one by path."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from learnseg.edges import BEL
+from learnseg.edges import BEL, Canny
 from learnseg.io import read_model
 
 _SHIPPED = Path(__file__).parent / "shipped"
@@ -38,3 +41,13 @@ def load(model: str | os.PathLike[str]) -> BEL:
         return _ESTIMATORS[kind]._restore(parameters, state)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{model}: the model is inconsistent: {error}") from error
+
+
+# Each makes a method that reports can name. The last ones come fitted.
+METHODS: dict[str, Callable[[], Any]] = {
+    "canny": Canny,
+    "bel": BEL,
+    "bel-fast": BEL.fast,
+    "bel-paper": BEL.paper,
+    **{name: partial(load, name) for name in SHIPPED_MODELS},
+}
