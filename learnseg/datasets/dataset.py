@@ -1,33 +1,69 @@
 """What every loader returns, and what describes a public data set."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from learnseg._lazy import LazySequence
+from learnseg.io.clips import Clip
+from learnseg.labels import AREA_TARGETS
+from learnseg.metrics.protocols import PROTOCOLS, Protocol
+
+Window = tuple[int, int, int, int]
+
+_PER_ITEM = (
+    *("images", "labels", "ignore", "segmentations"),
+    *("windows", "clips", "masks", "disparities"),
+)
+
 
 @dataclass(frozen=True)
 class Dataset:
-    """Images and their labels, each read from disk when it is asked for.
+    """Labelled items, each read from disk when it is asked for. It pickles as paths, not pixels.
+
+    An item is an image, an object in its window, or the reference frame of a clip.
 
     Attributes
     ----------
     name : str
     ids : list of str
-        The images' file stems.
+        A different name for each item: its file's stem, and the object's or frame's number.
     images : sequence of ndarray
+        The picture to show for each item. Estimators take `inputs`.
     labels : sequence
-        For each image an array, or a list with one an annotator.
+        For each item an array of its image's size, or a list with one an annotator.
     target : str
         What the labels mean; "auto" if that is not known.
     credit : str
         Who made the data, and its terms.
     ignore : sequence or None
-        For each image a mask of pixels to leave out, or None.
+        For each item a mask of pixels to leave out, or None.
     segmentations : sequence or None
         For each image its annotators' regions, if the set has them beside its labels.
+    task : {"boundaries", "areas", "masks"} or None
+        What is predicted: thin lines, a class's pixels, or one object's mask. None if the target
+        is "auto", as only the labels can then tell.
+    split : str or None
+        None if the data is not divided into training and test items.
+    protocol : Protocol
+        How the set's boundaries are scored.
+    windows : sequence of (x0, y0, x1, y1), or None
+        Each object's window, if the set has them.
+    clips : sequence of Clip, or None
+        The frames around each image, if the set is video.
+    masks : sequence of bool ndarray, or None
+        The moving object in each reference frame (DAVIS).
+    disparities : sequence of ndarray, or None
+        Each reference view's disparity with its holes filled; larger is nearer (Middlebury).
+
+    Examples
+    --------
+    >>> images = [np.zeros((4, 4))] * 3
+    >>> Dataset("blank", ["a", "b", "c"], images, images).subset([2, 0]).ids
+    ['c', 'a']
     """
 
     name: str
@@ -38,9 +74,61 @@ class Dataset:
     credit: str = ""
     ignore: Sequence[Any] | None = field(default=None, repr=False)
     segmentations: Sequence[Any] | None = field(default=None, repr=False)
+    task: str | None = None
+    split: str | None = None
+    protocol: Protocol = field(default=PROTOCOLS["bsds"], repr=False)
+    windows: Sequence[Window] | None = field(default=None, repr=False)
+    clips: Sequence[Clip] | None = field(default=None, repr=False)
+    masks: Sequence[np.ndarray] | None = field(default=None, repr=False)
+    disparities: Sequence[np.ndarray] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name, items in self._per_item().items():
+            if len(items) != len(self):
+                raise ValueError(f"{self.name} has {len(self)} ids but {len(items)} {name}")
+        if self.task is None and self.target != "auto":
+            object.__setattr__(
+                self, "task", "areas" if self.target in AREA_TARGETS else "boundaries"
+            )
+        if self.task not in (None, "boundaries", "areas", "masks"):
+            raise ValueError(f"unknown task {self.task!r}; choose from boundaries, areas, masks")
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def inputs(self) -> Sequence[Any]:
+        """What an estimator's `fit` and `predict` take: images, (image, window) pairs or clips."""
+        if self.windows is not None:
+            return LazySequence(_Framed(self.images, self.windows), range(len(self)))
+        return self.images if self.clips is None else self.clips
+
+    def subset(self, indices: Iterable[int] | slice) -> "Dataset":
+        """Return the items at these positions, or where a bool array is true. Nothing is read."""
+        wanted = indices if isinstance(indices, slice) else list(indices)
+        chosen = np.arange(len(self))[wanted].tolist()
+        parts: dict[str, Any] = {
+            name: _select(items, chosen) for name, items in self._per_item().items()
+        }
+        return replace(self, ids=[self.ids[index] for index in chosen], **parts)
+
+    def _per_item(self) -> dict[str, Sequence[Any]]:
+        return {name: items for name in _PER_ITEM if (items := getattr(self, name)) is not None}
+
+
+@dataclass(frozen=True)
+class _Framed:
+    images: Sequence[np.ndarray]
+    windows: Sequence[Window]
+
+    def __call__(self, index: int) -> tuple[np.ndarray, Window]:
+        return self.images[index], self.windows[index]
+
+
+def _select(items: Sequence[Any], indices: list[int]) -> Sequence[Any]:
+    if isinstance(items, LazySequence):
+        return LazySequence(items.function, _select(items.keys, indices))
+    return [items[index] for index in indices]
 
 
 @dataclass(frozen=True)
