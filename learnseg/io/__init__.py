@@ -1,6 +1,7 @@
 """Files: images, labels, predictions, folders of them, records and models."""
 
 from learnseg.io.atomic import atomic_write, check_writable
+from learnseg.io.feature_cache import FeatureCache, as_cache
 from learnseg.io.folders import IMAGE_SUFFIXES, list_files, pair_files
 from learnseg.io.images import read_image, write_image
 from learnseg.io.labels import read_labels, read_segmentations
@@ -10,6 +11,8 @@ from learnseg.io.records import read_record, write_record
 
 __all__ = [
     "IMAGE_SUFFIXES",
+    "FeatureCache",
+    "as_cache",
     "atomic_write",
     "check_writable",
     "list_files",
