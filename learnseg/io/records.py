@@ -21,9 +21,16 @@ FORMAT_VERSION = 1
 
 _ENVELOPE = ("format", "format_version", "kind", "environment")
 _LIBRARIES = re.compile(r"numpy|numba|scipy|scikit-(image|learn)|pillow|(opencv|xgboost).*")
+# A list of numbers, which goes on one line. No string holds a line break, so none can match.
+_NUMBERS = re.compile(r"\[\n[-+.,\de\s]+\]")
 
 
-def write_record(path: PathLike, kind: str, values: Mapping[str, Any]) -> None:
+def write_record(
+    path: PathLike,
+    kind: str,
+    values: Mapping[str, Any],
+    environment: Mapping[str, Any] | None = None,
+) -> None:
     """Write a result atomically.
 
     Parameters
@@ -33,11 +40,15 @@ def write_record(path: PathLike, kind: str, values: Mapping[str, Any]) -> None:
         What the record is of, such as ``"boundary-benchmark"``.
     values : dict
         JSON or numpy values. NaN and infinity, which JSON lacks, become null.
+    environment : dict, optional
+        Where the result was computed, if not here and now; see `describe_environment`.
     """
     if reserved := [key for key in _ENVELOPE if key in values]:
         raise ValueError(f"the key {reserved[0]!r} is reserved in records")
     record = {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": kind}
-    text = json.dumps({**record, **_plain(values), "environment": _environment()}, indent=1)
+    environment = describe_environment() if environment is None else environment
+    text = json.dumps(_plain({**record, **values, "environment": environment}), indent=1)
+    text = _NUMBERS.sub(lambda row: "".join(row[0].split()), text)
     with atomic_write(path, "w") as stream:
         stream.write(text + "\n")
 
@@ -73,7 +84,7 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _environment() -> dict[str, Any]:
+def describe_environment() -> dict[str, Any]:
     """Describe the machine without identifying it: records get published."""
     installed = {(found.name or "").lower(): found for found in metadata.distributions()}
     libraries = {n: installed[n].version for n in sorted(installed) if _LIBRARIES.fullmatch(n)}

@@ -1,8 +1,9 @@
-"""The Berkeley benchmark, for boundaries and for regions."""
+"""The Berkeley benchmark, for boundaries and for regions, and scores of areas and masks."""
 
 from learnseg.metrics.areas import AreaScores, evaluate_areas
 from learnseg.metrics.counts import BoundaryCounts, BoundaryMatch, count_matches, match_boundaries
 from learnseg.metrics.evaluation import evaluate_boundaries
+from learnseg.metrics.masks import MaskScores, evaluate_masks
 from learnseg.metrics.predictions import BoundaryMapWarning
 from learnseg.metrics.protocols import PROTOCOLS, Protocol, resolve_protocol
 from learnseg.metrics.region_evaluation import evaluate_regions
@@ -16,12 +17,14 @@ __all__ = [
     "BoundaryMapWarning",
     "BoundaryMatch",
     "BoundaryScores",
+    "MaskScores",
     "OperatingPoint",
     "Protocol",
     "RegionScores",
     "count_matches",
     "evaluate_areas",
     "evaluate_boundaries",
+    "evaluate_masks",
     "evaluate_regions",
     "match_boundaries",
     "pool_counts",

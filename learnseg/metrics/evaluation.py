@@ -6,11 +6,12 @@ segmentation", 2011.
 """
 
 from functools import partial
+from typing import Any
 
 from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.metrics.counts import BoundaryCounts, count_matches, is_segmentation_list
-from learnseg.metrics.image_sets import ImageSet, Source, line_up
+from learnseg.metrics.image_sets import Source, line_up
 from learnseg.metrics.predictions import MapTraits, as_soft_map, map_traits, warn_about_maps
 from learnseg.metrics.protocols import Protocol, Thresholds, resolve_protocol
 from learnseg.metrics.scores import BoundaryScores, pool_counts
@@ -79,7 +80,8 @@ def evaluate_boundaries(
     )
     images = line_up(predictions, truths, ignore, target)
     total = len(images.names)
-    work = thread_map(partial(_count_image, images, settings), range(total), n_jobs)
+    count = partial(_count_image, protocol=settings, target=images.target)
+    work = thread_map(partial(images.apply, count), range(total), n_jobs)
     counts, traits = zip(*track(work, "Matching boundaries", total), strict=True)
     if thresholds is not None and traits[0] is None:
         raise ValueError("segmentations take the place of thresholds, so give no thresholds")
@@ -93,14 +95,9 @@ def evaluate_boundaries(
 
 
 def _count_image(
-    images: ImageSet, protocol: Protocol, index: int
+    stored: Any, truth: Any, **settings: Any
 ) -> tuple[BoundaryCounts, MapTraits | None]:
-    stored, truth, ignore = images.predictions[index], images.truths[index], images.ignore[index]
-    try:
-        prediction = stored if is_segmentation_list(stored) else as_soft_map(stored)
-        counts = count_matches(
-            prediction, truth, protocol=protocol, ignore=ignore, target=images.target
-        )
-    except ValueError as error:
-        raise ValueError(f"{images.origins[index]}: {error}") from error
-    return counts, None if is_segmentation_list(stored) else map_traits(stored, prediction)
+    if is_segmentation_list(stored):
+        return count_matches(stored, truth, **settings), None
+    prediction = as_soft_map(stored)
+    return count_matches(prediction, truth, **settings), map_traits(stored, prediction)

@@ -32,6 +32,14 @@ class ImageSet:
     ignore: Sequence[Any]
     target: str
 
+    def apply(self, count: Callable[..., Any], index: int) -> Any:
+        """Call `count(prediction, truth, ignore=...)` on one image, which an error then names."""
+        prediction, truth, ignore = self.predictions[index], self.truths[index], self.ignore[index]
+        try:
+            return count(prediction, truth, ignore=ignore)
+        except ValueError as error:
+            raise ValueError(f"{self.origins[index]}: {error}") from error
+
 
 def line_up(
     predictions: Source,

@@ -21,7 +21,7 @@ from learnseg.labels.ignoring import clear_ignored, covered_pixels
 from learnseg.labels.values import value_kind
 from learnseg.metrics.components import nested_components
 from learnseg.metrics.counts import is_segmentation_list
-from learnseg.metrics.image_sets import ImageSet, Source, line_up
+from learnseg.metrics.image_sets import Source, line_up
 from learnseg.metrics.overlaps import Agreement, agreements
 from learnseg.metrics.protocols import Thresholds, resolve_protocol
 from learnseg.metrics.region_scores import RegionCurves, RegionScores, pool_curves
@@ -69,25 +69,23 @@ def evaluate_regions(
         predictions = Path(predictions, HIERARCHY_FOLDER)
     images = line_up(predictions, truths, ignore, "regions", read_regions)
     total = len(images.names)
-    work = thread_map(partial(_score_image, images, values), range(total), n_jobs)
+    compare = partial(region_curves, thresholds=values)
+    work = thread_map(partial(images.apply, compare), range(total), n_jobs)
     return pool_curves(list(track(work, "Comparing regions", total)), images.names)
 
 
-def _score_image(images: ImageSet, thresholds: NDArray, index: int) -> RegionCurves:
-    stored, truth, ignore = images.predictions[index], images.truths[index], images.ignore[index]
-    try:
-        truths = _true_segmentations(clear_ignored(truth, ignore))
-        # No borders are derived here, so the mask needs no margin.
-        counted = ~covered_pixels(ignore, truths[0].shape)
-        if not counted.any():
-            raise ValueError("every pixel is ignored")
-        if is_segmentation_list(stored):
-            thresholds = np.arange(1.0, len(stored) + 1)
-            found = [_compare_segmentation(one, truths, counted) for one in stored]
-        else:
-            found = _compare_hierarchy(getattr(stored, "ucm2", stored), thresholds, truths, counted)
-    except ValueError as error:
-        raise ValueError(f"{images.origins[index]}: {error}") from error
+def region_curves(stored: Any, truth: Any, *, thresholds: NDArray, ignore: Any) -> RegionCurves:
+    """Compare one image's hierarchy or segmentations with its annotators' regions."""
+    truths = _true_segmentations(clear_ignored(truth, ignore))
+    # No borders are derived here, so the mask needs no margin.
+    counted = ~covered_pixels(ignore, truths[0].shape)
+    if not counted.any():
+        raise ValueError("every pixel is ignored")
+    if is_segmentation_list(stored):
+        thresholds = np.arange(1.0, len(stored) + 1)
+        found = [_compare_segmentation(one, truths, counted) for one in stored]
+    else:
+        found = _compare_hierarchy(getattr(stored, "ucm2", stored), thresholds, truths, counted)
     covering, reverse, pri, vi = np.transpose([one.scores for one in found])
     weight = int(np.count_nonzero(counted)) * len(truths)
     best = np.max([one.best_overlaps for one in found], axis=0).sum() / weight

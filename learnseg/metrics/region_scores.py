@@ -1,6 +1,6 @@
 """Pooling the images' region curves into covering, PRI and VI."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, NamedTuple
@@ -99,29 +99,36 @@ def pool_curves(images: Sequence[RegionCurves], names: Sequence[str]) -> RegionS
     thresholds = images[0].thresholds
     for name, image in zip(names, images, strict=True):
         check_same_thresholds(names[0], thresholds, name, image.thresholds)
-    weights = [image.weight for image in images]
-    covering = np.average([image.covering for image in images], axis=0, weights=weights)
-    pri = np.mean([image.pri for image in images], axis=0)
-    vi = np.mean([image.vi for image in images], axis=0)
-    per_image = tuple(map(_best_scores, images))
+    columns = RegionCurves._make(map(np.array, zip(*images, strict=True)))._asdict()
+    pooled = pool_columns(columns)
     return RegionScores(
-        covering_ods=float(covering.max()),
-        covering_ois=float(np.average([best.covering for best in per_image], weights=weights)),
-        covering_best=float(np.average([image.covering_best for image in images], weights=weights)),
-        pri_ods=float(pri.max()),
-        pri_ois=float(np.mean([best.pri for best in per_image])),
-        vi_ods=float(vi.min()),
-        vi_ois=float(np.mean([best.vi for best in per_image])),
-        covering_threshold=float(thresholds[covering.argmax()]),
-        pri_threshold=float(thresholds[pri.argmax()]),
-        vi_threshold=float(thresholds[vi.argmin()]),
+        **pooled,
+        covering_threshold=float(thresholds[pooled["covering"].argmax()]),
+        pri_threshold=float(thresholds[pooled["pri"].argmax()]),
+        vi_threshold=float(thresholds[pooled["vi"].argmin()]),
         thresholds=thresholds,
-        covering=covering,
-        pri=pri,
-        vi=vi,
         names=tuple(names),
-        per_image=per_image,
+        per_image=tuple(map(_best_scores, images)),
     )
+
+
+def pool_columns(images: Mapping[str, NDArray]) -> dict[str, Any]:
+    """The scores and curves of `RegionScores`, from `RegionCurves` fields stacked by image."""
+    weights = images["weight"]
+    covering = np.average(images["covering"], axis=0, weights=weights)
+    pri, vi = images["pri"].mean(axis=0), images["vi"].mean(axis=0)
+    return {
+        "covering_ods": float(covering.max()),
+        "covering_ois": float(np.average(images["covering"].max(axis=1), weights=weights)),
+        "covering_best": float(np.average(images["covering_best"], weights=weights)),
+        "pri_ods": float(pri.max()),
+        "pri_ois": float(images["pri"].max(axis=1).mean()),
+        "vi_ods": float(vi.min()),
+        "vi_ois": float(images["vi"].min(axis=1).mean()),
+        "covering": covering,
+        "pri": pri,
+        "vi": vi,
+    }
 
 
 def _best_scores(image: RegionCurves) -> ImageRegionScores:

@@ -115,34 +115,42 @@ def pool_counts(
     table = np.stack(
         [(c.matched_truth, c.truth, c.matched_predicted, c.predicted) for c in counts], axis=1
     )
-    recall, precision, f = _rates(table.sum(axis=1))
-    ods = _best_point(thresholds, recall, precision)
-    image_recalls, image_precisions, image_fs = _rates(table)
-    # Of equally good thresholds take the highest, which has the fewest false pixels.
-    best = len(thresholds) - 1 - image_fs[:, ::-1].argmax(axis=1)
-    ois_recall, ois_precision, ois = _rates(table[:, np.arange(len(counts)), best].sum(axis=1))
     return BoundaryScores(
-        ods=ods.f,
-        ois=float(ois),
-        ap=_area(recall, precision),
-        r50=_recall_at_half_precision(recall, precision),
-        ods_threshold=ods.threshold,
+        **pool_table(table, thresholds),
         protocol=protocol,
-        ods_recall=ods.recall,
-        ods_precision=ods.precision,
-        ois_recall=float(ois_recall),
-        ois_precision=float(ois_precision),
         thresholds=thresholds,
-        recall=recall,
-        precision=precision,
-        f=f,
         names=names,
-        per_image=tuple(
-            _best_point(thresholds, *curve)
-            for curve in zip(image_recalls, image_precisions, strict=True)
-        ),
+        per_image=best_points(table, thresholds),
         counts=tuple(counts),
     )
+
+
+def pool_table(table: NDArray, thresholds: NDArray) -> dict[str, Any]:
+    """The pooled fields of `BoundaryScores`, from counts by kind, image and threshold."""
+    recall, precision, f = rates(table.sum(axis=1))
+    ods = _best_point(thresholds, recall, precision)
+    # Of equally good thresholds take the highest, which has the fewest false pixels.
+    best = len(thresholds) - 1 - rates(table)[2][:, ::-1].argmax(axis=1)
+    ois_recall, ois_precision, ois = rates(table[:, np.arange(len(best)), best].sum(axis=1))
+    return {
+        "ods": ods.f,
+        "ois": float(ois),
+        "ap": _area(recall, precision),
+        "r50": _recall_at_half_precision(recall, precision),
+        "ods_threshold": ods.threshold,
+        "ods_recall": ods.recall,
+        "ods_precision": ods.precision,
+        "ois_recall": float(ois_recall),
+        "ois_precision": float(ois_precision),
+        "recall": recall,
+        "precision": precision,
+        "f": f,
+    }
+
+
+def best_points(table: NDArray, thresholds: NDArray) -> tuple[OperatingPoint, ...]:
+    """Each image's best point, from counts by kind, image and threshold."""
+    return tuple(_best_point(thresholds, *curve) for curve in zip(*rates(table)[:2], strict=True))
 
 
 def _ratio(numerator: NDArray, denominator: NDArray) -> NDArray:
@@ -153,7 +161,7 @@ def _f_measure(recall: NDArray, precision: NDArray) -> NDArray:
     return _ratio(2 * recall * precision, recall + precision)
 
 
-def _rates(counts: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+def rates(counts: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Recall, precision and F, from the four kinds of count along the first axis."""
     recall, precision = _ratio(counts[0], counts[1]), _ratio(counts[2], counts[3])
     return recall, precision, _f_measure(recall, precision)

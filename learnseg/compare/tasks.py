@@ -1,0 +1,190 @@
+"""How each kind of prediction is counted item by item, and how counts become scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from learnseg.metrics import PROTOCOLS, Protocol, count_matches
+from learnseg.metrics.areas import count_areas, pool_areas
+from learnseg.metrics.masks import MASK_COUNTS, count_mask, pool_masks
+from learnseg.metrics.region_evaluation import region_curves
+from learnseg.metrics.region_scores import pool_columns
+from learnseg.metrics.scores import best_points, pool_table, rates
+
+Counts = Mapping[str, NDArray]  # The first axis of each array is the item.
+
+REGION_AXES = {"covering": 2, "pri": 2, "vi": 2, "covering_best": 1, "weight": 1}
+_BSDS = PROTOCOLS["bsds"]
+
+
+class Curve(NamedTuple):
+    """Pooled rates, with one entry a threshold, from the lowest threshold up."""
+
+    recall: NDArray
+    precision: NDArray
+    f: NDArray
+
+
+class Task(ABC):
+    """A kind of prediction and its scores.
+
+    Attributes
+    ----------
+    name : str
+    headline : str
+        The score that methods are ranked by; higher is better.
+    titles : dict
+        What tables call each score, in the order of `scores`.
+    lower_is_better : tuple of str
+    axes : dict
+        The number of axes of each array of counts.
+    """
+
+    name: str
+    headline: str
+    titles: ClassVar[dict[str, str]]
+    axes: ClassVar[dict[str, int]]
+    lower_is_better: tuple[str, ...] = ()
+
+    @abstractmethod
+    def count(
+        self, prediction: Any, truth: Any, *, protocol: Protocol, target: str, ignore: Any
+    ) -> dict[str, Any]:
+        """One item's row of each array of counts."""
+
+    @abstractmethod
+    def scores(self, counts: Counts) -> dict[str, float]:
+        """Pool any selection of items, with or without repeats."""
+
+    @abstractmethod
+    def item_scores(self, counts: Counts) -> NDArray:
+        """The headline score of each item on its own."""
+
+    def curve(self, counts: Counts) -> Curve | None:
+        """The precision-recall curve, if the task has one."""
+        return None
+
+
+class Boundaries(Task):
+    """Soft maps of lines, under the Berkeley benchmark."""
+
+    name, headline = "boundaries", "ods"
+    lower_is_better = ("vi",)
+    titles: ClassVar = {"ods": "ODS", "ois": "OIS", "ap": "AP", "r50": "R50"} | {
+        "covering": "Covering",
+        "pri": "PRI",
+        "vi": "VI",
+    }
+    axes: ClassVar = {"matched_truth": 2, "truth": 1, "matched_predicted": 2, "predicted": 2}
+
+    def count(
+        self,
+        prediction: Any,
+        truth: Any,
+        *,
+        protocol: Protocol = _BSDS,
+        target: str = "lines",
+        ignore: Any = None,
+    ) -> dict[str, Any]:
+        found = count_matches(prediction, truth, protocol=protocol, ignore=ignore, target=target)
+        return {name: getattr(found, name) for name in self.axes} | {"truth": found.truth[0]}
+
+    def count_regions(
+        self, regions: Any, truth: Any, *, protocol: Protocol = _BSDS, ignore: Any = None
+    ) -> dict[str, Any]:
+        """Further rows, with which `scores` adds covering, PRI and VI, each at its ODS."""
+        found = region_curves(
+            regions, truth, thresholds=np.array(protocol.thresholds), ignore=ignore
+        )
+        return {name: getattr(found, name) for name in REGION_AXES}
+
+    def scores(self, counts: Counts) -> dict[str, float]:
+        pooled = pool_table(*self._table(counts))
+        if "covering" in counts:
+            regions = pool_columns(counts)
+            pooled |= {name: regions[f"{name}_ods"] for name in ("covering", "pri", "vi")}
+        return {name: pooled[name] for name in self.titles if name in pooled}
+
+    def item_scores(self, counts: Counts) -> NDArray:
+        return np.array([point.f for point in best_points(*self._table(counts))])
+
+    def curve(self, counts: Counts) -> Curve:
+        return Curve(*rates(self._table(counts)[0].sum(axis=1)))
+
+    def _table(self, counts: Counts) -> tuple[NDArray, NDArray]:
+        """The counts by kind, item and threshold, and the thresholds' numbers."""
+        rows = [counts[name].reshape(len(counts[name]), -1) for name in self.axes]
+        table = np.stack(np.broadcast_arrays(*rows))
+        return table, np.arange(table.shape[2])
+
+
+class Areas(Task):
+    """Maps of areas, cut at 0.5 and scored over all pixels together."""
+
+    name, headline = "areas", "f1"
+    titles: ClassVar = {"f1": "Pixel F1", "precision": "Precision", "recall": "Recall"}
+    axes: ClassVar = dict.fromkeys(("hits", "predicted", "truth"), 1)
+
+    def count(
+        self,
+        prediction: Any,
+        truth: Any,
+        *,
+        protocol: Protocol = _BSDS,
+        target: str = "areas",
+        ignore: Any = None,
+    ) -> dict[str, Any]:
+        row = count_areas(prediction, truth, ignore=ignore, target=target)
+        return dict(zip(self.axes, row, strict=True))
+
+    def scores(self, counts: Counts) -> dict[str, float]:
+        pooled = asdict(pool_areas(_rows(counts, self.axes)))
+        return {name: pooled[name] for name in self.titles}
+
+    def item_scores(self, counts: Counts) -> NDArray:
+        # An item with nothing to find, where nothing was found, is no failure.
+        rows = _rows(counts, self.axes)
+        return np.array([pool_areas([row]).f1 if row.any() else 1.0 for row in rows])
+
+
+class Masks(Task):
+    """One mask an object, scored object by object."""
+
+    name, headline = "masks", "iou"
+    titles: ClassVar = {
+        "iou": "Mean IoU",
+        "pixel_accuracy": "Pixel accuracy",
+        "boundary_f": "Boundary F",
+    }
+    axes: ClassVar = dict.fromkeys(MASK_COUNTS, 1)
+
+    def count(
+        self,
+        prediction: Any,
+        truth: Any,
+        *,
+        protocol: Protocol = _BSDS,
+        target: str = "areas",
+        ignore: Any = None,
+    ) -> dict[str, Any]:
+        row = count_mask(prediction, truth, protocol=protocol, ignore=ignore)
+        return dict(zip(self.axes, row, strict=True))
+
+    def scores(self, counts: Counts) -> dict[str, float]:
+        pooled = pool_masks(_rows(counts, self.axes))
+        return {name: getattr(pooled, name) for name in self.titles}
+
+    def item_scores(self, counts: Counts) -> NDArray:
+        return pool_masks(_rows(counts, self.axes)).per_object[:, 0]
+
+
+def _rows(counts: Counts, names: Mapping[str, int]) -> NDArray:
+    return np.column_stack([counts[name] for name in names])
+
+
+BOUNDARIES = Boundaries()
+TASKS: dict[str, Task] = {task.name: task for task in (BOUNDARIES, Areas(), Masks())}
