@@ -1,7 +1,6 @@
 """Boosted edge learning (Dollár, Tu and Belongie, 2006), and our extensions of it."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, Self
@@ -18,22 +17,19 @@ from learnseg.edges.examples import TrainingSet, line_up
 from learnseg.edges.holdout import Holdout
 from learnseg.edges.ridges import ridges_from_candidates, ridges_from_pixels
 from learnseg.features import suppress
-from learnseg.io import write_model
 from learnseg.labels import AREA_TARGETS, TARGETS, describe_target, resolve_target
-from learnseg.pixels import InputFormat
+from learnseg.pixels import InputFormat, Saveable
 from learnseg.pixels.boosters import BOOSTERS
 from learnseg.pixels.examples import resized
-from learnseg.pixels.storage import from_state, to_state
 from learnseg.pixels.tiles import map_in_tiles
 
 logger = logging.getLogger("learnseg")
 
 _CUES = ("regions", "coarse-regions", "colours")
 _OUTLINE_SCALES = (0.75, 1.0, 1.3)
-_FITTED = ("target_", "input_format_", "classifier_", "holdout_score_")
 
 
-class BEL(Detector):
+class BEL(Detector, Saveable):
     """A detector of whatever its training labels mark.
 
     `BEL()` is the accurate configuration, `BEL.fast()` the quick one and `BEL.paper()` the
@@ -96,6 +92,8 @@ class BEL(Detector):
     >>> bel.target_, bel.sites_, bel.detect(images[0]).shape
     ('lines', 'candidates', (64, 64))
     """
+
+    _FITTED = ("target_", "input_format_", "classifier_", "holdout_score_")
 
     def __init__(
         self,
@@ -210,27 +208,10 @@ class BEL(Detector):
         on_candidates = self.classifier_.stages[-1].design.siting == "candidates"
         return "candidates" if on_candidates else "all"
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to a file that `learnseg.load` reads."""
-        check_is_fitted(self)
-        self._check_parameters()
-        parameters = self.get_params()
-        del parameters["n_jobs"]  # That belongs to the machine, not to the model.
-        if isinstance(self.random_state, np.random.RandomState):
-            parameters["random_state"] = None
-        write_model(path, "BEL", parameters, {k: to_state(getattr(self, k)) for k in _FITTED})
-
-    @classmethod
-    def _restore(cls, parameters: dict[str, Any], state: dict[str, Any]) -> Self:
-        model = cls().set_params(**parameters)
-        model.set_params(**{k: tuple(v) for k, v in parameters.items() if isinstance(v, list)})
-        for name in _FITTED:
-            setattr(model, name, from_state(state[name]))
-        model._check_parameters()
-        require(model.target_ in TARGETS, "unknown target")
-        channels = {stage.design.features.n_channels for stage in model.classifier_.stages}
-        require(channels == {model.input_format_.n_channels}, "the stages differ in channels")
-        return model
+    def _check_fitted_state(self) -> None:
+        require(self.target_ in TARGETS, "unknown target")
+        channels = {stage.design.features.n_channels for stage in self.classifier_.stages}
+        require(channels == {self.input_format_.n_channels}, "the stages differ in channels")
 
     def _check_parameters(self) -> None:
         for name, choices in {

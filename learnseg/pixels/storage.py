@@ -1,8 +1,10 @@
 """Fitted parts as nested dictionaries of arrays, which is what a model file holds."""
 
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from learnseg._consistency import require
 from learnseg.boosting import Forest, StumpTree
 from learnseg.features import HaarPool
 from learnseg.features.intensity import Window
@@ -13,8 +15,10 @@ from learnseg.pixels.stage import Design, Stage
 from learnseg.pixels.steered import SteeredFeatures
 from learnseg.pixels.upright import UprightFeatures
 
+Part = TypeVar("Part", bound=type)
+
 # The only types that a file can ask for. Each checks its own fields when it is built.
-_PARTS = {
+_PARTS: dict[str, Any] = {
     part.__name__: part
     for part in (
         Design,
@@ -32,15 +36,64 @@ _PARTS = {
 }
 
 
+def storable(part: Part) -> Part:
+    """Let model files hold a frozen dataclass, under the name of its class.
+
+    Its fields may be numeric arrays, JSON values, other storable parts, `Saveable` estimators, and
+    tuples or dicts of these. A file may hold anything, so `__post_init__` must check them.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> @storable
+    ... @dataclass(frozen=True)
+    ... class Blend:
+    ...     weights: tuple[float, ...]
+    >>> from_state(to_state(Blend((0.25, 0.75))))
+    Blend(weights=(0.25, 0.75))
+    """
+    name = part.__name__
+    if not hasattr(part, "_from_stored") and not (is_dataclass(part) and _is_frozen(part)):
+        raise TypeError(f"{name} must be a frozen dataclass to be storable")
+    home = _PARTS.get(name, part).__module__
+    if home != part.__module__:
+        raise TypeError(f"model files already know a {name}, from {home}")
+    _PARTS[name] = part
+    return part
+
+
 def to_state(value: Any) -> Any:
+    """Return `value` as `write_model` takes it."""
+    if hasattr(value, "_to_stored"):
+        return value._to_stored()
     if is_dataclass(value):
-        state = {field.name: to_state(getattr(value, field.name)) for field in fields(value)}
-        return {"part": type(value).__name__, **state}
-    return [to_state(item) for item in value] if isinstance(value, tuple) else value
+        name = type(value).__name__
+        if _PARTS.get(name) is not type(value):
+            raise TypeError(f"a model file cannot hold a {name}, which is not storable")
+        state = {one.name: getattr(value, one.name) for one in fields(value) if one.init}
+        return {"part": name, **to_state(state)}
+    if isinstance(value, Mapping):
+        if not all(isinstance(key, str) and key not in ("part", "$array") for key in value):
+            raise TypeError(f"a model file cannot hold the keys {list(value)}")
+        return {key: to_state(item) for key, item in value.items()}
+    return [to_state(item) for item in value] if isinstance(value, tuple | list) else value
 
 
 def from_state(state: Any) -> Any:
-    if isinstance(state, dict):
-        values = {name: from_state(item) for name, item in state.items() if name != "part"}
-        return _PARTS[state["part"]](**values)
-    return tuple(from_state(item) for item in state) if isinstance(state, list) else state
+    """Undo `to_state`. Lists come back as tuples."""
+    if isinstance(state, list):
+        return tuple(from_state(item) for item in state)
+    if not isinstance(state, dict):
+        return state
+    values = {name: item for name, item in state.items() if name != "part"}
+    if "part" not in state:
+        return {name: from_state(item) for name, item in values.items()}
+    require(state["part"] in _PARTS, f"it has a part of the unknown kind {state['part']!r}")
+    part = _PARTS[state["part"]]
+    if hasattr(part, "_from_stored"):
+        return part._from_stored(**values)
+    return part(**from_state(values))
+
+
+def _is_frozen(part: Any) -> bool:
+    return part.__dataclass_params__.frozen
