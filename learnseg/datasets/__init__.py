@@ -4,6 +4,7 @@ from learnseg.datasets.catalogue import DATASETS, load_dataset
 from learnseg.datasets.dataset import Dataset
 from learnseg.datasets.folders import load_folders
 from learnseg.datasets.gestalt import GESTALT_LAWS, Stimulus, make_gestalt
+from learnseg.datasets.published import load_published_curves
 from learnseg.datasets.shapes import make_shapes
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Stimulus",
     "load_dataset",
     "load_folders",
+    "load_published_curves",
     "make_gestalt",
     "make_shapes",
 ]

@@ -1,36 +1,67 @@
-"""Public data sets by name, and finding them on disk."""
+"""Opening a public data set by its name, or a user's own by its path."""
 
-import os
-from collections import deque
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from learnseg.datasets.bsds import BSDS300, BSDS500
-from learnseg.datasets.dataset import Dataset, Source
-from learnseg.datasets.horses import HORSES
-from learnseg.datasets.roads import ROADS
+from learnseg.datasets.bsds import load_bsds
+from learnseg.datasets.cows import load_cows
+from learnseg.datasets.dataset import Dataset
+from learnseg.datasets.davis import load_davis
+from learnseg.datasets.folders import is_own_dataset, load_own_dataset
+from learnseg.datasets.horses import load_horses
+from learnseg.datasets.locating import require_folder
+from learnseg.datasets.manifest import Manifest, read_manifest
+from learnseg.datasets.middlebury import load_middlebury
+from learnseg.datasets.published import PUBLISHED
+from learnseg.datasets.roads import load_roads
+from learnseg.datasets.windowed import load_cars, load_pedestrians
 from learnseg.io.reading import PathLike
+from learnseg.metrics.protocols import resolve_protocol
 
-DATASETS: dict[str, Source] = {
-    "bsds500": BSDS500,
-    "bsds300": BSDS300,
-    "horses": HORSES,
-    "roads": ROADS,
+logger = logging.getLogger("learnseg")
+
+_WINDOWED = {"pedestrians": load_pedestrians, "cars": load_cars}
+_LOADERS: dict[str, Callable[[Manifest, Path, str], Dataset]] = {
+    "bsds500": load_bsds,
+    "bsds300": load_bsds,
+    "horses": load_horses,
+    "roads": load_roads,
+    **_WINDOWED,
+    "cows": load_cows,
+    "davis": load_davis,
+    "middlebury": load_middlebury,
 }
+DATASETS = {name: read_manifest(name) for name in _LOADERS}
+MANIFESTS = {**DATASETS, PUBLISHED.name: PUBLISHED}
+_BY_ANY_NAME = {one.folder: one for one in MANIFESTS.values() if not one.part_of} | MANIFESTS
 
-_DEFAULT_ROOT = "~/learnseg-data"
 
-
-def load_dataset(name: str, split: str, root: PathLike | None = None) -> Dataset:
-    """Open a public data set that has been unpacked on this machine.
+def load_dataset(
+    name: PathLike,
+    split: str | None = None,
+    root: PathLike | None = None,
+    *,
+    windows: str = "tight",
+) -> Dataset:
+    """Open a public data set that has been unpacked on this machine, or a folder of your own.
 
     Parameters
     ----------
-    name : {"bsds500", "bsds300", "horses", "roads"}
+    name : str or path
+        A key of `DATASETS`: "bsds500", "bsds300", "horses", "roads", "pedestrians", "cars",
+        "cows", "davis" or "middlebury". Or a folder with ``images/``, ``labels/`` and perhaps
+        ``ignore/``, which may be under ``train/``, ``val/`` and ``test/``.
     split : str
-        "train" or "test"; BSDS500 also has "val" and "trainval".
+        "train" or "test"; to tune, "fit" and "val". A folder that is not divided needs none: it
+        is returned whole, and its `split` is None.
     root : path, optional
-        A folder with the set at any depth below it. The default is ``$LEARNSEG_DATA``, or else
-        ``~/learnseg-data``.
+        A folder with the public set at any depth below it. The default is ``$LEARNSEG_DATA``, or
+        else ``~/learnseg-data``.
+    windows : {"tight", "loose"}
+        For pedestrians and cars: each object's own box, or one that errs as a detector's would.
 
     Returns
     -------
@@ -41,32 +72,66 @@ def load_dataset(name: str, split: str, root: PathLike | None = None) -> Dataset
     FileNotFoundError
         With the address to download the set from and the folder to put it in.
     """
-    source = DATASETS.get(name.lower())
-    if source is None:
-        raise ValueError(f"unknown data set {name!r}; choose from {', '.join(DATASETS)}")
-    if split not in source.splits:
-        raise ValueError(f"{name} has no split {split!r}; choose from {', '.join(source.splits)}")
-    top = Path(root or os.environ.get("LEARNSEG_DATA") or _DEFAULT_ROOT).expanduser()
-    folder = _find_folder(top, source.landmarks)
-    if folder is None:
-        raise FileNotFoundError(
-            f"{name} was not found; download {source.address} and unpack it in {top}, "
-            "or set LEARNSEG_DATA to a folder that holds it"
+    manifest = _public_set(name, root)
+    if windows not in ("tight", "loose"):
+        raise ValueError(f"windows must be tight or loose, not {windows!r}")
+    if windows == "loose" and (manifest is None or manifest.name not in _WINDOWED):
+        raise ValueError(f"{name} has no windows; only {' and '.join(_WINDOWED)} have")
+    if manifest is None:
+        return load_own_dataset(Path(name).expanduser(), split)
+    if split is None or split not in manifest.sizes:
+        problem = "needs a split" if split is None else f"has no split {split!r}"
+        raise ValueError(f"{name} {problem}; choose from {', '.join(manifest.sizes)}")
+    folder = require_folder(manifest, root)
+    data = open_split(manifest, folder, split, loose=windows == "loose")
+    if len(data) != manifest.sizes[split]:
+        logger.warning("%s, so scores are not comparable", describe_miscount(data, folder))
+    return data
+
+
+def find_manifest(name: str) -> Manifest:
+    """Look a public set up by its name or its folder's."""
+    if name.lower() not in _BY_ANY_NAME:
+        raise ValueError(f"unknown data set {name!r}; choose from {', '.join(MANIFESTS)}")
+    return _BY_ANY_NAME[name.lower()]
+
+
+def open_split(manifest: Manifest, folder: Path, split: str, loose: bool = False) -> Dataset:
+    """Open a split of the public set in `folder`."""
+    is_carved = bool(manifest.validation) and split in ("fit", "val")
+    stored = "train" if is_carved else split
+    if loose:
+        data = _WINDOWED[manifest.name](manifest, folder, stored, loose=True)
+    else:
+        data = _LOADERS[manifest.name](manifest, folder, stored)
+    if is_carved:
+        held_out = [any(fnmatchcase(one, rule) for rule in manifest.validation) for one in data.ids]
+        data = data.subset(held == (split == "val") for held in held_out)
+    protocol = resolve_protocol(thresholds=manifest.thresholds)
+    return replace(data, split=split, credit=manifest.attribution, protocol=protocol)
+
+
+def describe_miscount(data: Dataset, folder: Path) -> str:
+    """Say how a split's size differs from its manifest's."""
+    expected = DATASETS[data.name].sizes[str(data.split)]
+    return f"{folder} holds {len(data)} items of {data.name}'s {data.split} split, not {expected}"
+
+
+def _public_set(name: PathLike, root: PathLike | None) -> Manifest | None:
+    """Return the set that `name` stands for, or None if it is a folder."""
+    if not isinstance(name, str) or name.lower() not in _BY_ANY_NAME:
+        if not Path(name).expanduser().is_dir():
+            raise ValueError(
+                f"{str(name)!r} is neither a folder nor a data set; "
+                f"choose from {', '.join(DATASETS)}"
+            )
+        return None
+    manifest = find_manifest(name)
+    if manifest is PUBLISHED:
+        raise ValueError(f"{name} holds curves, not images; use load_published_curves")
+    if root is None and is_own_dataset(Path(name)):
+        raise ValueError(
+            f"{name} is both a public data set and a folder here; write ./{name} for the folder, "
+            "or work in another directory for the public set"
         )
-    return source.load(folder, split)
-
-
-def _find_folder(top: Path, landmarks: tuple[str, ...]) -> Path | None:
-    """Return the shallowest folder with all the landmarks, following links but not in circles."""
-    queue, seen = deque([top]), set()
-    while queue:
-        folder = queue.popleft()
-        if folder.resolve() in seen or not os.access(folder, os.R_OK | os.X_OK):
-            continue
-        seen.add(folder.resolve())
-        if all((folder / landmark).exists() for landmark in landmarks):
-            return folder
-        with os.scandir(folder) as entries:
-            children = [e.name for e in entries if e.is_dir() and e.name[:1] not in "._"]
-        queue.extend(folder / child for child in sorted(children))
-    return None
+    return manifest

@@ -1,8 +1,7 @@
-"""What every loader returns, and what describes a public data set."""
+"""What every loader returns."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -129,24 +128,3 @@ def _select(items: Sequence[Any], indices: list[int]) -> Sequence[Any]:
     if isinstance(items, LazySequence):
         return LazySequence(items.function, _select(items.keys, indices))
     return [items[index] for index in indices]
-
-
-@dataclass(frozen=True)
-class Source:
-    """A public data set.
-
-    Attributes
-    ----------
-    splits : tuple of str
-    landmarks : tuple of str
-        Paths that all exist in the set's own folder, by which that folder is found.
-    address : str
-        Where its makers publish it.
-    load : callable
-        Takes that folder and a split.
-    """
-
-    splits: tuple[str, ...]
-    landmarks: tuple[str, ...]
-    address: str
-    load: Callable[[Path, str], Dataset]

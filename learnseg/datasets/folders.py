@@ -1,5 +1,7 @@
 """A user's own images and labels, in folders paired by file stem."""
 
+import logging
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,10 @@ from learnseg._lazy import LazySequence
 from learnseg.datasets.dataset import Dataset
 from learnseg.io import pair_files, read_image, read_labels
 from learnseg.io.reading import PathLike
+
+logger = logging.getLogger("learnseg")
+
+_SPLITS = ("train", "val", "test")
 
 
 def load_folders(images: PathLike, labels: PathLike, ignore: PathLike | None = None) -> Dataset:
@@ -23,12 +29,14 @@ def load_folders(images: PathLike, labels: PathLike, ignore: PathLike | None = N
     Returns
     -------
     Dataset
-        Its target is "auto".
+        Its target is "auto" and its split is None.
     """
+    # Absolute, for workers that start in another directory.
+    images, labels = Path(images).absolute(), Path(labels).absolute()
     pairs = pair_files(images, labels)
     masks = None
     if ignore is not None:
-        mask_pairs = dict(pair_files(images, ignore, required=False))
+        mask_pairs = dict(pair_files(images, Path(ignore).absolute(), required=False))
         if not any(mask_pairs.values()):
             raise ValueError(f"{ignore} holds no masks")
         masks = LazySequence(_read_partners, [(image, mask_pairs[image]) for image, _ in pairs])
@@ -39,6 +47,52 @@ def load_folders(images: PathLike, labels: PathLike, ignore: PathLike | None = N
         labels=LazySequence(_read_partners, pairs),
         ignore=masks,
     )
+
+
+def is_own_dataset(folder: Path) -> bool:
+    """Whether the folder has labels where `load_own_dataset` looks for them."""
+    return folder.is_dir() and any("labels" in parts for parts in _layout(folder).values())
+
+
+def load_own_dataset(folder: Path, split: str | None) -> Dataset:
+    """Open ``images/``, ``labels/`` and ``ignore/``, in `folder` or in a split's subfolder."""
+    layout = _layout(folder)
+    if None in layout:
+        if split is not None and "images" in layout[None]:
+            logger.warning("%s has no train/ and test/, so all of its images are used", folder)
+        split = None
+    elif split not in layout:
+        problem = "needs a split" if split is None else f"has no split {split!r}"
+        raise ValueError(f"{folder} {problem}; choose from {', '.join(map(str, layout))}")
+    parts = layout[split]
+    if missing := [f"{kind}/" for kind in ("images", "labels") if kind not in parts]:
+        raise FileNotFoundError(
+            f"{folder / (split or '')} has no {' or '.join(missing)}; a data set's folder holds "
+            "images/ and labels/, optionally under train/ and test/"
+        )
+    # An empty ignore/ means that this split has nothing to leave out.
+    has_masks = "ignore" in parts and any(
+        not e.name.startswith(".") for e in parts["ignore"].iterdir()
+    )
+    data = load_folders(parts["images"], parts["labels"], parts["ignore"] if has_masks else None)
+    return replace(data, name=folder.resolve().name, split=split)
+
+
+def _layout(folder: Path) -> dict[str | None, dict[str, Path]]:
+    """Each split's subfolders by name; under None if the folder is not divided."""
+    top = _subfolders(folder)
+    if not any(split in top for split in _SPLITS):
+        return {None: top}
+    layout: dict[str | None, dict[str, Path]] = {
+        split: _subfolders(top[split]) for split in _SPLITS if split in top
+    }
+    if "images" in top and "labels" in top:
+        raise ValueError(f"{folder} has both images/ and {next(iter(layout))}/; keep one layout")
+    return layout
+
+
+def _subfolders(folder: Path) -> dict[str, Path]:
+    return {entry.name.lower(): entry for entry in sorted(folder.iterdir()) if entry.is_dir()}
 
 
 def _read_partners(pair: tuple[Path, list[Path]]) -> np.ndarray | list[np.ndarray] | None:

@@ -1,45 +1,31 @@
-"""The Weizmann horses, with their masks as outlines to find."""
+"""The Weizmann horses: masks to find, whose outlines also train boundary detectors."""
 
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from learnseg._lazy import LazySequence
-from learnseg.datasets.dataset import Dataset, Source
-from learnseg.datasets.numbered import numbered_dataset
-
-_SPLITS = {
-    # The five left out are photographs that the test split also has; 318 is black.
-    "train": sorted(set(range(1, 201)) - {71, 75, 175, 180, 193}),
-    "test": sorted(set(range(201, 329)) - {318}),
-}
+from learnseg.datasets.dataset import Dataset
+from learnseg.datasets.locating import files_named
+from learnseg.datasets.manifest import Manifest
+from learnseg.datasets.masks import read_mask
+from learnseg.io import read_image
 
 
-def _load(folder: Path, split: str) -> Dataset:
-    stored = numbered_dataset(
-        "horses",
-        folder / "rgb",
-        folder / "figure_ground",
-        _SPLITS[split],
+def load_horses(manifest: Manifest, folder: Path, split: str) -> Dataset:
+    ids = [f"horse{number:03}" for number in manifest.numbers(split)]
+    images, masks = files_named(folder / "rgb", ids), files_named(folder / "figure_ground", ids)
+    return Dataset(
+        name=manifest.name,
+        ids=ids,
+        images=LazySequence(_read_at_mask_size, list(zip(images, masks, strict=True))),
+        labels=LazySequence(read_mask, masks),
         target="outline",
-        credit="Weizmann Horse Database, by Eran Borenstein",
+        task="masks",
     )
-    images = LazySequence(partial(_at_mask_size, stored), range(len(stored)))
-    return replace(stored, images=images)
 
 
-def _at_mask_size(stored: Dataset, index: int) -> np.ndarray:
-    height, width = stored.labels[index].shape
-    photograph = Image.fromarray(stored.images[index])
-    return np.array(photograph.resize((width, height), Image.Resampling.LANCZOS))
-
-
-HORSES = Source(
-    tuple(_SPLITS),
-    ("rgb", "figure_ground"),
-    "https://www.msri.org/people/members/eranb/weizmann_horse_db.tar.gz",
-    _load,
-)
+def _read_at_mask_size(files: tuple[Path, Path]) -> np.ndarray:
+    photograph, mask = map(read_image, files)
+    return np.array(Image.fromarray(photograph).resize(mask.shape[1::-1], Image.Resampling.LANCZOS))

@@ -2,26 +2,19 @@
 
 from pathlib import Path
 
-from learnseg.datasets.dataset import Dataset, Source
-from learnseg.datasets.numbered import numbered_dataset
+from learnseg._lazy import LazySequence
+from learnseg.datasets.dataset import Dataset
+from learnseg.datasets.locating import files_named
+from learnseg.datasets.manifest import Manifest
+from learnseg.io import read_image, read_labels
 
-_SPLITS = {"train": range(1, 41), "test": range(41, 61)}
 
-
-def _load(folder: Path, split: str) -> Dataset:
-    return numbered_dataset(
-        "roads",
-        folder / "images",
-        folder / "groundtruth",
-        _SPLITS[split],
+def load_roads(manifest: Manifest, folder: Path, split: str) -> Dataset:
+    ids = [f"satImage_{number:03}" for number in manifest.numbers(split)]
+    return Dataset(
+        name=manifest.name,
+        ids=ids,
+        images=LazySequence(read_image, files_named(folder / "images", ids)),
+        labels=LazySequence(read_labels, files_named(folder / "groundtruth", ids)),
         target="areas",
-        credit="EPFL road segmentation course set; no licence is stated",
     )
-
-
-ROADS = Source(
-    tuple(_SPLITS),
-    ("images", "groundtruth/satImage_001.png"),
-    "https://www.aicrowd.com/challenges/epfl-ml-road-segmentation",
-    _load,
-)
