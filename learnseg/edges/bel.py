@@ -17,6 +17,7 @@ from learnseg.edges.examples import TrainingSet, line_up
 from learnseg.edges.holdout import Holdout
 from learnseg.edges.ridges import ridges_from_candidates, ridges_from_pixels
 from learnseg.features import suppress
+from learnseg.io.feature_cache import CacheLike, as_cache
 from learnseg.labels import AREA_TARGETS, TARGETS, describe_target, resolve_target
 from learnseg.pixels import InputFormat, Saveable
 from learnseg.pixels.boosters import BOOSTERS
@@ -76,6 +77,9 @@ class BEL(Detector, Saveable):
     random_state : int, RandomState or None
     n_jobs : int or None
         Threads; -1 is every core. The result does not depend on it.
+    cache : path or FeatureCache, optional
+        Keeps the views of each image on disk, for later fits and detection. The result does not
+        depend on it either, and model files hold neither.
 
     Attributes
     ----------
@@ -125,6 +129,7 @@ class BEL(Detector, Saveable):
         holdout: float = 0.1,
         random_state: Any = 0,
         n_jobs: int | None = -1,
+        cache: CacheLike = None,
     ) -> None:
         self.target = target
         self.views = views
@@ -145,6 +150,7 @@ class BEL(Detector, Saveable):
         self.holdout = holdout
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.cache = cache
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
@@ -192,6 +198,7 @@ class BEL(Detector, Saveable):
             For each image None, or a mask of the pixels to leave out.
         """
         self._check_parameters()
+        as_cache(self.cache)  # Refuse a bad one before reading any image.
         images, labels, ignore = line_up(images, labels, ignore)
         target = resolve_target(labels, self.target)
         logger.info(describe_target(target))
@@ -253,8 +260,9 @@ class BEL(Detector, Saveable):
         total = np.zeros(pixels.shape[:2], np.float32)
         zoomed_outlines = self.target_ == "outline" and self.sites_ == "candidates" and self.augment
         scales = self.scales or (_OUTLINE_SCALES if zoomed_outlines else (1.0,))
+        cache = as_cache(self.cache)
         for scale in scales:
-            found = self.classifier_.probabilities(resized(pixels, scale), n_jobs)
+            found = self.classifier_.probabilities(resized(pixels, scale), n_jobs, cache)
             if self.sites_ == "candidates":
                 found = ridges_from_candidates(found, self.closure, self.closure_step)
             elif self.target_ not in AREA_TARGETS:

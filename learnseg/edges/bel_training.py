@@ -12,6 +12,7 @@ from learnseg.edges.coverage import candidate_shortfall
 from learnseg.edges.examples import TrainingSet
 from learnseg.edges.holdout import Holdout
 from learnseg.edges.plans import plan_stages
+from learnseg.io import FeatureCache, as_cache
 from learnseg.labels import AREA_TARGETS
 from learnseg.pixels import (
     Design,
@@ -36,7 +37,8 @@ _FEWEST_FOR_CONTEXT = 2000
 
 
 def train_stages(bel: "BEL", data: TrainingSet, holdout: Holdout, seed: int) -> PixelClassifier:
-    rng, on_candidates = np.random.default_rng(seed), _use_candidates(bel.sites, data)
+    cache = as_cache(bel.cache)
+    rng, on_candidates = np.random.default_rng(seed), _use_candidates(bel.sites, data, cache)
     tolerance = bel.tolerance if on_candidates else min(bel.tolerance, 1)
     copies = (
         copy
@@ -48,19 +50,19 @@ def train_stages(bel: "BEL", data: TrainingSet, holdout: Holdout, seed: int) -> 
     require(examples, "every pixel is ignored or unlabelled")
     plan = _plan(bel, data, on_candidates, examples, seed)
     try:
-        return train_classifier(examples, plan, rng, bel.n_jobs)
+        return train_classifier(examples, plan, rng, bel.n_jobs, cache)
     except OneClassError as error:
         sites = "edge candidates" if on_candidates else "labelled pixels"
         raise ValueError(f"the labels must mark some of the {sites}, but not all") from error
 
 
-def _use_candidates(sites: str, data: TrainingSet) -> bool:
+def _use_candidates(sites: str, data: TrainingSet, cache: FeatureCache | None) -> bool:
     if data.target in AREA_TARGETS:
         require(sites != "candidates", 'areas need sites="all"')
         return False
     if sites != "auto":
         return sites == "candidates"
-    if shortfall := candidate_shortfall(data):
+    if shortfall := candidate_shortfall(data, cache):
         logger.info("Every pixel will be classified, because %s.", shortfall)
         return False
     logger.info("The lines follow edges in the images, so only edges will be classified.")

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
 import cv2
 import numpy as np
 
 from learnseg._checks import check_sequence
+from learnseg._lazy import LazySequence
 from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.labels import (
@@ -42,8 +44,12 @@ class TrainingSet:
             if marks[0].shape != pixels.shape[:2]:
                 raise ValueError(f"it has shape {pixels.shape[:2]} but its label {marks[0].shape}")
         except ValueError as error:
-            raise ValueError(f"training image {index + 1}: {error}") from error
+            raise ValueError(f"{self._name(index)}: {error}") from error
         return pixels, marks, np.ones(marks[0].shape, bool) if ignored is None else ~ignored
+
+    def _name(self, index: int) -> str:
+        source = self.images.keys[index] if isinstance(self.images, LazySequence) else None
+        return str(source) if isinstance(source, PathLike) else f"training image {index + 1}"
 
     def has_marks(self, index: int) -> bool:
         _, marks, labelled = self.read(index)

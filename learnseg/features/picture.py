@@ -9,6 +9,7 @@ import numpy as np
 
 from learnseg.features.gradients import Slopes, derivatives
 from learnseg.features.pyramid import halve
+from learnseg.io.feature_cache import Arrays, FeatureCache
 
 Result = TypeVar("Result")
 
@@ -19,6 +20,12 @@ _OPPONENTS = np.array([[0.299, 0.587, 0.114, 0], [1, -1, 0, 128], [0.4, 0.4, -0.
 class Picture:
     """An `(H, W, C)` uint8 image that remembers what has been computed from it.
 
+    Parameters
+    ----------
+    pixels : (H, W, C) uint8 array
+    cache : FeatureCache, optional
+        Keeps its views and the results of `fetch` beyond the picture's life.
+
     Attributes
     ----------
     luma : (H, W) uint8 array
@@ -27,7 +34,8 @@ class Picture:
     n_channels : int
     """
 
-    def __init__(self, pixels: np.ndarray) -> None:
+    def __init__(self, pixels: np.ndarray, cache: FeatureCache | None = None) -> None:
+        self._pixels, self.cache = pixels, cache
         self.luma, self.n_channels = brightness(pixels), pixels.shape[2]
         self.colours: list[np.ndarray] = []
         if self.n_channels == 3:
@@ -43,6 +51,15 @@ class Picture:
             if key not in self._results:
                 self._results[key] = compute()
         return self._results[key]
+
+    def knows(self, key: Hashable) -> bool:
+        return key in self._results
+
+    def fetch(self, name: str, parameters: Any, compute: Callable[[], Arrays]) -> Arrays:
+        """Return `compute()`, by way of the cache if there is one."""
+        if self.cache is None:
+            return compute()
+        return self.cache.fetch(self._pixels, name, parameters, compute)
 
     def channel(self, index: int, halved: bool = False) -> np.ndarray:
         """Return the luma (0) or a colour (from 1)."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import product
 
 import cv2
@@ -120,6 +120,7 @@ def full_planes(picture: Picture, views: Sequence[str], n_jobs: int | None) -> l
     def full_plane(plane: tuple[str, tuple]) -> np.ndarray:
         return at_full_size(compute_plane(picture, plane), picture.luma.shape)
 
+    load_views(picture, views, n_jobs)
     return list(thread_map(full_plane, list_planes(views, picture.n_channels), n_jobs))
 
 
@@ -138,3 +139,36 @@ def compute_plane(picture: Picture, plane: tuple[str, tuple]) -> np.ndarray:
     """Return one of the planes that `list_planes` names, at its own size."""
     name, settings = plane
     return picture.remember(plane, lambda: VIEWS[name].plane(picture, *settings))
+
+
+def load_views(picture: Picture, views: Sequence[str], n_jobs: int | None) -> None:
+    """Give a picture that has a cache the planes of `views` that it lacks, as one entry.
+
+    The entry holds them all, because another booster will choose other planes.
+    """
+    if picture.cache is None:
+        return
+    planes = list_planes(sorted(set(views)), picture.n_channels)
+    planes = [plane for plane in planes if not picture.knows(plane)]
+    if not planes:
+        return
+
+    def compute() -> dict[str, np.ndarray]:
+        return _stacked(thread_map(lambda plane: compute_plane(picture, plane), planes, n_jobs))
+
+    definitions = {name: VIEWS[name] for name, _ in planes}
+    stored = picture.fetch("views", {"planes": planes, "views": definitions}, compute)
+    stacks = [iter(stack) for name, stack in stored.items() if name != "stack of plane"]
+    for plane, number in zip(planes, stored["stack of plane"], strict=True):
+        picture.remember(plane, partial(np.asarray, next(stacks[number])))
+
+
+def _stacked(planes: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+    """Stack the planes of each size, since each array in an HDF5 file has a fixed cost."""
+    stacks: dict[str, list[np.ndarray]] = {}
+    numbers = []
+    for plane in planes:
+        name = f"{plane.dtype} {plane.shape}"
+        stacks.setdefault(name, []).append(plane)
+        numbers.append(list(stacks).index(name))
+    return {name: np.array(items) for name, items in {**stacks, "stack of plane": numbers}.items()}

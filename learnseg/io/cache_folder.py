@@ -57,9 +57,10 @@ class CacheFolder:
                 draft.replace(entry)
         finally:
             draft.unlink(missing_ok=True)
-        if self._record(size) > self.max_bytes or self.path not in _listed:
+        # A loop, because others may write while this process evicts.
+        while self._record(size) > self.max_bytes or self.path not in _listed:
             _listed.add(self.path)
-            self._evict()
+            size = self._evict()
 
     def files(self) -> list[tuple[int, int, Path]]:
         """Return the time of last use in nanoseconds, size and path of each, oldest first."""
@@ -87,17 +88,19 @@ class CacheFolder:
             sizes = ledger.read()
         return np.inf if len(sizes) % 8 else float(np.frombuffer(sizes, "<u8").sum(dtype=float))
 
-    def _evict(self) -> None:
+    def _evict(self) -> int:
+        """Delete abandoned drafts and what is over the cap, and return the bytes left."""
         # The ledger restarts before the listing, so that no entry written meanwhile is missed.
         (self.path / _LEDGER).unlink(missing_ok=True)
         files, long_ago = self.files(), time.time_ns() - _ABANDONED_AFTER_SECONDS * 10**9
         total = sum(size for _, size, _ in files)
+        share = _KEPT_SHARE if total > self.max_bytes else 1
         for position, (used, size, file) in enumerate(files, 1):
-            allowed = self.max_bytes * (1 if position == len(files) else _KEPT_SHARE)
+            allowed = self.max_bytes * (1 if position == len(files) else share)
             if total > allowed or (file.suffix == ".tmp" and used < long_ago):
                 file.unlink(missing_ok=True)
                 total -= size
-        self._record(total)
+        return total
 
 
 def _seal(key: str, contents: memoryview) -> bytes:

@@ -18,6 +18,8 @@ import numpy as np
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^\s*from learnseg\.([\w.]+) import", re.MULTILINE)
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+# A global array up to this size is taken for a filter or a table, and a larger one for an image.
+_LARGEST_CONSTANT = 4096
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
 
 
@@ -67,11 +69,13 @@ def _form(value: Any, with_data: bool, seen: list[Any]) -> Any:
                 return ["seen", position]
         seen.append(value)
         return _code_form(value, with_data, seen)
-    return _data_form(value, seen) if with_data else None
+    return _data_form(value, with_data, seen)
 
 
-def _data_form(value: Any, seen: list[Any]) -> Any:
-    form = partial(_form, with_data=True, seen=seen)
+def _data_form(value: Any, with_data: bool, seen: list[Any]) -> Any:
+    form = partial(_form, with_data=with_data, seen=seen)
+    if isinstance(value, np.ndarray) and value.size > _LARGEST_CONSTANT and not with_data:
+        return None
     if isinstance(value, np.ma.MaskedArray):
         return ["masked", form(value.data), form(np.ma.getmaskarray(value))]
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcSU":
@@ -83,6 +87,8 @@ def _data_form(value: Any, seen: list[Any]) -> Any:
         return ["mapping", *([form(key), form(value[key])] for key in sorted(value, key=ascii))]
     if is_dataclass(value):
         return [form(type(value)), *(form(getattr(value, one.name)) for one in fields(value))]
+    if not with_data:
+        return form(type(value))
     raise TypeError(
         f"a {type(value).__name__} has no stable form to key a cache by; describe it with numbers, "
         "text or arrays, such as a file's checksum"
@@ -121,7 +127,7 @@ def _code_form(value: Any, with_data: bool, seen: list[Any]) -> Any:
     if hasattr(value, "__wrapped__") or isinstance(value, np.ufunc) or inspect.isbuiltin(value):
         owner = getattr(value, "__self__", None)
         return [value.__name__, _wrapped(value, with_data, seen), held([owner])]
-    return [form(type(value)), _data_form(value, seen) if with_data else None]
+    return [form(type(value)), _data_form(value, True, seen) if with_data else None]
 
 
 def _is_set(cell: CellType) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from learnseg._consistency import require
 from learnseg.features.picture import Picture
+from learnseg.io.feature_cache import FeatureCache
 from learnseg.pixels.context import CONTEXTS
 from learnseg.pixels.scene import Scene
 from learnseg.pixels.stage import Stage
@@ -26,9 +27,11 @@ class PixelClassifier:
             written.add(design.output)
         require("marks" in written, "no stage writes the result")
 
-    def probabilities(self, image: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    def probabilities(
+        self, image: np.ndarray, n_jobs: int | None, cache: FeatureCache | None = None
+    ) -> np.ndarray:
         """Return the `(H, W)` float32 map of an `(H, W, C)` uint8 image; zero off the sites."""
-        scene = Scene(Picture(image))
+        scene = Scene(Picture(image, cache))
         for stage in self.stages:
             scene.maps[stage.design.output] = stage.apply(scene, n_jobs)
         return scene.maps["marks"]

@@ -6,7 +6,7 @@ from learnseg._jit import kernel
 from learnseg.features.picture import Picture
 from learnseg.features.pyramid import halve
 from learnseg.features.sites import Sites
-from learnseg.features.views import compute_plane, list_planes
+from learnseg.features.views import compute_plane, list_planes, load_views
 from learnseg.pixels.partings import partings
 
 N_REGION_CUES = 12
@@ -57,6 +57,7 @@ def region_cues(
 
 
 def _halved_planes(picture: Picture, planes: list[tuple[str, tuple]]) -> np.ndarray:
+    load_views(picture, _DESCRIBED_BY, n_jobs=1)
     computed = (compute_plane(picture, plane) for plane in planes)
     return np.array([halve(one) if one.shape == picture.luma.shape else one for one in computed])
 

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from learnseg.features.gradients import Slopes, derivatives
+from learnseg.features.picture import Picture
 from learnseg.features.sites import Sites, edge_candidates, prevailing_normals
 from learnseg.pixels.scene import Scene
 
@@ -30,9 +31,15 @@ def _not_at_all(scene: Scene) -> Slopes:
 def _by_structure(scene: Scene) -> Slopes:
     """Across the prevailing edges of the latest map, or before there is one, of the image."""
     if not scene.maps:
-        return prevailing_normals(scene.picture.all_slopes(1.6), _STEERING_SCALE)
+        normals = scene.picture.fetch("normals", {}, partial(_image_normals, scene.picture))
+        return normals["cosine"], normals["sine"]
     latest = scene.maps["marks" if "marks" in scene.maps else "areas"]
     return prevailing_normals([derivatives(latest, 1.6)], _STEERING_SCALE)
+
+
+def _image_normals(picture: Picture) -> dict[str, np.ndarray]:
+    cosine, sine = prevailing_normals(picture.all_slopes(1.6), _STEERING_SCALE)
+    return {"cosine": cosine, "sine": sine}
 
 
 def _by_continuation(scene: Scene) -> Slopes:
@@ -44,7 +51,12 @@ STEERINGS = {"none": _not_at_all, "structure": _by_structure, "continuation": _b
 
 
 def _candidates(scene: Scene, steering: str) -> Sites:
-    return scene.picture.remember("candidates", lambda: edge_candidates(scene.picture))
+    picture = scene.picture
+
+    def find() -> Sites:
+        return Sites(**picture.fetch("candidates", {}, lambda: vars(edge_candidates(picture))))
+
+    return picture.remember("candidates", find)
 
 
 def _lattice(step: int, scene: Scene, steering: str) -> Sites:

@@ -13,7 +13,7 @@ from learnseg.features.sites import Sites
 from learnseg.features.steered import SteeredPool
 from learnseg.features.steered_shapes import Group, steered_pool
 from learnseg.features.steered_source import SteeredSource
-from learnseg.features.views import VIEWS, compute_plane, list_planes
+from learnseg.features.views import VIEWS, compute_plane, list_planes, load_views
 from learnseg.pixels.context import CONTEXTS
 from learnseg.pixels.scene import Scene
 
@@ -77,6 +77,7 @@ class SteeredFeatures:
         self, scene: Scene, sites: Sites, chosen: np.ndarray, n_jobs: int | None
     ) -> SteeredSource:
         """Return the features of the `chosen` sites; contexts describe those among all `sites`."""
+        load_views(scene.picture, self.views, n_jobs)
         found = list(thread_map(lambda n: CONTEXTS[n].compute(scene, sites), self.contexts, n_jobs))
         context_planes = [plane for planes, _ in found for plane in planes]
         cues = [cue.take(chosen) for _, cues in found for cue in cues]

@@ -11,6 +11,7 @@ from learnseg._progress import track
 from learnseg.boosting import Booster
 from learnseg.boosting.pools import OneClassError
 from learnseg.features.picture import Picture
+from learnseg.io.feature_cache import FeatureCache
 from learnseg.pixels.classifier import PixelClassifier
 from learnseg.pixels.examples import Example
 from learnseg.pixels.scene import Scene
@@ -22,6 +23,7 @@ def train_classifier(
     plan: Sequence[tuple[Design, Booster]],
     rng: np.random.Generator,
     n_jobs: int | None,
+    cache: FeatureCache | None = None,
 ) -> PixelClassifier:
     """Fit each design with its booster.
 
@@ -38,7 +40,7 @@ def train_classifier(
 
     def with_scene(index: int) -> tuple[Example, Scene]:
         earlier = {name: found.astype(np.float32) for name, found in maps[index].items()}
-        return examples[index], Scene(Picture(examples[index].image), earlier)
+        return examples[index], Scene(Picture(examples[index].image, cache), earlier)
 
     def map_with(stage: Stage, indices: list[int]) -> dict[int, np.ndarray]:
         found = thread_map(lambda i: stage.apply(with_scene(i)[1], 1), indices, n_jobs)
