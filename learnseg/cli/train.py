@@ -51,6 +51,9 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Set a parameter; may be repeated."),
     ] = None,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep image views here for later runs.")
+    ] = None,
     jobs: Jobs = -1,
 ) -> None:
     """Train a detector on labelled images and save it."""
@@ -58,6 +61,8 @@ def train(
     from learnseg.labels import resolve_target, without_ignored
 
     parameters = {"target": target, "n_jobs": jobs, **dict(map(_parse_setting, settings or []))}
+    if cache is not None:
+        parameters["cache"] = cache
     _check_output(output)
     data = _open_data(images, labels, ignore, dataset, split)
     # Resolved here, where an ambiguous label can be called by its file's name.
