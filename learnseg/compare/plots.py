@@ -1,0 +1,241 @@
+"""The report's plots, from plain numbers. Nothing here touches pyplot or the user's style."""
+
+import io
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib import font_manager, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from numpy.typing import NDArray
+
+from learnseg.compare.tables import SIGNATURE, one_line
+
+# The first seven are Okabe and Ito's, which colour-blind readers tell apart. Markers differ too.
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#7b3294"),
+    *("#8c510a", "#88a61b", "#b2182b", "#332288", "#44aa99", "#f781bf", "#117733"),
+)
+_MARKERS = "os^DvP<Xp>h"
+_PUBLISHED_GREY = "#777777"
+_LONGEST_NAME = 36
+_METADATA: dict[str, dict[str, Any]] = {
+    "pdf": {"Creator": SIGNATURE, "Producer": None, "CreationDate": None},
+    "png": {"Software": SIGNATURE},
+    "svg": {"Creator": None, "Date": None, "Format": None, "Type": None},
+}
+# DejaVu Sans comes with matplotlib. The others add East Asian scripts on Linux, macOS and Windows.
+_FONTS = (
+    *("DejaVu Sans", "Noto Sans CJK JP", "Droid Sans Fallback"),
+    *("Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic"),
+)
+_STYLE = {
+    "font.size": 9,
+    "text.parse_math": False,
+    "axes.linewidth": 0.7,
+    "axes.axisbelow": True,
+    "grid.color": "#ececec",
+    "grid.linewidth": 0.6,
+    "legend.fontsize": 8,
+    "legend.title_fontsize": 8,
+    "legend.frameon": False,
+    "legend.labelspacing": 0.4,
+    "legend.handlelength": 2.4,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+    "svg.hashsalt": "learnseg",
+}
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One method in one plot.
+
+    Attributes
+    ----------
+    name : str
+    number : int
+        Chooses the colour and marker, so that a method looks the same in every plot.
+    score : float
+    point : (x, y), optional
+        Where the marker goes.
+    curve : (x, y) arrays, optional
+    interval : (low, high), optional
+    published, pretrained : bool
+    """
+
+    name: str
+    number: int
+    score: float
+    point: tuple[float, float] | None = None
+    curve: tuple[NDArray, NDArray] | None = None
+    interval: tuple[float, float] | None = None
+    published: bool = False
+    pretrained: bool = False
+
+
+Plot = Callable[[], Figure]
+
+
+def render(plot: Plot, forms: Sequence[str]) -> dict[str, bytes]:
+    """Draw a plot as PDF, PNG or SVG. The same numbers give the same bytes."""
+    installed = font_manager.get_font_names()
+    fonts = {"font.family": [font for font in _FONTS if font in installed]}
+    files = {}
+    with matplotlib.style.context(["default", _STYLE, fonts]):
+        figure = plot()
+        box = figure.get_tightbbox().padded(0.04)
+        for form in forms:
+            stream = io.BytesIO()
+            figure.savefig(stream, format=form, dpi=200, bbox_inches=box, metadata=_METADATA[form])
+            files[form] = stream.getvalue()
+    return files
+
+
+def plot_precision_recall(traces: Sequence[Trace], score: str) -> Figure:
+    """Curves over lines of equal F, with a marker at each method's operating point."""
+    figure, axes = _unit_square("Recall", "Precision")
+    for f in np.arange(1, 10) / 10:
+        recall = np.geomspace(f / (2 - f), 1, 60)
+        precision = f * recall / (2 * recall - f)
+        axes.plot(recall, precision, color="#cfdccf", linewidth=0.6, zorder=1)
+        label = f"F = {f:.1f}" if f > 0.85 else f"{f:.1f}"
+        axes.text(1.012, precision[-1], label, color="#5d7a5d", size=7, va="center")
+    _draw(axes, traces)
+    _legend(axes, traces, score, left=1.14)
+    return figure
+
+
+def plot_overlaps(traces: Sequence[Trace], score: str) -> Figure:
+    """The share of objects whose IoU reaches each level."""
+    figure, axes = _unit_square("IoU threshold", "Share of objects at or above it")
+    axes.grid()
+    axes.set_ylim(0, 1.02)
+    _draw(axes, traces)
+    _legend(axes, traces, score)
+    return figure
+
+
+def plot_time(traces: Sequence[Trace], score: str, item: str) -> Figure:
+    """Each method's score and its interval, against seconds on a logarithmic axis."""
+    figure, axes = _axes(3.8, 3.0, f"Seconds per {item}", score)
+    seconds = [trace.point[0] for trace in traces if trace.point]
+    axes.set(xscale="log", xlim=(min(seconds) / 2, max(seconds) * 2))
+    steps = (1, 2, 5) if max(seconds) / min(seconds) < 50 else (1,)
+    axes.xaxis.set_major_locator(ticker.LogLocator(subs=steps))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+    axes.margins(y=0.1)
+    axes.grid()
+    for trace, x in zip(traces, seconds, strict=True):
+        if trace.interval:
+            axes.vlines(x, *trace.interval, color=colour(trace.number), linewidth=1.1)
+    _draw(axes, traces)
+    _legend(axes, traces, score)
+    return figure
+
+
+def plot_differences(traces: Sequence[Trace], score: str, best: str) -> Figure:
+    """One row a method: its paired difference from the best, with the interval."""
+    label = f"{score} less that of {_drawable(best)}"
+    figure, axes = _axes(3.8, 0.24 * len(traces) + 0.3, label, "")
+    axes.axvline(0, color="black", linewidth=0.7, linestyle=":")
+    for row, trace in enumerate(traces):
+        if trace.interval:
+            axes.hlines(row, *trace.interval, color=colour(trace.number), linewidth=1.4)
+        axes.plot(trace.score, row, **_look(trace))
+    axes.set_yticks(range(len(traces)), [_label(trace) for trace in traces])
+    axes.set_ylim(len(traces) - 0.4, -0.6)
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.grid(axis="x")
+    return figure
+
+
+def colour(number: int) -> str:
+    """The colour of the method at this position."""
+    return COLOURS[number % len(COLOURS)]
+
+
+def _axes(width: float, height: float, x: str, y: str) -> tuple[Figure, Axes]:
+    """Axes of a fixed size in inches. Labels and legend lie outside, and `render` takes them in."""
+    figure = Figure(figsize=(width, height))
+    return figure, figure.add_axes((0, 0, 1, 1), xlabel=x, ylabel=y)
+
+
+def _unit_square(x: str, y: str) -> tuple[Figure, Axes]:
+    figure, axes = _axes(3.8, 3.8, x, y)
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    return figure, axes
+
+
+def _look(trace: Trace) -> dict[str, Any]:
+    ink = _PUBLISHED_GREY if trace.published else colour(trace.number)
+    return {
+        "color": ink,
+        "linewidth": 0.7 if trace.published else 1.6,
+        "linestyle": "none" if trace.curve is None else "--" if trace.published else "-",
+        "marker": _MARKERS[trace.number % len(_MARKERS)],
+        "markersize": 5 if trace.published else 6.5,
+        "markerfacecolor": "white" if trace.published else ink,
+        "markeredgecolor": ink if trace.published else "white",
+        "markeredgewidth": 0.7,
+    }
+
+
+def _draw(axes: Axes, traces: Sequence[Trace]) -> None:
+    for trace in reversed(traces):  # The best goes on top.
+        look, layer = _look(trace), 2 if trace.published else 3
+        if trace.curve is not None:
+            axes.plot(*trace.curve, zorder=layer, **{**look, "marker": "none"})
+        if trace.point is not None:
+            axes.plot(*trace.point, zorder=layer + 2, clip_on=False, **look)
+
+
+def _legend(axes: Axes, traces: Sequence[Trace], score: str, left: float = 1.03) -> None:
+    """A legend beside the axes, where it hides nothing."""
+    blank = Line2D([], [], linestyle="none")
+    entries: list[tuple[Line2D, str]] = []
+    for published in (False, True):
+        group = [trace for trace in traces if trace.published == published]
+        if published and group:
+            entries += [(blank, ""), (blank, "Published, not measured here")]
+        entries += [(Line2D([], [], **_look(t)), f"{t.score:.3f}  {_label(t)}") for t in group]
+    if any(trace.pretrained for trace in traces):
+        entries += [(blank, "† uses outside data")]
+    legend = axes.legend(
+        [blank, *(handle for handle, _ in entries)],
+        ["label"] * (len(entries) + 1),
+        loc="upper left",
+        bbox_to_anchor=(left, 1),
+        borderaxespad=0,
+        borderpad=0,
+        ncols=math.ceil(len(entries) / 32),
+    )
+    # Set afterwards, since `legend` drops labels that start with an underscore.
+    for text, (handle, label) in zip(legend.get_texts(), [(blank, score), *entries], strict=True):
+        text.set(text=label, color="#555555" if handle is blank else "black")
+
+
+def _label(trace: Trace) -> str:
+    return _drawable(trace.name) + "†" * trace.pretrained
+
+
+def _drawable(name: str) -> str:
+    """A name short enough for a legend, with the numbers of characters that no font here has."""
+    name = one_line(name)
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[: _LONGEST_NAME // 2]}…{name[1 - _LONGEST_NAME // 2 :]}"
+    fonts = [
+        font_manager.get_font(font_manager.findfont(family))
+        for family in matplotlib.rcParams["font.family"]
+    ]
+    return "".join(
+        letter
+        if any(font.get_char_index(ord(letter)) for font in fonts)
+        else f"[U+{ord(letter):X}]"
+        for letter in name
+    )

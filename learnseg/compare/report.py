@@ -1,0 +1,169 @@
+"""Runs side by side: as values, as text, in a notebook, and as files."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from learnseg.compare.published import published_figures
+from learnseg.compare.runs import Run
+from learnseg.compare.statistics import check_comparable, rank
+from learnseg.compare.summary import Summary
+from learnseg.compare.tables import SIGNATURE, format_table, one_line, write_table
+from learnseg.io import atomic_write
+from learnseg.io.atomic import check_writable
+from learnseg.io.reading import PathLike
+
+if TYPE_CHECKING:
+    from learnseg.compare.gallery import Predictions
+    from learnseg.datasets import Dataset
+
+PAGE = "report.html"
+_PLOTS = [f"{stem}.{form}" for stem in ("curves", "time", "differences") for form in ("pdf", "png")]
+# By what each file holds, a report knows its own earlier output from a user's file.
+_MARKS = {
+    **dict.fromkeys([PAGE, "scores.md", "scores.tex", *_PLOTS], SIGNATURE),
+    "scores.csv": "method,source,pretrained,",
+}
+
+
+class Report:
+    """A comparison of methods on one data set.
+
+    Parameters
+    ----------
+    runs : iterable of Run
+        Of the same items, under the same protocol.
+    dataset : Dataset, optional
+        Those items, in the same order.
+    predictions : callable, optional
+        ``predictions(run, index)`` returns an item's prediction. With it and `dataset`, the page
+        has a gallery.
+    seed : int
+        Of the bootstrap.
+
+    Attributes
+    ----------
+    runs : list of Run
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> counts = {"hits": np.array([8]), "predicted": np.array([10]), "truth": np.array([10])}
+    >>> run = Run(name="mine", task="areas", dataset="roads", ids=["a"], counts=counts)
+    >>> Report([run]).table()[0]["f1"]
+    0.8
+    """
+
+    def __init__(
+        self,
+        runs: Iterable[Run],
+        dataset: "Dataset | None" = None,
+        predictions: "Predictions | None" = None,
+        *,
+        seed: int = 0,
+    ) -> None:
+        self.runs = list(runs)
+        check_comparable(self.runs)
+        if dataset is not None and list(dataset.ids) != list(self.runs[0].ids):
+            raise ValueError(f"the items of {dataset.name} are not those that the runs scored")
+        self._dataset, self._predictions, self._seed = dataset, predictions, seed
+
+    @cached_property
+    def _summary(self) -> Summary:
+        return Summary(rank(self.runs, self._seed), published_figures(self.runs[0]))
+
+    def table(self, *, published: bool = False) -> list[dict[str, Any]]:
+        """One dict of plain values a run, in the order of `runs`, ready for `pandas.DataFrame`.
+
+        Parameters
+        ----------
+        published : bool
+            Add rows for the published figures that apply.
+
+        Returns
+        -------
+        list of dict
+            ``method``, ``source`` and ``pretrained``; each score, and the ``difference`` from the
+            best method's headline score, with ``_low`` and ``_high`` for their 95% intervals;
+            ``seconds`` (the median for an item) and ``training_seconds``. Gaps are None.
+        """
+        summary = self._summary
+        rows = [summary.values(s) for s in sorted(summary.standings, key=lambda s: s.number)]
+        return rows + summary.published_values() if published else rows
+
+    def save(self, folder: PathLike) -> Path:
+        """Write the tables, the plots and the page into `folder`, and return the page's path."""
+        from learnseg.compare.gallery import best_and_worst
+        from learnseg.compare.page import whole_page
+
+        check_report_folder(folder)
+        self._write_tables(Path(folder))
+        drawings = [(c, files["svg"]) for c, files in self._write_plots(Path(folder), "svg")]
+        galleries = {
+            run.name: best_and_worst(run, self._dataset, self._predictions, len(self.runs))
+            for run in self.runs
+            if self._dataset is not None and self._predictions is not None
+        }
+        page = whole_page(self._summary, drawings, galleries)
+        with atomic_write(Path(folder) / PAGE) as stream:
+            stream.write(page.encode(errors="replace"))
+        return Path(folder) / PAGE
+
+    def save_figures(self, folder: PathLike) -> None:
+        """Write the tables and plots alone: small, repeatable, and with no picture of the data."""
+        check_report_folder(folder, page=False)
+        self._write_tables(Path(folder))
+        self._write_plots(Path(folder))
+
+    def __str__(self) -> str:
+        summary = self._summary
+        table = format_table(*summary.table())
+        return "\n".join([one_line(summary.subject()), "", table, *summary.notes()])
+
+    def __repr__(self) -> str:
+        return f"<Report of {[run.name for run in self.runs]} on {self.runs[0].dataset}>"
+
+    def _repr_html_(self) -> str:
+        from learnseg.compare.page import table_fragment
+
+        return table_fragment(self._summary)
+
+    def _write_tables(self, folder: Path) -> None:
+        summary, stem = self._summary, folder / "scores"
+        setting = "; ".join(filter(None, [summary.subject(), summary.protocol()]))
+        credit = [f"Data: {summary.best.credit}"] if summary.best.credit else []
+        notes = [f"{setting}.", " ".join(summary.notes()), *credit]
+        write_table(stem, *summary.table(), formats=["md", "tex"], notes=notes)
+        rows = [*map(summary.values, summary.standings), *summary.published_values()]
+        write_table(stem, list(rows[0]), [list(row.values()) for row in rows], formats=["csv"])
+
+    def _write_plots(self, folder: Path, *more_forms: str) -> list[tuple[Any, dict[str, bytes]]]:
+        from learnseg.compare.charts import charts
+        from learnseg.compare.plots import render
+
+        drawn = {
+            stem: (chart, render(chart.plot, ["pdf", "png", *more_forms]))
+            for stem, chart in charts(self._summary).items()
+        }
+        for name in _PLOTS:
+            stem, form = name.split(".")
+            if stem in drawn:
+                with atomic_write(folder / name) as stream:
+                    stream.write(drawn[stem][1][form])
+            else:  # An earlier report's plot would be taken for this one's.
+                (folder / name).unlink(missing_ok=True)
+        return list(drawn.values())
+
+
+def check_report_folder(folder: PathLike, *, page: bool = True) -> None:
+    """Raise OSError if a report could not be saved here, or would replace a file of the user's."""
+    for name, mark in _MARKS.items():
+        path = Path(folder) / name
+        if name == PAGE and not page:
+            continue
+        check_writable(path)
+        if path.exists() and mark.encode() not in path.read_bytes():
+            raise FileExistsError(
+                f"{path} is not part of a learnseg report; move it, or choose another folder"
+            )

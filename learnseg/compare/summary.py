@@ -1,0 +1,157 @@
+"""What a comparison's tables and notes say, whatever their format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from learnseg.compare.published import Published
+from learnseg.compare.runs import Run
+from learnseg.compare.statistics import FEWEST_UNITS, RESAMPLES, Estimate, Standing, units
+from learnseg.compare.tables import Figures
+from learnseg.compare.tasks import TASKS, Task
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Ranked runs, and the published figures that may stand beside them."""
+
+    standings: Sequence[Standing]
+    published: Sequence[Published]
+
+    @property
+    def best(self) -> Run:
+        return self.standings[0].run
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.best.task]
+
+    @property
+    def headline(self) -> str:
+        """The title of the score that ranks the methods."""
+        return self.task.titles[self.task.headline]
+
+    @property
+    def item(self) -> str:
+        return "object" if self.task.name == "masks" else "image"
+
+    @property
+    def titles(self) -> dict[str, str]:
+        """The scores that any run has, the headline first."""
+        present = {name for standing in self.standings for name in standing.scores}
+        return {name: title for name, title in self.task.titles.items() if name in present}
+
+    @property
+    def sources(self) -> list[str]:
+        return list(dict.fromkeys(figure.source for figure in self.published))
+
+    def subject(self) -> str:
+        """The data set, its split and its size."""
+        count = len(self.best.ids)
+        name = f"{self.best.dataset} {self.best.split}".strip()
+        return f"{name}, {count} {self.item}{'s' * (count != 1)}"
+
+    def protocol(self) -> str:
+        """How predictions were scored."""
+        settings = self.best.protocol
+        parts = []
+        if "target" in settings and self.task.name != "masks":
+            parts.append(f"labels as {settings['target']}")
+        if "tolerance" in settings:
+            parts.append(f"tolerance {settings['tolerance']} of the diagonal")
+        if "thresholds" in settings:
+            parts.append(f"{len(settings['thresholds'])} thresholds")
+        if settings.get("suppress"):
+            parts.append("with non-maximum suppression")
+        return ", ".join(parts)
+
+    def values(self, standing: Standing) -> dict[str, Any]:
+        """A run's row in plain values."""
+        run, scores = standing.run, standing.scores
+        row = {"method": run.name, "source": "measured", "pretrained": run.pretrained}
+        estimates = {name: scores.get(name) for name in self.titles}
+        for name, estimate in (estimates | {"difference": standing.difference}).items():
+            keys = name, f"{name}_low", f"{name}_high"
+            row |= dict(zip(keys, estimate or (None,) * 3, strict=True))
+        return row | {"seconds": standing.seconds, "training_seconds": run.training_seconds}
+
+    def published_values(self) -> list[dict[str, Any]]:
+        """The published rows, with the keys of `values`."""
+        return [
+            dict.fromkeys(self.values(self.standings[0]))
+            | {"method": one.name, "source": f"published: {one.source}"}
+            | {"pretrained": one.pretrained}
+            | {name: float(one.scores[name]) for name in self.titles if name in one.scores}
+            for one in self.published
+        ]
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """The header and rows that people read: runs from the best down, then published rows."""
+        runs, published = self.standings, self.published
+        names = [s.run.name + "†" * s.run.pretrained for s in runs] + [
+            f"{one.name}{'†' * one.pretrained} (published [{self.sources.index(one.source) + 1}])"
+            for one in published
+        ]
+        scores = [
+            (title, self._scores(name) + [Figures(one.scores.get(name, "")) for one in published])
+            for name, title in self.titles.items()
+        ]
+        columns: list[tuple[str, Sequence[str]]] = [
+            ("Method", names),
+            scores[0],
+            ("95% interval", [_interval(s.headline, ".3f") for s in runs]),
+            *scores[1:],
+            (f"Δ {self.headline}", [_difference(s.difference) for s in runs]),
+            (f"s/{self.item}", [_time(s.seconds) for s in runs]),
+            ("Training s", [_time(s.run.training_seconds) for s in runs]),
+        ]
+        kept = [(title, cells) for title, cells in columns if any(cells)]
+        rows = [
+            [cells[row] if row < len(cells) else "" for _, cells in kept]
+            for row in range(len(names))
+        ]
+        return [title for title, _ in kept], rows
+
+    def notes(self) -> list[str]:
+        """What a reader needs in order to understand `table`."""
+        runs, count = [s.run for s in self.standings], len(units(self.best))
+        unit = f"{self.item}s" if count == len(self.best.ids) else "photographs or clips"
+        notes = [
+            f"Intervals: {RESAMPLES} bootstrap resamples of the {count} {unit}."
+            if count >= FEWEST_UNITS
+            else f"Intervals need at least {FEWEST_UNITS} {unit}."
+        ]
+        if len(runs) > 1:
+            notes.append("Δ: the paired difference from the first row.")
+        if lower := [self.titles[n] for n in self.task.lower_is_better if n in self.titles]:
+            notes.append(f"{', '.join(lower)}: lower is better.")
+        if timed := [run for run in runs if run.seconds is not None]:
+            mixed = any(run.hardware != timed[0].hardware for run in timed)
+            machines = ", measured on different machines" * mixed
+            notes.append(f"s/{self.item}: median seconds on one thread{machines}.")
+        if any(run.pretrained for run in runs) or any(one.pretrained for one in self.published):
+            notes.append("† Trained or pretrained on outside data.")
+        return notes + [f"[{n}] From {source}." for n, source in enumerate(self.sources, 1)]
+
+    def _scores(self, name: str) -> list[Figures]:
+        found = [s.scores[name].value for s in self.standings if name in s.scores]
+        top = (min if name in self.task.lower_is_better else max)(found)
+        texts = [f"{s.scores[name].value:.3f}" if name in s.scores else "" for s in self.standings]
+        return [Figures(text, best=len(found) > 1 and text == f"{top:.3f}") for text in texts]
+
+
+def _interval(estimate: Estimate, form: str) -> Figures:
+    return Figures(f"[{estimate.low:{form}}, {estimate.high:{form}}]" if estimate.interval else "")
+
+
+def _difference(estimate: Estimate | None) -> Figures:
+    if estimate is None:
+        return Figures("")
+    return Figures(f"{estimate.value:+.3f} {_interval(estimate, '+.3f')}".strip())
+
+
+def _time(seconds: float | None) -> Figures:
+    if seconds is None:
+        return Figures("")
+    decimals = 0 if seconds >= 100 else 1 if seconds >= 10 else 3 if seconds >= 0.001 else 5
+    return Figures(f"{seconds:.{decimals}f}")
