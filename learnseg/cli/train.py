@@ -36,7 +36,11 @@ def train(
         Path | None, typer.Option(metavar="DIR", help="Masks, white where pixels are left out.")
     ] = None,
     dataset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A data set such as bsds500, not folders.")
+        str | None,
+        typer.Option(
+            metavar="NAME|DIR",
+            help="A data set such as bsds500, or a folder with images/, labels/.",
+        ),
     ] = None,
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="Its split; by default train.")
@@ -113,9 +117,17 @@ def _open_data(
     from learnseg.datasets import load_dataset, load_folders
 
     if dataset and not (images or labels or ignore):
-        return load_dataset(dataset, split or "train")
+        data = load_dataset(dataset, split or "train")
+        if split and data.split is None:
+            raise ValueError(f"{dataset} is not divided, so it has no split {split!r}")
+        if data.windows is not None:
+            raise ValueError(
+                f"{dataset} labels one object at a time, in its window; a boundary detector "
+                "would learn that the image's other objects have no outline"
+            )
+        return data
     if images and labels and not (dataset or split):
         return load_folders(images, labels, ignore)
     raise typer.BadParameter(
-        "give either --images DIR --labels DIR [--ignore DIR], or --dataset NAME [--split NAME]"
+        "give either --images DIR --labels DIR [--ignore DIR], or --dataset NAME|DIR [--split NAME]"
     )

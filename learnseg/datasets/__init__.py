@@ -2,6 +2,7 @@
 
 from learnseg.datasets.catalogue import DATASETS, load_dataset
 from learnseg.datasets.dataset import Dataset
+from learnseg.datasets.fetching import fetch_dataset
 from learnseg.datasets.folders import load_folders
 from learnseg.datasets.gestalt import GESTALT_LAWS, Stimulus, make_gestalt
 from learnseg.datasets.published import load_published_curves
@@ -12,6 +13,7 @@ __all__ = [
     "GESTALT_LAWS",
     "Dataset",
     "Stimulus",
+    "fetch_dataset",
     "load_dataset",
     "load_folders",
     "load_published_curves",

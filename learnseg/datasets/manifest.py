@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 _FOLDER = Path(__file__).with_name("manifests")
-_INHERITED = ("title", "credit", "terms", "address", "folder", "layouts")
+_INHERITED = ("credit", "terms", "address", "folder", "layouts")
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,15 @@ class Manifest:
 
     def instructions(self, root: Path) -> str:
         """Say how to get the set into `root`."""
+        command = "" if self.by_hand else f"run `learnseg datasets fetch {self.name}`, or "
+        return command + self.steps_by_hand(root)
+
+    def steps_by_hand(self, root: Path) -> str:
+        """Say how to get the set into `root` with a browser."""
         place = root / self.folder
         if self.by_hand:
             return f"go to {self.address}, {self.by_hand}, and unpack everything in {place}"
-        return (
-            f"run `learnseg datasets fetch {self.name}`, "
-            f"or download {self.address} and unpack it in {place}"
-        )
+        return f"download {self.address} and unpack it in {place}"
 
 
 def read_manifest(name: str) -> Manifest:

@@ -1,0 +1,122 @@
+"""Downloading a public data set. Its checksum is not known, so its contents are checked."""
+
+import logging
+import tempfile
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+
+from learnseg.datasets.archives import unpack
+from learnseg.datasets.catalogue import MANIFESTS, describe_miscount, find_manifest, open_split
+from learnseg.datasets.dataset import Dataset
+from learnseg.datasets.locating import data_root, find_folder
+from learnseg.datasets.manifest import Manifest
+from learnseg.datasets.published import PUBLISHED, load_published_curves
+from learnseg.io.reading import PathLike
+
+logger = logging.getLogger("learnseg")
+
+_SECONDS_OF_SILENCE = 60
+
+
+def fetch_dataset(name: str, root: PathLike | None = None, *, address: str | None = None) -> Path:
+    """Download, unpack and check a public data set, unless it is already there.
+
+    It appears whole or not at all, and nothing that is on disk is replaced.
+
+    Parameters
+    ----------
+    name : str
+        As in `load_dataset`, or "bsds500-published".
+    root : path, optional
+        The folder to put it under. The default is ``$LEARNSEG_DATA``, or else ``~/learnseg-data``.
+    address : str, optional
+        An HTTP or HTTPS address of a zip or tar.gz archive, in place of the makers' own.
+
+    Returns
+    -------
+    Path
+        The set's folder.
+
+    Raises
+    ------
+    OSError, ValueError
+        Saying what failed and what to do by hand.
+    """
+    manifest = find_manifest(name)
+    manifest = MANIFESTS[manifest.part_of or manifest.name]
+    top = data_root(root)
+    if found := find_folder(manifest, top):
+        if fault := find_fault(manifest, found, read=True):
+            raise ValueError(
+                f"{manifest.name} is in {found} but cannot be used: {fault}; "
+                f"move that folder out of {top} to fetch the set anew"
+            )
+        logger.info("%s is already there.", manifest.name)
+        return found
+    if manifest.by_hand and address is None:
+        raise ValueError(f"{manifest.name} has no archive to fetch; {manifest.instructions(top)}")
+    place = top / manifest.folder
+    if place.is_symlink() or (place.exists() and (place.is_file() or any(place.iterdir()))):
+        raise FileExistsError(f"{place} is in the way and does not hold {manifest.name}; move it")
+    top.mkdir(parents=True, exist_ok=True)
+    # On the same disk, so that one rename puts it in place; hidden, so that no loader finds it.
+    with tempfile.TemporaryDirectory(prefix=".fetching-", dir=top) as scratch:
+        unpacked = Path(scratch) / manifest.folder
+        source = address or manifest.address
+        try:
+            inner = _download(manifest, source, unpacked)
+        except (OSError, ValueError) as error:
+            kind = OSError if isinstance(error, OSError) else ValueError
+            cause = str(error).replace(str(unpacked), "the archive")
+            raise kind(
+                f"could not fetch {source}: {cause}; nothing was kept. "
+                f"To do it by hand, {manifest.steps_by_hand(top)}"
+            ) from error
+        # A rename never replaces a folder that has gained files meanwhile.
+        unpacked.rename(place)
+    return place / inner
+
+
+def find_fault(manifest: Manifest, folder: Path, read: bool = False) -> str | None:
+    """Say what is missing from a copy of the set, or with `read` what is damaged too."""
+    try:
+        if manifest is PUBLISHED:
+            load_published_curves(folder)
+        seen: set[str] = set()
+        for split, size in manifest.sizes.items():
+            data = open_split(manifest, folder, split)
+            if len(data) != size:
+                return describe_miscount(data, folder)
+            if read:
+                _read_through(data.subset(one not in seen for one in data.ids))
+                seen.update(data.ids)
+    except (OSError, ValueError) as error:
+        return str(error)
+    return None
+
+
+def _download(manifest: Manifest, address: str, unpacked: Path) -> Path:
+    """Fill `unpacked`, and return where the set lies in it."""
+    import pooch
+
+    logger.info("Downloading %s (%s).", address, manifest.attribution)
+    archive = unpacked.with_name("download")
+    pooch.HTTPDownloader(timeout=_SECONDS_OF_SILENCE, chunk_size=2**16)(address, archive, None)
+    logger.info("Unpacking and checking it.")
+    unpack(archive, unpacked)
+    folder = find_folder(manifest, unpacked)
+    if folder is None:
+        raise ValueError(f"the archive does not hold {manifest.name}")
+    if fault := find_fault(manifest, folder, read=True):
+        raise ValueError(fault)
+    return folder.relative_to(unpacked)
+
+
+def _read_through(data: Dataset) -> None:
+    for name, image, label in zip(data.ids, data.images, data.labels, strict=True):
+        if np.shape(label)[-2:] != image.shape[:2]:
+            raise ValueError(f"{name} and its label differ in size")
+    for clip in data.clips or ():
+        deque(clip.frames, maxlen=0)
