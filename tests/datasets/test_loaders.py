@@ -37,8 +37,8 @@ def test_berkeley_splits_are_found_at_any_depth(name, split, ids):
 def test_errors_say_what_to_do(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"BSR_bsds500\.tgz and unpack it in .*nowhere"):
         load_dataset("bsds500", "test", tmp_path / "nowhere")
-    with pytest.raises(ValueError, match="choose from train, test"):
-        load_dataset("bsds300", "val")
+    with pytest.raises(ValueError, match="choose from train, fit, val, test"):
+        load_dataset("bsds300", "trainval")
     with pytest.raises(ValueError, match="choose from bsds500"):
         load_dataset("bsds", "test")
 
