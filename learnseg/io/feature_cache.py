@@ -5,7 +5,6 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Mapping
-from numbers import Real
 from pathlib import Path
 from threading import Lock
 from typing import Any, Self
@@ -57,13 +56,15 @@ class FeatureCache:
     """
 
     def __init__(self, folder: PathLike, max_bytes: float = 10_000_000_000) -> None:
-        if not isinstance(max_bytes, Real) or not float(max_bytes) > 0:
+        if not isinstance(max_bytes, int | float | np.number) or not max_bytes > 0:
             raise ValueError(f"max_bytes must be a positive number, not {max_bytes!r}")
         # Absolute, for workers that start in another folder.
-        self.folder, self.max_bytes = Path(folder).expanduser().absolute(), max_bytes
+        self.folder: Path = Path(folder).expanduser().absolute()
+        self.max_bytes: float = max_bytes
         if os.path.isfile(self.folder):  # noqa: PTH113 (pathlib raises if it may not look)
             raise NotADirectoryError(f"the cache must be a folder, but {folder} is a file")
-        self.hits = self.misses = 0
+        self.hits: int = 0
+        self.misses: int = 0
 
     def fetch(
         self,

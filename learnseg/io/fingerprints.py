@@ -5,6 +5,7 @@ import inspect
 import re
 import sys
 import sysconfig
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 _PACKAGE = Path(__file__).parents[1]
+_STARTED = time.time_ns()
 _IMPORT = re.compile(rb"^\s*from learnseg\.([\w.]+) import", re.MULTILINE)
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # A global array up to this size is taken for a filter or a table, and a larger one for an image.
@@ -190,8 +192,12 @@ def _source_digest(module: str) -> str:
     digest, modules = hashlib.sha256(), [module]
     for name in modules:
         stem = _PACKAGE.joinpath(*name.split("."))
-        source = (stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py")).read_bytes()
+        file = stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py")
+        source = file.read_bytes()
         digest.update(source)
+        if _STARTED < file.stat().st_mtime_ns <= time.time_ns():
+            # This process may be running the code from before the edit, so no other can trust it.
+            digest.update(str(_STARTED).encode())
         imported = dict.fromkeys(found.decode() for found in _IMPORT.findall(source))
         modules += [other for other in imported if other not in modules]
     return digest.hexdigest()

@@ -106,12 +106,15 @@ def compute(): return {"x": FILTER.apply(inner(TAPS.sum())) + OPTIONS["shift"]}
 
 def test_a_change_to_an_imported_module_of_the_package_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(fingerprints, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(fingerprints, "_STARTED", 2**63)
     (tmp_path / "upper.py").write_text("from learnseg.lower import GAIN")
     digests = set()
     for gain in 1, 2, 1:
         (tmp_path / "lower.py").write_text(f"GAIN = {gain}")
         digests.add(fingerprints._source_digest("upper"))
     assert len(digests) == 2
+    monkeypatch.setattr(fingerprints, "_STARTED", 0)  # As if edited while the process ran.
+    assert fingerprints._source_digest("upper") not in digests
 
 
 def test_values_with_no_stable_form_are_refused():
