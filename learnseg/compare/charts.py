@@ -23,6 +23,10 @@ class Chart:
     plot: Plot
 
 
+# By the stem of its files: a chart, and its bytes in each format.
+Drawings = dict[str, tuple[Chart, dict[str, bytes]]]
+
+
 def charts(summary: Summary) -> dict[str, Chart]:
     """The plots that these runs allow, by the stems of their files."""
     score, standings = summary.headline, summary.standings

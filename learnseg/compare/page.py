@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from learnseg.compare.charts import Chart
+from learnseg.compare.charts import Drawings
 from learnseg.compare.gallery import VERDICTS, Card
 from learnseg.compare.plots import colour
 from learnseg.compare.summary import Summary
@@ -40,7 +40,7 @@ def table_fragment(summary: Summary) -> str:
 
 def whole_page(
     summary: Summary,
-    drawings: list[tuple[Chart, bytes]],
+    drawings: Drawings,
     galleries: Mapping[str, dict[str, list[Card]]],
 ) -> str:
     """The page, given each chart's SVG and each method's cards."""

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
+from PIL import Image, PngImagePlugin
 
 from learnseg.compare.tables import SIGNATURE, one_line
 
@@ -23,15 +24,16 @@ COLOURS = (
 )
 _MARKERS = "os^DvP<Xp>h"
 _PUBLISHED_GREY = "#777777"
-_LONGEST_NAME = 36
+_LONGEST_NAME = 40
+_DPI = 200
 _METADATA: dict[str, dict[str, Any]] = {
     "pdf": {"Creator": SIGNATURE, "Producer": None, "CreationDate": None},
-    "png": {"Software": SIGNATURE},
+    "png": {},
     "svg": {"Creator": None, "Date": None, "Format": None, "Type": None},
 }
 # DejaVu Sans comes with matplotlib. The others add East Asian scripts on Linux, macOS and Windows.
 _FONTS = (
-    *("DejaVu Sans", "Noto Sans CJK JP", "Droid Sans Fallback"),
+    *("DejaVu Sans", "Droid Sans Fallback"),
     *("Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic"),
 )
 _STYLE = {
@@ -91,8 +93,8 @@ def render(plot: Plot, forms: Sequence[str]) -> dict[str, bytes]:
         box = figure.get_tightbbox().padded(0.04)
         for form in forms:
             stream = io.BytesIO()
-            figure.savefig(stream, format=form, dpi=200, bbox_inches=box, metadata=_METADATA[form])
-            files[form] = stream.getvalue()
+            figure.savefig(stream, format=form, dpi=_DPI, bbox_inches=box, metadata=_METADATA[form])
+            files[form] = _with_palette(stream) if form == "png" else stream.getvalue()
     return files
 
 
@@ -141,7 +143,7 @@ def plot_time(traces: Sequence[Trace], score: str, item: str) -> Figure:
 
 def plot_differences(traces: Sequence[Trace], score: str, best: str) -> Figure:
     """One row a method: its paired difference from the best, with the interval."""
-    label = f"{score} less that of {_drawable(best)}"
+    label = f"Difference in {score} from {_drawable(best)}"
     figure, axes = _axes(3.8, 0.24 * len(traces) + 0.3, label, "")
     axes.axvline(0, color="black", linewidth=0.7, linestyle=":")
     for row, trace in enumerate(traces):
@@ -158,6 +160,15 @@ def plot_differences(traces: Sequence[Trace], score: str, best: str) -> Figure:
 def colour(number: int) -> str:
     """The colour of the method at this position."""
     return COLOURS[number % len(COLOURS)]
+
+
+def _with_palette(png: io.BytesIO) -> bytes:
+    """The same PNG in 256 colours, at a third of the size."""
+    notes, stream = PngImagePlugin.PngInfo(), io.BytesIO()
+    notes.add_text("Software", SIGNATURE)
+    picture = Image.open(png).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
+    picture.save(stream, "PNG", pnginfo=notes, dpi=(_DPI, _DPI))
+    return stream.getvalue()
 
 
 def _axes(width: float, height: float, x: str, y: str) -> tuple[Figure, Axes]:
@@ -226,16 +237,15 @@ def _label(trace: Trace) -> str:
 
 def _drawable(name: str) -> str:
     """A name short enough for a legend, with the numbers of characters that no font here has."""
-    name = one_line(name)
-    if len(name) > _LONGEST_NAME:
-        name = f"{name[: _LONGEST_NAME // 2]}…{name[1 - _LONGEST_NAME // 2 :]}"
     fonts = [
-        font_manager.get_font(font_manager.findfont(family))
+        font_manager.get_font(font_manager.findfont(font_manager.FontProperties([family])))
         for family in matplotlib.rcParams["font.family"]
     ]
-    return "".join(
+    name = "".join(
         letter
         if any(font.get_char_index(ord(letter)) for font in fonts)
         else f"[U+{ord(letter):X}]"
-        for letter in name
+        for letter in one_line(name)
     )
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"

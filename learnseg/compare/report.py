@@ -15,6 +15,7 @@ from learnseg.io.atomic import check_writable
 from learnseg.io.reading import PathLike
 
 if TYPE_CHECKING:
+    from learnseg.compare.charts import Drawings
     from learnseg.compare.gallery import Predictions
     from learnseg.datasets import Dataset
 
@@ -98,14 +99,15 @@ class Report:
         from learnseg.compare.page import whole_page
 
         check_report_folder(folder)
-        self._write_tables(Path(folder))
-        drawings = [(c, files["svg"]) for c, files in self._write_plots(Path(folder), "svg")]
+        drawings = self._draw(["pdf", "png", "svg"])
         galleries = {
             run.name: best_and_worst(run, self._dataset, self._predictions, len(self.runs))
             for run in self.runs
             if self._dataset is not None and self._predictions is not None
         }
         page = whole_page(self._summary, drawings, galleries)
+        # Only now, so that a failure above leaves an earlier report whole.
+        self._write_figures(Path(folder), drawings)
         with atomic_write(Path(folder) / PAGE) as stream:
             stream.write(page.encode(errors="replace"))
         return Path(folder) / PAGE
@@ -113,8 +115,7 @@ class Report:
     def save_figures(self, folder: PathLike) -> None:
         """Write the tables and plots alone: small, repeatable, and with no picture of the data."""
         check_report_folder(folder, page=False)
-        self._write_tables(Path(folder))
-        self._write_plots(Path(folder))
+        self._write_figures(Path(folder), self._draw(["pdf", "png"]))
 
     def __str__(self) -> str:
         summary = self._summary
@@ -129,31 +130,27 @@ class Report:
 
         return table_fragment(self._summary)
 
-    def _write_tables(self, folder: Path) -> None:
-        summary, stem = self._summary, folder / "scores"
-        setting = "; ".join(filter(None, [summary.subject(), summary.protocol()]))
-        credit = [f"Data: {summary.best.credit}"] if summary.best.credit else []
-        notes = [f"{setting}.", " ".join(summary.notes()), *credit]
-        write_table(stem, *summary.table(), formats=["md", "tex"], notes=notes)
-        rows = [*map(summary.values, summary.standings), *summary.published_values()]
-        write_table(stem, list(rows[0]), [list(row.values()) for row in rows], formats=["csv"])
-
-    def _write_plots(self, folder: Path, *more_forms: str) -> list[tuple[Any, dict[str, bytes]]]:
+    def _draw(self, forms: list[str]) -> "Drawings":
         from learnseg.compare.charts import charts
         from learnseg.compare.plots import render
 
-        drawn = {
-            stem: (chart, render(chart.plot, ["pdf", "png", *more_forms]))
-            for stem, chart in charts(self._summary).items()
-        }
+        return {stem: (c, render(c.plot, forms)) for stem, c in charts(self._summary).items()}
+
+    def _write_figures(self, folder: Path, drawings: "Drawings") -> None:
+        summary, scores = self._summary, folder / "scores"
+        setting = "; ".join(filter(None, [summary.subject(), summary.protocol()]))
+        credit = [f"Data: {summary.best.credit}"] if summary.best.credit else []
+        notes = [f"{setting}.", " ".join(summary.notes()), *credit]
+        write_table(scores, *summary.table(), formats=["md", "tex"], notes=notes)
+        rows = [*map(summary.values, summary.standings), *summary.published_values()]
+        write_table(scores, list(rows[0]), [list(row.values()) for row in rows], formats=["csv"])
         for name in _PLOTS:
             stem, form = name.split(".")
-            if stem in drawn:
+            if stem in drawings:
                 with atomic_write(folder / name) as stream:
-                    stream.write(drawn[stem][1][form])
+                    stream.write(drawings[stem][1][form])
             else:  # An earlier report's plot would be taken for this one's.
                 (folder / name).unlink(missing_ok=True)
-        return list(drawn.values())
 
 
 def check_report_folder(folder: PathLike, *, page: bool = True) -> None:
