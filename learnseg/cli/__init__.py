@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from learnseg import __version__
-from learnseg.cli import datasets, demo, edges, evaluate, train
+from learnseg.cli import compare, datasets, demo, edges, evaluate, train
 from learnseg.cli.messages import report_error, showing_log
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -17,6 +17,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "edges": edges.edges,
     "train": train.train,
     "eval": evaluate.evaluate,
+    "compare": compare.compare,
     "datasets": datasets.datasets,
 }
 

@@ -7,12 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from learnseg.cli.options import Jobs
+from learnseg.cli import options
 
 if TYPE_CHECKING:
     from learnseg.metrics import BoundaryScores, RegionScores
 
-_AREA_THRESHOLD = 0.5
+_RECORD = "scores.json"
+_BOUNDARY_FILES = ["eval_bdry.txt", "eval_bdry_thr.txt", "eval_bdry_img.txt"]
+_REGION_FILES = [
+    f"eval_{name}.txt" for name in ("cover", "cover_th", "cover_img", "RI_VOI", "RI_VOI_thr")
+]
 
 
 def evaluate(
@@ -22,51 +26,30 @@ def evaluate(
     truth: Annotated[
         Path, typer.Argument(help="Folder of groundTruth files or images, paired by file stem.")
     ],
-    protocol: Annotated[str, typer.Option(help="bsds or nyud.")] = "bsds",
-    tolerance: Annotated[
-        float | None,
-        typer.Option(help="Matching distance as a share of the diagonal, if not the protocol's."),
-    ] = None,
-    thresholds: Annotated[
-        int | None, typer.Option(help="Number of thresholds, if not the protocol's 99.")
-    ] = None,
-    suppress: Annotated[
-        bool, typer.Option("--suppress", help="Apply non-maximum suppression to unthinned maps.")
-    ] = False,
-    ignore: Annotated[
-        Path | None, typer.Option(help="Folder of masks of pixels to leave out.")
-    ] = None,
-    target: Annotated[
-        str,
-        typer.Option(
-            help="What the truth shows: auto, lines, outline (of masks) or regions; "
-            "or areas or scribbles, which are scored pixel by pixel."
-        ),
-    ] = "auto",
-    regions: Annotated[
-        bool,
-        typer.Option("--regions", help="Also score ucm2 or segs files by covering, PRI and VI."),
-    ] = False,
+    protocol: options.ProtocolName = None,
+    tolerance: options.Tolerance = None,
+    thresholds: options.Thresholds = None,
+    suppress: options.Suppress = False,
+    ignore: options.Ignore = None,
+    target: options.Target = "auto",
+    regions: options.Regions = False,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="Folder for eval_*.txt and scores.json."),
     ] = None,
-    per_image: Annotated[
-        bool, typer.Option("--per-image", help="Also print each image's best score.")
-    ] = False,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print scores, curves and per-image scores as JSON.")
-    ] = False,
-    jobs: Jobs = -1,
+    per_image: options.PerImage = False,
+    as_json: options.Json = False,
+    jobs: options.Jobs = -1,
 ) -> None:
     """Score boundary maps with the Berkeley benchmark, or maps of areas by pixel F1."""
-    from learnseg.io import check_writable, write_record
+    from learnseg.io import write_record
     from learnseg.labels import AREA_TARGETS
     from learnseg.metrics import evaluate_boundaries, evaluate_regions, resolve_protocol
     from learnseg.metrics.image_sets import holds_matlab_truth
 
-    if output is not None:
-        check_writable(output / "scores.json")
+    protocol = protocol or "bsds"
+    tables = [] if target in AREA_TARGETS else _BOUNDARY_FILES + _REGION_FILES * regions
+    files = [] if output is None else _claim_files(output, tables)
     if target in AREA_TARGETS:
         for option, given in {
             "--protocol": protocol != "bsds",
@@ -78,7 +61,7 @@ def evaluate(
         }.items():
             if given:
                 raise typer.BadParameter(f"it does not apply to {target}", param_hint=option)
-        _score_areas(predictions, truth, ignore, target, output, as_json)
+        _score_areas(predictions, truth, ignore, target, output, files, as_json)
         return
     region_scores = None
     if regions:  # First, because it is the quicker and refuses more inputs.
@@ -102,11 +85,31 @@ def evaluate(
         record["regions"] = region_scores.to_dict()
         report += "\n\n" + _region_report(region_scores, per_image)
     if output is not None:
+        write_record(output / _RECORD, "boundary-scores", {**record, "files": files})
         scores.write_berkeley_files(output)
         if region_scores is not None:
             region_scores.write_berkeley_files(output)
-        write_record(output / "scores.json", "boundary-scores", record)
     typer.echo(json.dumps(record) if as_json else report)
+
+
+def _claim_files(output: Path, tables: list[str]) -> list[str]:
+    """Refuse to replace a stranger's file, and return all the tables that will be ours.
+
+    A table bears no mark of its writer, so the record beside it lists those that we wrote.
+    """
+    from learnseg.io import check_writable
+    from learnseg.io.records import check_replaceable
+
+    earlier = check_replaceable(output / _RECORD, ["boundary-scores", "area-scores"])
+    own = [name for name in earlier.get("files", []) if (output / name).exists()]
+    for name in tables:
+        check_writable(output / name)
+        if (output / name).exists() and name not in own:
+            raise FileExistsError(
+                f"{output / name}, which learnseg eval did not write, would be overwritten; "
+                "move it, or choose another folder"
+            )
+    return sorted({*own, *tables})
 
 
 def _score_areas(
@@ -115,20 +118,20 @@ def _score_areas(
     ignore: Path | None,
     target: str,
     output: Path | None,
+    files: list[str],
     as_json: bool,
 ) -> None:
     from learnseg.io import write_record
     from learnseg.metrics import evaluate_areas
+    from learnseg.metrics.areas import AREA_THRESHOLD
 
-    scores = evaluate_areas(
-        predictions, truth, threshold=_AREA_THRESHOLD, ignore=ignore, target=target
-    )
-    record = {"target": target, "threshold": _AREA_THRESHOLD, **asdict(scores)}
+    scores = evaluate_areas(predictions, truth, ignore=ignore, target=target)
+    record = {"target": target, "threshold": AREA_THRESHOLD, **asdict(scores)}
     if output is not None:
-        write_record(output / "scores.json", "area-scores", record)
+        write_record(output / _RECORD, "area-scores", {**record, "files": files})
     report = (
         f"Pixel F1  {scores.f1:.4f}  recall {scores.recall:.4f}  "
-        f"precision {scores.precision:.4f}  threshold {_AREA_THRESHOLD:.3f}"
+        f"precision {scores.precision:.4f}  threshold {AREA_THRESHOLD:.3f}"
     )
     typer.echo(json.dumps(record) if as_json else report)
 

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,3 +18,31 @@ Jobs = Annotated[
         "--jobs", "-j", metavar="N", callback=_check_jobs, help="Threads; -1 is every core."
     ),
 ]
+
+# How `eval` and `compare` score.
+ProtocolName = Annotated[
+    str | None, typer.Option("--protocol", help="bsds or nyud; by default a data set's, or bsds.")
+]
+Tolerance = Annotated[
+    float | None,
+    typer.Option(help="Matching distance as a share of the diagonal, if not the protocol's."),
+]
+Thresholds = Annotated[
+    int | None, typer.Option(help="Number of thresholds, if not the protocol's 99.")
+]
+Suppress = Annotated[
+    bool, typer.Option("--suppress", help="Apply non-maximum suppression to unthinned maps.")
+]
+Ignore = Annotated[Path | None, typer.Option(help="Folder of masks of pixels to leave out.")]
+Target = Annotated[
+    str,
+    typer.Option(
+        help="What the truth shows: auto, lines, outline (of masks) or regions; "
+        "or areas or scribbles, which are scored pixel by pixel."
+    ),
+]
+Regions = Annotated[
+    bool, typer.Option("--regions", help="Also score the regions by covering, PRI and VI.")
+]
+PerImage = Annotated[bool, typer.Option("--per-image", help="Also print each image's best score.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the scores, also per image, as JSON.")]

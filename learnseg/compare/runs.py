@@ -13,7 +13,7 @@ from learnseg.io.records import read_record, write_record
 KIND = "run"
 _NUMBER = int | float | None
 _TYPES: dict[str, Any] = {
-    **dict.fromkeys(("name", "task", "dataset", "split", "credit", "data_digest", "key"), str),
+    **dict.fromkeys(("name", "task", "dataset", "split", "credit", "data_digest"), str),
     **dict.fromkeys(("counts", "parameters", "protocol", "versions", "hardware"), dict),
     "ids": list,
     "training_seconds": _NUMBER,
@@ -45,14 +45,12 @@ class Run:
     seed : int or None
     protocol : dict
         ``target``; where lines are matched ``name`` and ``tolerance``; and for boundaries
-        ``thresholds`` (a list) and ``suppress``.
+        ``thresholds`` (a list) and ``suppress``. Loose ``windows`` are noted too.
     versions, hardware : dict
     pretrained : bool
         Whether the method uses something that was trained on outside data.
     data_digest : str
-        Of the inputs, labels and ignore masks. Runs with equal digests scored the same data.
-    key : str
-        Of the method, data, protocol and software together; empty if that cannot be told.
+        Of the labels, ignore masks and windows. Runs with equal digests met the same truth.
     """
 
     name: str
@@ -71,7 +69,6 @@ class Run:
     hardware: dict[str, Any] = field(default_factory=dict, repr=False)
     pretrained: bool = field(default=False, repr=False)
     data_digest: str = field(default="", repr=False)
-    key: str = field(default="", repr=False)
 
     @property
     def scores(self) -> dict[str, float]:

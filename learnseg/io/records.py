@@ -5,7 +5,8 @@ import math
 import os
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from learnseg import __version__
-from learnseg.io.atomic import atomic_write
+from learnseg.io.atomic import atomic_write, check_writable
 from learnseg.io.reading import PathLike, check_version, reading
 
 FORMAT = "learnseg-record"
@@ -72,6 +73,19 @@ def read_record(path: PathLike) -> dict[str, Any]:
             raise ValueError("not a learnseg record")
         check_version(record.get("format_version"), FORMAT_VERSION)
     return record
+
+
+def check_replaceable(path: Path, kinds: Collection[str]) -> dict[str, Any]:
+    """Raise OSError unless `path` is free or a record of one of these kinds, and return that."""
+    check_writable(path)
+    if not path.exists():
+        return {}
+    with suppress(ValueError):
+        if (record := read_record(path)).get("kind") in kinds:
+            return record
+    raise FileExistsError(
+        f"{path} is not an earlier result of this command; move it, or choose another folder"
+    )
 
 
 def _plain(value: Any) -> Any:

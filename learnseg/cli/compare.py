@@ -1,0 +1,178 @@
+"""`learnseg compare`: several methods on one data set, and a report."""
+
+import json
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from learnseg.cli import options
+from learnseg.cli.messages import report_error, say
+from learnseg.cli.train import _parse_setting
+
+if TYPE_CHECKING:
+    from learnseg.compare import Report
+    from learnseg.compare.methods import Method
+
+
+def compare(
+    methods: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="METHOD...",
+            help="Built-in names, model files, folders of predictions, records, or Python as "
+            "module:name or file.py:name. NAME=METHOD gives a name.",
+        ),
+    ],
+    dataset: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|DIR", help="A data set, or a folder with images/ and labels/."),
+    ] = None,
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="DIR", help="For the report; a rerun resumes here."),
+    ] = Path("learnseg-compare"),
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The split to score; by default test.")
+    ] = None,
+    train_split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The split to train on; by default train.")
+    ] = None,
+    windows: Annotated[str, typer.Option(help="Objects' windows: tight or loose.")] = "tight",
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Score only the first N items.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=V1,V2",
+            help="Try each value in every method that has this parameter; may be repeated.",
+        ),
+    ] = None,
+    task: Annotated[
+        str | None, typer.Option(help="boundaries, areas or masks, if not the data set's.")
+    ] = None,
+    protocol: options.ProtocolName = None,
+    tolerance: options.Tolerance = None,
+    thresholds: options.Thresholds = None,
+    suppress: options.Suppress = False,
+    ignore: options.Ignore = None,
+    target: options.Target = "auto",
+    regions: options.Regions = False,
+    pretrained: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Mark a method as pretrained; may be repeated."),
+    ] = None,
+    per_image: options.PerImage = False,
+    as_json: options.Json = False,
+    thread_safe: Annotated[
+        bool, typer.Option("--thread-safe", help="Call your own code from several threads.")
+    ] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")
+    ] = None,
+    jobs: options.Jobs = -1,
+) -> None:
+    """Run methods on a data set and report them side by side."""
+    from learnseg.compare import ComparisonError, compare_methods
+    from learnseg.compare.report import PAGE
+
+    grid = dict(map(_parse_values, settings or []))
+    failures: dict[str, Exception] = {}
+    report: Report | None
+    try:
+        with redirect_stdout(sys.stderr):  # What a method prints is no result.
+            report = compare_methods(
+                _swept([_open(text) for text in methods], grid),
+                dataset,
+                output=output,
+                split=split,
+                train=train_split,
+                windows=windows,
+                limit=limit,
+                task=task,
+                target=target,
+                protocol=protocol,
+                tolerance=tolerance,
+                thresholds=thresholds,
+                suppress=suppress,
+                ignore=ignore,
+                regions=regions,
+                pretrained=pretrained or (),
+                thread_safe=thread_safe,
+                n_jobs=jobs,
+                scheduler=scheduler,
+            )
+    except ComparisonError as error:
+        if os.environ.get("LEARNSEG_DEBUG"):
+            raise
+        report, failures = error.report, error.failures
+    if report is not None:
+        typer.echo(_as_json(report) if as_json else _as_text(report, per_image))
+        say(f"Saved {output / PAGE}")
+    for name, failure in failures.items():
+        report_error(ValueError(f"{name} failed: {failure}"))
+    if failures:
+        raise typer.Exit(1)
+
+
+def _open(text: str) -> "Method":
+    from learnseg.compare.methods import open_method
+
+    name, _, entry = text.partition("=")
+    # A sweep's records have names such as runs/canny-sigma=1.json.
+    if name and entry and not Path(text).exists() and not Path(name).parent.parts:
+        return open_method(entry)._replace(name=name)
+    return open_method(text)
+
+
+def _parse_values(setting: str) -> tuple[str, list[Any]]:
+    key = _parse_setting(setting)[0]
+    text = setting.partition("=")[2]
+    values = _parse_setting(f"{key}=[{text}]")[1]  # A JSON value may hold commas of its own.
+    if isinstance(values, list) and values:
+        return key, values
+    return key, [_parse_setting(f"{key}={value}")[1] for value in text.split(",")]
+
+
+def _swept(methods: list["Method"], grid: dict[str, list[Any]]) -> list[Any]:
+    from learnseg.compare.methods import settable_parameters, sweep
+
+    if not grid:
+        return methods
+    keys = [settable_parameters(method.source) for method in methods]
+    if unused := [key for key in grid if not any(key in known for known in keys)]:
+        raise typer.BadParameter(
+            f"no method has a parameter {unused[0]!r} to set; those of trained models are fixed",
+            param_hint="--set",
+        )
+    grids = [{key: grid[key] for key in grid if key in known} for known in keys]
+    return [sweep(m, own) if own else m for m, own in zip(methods, grids, strict=True)]
+
+
+def _item_scores(report: "Report") -> list[dict[str, float]]:
+    from learnseg.compare import TASKS
+
+    return [
+        dict(zip(run.ids, TASKS[run.task].item_scores(run.counts).tolist(), strict=True))
+        for run in report.runs
+    ]
+
+
+def _as_json(report: "Report") -> str:
+    rows = zip(report.table(), _item_scores(report), strict=True)
+    return json.dumps([{**row, "per_image": scores} for row, scores in rows])
+
+
+def _as_text(report: "Report", per_image: bool) -> str:
+    from learnseg.compare.tables import format_table
+
+    if not per_image:
+        return str(report)
+    columns = _item_scores(report)
+    rows = [[item, *(f"{scores[item]:.4f}" for scores in columns)] for item in columns[0]]
+    return f"{report}\n\n{format_table(['Item', *(run.name for run in report.runs)], rows)}"

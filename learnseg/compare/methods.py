@@ -1,0 +1,211 @@
+"""From what a user lists to named methods: estimators, functions, folders and records."""
+
+import importlib
+import inspect
+import os
+import re
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.model_selection import ParameterGrid
+
+from learnseg.compare.identity import digest
+from learnseg.compare.runs import Run
+from learnseg.models import METHODS, load
+
+FILE_MODULE_PREFIX = "_learnseg_method_"
+
+_IMPORT = re.compile(r"(.+\.py|[\w.]{2,}):([\w.]+)")
+_MOST_VALUES = 100  # A longer list or array is state, and no parameter.
+
+
+class Method(NamedTuple):
+    """One entry of a comparison."""
+
+    name: str
+    source: Any  # An estimator, a function, the Path of a folder, or a Run.
+    file: Path | None = None  # The record or model that it was read from.
+
+
+def open_methods(methods: Any) -> list[Method]:
+    """Open each entry of a list or dict, in which dicts may be nested, and make names distinct."""
+    opened = [
+        method if name is None else method._replace(name=str(name))
+        for name, entry in _entries(methods)
+        for method in [open_method(entry)]
+    ]
+    if not opened:
+        raise ValueError("there are no methods to compare")
+    given, taken = {method.name for method in opened}, set()
+    for index, method in enumerate(opened):
+        name, number = method.name, 1
+        while name in taken or (number > 1 and name in given):
+            number += 1
+            name = f"{method.name} ({number})"
+        taken.add(name)
+        opened[index] = method._replace(name=name)
+    return opened
+
+
+def open_method(entry: Any) -> Method:
+    """Open one entry, and name it after itself."""
+    if isinstance(entry, Method):
+        return entry
+    if isinstance(entry, str) and entry in METHODS:
+        return Method(entry, METHODS[entry]())
+    if isinstance(entry, str | os.PathLike):
+        return _open_text(os.fspath(entry))
+    if isinstance(entry, Run):
+        return Method(entry.name, entry)
+    if isinstance(entry, type):
+        entry = entry()
+    if not (callable(entry) or is_estimator(entry)):
+        raise TypeError(
+            f"a {type(entry).__name__} is no method: give a name, a file, a folder, a function, "
+            "or an object with `predict`"
+        )
+    named = entry.func if isinstance(entry, partial) else entry
+    return Method(getattr(named, "__name__", type(named).__name__).strip("<>"), entry)
+
+
+def sweep(method: Any, grid: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    """Make one named method for each combination of parameters.
+
+    Parameters
+    ----------
+    method : str, estimator or function
+        An estimator must not be fitted yet. A function gets the values as keywords.
+    grid : dict
+        The values to try for each parameter.
+
+    Returns
+    -------
+    dict
+        For `compare_methods`, alone or in its list.
+
+    Examples
+    --------
+    >>> list(sweep("canny", {"sigma": [1, 2]}))
+    ['canny sigma=1', 'canny sigma=2']
+    """
+    name, source, _ = open_method(method)
+    known = settable_parameters(source)
+    if not known:
+        raise ValueError(f"{name} has no parameters to set, or is trained already")
+    if unknown := [key for key in grid if key not in known]:
+        raise ValueError(f"{name} has no parameter {unknown[0]!r}; it has {', '.join(known)}")
+    variants = []
+    for point in ParameterGrid(dict(grid)):
+        words = [name, *(f"{key}={_plain(point[key])}" for key in grid)]
+        if is_estimator(source):
+            variant = clone(source).set_params(**clone(point, safe=False))
+        else:
+            variant = partial(source, **point)
+        variants.append(Method(" ".join(words), variant))
+    return {variant.name: variant.source for variant in open_methods(variants)}
+
+
+def settable_parameters(source: Any) -> list[str]:
+    """What `sweep` can vary. A trained model would ignore most changes, so it offers none."""
+    if is_estimator(source):
+        settable = hasattr(source, "get_params") and not has_learned(source)
+        return list(source.get_params()) if settable else []
+    return list(inspect.signature(source).parameters)[1:] if callable(source) else []
+
+
+def is_estimator(source: Any) -> bool:
+    return callable(getattr(source, "predict", None))
+
+
+def has_learned(estimator: Any) -> bool:
+    """Whether it has an attribute that ends in an underscore, as scikit-learn's fitted ones do."""
+    state = getattr(estimator, "__dict__", {})
+    return any(re.fullmatch(r"(?!__).*_", name) and state[name] is not None for name in state)
+
+
+def is_built_in(source: Any, package: str = "learnseg") -> bool:
+    """Whether this is an estimator of ours, and not a subclass that may behave otherwise."""
+    return isinstance(source, BaseEstimator) and type(source).__module__.startswith(f"{package}.")
+
+
+def describe_parameters(source: Any) -> dict[str, Any]:
+    """The parameters as JSON values, without the folders of this machine."""
+    if hasattr(source, "get_params"):
+        parameters = source.get_params(deep=False)
+    else:
+        parameters = source.keywords if isinstance(source, partial) else {}
+    return {key: _plain(value) for key, value in parameters.items() if key != "n_jobs"}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.size <= _MOST_VALUES:
+        value = value.tolist()
+    if isinstance(value, str | os.PathLike):
+        return Path(value).name if Path(value).is_absolute() else str(value)
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, list | tuple) and len(value) <= _MOST_VALUES:
+        return [_plain(item) for item in value]
+    if isinstance(value, Mapping) and len(value) <= _MOST_VALUES:
+        return {str(_plain(key)): _plain(item) for key, item in value.items()}
+    if isinstance(value, BaseEstimator):
+        return {type(value).__name__: describe_parameters(value)}
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def _entries(methods: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(methods, Mapping):
+        yield from methods.items()
+    elif isinstance(methods, str | Method) or not isinstance(methods, Iterable):
+        yield None, methods
+    else:
+        for entry in methods:
+            yield from entry.items() if isinstance(entry, Mapping) else [(None, entry)]
+
+
+def _open_text(text: str) -> Method:
+    path = Path(text)
+    if text and path.is_dir():
+        return Method(path.resolve().name, path)
+    if path.is_file() and path.suffix.lower() == ".json":
+        run = Run.load(path)
+        return Method(run.name, run, path)
+    if path.is_file() and path.suffix != ".py":
+        return Method(path.stem, load(path), path)
+    if match := _IMPORT.fullmatch(text):
+        try:
+            found = reduce(getattr, match[2].split("."), _import(match[1]))
+        except Exception as error:
+            raise ValueError(f"cannot load {text}: {type(error).__name__}: {error}") from error
+        return open_method(found)._replace(name=match[2])
+    raise ValueError(
+        f"{text} is not a built-in method ({', '.join(METHODS)}), a model file, a record, a "
+        "folder, module:name or file.py:name"
+    )
+
+
+def _import(home: str) -> Any:
+    file = Path(home).resolve() if home.endswith(".py") else None
+    # The folder stays on the path, as a function may import its neighbours when it is called.
+    if (folder := str(file.parent if file else Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    if file is None:
+        return importlib.import_module(home)
+    # Two files called model.py must not meet, nor two versions of one, nor hide a library.
+    source = file.read_bytes()
+    name = FILE_MODULE_PREFIX + digest(str(file), source)[:16]
+    if name not in sys.modules:
+        module = sys.modules[name] = types.ModuleType(name)
+        module.__file__ = str(file)
+        try:
+            exec(compile(source, file, "exec"), vars(module))  # Cached bytecode can be stale.
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

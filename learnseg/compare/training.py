@@ -1,0 +1,137 @@
+"""Training the estimators of a comparison, never on what is scored."""
+
+import copy
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from learnseg.compare.benchmark import Benchmark, DataDigests, with_target
+from learnseg.compare.identity import digest, identify, software_digest
+from learnseg.compare.methods import Method, has_learned, is_built_in, is_estimator
+from learnseg.compare.progress import Progress, Trained
+from learnseg.compare.workers import Threads
+from learnseg.datasets import DATASETS, Dataset, load_dataset
+
+logger = logging.getLogger("learnseg")
+
+
+def inputs_for(method: Any, data: Dataset) -> Any:
+    """A detector of boundaries in still images is given the image of a clip or a window."""
+    return data.images if is_built_in(method, "learnseg.edges") else data.inputs
+
+
+def with_threads(estimator: Any, n_jobs: int | None) -> Any:
+    """A shallow copy with this many threads, if the estimator has such a setting."""
+    if not hasattr(estimator, "get_params") or "n_jobs" not in estimator.get_params(deep=False):
+        return estimator
+    estimator = copy.copy(estimator)
+    estimator.set_params(n_jobs=n_jobs)
+    return estimator
+
+
+def needs_training(source: Any) -> bool:
+    if not (is_estimator(source) and hasattr(source, "fit")):
+        return False
+    if hasattr(source, "__sklearn_is_fitted__"):
+        return not source.__sklearn_is_fitted__()
+    stateless = isinstance(source, BaseEstimator) and not get_tags(source).requires_fit
+    return not (stateless or has_learned(source))
+
+
+def open_training_data(
+    name: str, dataset: Any, train: str | Dataset | None, scored: Benchmark
+) -> Dataset:
+    """Find what to train the method `name` on, given the arguments of `compare_methods`."""
+    if isinstance(train, Dataset):
+        return train
+    if isinstance(dataset, Dataset):
+        raise ValueError(f"{name} is not trained: fit it, or pass a Dataset as `train`")
+    try:
+        if scored.data.split is None:
+            raise ValueError(f"{dataset} is not divided into train/ and test/")
+        # Where "val" is carved out of "train", "fit" is the rest.
+        public = DATASETS.get(scored.data.name) if scored.data.credit else None
+        carved = scored.data.split == "val" and public is not None and public.validation
+        split = train or ("fit" if carved else "train")
+        return load_dataset(dataset, split, windows=scored.scoring.windows)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{name} must be trained first, but {error}") from error
+
+
+class TrainingSet:
+    """The items to train on, which are checked not to be among those that are scored."""
+
+    def __init__(self, name: str, data: Dataset, scored: Benchmark) -> None:
+        data = with_target(data, scored.scoring.target, scored.scoring.task)
+        self.data = replace(data, segmentations=None)
+        self.digests = DataDigests(self.data, scored.n_jobs)
+        trained_on = dict(zip(self.digests.images, data.ids, strict=True))
+        for image, item in zip(scored.digests.images, scored.data.ids, strict=True):
+            if image in trained_on:
+                raise ValueError(
+                    f"{name} would be trained on what is scored: {item} is the same image as "
+                    f"{trained_on[image]} of the training data"
+                )
+
+
+def train_all(
+    methods: list[Method], training: TrainingSet, workers: Threads, progress: Progress
+) -> Iterator[tuple[str, Trained | Exception]]:
+    """Yield each method's name and its model: one kept from earlier, or a clone trained now."""
+    data, waiting, keys = training.data, {}, {}
+    for name, source, _ in methods:
+        identity = identify(with_threads(source, 1))
+        keys[name] = identity and digest(
+            identity.digest, identity.file_stamps(), training.digests.whole, software_digest()
+        )
+        if kept := progress.find_model(keys[name], source):
+            logger.info("%s: using the model that was trained earlier.", name)
+            yield name, kept
+        else:
+            waiting[name] = source
+    if not waiting:
+        return
+    if workers.remote:
+        read = ("images", "labels", "ignore", "windows", "clips")
+        columns: dict[str, Any] = {k: list(v) for k in read if (v := getattr(data, k)) is not None}
+        data = Dataset(data.name, data.ids, target=data.target, **columns)
+
+    def announce(name: str) -> Any:
+        logger.info("Training %s on %d items of %s.", name, len(data), data.name)
+        source, n_jobs = waiting[name], 1 if workers.remote else workers.n_jobs
+        return with_threads(source, n_jobs) if is_built_in(source) else source
+
+    # On one machine they take turns, each with all the threads and all the memory.
+    for name, result in workers.map(partial(_train, data), announce, waiting, thread_safe=False):
+        if isinstance(result, Trained):
+            result = progress.keep_model(keys[name], result)
+        yield name, result
+
+
+def _train(data: Dataset, source: Any) -> Trained | Exception:
+    try:
+        estimator = clone(source, safe=False)
+        if is_built_in(estimator) and estimator.get_params().get("target") == "auto":
+            estimator.set_params(target=data.target)
+        extras = {}
+        if data.ignore is not None and has_fit_parameter(estimator, "ignore"):
+            extras["ignore"] = data.ignore
+        elif data.ignore is not None:
+            logger.warning("%s.fit takes no `ignore`, so it sees all pixels", type(source).__name__)
+        inputs, labels = inputs_for(estimator, data), data.labels
+        if not is_built_in(estimator):  # Plain lists, which it may change as it likes.
+            inputs, labels = (list(map(copy.deepcopy, items)) for items in (inputs, labels))
+        start = time.perf_counter()
+        estimator.fit(inputs, labels, **extras)
+        return Trained(estimator, time.perf_counter() - start)
+    except Exception as error:
+        failure = ValueError(f"training failed: {type(error).__name__}: {error}")
+        failure.__cause__ = error
+        return failure
