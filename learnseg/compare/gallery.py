@@ -52,14 +52,13 @@ def best_and_worst(
     order = np.argsort(-scores, kind="stable").tolist()
     each = max(1, min(_MOST_EACH_END, _MOST_CARDS // (2 * methods), len(order) // 2))
     ends = {"Best": order[:each], "Worst": order[each:][::-1][:each]}
-    return {
-        end: [
-            Card(run.ids[i], scores[i], _pictures(run, dataset, i, predictions(run, i)))
-            for i in indices
-        ]
-        for end, indices in ends.items()
-        if indices
-    }
+    cards: dict[str, list[Card]] = {}
+    for end, indices in ends.items():
+        for index in indices:
+            if (prediction := predictions(run, index)) is not None:
+                pictures = _pictures(run, dataset, index, prediction)
+                cards.setdefault(end, []).append(Card(run.ids[index], scores[index], pictures))
+    return cards
 
 
 def _pictures(run: Run, dataset: Dataset, index: int, prediction: Any) -> tuple[bytes, ...]:

@@ -238,7 +238,7 @@ def _label(trace: Trace) -> str:
 def _drawable(name: str) -> str:
     """A name short enough for a legend, with the numbers of characters that no font here has."""
     fonts = [
-        font_manager.get_font(font_manager.findfont(font_manager.FontProperties([family])))
+        font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
         for family in matplotlib.rcParams["font.family"]
     ]
     name = "".join(

@@ -45,6 +45,7 @@ BSDS500_TEST = (
     Published("HED", _LIU, _scores("0.788 0.808 0.840"), "HED", pretrained=True),
     Published("Oriented Edge Forests", _LIU, _scores("0.746 0.770 0.815"), "OEF"),
     Published("Structured Edges", _LIU, _scores("0.743 0.764 0.800"), "SE"),
+    # Yun Liu's curve peaks at 0.729, a little above the release's own figure.
     Published("gPb-owt-ucm", _BERKELEY, _scores("0.726 0.760 0.727 0.588 0.827 1.69"), "gPb-UCM"),
     Published("Pb", _LIU, _scores("0.672 0.695 0.652"), "Pb"),
     Published("BEL", _LIU, _scores("0.651 0.674 0.701"), "BEL"),

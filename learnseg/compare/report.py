@@ -20,10 +20,15 @@ if TYPE_CHECKING:
     from learnseg.datasets import Dataset
 
 PAGE = "report.html"
+_TABLES: dict[str, dict[str, bool]] = {
+    "scores.md": {},
+    "scores.tex": {"intervals": False},
+    "differences.tex": {"details": False},
+}
 _PLOTS = [f"{stem}.{form}" for stem in ("curves", "time", "differences") for form in ("pdf", "png")]
 # By what each file holds, a report knows its own earlier output from a user's file.
 _MARKS = {
-    **dict.fromkeys([PAGE, "scores.md", "scores.tex", *_PLOTS], SIGNATURE),
+    **dict.fromkeys([PAGE, *_TABLES, *_PLOTS], SIGNATURE),
     "scores.csv": "method,source,pretrained,",
 }
 
@@ -39,7 +44,7 @@ class Report:
         Those items, in the same order.
     predictions : callable, optional
         ``predictions(run, index)`` returns an item's prediction. With it and `dataset`, the page
-        has a gallery.
+        has a gallery. It may return None, to leave that item out.
     seed : int
         Of the bootstrap.
 
@@ -140,8 +145,10 @@ class Report:
         summary, scores = self._summary, folder / "scores"
         setting = "; ".join(filter(None, [summary.subject(), summary.protocol()]))
         credit = [f"Data: {summary.best.credit}"] if summary.best.credit else []
-        notes = [f"{setting}.", " ".join(summary.notes()), *credit]
-        write_table(scores, *summary.table(), formats=["md", "tex"], notes=notes)
+        for name, parts in _TABLES.items():
+            stem, form = name.split(".")
+            notes = [" ".join([f"{setting}.", *summary.notes(**parts)]), *credit]
+            write_table(folder / stem, *summary.table(**parts), formats=[form], notes=notes)
         rows = [*map(summary.values, summary.standings), *summary.published_values()]
         write_table(scores, list(rows[0]), [list(row.values()) for row in rows], formats=["csv"])
         for name in _PLOTS:

@@ -85,26 +85,33 @@ class Summary:
             for one in self.published
         ]
 
-    def table(self) -> tuple[list[str], list[list[str]]]:
-        """The header and rows that people read: runs from the best down, then published rows."""
-        runs, published = self.standings, self.published
+    def table(
+        self, *, details: bool = True, intervals: bool = True
+    ) -> tuple[list[str], list[list[str]]]:
+        """The header and rows that people read: runs from the best down, then published rows.
+
+        The `details` are the other scores, the times and the published rows. With both them and
+        the `intervals`, the table is too wide for a printed page.
+        """
+        runs, published = self.standings, self.published if details else ()
         names = [s.run.name + "†" * s.run.pretrained for s in runs] + [
             f"{one.name}{'†' * one.pretrained} (published [{self.sources.index(one.source) + 1}])"
             for one in published
         ]
-        scores = [
+        headline, *others = [
             (title, self._scores(name) + [Figures(one.scores.get(name, "")) for one in published])
             for name, title in self.titles.items()
         ]
-        columns: list[tuple[str, Sequence[str]]] = [
-            ("Method", names),
-            scores[0],
-            ("95% interval", [_interval(s.headline, ".3f") for s in runs]),
-            *scores[1:],
-            (f"Δ {self.headline}", [_difference(s.difference) for s in runs]),
-            (f"s/{self.item}", [_time(s.seconds) for s in runs]),
-            ("Training s", [_time(s.run.training_seconds) for s in runs]),
-        ]
+        columns: list[tuple[str, Sequence[str]]] = [("Method", names), headline]
+        if intervals:
+            columns.append(("95% interval", [_interval(s.headline, ".3f") for s in runs]))
+        if details:
+            columns += others
+        if intervals:
+            columns.append((f"Δ {self.headline}", [_difference(s.difference) for s in runs]))
+        if details:
+            columns.append((f"s/{self.item}", [_time(s.seconds) for s in runs]))
+            columns.append(("Training s", [_time(s.run.training_seconds) for s in runs]))
         kept = [(title, cells) for title, cells in columns if any(cells)]
         rows = [
             [cells[row] if row < len(cells) else "" for _, cells in kept]
@@ -112,26 +119,30 @@ class Summary:
         ]
         return [title for title, _ in kept], rows
 
-    def notes(self) -> list[str]:
+    def notes(self, *, details: bool = True, intervals: bool = True) -> list[str]:
         """What a reader needs in order to understand `table`."""
-        runs, count = [s.run for s in self.standings], len(units(self.best))
-        unit = f"{self.item}s" if count == len(self.best.ids) else "photographs or clips"
-        notes = [
-            f"Intervals: {RESAMPLES} bootstrap resamples of the {count} {unit}."
-            if count >= FEWEST_UNITS
-            else f"Intervals need at least {FEWEST_UNITS} {unit}."
-        ]
-        if len(runs) > 1:
-            notes.append("Δ: the paired difference from the first row.")
-        if lower := [self.titles[n] for n in self.task.lower_is_better if n in self.titles]:
-            notes.append(f"{', '.join(lower)}: lower is better.")
-        if timed := [run for run in runs if run.seconds is not None]:
+        runs, published = [s.run for s in self.standings], self.published if details else ()
+        notes = self._interval_notes() if intervals else []
+        if details and (lower := [n for n in self.task.lower_is_better if n in self.titles]):
+            notes.append(f"{', '.join(self.titles[name] for name in lower)}: lower is better.")
+        if details and (timed := [run for run in runs if run.seconds is not None]):
             mixed = any(run.hardware != timed[0].hardware for run in timed)
             machines = ", measured on different machines" * mixed
             notes.append(f"s/{self.item}: median seconds on one thread{machines}.")
-        if any(run.pretrained for run in runs) or any(one.pretrained for one in self.published):
+        if any(run.pretrained for run in runs) or any(one.pretrained for one in published):
             notes.append("† Trained or pretrained on outside data.")
-        return notes + [f"[{n}] From {source}." for n, source in enumerate(self.sources, 1)]
+        return notes + [f"[{n}] From {one}." for n, one in enumerate(self.sources, 1) if details]
+
+    def _interval_notes(self) -> list[str]:
+        count = len(units(self.best))
+        unit = f"{self.item}s" if count == len(self.best.ids) else "photographs or clips"
+        method = (
+            f"Intervals: {RESAMPLES} bootstrap resamples of the {count} {unit}."
+            if count >= FEWEST_UNITS
+            else f"Intervals need at least {FEWEST_UNITS} {unit}."
+        )
+        paired = "Δ: the paired difference from the first row."
+        return [method, paired] if len(self.standings) > 1 else [method]
 
     def _scores(self, name: str) -> list[Figures]:
         found = [s.scores[name].value for s in self.standings if name in s.scores]
