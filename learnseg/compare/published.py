@@ -55,6 +55,8 @@ BSDS500_TEST = (
 )
 # SHA-256 of the 200 test images' ids, sorted as text, one a line.
 _BSDS500_TEST_IDS = "cd3ab146e5a8286bd81de024a010364051d908ed9d5f8bdb7649a612cbafd001"
+# `Run.data_digest` of their own labels, with no ignore masks.
+_BSDS500_TEST_TRUTH = "0c2df495053601748e4a52e1788c1c51674196391a177de9044857bbea5085ca"
 
 
 def published_figures(run: Run) -> tuple[Published, ...]:
@@ -68,6 +70,7 @@ def published_figures(run: Run) -> tuple[Published, ...]:
     same = (
         (run.task, run.dataset, run.split) == ("boundaries", "bsds500", "test")
         and hashlib.sha256(ids).hexdigest() == _BSDS500_TEST_IDS
+        and run.data_digest in ("", _BSDS500_TEST_TRUTH)
         and (protocol.get("target"), protocol.get("tolerance")) == ("lines", bsds.tolerance)
         and np.array_equal(protocol.get("thresholds", ()), bsds.thresholds)
     )

@@ -132,5 +132,5 @@ def _mismatch(one: Run, other: Run) -> str | None:
         if not np.array_equal(one.protocol.get(setting, ()), other.protocol.get(setting, ())):
             return f"their protocols differ in {setting!r}"
     if one.data_digest and other.data_digest and one.data_digest != other.data_digest:
-        return "the images or labels changed between them"
+        return "their labels, ignore masks or windows differ"
     return None

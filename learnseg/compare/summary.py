@@ -61,6 +61,8 @@ class Summary:
             parts.append(f"tolerance {settings['tolerance']} of the diagonal")
         if "thresholds" in settings:
             parts.append(f"{len(settings['thresholds'])} thresholds")
+        if "windows" in settings:
+            parts.append(f"{settings['windows']} windows")
         if settings.get("suppress"):
             parts.append("with non-maximum suppression")
         return ", ".join(parts)

@@ -17,6 +17,7 @@ from PIL import Image
 from scipy import stats
 
 from learnseg.compare import published, statistics
+from learnseg.compare.benchmark import DataDigests
 from learnseg.compare.charts import charts
 from learnseg.compare.report import Report
 from learnseg.compare.runs import Run
@@ -131,7 +132,7 @@ def test_few_items_get_no_interval():
         ({"ids": ["b", "a"]}, "different orders"),
         ({"protocol": BSDS | {"tolerance": 0.011}}, "differ in 'tolerance'"),
         ({"protocol": BSDS | {"thresholds": [0.5]}}, "differ in 'thresholds'"),
-        ({"data_digest": "y"}, "images or labels changed"),
+        ({"data_digest": "y"}, "labels, ignore masks or windows differ"),
     ],
 )
 def test_unlike_runs_are_refused(changes, message):
@@ -152,6 +153,7 @@ def test_published_figures_need_their_own_conditions(monkeypatch, tmp_path):
         boundary_run(["a"]),
         boundary_run(["a", "b"], split="val"),
         boundary_run(["a", "b"], dataset="mine"),
+        boundary_run(["a", "b"], data_digest="of labels under ignore masks"),
         boundary_run(["a", "b"], protocol=BSDS | {"tolerance": 0.011}),
         boundary_run(["a", "b"], protocol=BSDS | {"thresholds": [0.5]}),
         boundary_run(["a", "b"], protocol=BSDS | {"target": "regions"}),
@@ -160,7 +162,8 @@ def test_published_figures_need_their_own_conditions(monkeypatch, tmp_path):
 
 
 def test_published_figures_match_their_files(data_root):
-    report = Report([boundary_run(load_dataset("bsds500", "test", data_root).ids)])
+    data = replace(load_dataset("bsds500", "test", data_root), segmentations=None)
+    report = Report([boundary_run(data.ids, data_digest=DataDigests(data, -1).truth)])
     with_curves = [one for one in published.BSDS500_TEST if one.curve]
     assert len(legend(report)) == len(with_curves) + 5
     for one in with_curves:
