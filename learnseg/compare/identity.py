@@ -26,6 +26,7 @@ _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes)
 # With these, code can reach things that it does not name.
 _DYNAMIC = {"globals", "eval", "exec", "__import__"}
 _BOOKKEEPING = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
+_HEAP_TYPE = 1 << 9  # The flag of a class that was made at run time.
 _LONGEST_PATH = 1000
 
 
@@ -80,6 +81,8 @@ def is_installed(module: types.ModuleType) -> bool:
     """Whether a module belongs to Python, learnseg or a library, and not to the user's project."""
     if module.__name__.partition(".")[0] in ("learnseg", *sys.builtin_module_names):
         return True
+    if module.__name__ == "__main__":  # Under a profiler or a notebook, its file is the tool's.
+        return False
     file = Path(vars(module).get("__file__") or "")
     in_library = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
     return in_library or file.is_relative_to(sysconfig.get_path("stdlib"))
@@ -172,24 +175,26 @@ class _Walk:
 
     def _class_parts(self, kind: type) -> Iterable[Any]:
         home = sys.modules.get(kind.__module__)
-        if home is not None and is_installed(home) and "<locals>" not in kind.__qualname__:
+        made_later = kind.__flags__ & _HEAP_TYPE and getattr(home, kind.__name__, None) is not kind
+        if home is not None and is_installed(home) and not made_later:
             return home, kind.__qualname__.encode()
         members = [item for item in vars(kind).items() if item[0] not in _BOOKKEEPING]
         return kind.__qualname__, kind.__bases__, members
 
     def _function_parts(self, function: types.FunctionType) -> Iterable[Any]:
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        state = cells, function.__defaults__, function.__kwdefaults__, vars(function)
         scope = function.__globals__
         home = sys.modules.get(scope.get("__name__", ""))
-        if home is not None and is_installed(home):
-            return home, function.__code__.co_qualname.encode(), cells
+        if home is not None and vars(home) is scope and is_installed(home):
+            return home, function.__qualname__.encode(), function.__code__.co_firstlineno, state
         steps = [s for code in _nested_code(function.__code__) for s in dis.get_instructions(code)]
         read = sorted({s.argval for s in steps if s.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
         names = [code.co_names for code in _nested_code(function.__code__)]
         if _DYNAMIC.intersection(read) or any("import_module" in some for some in names):
             raise TypeError("the function may use anything")
         return (
-            (function.__code__, repr(names), function.__defaults__, function.__kwdefaults__),
-            (cells, vars(function), [(name, scope[name]) for name in read if name in scope]),
+            (function.__code__, repr(names), state),
+            [(name, scope[name]) for name in read if name in scope],
             [import_module(step.argval) for step in steps if step.opname == "IMPORT_NAME"],
         )

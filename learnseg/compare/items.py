@@ -97,7 +97,7 @@ class Scorer:
     def predict(self, item: Item) -> tuple[Any, Any, float | None]:
         """The map, the regions if the method gives any, and the time taken."""
         if self.method is None:
-            return *item.input, None
+            return item.input[0], item.input[1], None
         given = copy.deepcopy(item.input)  # A function may write into it.
         # Ours compute on this thread alone. Others may wait for a GPU or another process.
         clock = time.thread_time if is_built_in(self.method) else time.perf_counter

@@ -18,7 +18,7 @@ logger = logging.getLogger("learnseg")
 
 
 class Trained(NamedTuple):
-    """A model, the seconds that its training took, and a digest of its file if it has one."""
+    """A model, its training time, and, if it is kept, a digest of its key and file."""
 
     model: Any
     seconds: float
@@ -57,7 +57,7 @@ class Progress:
                 seconds, expected = json.loads(note.read_bytes())
                 if file_digest(file) == expected:
                     model = load(file) if file.suffix == ".h5" else pickle.loads(file.read_bytes())
-                    return Trained(model, seconds, expected)
+                    return Trained(model, seconds, digest(key, expected))
         return None
 
     def keep_model(self, key: str | None, trained: Trained) -> Trained:
@@ -74,10 +74,10 @@ class Progress:
                 return trained
             with atomic_write(file) as stream:
                 stream.write(pickled)
-        trained = trained._replace(digest=file_digest(file))
+        contents = file_digest(file)
         with atomic_write(note, "w") as stream:
-            json.dump([trained.seconds, trained.digest], stream)
-        return trained
+            json.dump([trained.seconds, contents], stream)
+        return trained._replace(digest=digest(key, contents))
 
     def _model_files(self, key: str | None, estimator: Any) -> tuple[Path, Path] | None:
         if not (note := self._path(key, ".json")):

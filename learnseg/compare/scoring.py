@@ -36,18 +36,21 @@ class Entrant:
         if isinstance(source, Path):
             self.folder = PredictionFolder(source, benchmark.data.ids, benchmark.scoring.regions)
             method = None
-        elif is_built_in(method, "learnseg.edges") and benchmark.scoring.target in AREA_TARGETS:
-            if method._scored_target() not in AREA_TARGETS:
-                raise ValueError(
-                    f"{name} finds lines, but the labels are taken as areas; set the target to "
-                    '"outline" to score their outlines, or to "lines" to thin them'
-                )
+        elif benchmark.scoring.target in AREA_TARGETS and _finds_lines(method):
+            raise ValueError(
+                f"{name} finds lines, but the labels are taken as areas; set the target to "
+                '"outline" to score their outlines, or to "lines" to thin them'
+            )
         thread_safe = thread_safe or method is None or is_built_in(method)
         self.scorer = Scorer(with_threads(method, 1), benchmark.scoring, thread_safe)
 
     def prediction(self, index: int) -> Any:
-        """One item's prediction, made or read again."""
-        return self.scorer.predict(self._item(index))[0]
+        """One item's prediction, made or read again; None if that fails, to spare the report."""
+        try:
+            return self.scorer.predict(self._item(index))[0]
+        except (OSError, ValueError) as error:
+            logger.warning("%s has a gap in its gallery: %s", self.name, error)
+            return None
 
     def run(self, workers: Threads, progress: Progress) -> Run:
         """Score the items that are not finished yet, keeping each as it is."""
@@ -83,16 +86,18 @@ class Entrant:
         common = self.benchmark.digests.whole, self.benchmark.scoring, software_digest()
         if self.folder:
             return digest(self.folder.digest(), common), describe_environment()
-        # A model that was just trained and its copy from disk may differ in their layout.
-        identity = identify(self.trained.digest if self.trained else self.scorer.method)
+        identity = identify(self.scorer.method)
         before = identity.file_stamps() if identity else {}
         [(_, (first, environment))] = each(self.scorer.warm_up, keys=[0])
-        if identity is None or (self.trained and self.trained.digest is None):
+        # A model that was just trained and its copy from disk may differ in their layout.
+        state = self.trained or identity
+        if state is None or state.digest is None:
             return None, environment
         # Files that the warm-up changed, such as a log, are the method's output. The first
         # prediction vouches for what cannot be seen, such as an environment variable.
-        read = [file for file in identity.file_stamps().items() if file in before.items()]
-        return digest(identity.digest, read, first, environment, common), environment
+        after = identity.file_stamps() if identity else {}
+        read = [file for file in after.items() if file in before.items()]
+        return digest(state.digest, read, first, environment, common), environment
 
     def _collect(self, rows: list[dict[str, Any]], environment: dict[str, Any]) -> Run:
         data, scoring, method = self.benchmark.data, self.benchmark.scoring, self.scorer.method
@@ -126,6 +131,10 @@ class Entrant:
             data_digest=self.benchmark.digests.truth,
             **environment,
         )
+
+
+def _finds_lines(method: Any) -> bool:
+    return is_built_in(method, "learnseg.edges") and method._scored_target() not in AREA_TARGETS
 
 
 def _literal(name: str) -> str:

@@ -109,10 +109,15 @@ def train_all(
         return with_threads(source, n_jobs) if is_built_in(source) else source
 
     # On one machine they take turns, each with all the threads and all the memory.
-    for name, result in workers.map(partial(_train, data), announce, waiting, thread_safe=False):
-        if isinstance(result, Trained):
-            result = progress.keep_model(keys[name], result)
-        yield name, result
+    results = workers.map(partial(_train, data), announce, list(waiting), thread_safe=False)
+    try:
+        for name, result in results:
+            if isinstance(result, Trained):
+                result = progress.keep_model(keys[name], result)
+            del waiting[name]
+            yield name, result
+    except Exception as error:  # Such as a cluster whose workers run out of memory.
+        yield from ((name, error) for name in waiting)
 
 
 def _train(data: Dataset, source: Any) -> Trained | Exception:
