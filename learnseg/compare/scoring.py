@@ -17,7 +17,7 @@ from learnseg.compare.items import Item, Scorer
 from learnseg.compare.methods import describe_parameters, is_built_in
 from learnseg.compare.progress import Progress, Trained
 from learnseg.compare.runs import Run
-from learnseg.compare.training import inputs_for, with_threads
+from learnseg.compare.training import bare, inputs_for
 from learnseg.compare.workers import Threads, one_thread_each
 from learnseg.io.records import describe_environment
 from learnseg.labels import AREA_TARGETS
@@ -42,7 +42,7 @@ class Entrant:
                 '"outline" to score their outlines, or to "lines" to thin them'
             )
         thread_safe = thread_safe or method is None or is_built_in(method)
-        self.scorer = Scorer(with_threads(method, 1), benchmark.scoring, thread_safe)
+        self.scorer = Scorer(bare(method), benchmark.scoring, thread_safe)
 
     def prediction(self, index: int) -> Any:
         """One item's prediction, made or read again; None if that fails, to spare the report."""

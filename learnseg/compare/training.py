@@ -36,6 +36,14 @@ def with_threads(estimator: Any, n_jobs: int | None) -> Any:
     return estimator
 
 
+def bare(estimator: Any) -> Any:
+    """On one thread and without a feature cache, which change an estimator's speed alone."""
+    estimator = with_threads(estimator, 1)
+    if is_built_in(estimator) and estimator.get_params().get("cache") is not None:
+        return copy.copy(estimator).set_params(cache=None)
+    return estimator
+
+
 def needs_training(source: Any) -> bool:
     if not (is_estimator(source) and hasattr(source, "fit")):
         return False
@@ -87,7 +95,7 @@ def train_all(
     """Yield each method's name and its model: one kept from earlier, or a clone trained now."""
     data, waiting, keys = training.data, {}, {}
     for name, source, _ in methods:
-        identity = identify(with_threads(source, 1))
+        identity = identify(bare(source))
         keys[name] = identity and digest(
             identity.digest, identity.file_stamps(), training.digests.whole, software_digest()
         )
