@@ -1,6 +1,6 @@
 """Was the tree necessary? It, one AdaBoost and a cascade with equal stumps, on BSDS500 val."""
 
-from measuring import arguments, headline, report
+from measuring import arguments, headline, tabulate
 
 import learnseg as ls
 from learnseg.datasets import load_dataset
@@ -23,7 +23,6 @@ for booster, parameters in BOOSTERS.items():
     maps = model.predict(val.images[some])
     figures[booster] = {
         **headline(ls.evaluate_boundaries(maps, val.labels[some])),
-        "stumps": len(model.classifier_.stages[0].model.features),
-        "parameters": parameters,
+        "Stumps": len(model.classifier_.stages[0].model.features),
     }
-report("bel-boosters", figures, options.quick)
+tabulate("bel-boosters", figures, options.quick, {"parameters": BOOSTERS})

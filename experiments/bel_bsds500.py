@@ -1,6 +1,6 @@
-"""Train a shipped boundary model on BSDS500, and score it on the test split."""
+"""Train a shipped boundary model on BSDS500, and score its regions on the test split."""
 
-from measuring import ROOT, arguments, headline, peak_gigabytes, report, timed
+from measuring import ROOT, arguments, peak_gigabytes, tabulate, timed
 
 import learnseg as ls
 from learnseg.datasets import load_dataset
@@ -19,18 +19,12 @@ test = load_dataset("bsds500", "val" if options.quick else "test")
 
 model.set_params(target=train.target, holdout=0, n_jobs=2)
 _, seconds = timed(model.fit, train.images[some], train.labels[some])
-training = {"split": split, "threads": 2, "seconds": seconds, "peak_gigabytes": peak_gigabytes()}
+training = {"Trained on": split, "Training, s": seconds, "Peak GB": peak_gigabytes()}
 if not options.quick:
     model.save(ROOT / "learnseg" / "shipped" / f"{options.part}.h5")
 
-scores = ls.evaluate_boundaries(model.predict(test.images[some]), test.labels[some])
 hierarchies = [ls.segment_regions(model.detect(image, thin=False)) for image in test.images[some]]
 regions = ls.evaluate_regions(hierarchies, test.segmentations[some])
-region_scores = {name: getattr(regions, f"{name}_ods") for name in ("covering", "pri", "vi")}
-curve = {"thresholds": scores.thresholds, "recall": scores.recall, "precision": scores.precision}
-report(
-    options.part,
-    {"training": training, "test": {**headline(scores), **region_scores}},
-    options.quick,
-    {"parameters": model.get_params(), "protocol": scores.to_dict()["protocol"], "curve": curve},
-)
+scores = {"Covering": regions.covering_ods, "PRI": regions.pri_ods, "VI": regions.vi_ods}
+rows, details = {options.part: training | scores}, {"parameters": model.get_params()}
+tabulate(f"bel-models.{options.part}", rows, options.quick, details)

@@ -1,7 +1,9 @@
 """The BEL paper's other experiments: Gestalt laws, roads and object boundaries."""
 
+from functools import partial
+
 import numpy as np
-from measuring import arguments, headline, report, timed
+from measuring import CACHE, arguments, headline, tabulate
 from scipy import ndimage
 
 import learnseg as ls
@@ -10,15 +12,14 @@ from learnseg.edges import Canny
 from learnseg.metrics import evaluate_areas
 
 
-def each_method(target, images, labels, measure):
+def each_method(target, images, labels, measure, setting=""):
     figures = {}
     for name, model in {
         "canny": Canny(),
         "bel-paper": ls.BEL.paper(target=target, n_jobs=2),
         "bel": ls.BEL(target=target, n_jobs=2),
     }.items():
-        _, seconds = timed(model.fit, images, labels)
-        figures[name] = {**measure(model), "training_seconds": seconds}
+        figures[setting + name] = measure(model.fit(images, labels))
     return figures
 
 
@@ -28,7 +29,7 @@ def gaps_found(model, stimuli):
     for stimulus, found in zip(stimuli, model.predict([s.image for s in stimuli]), strict=True):
         nearby = ndimage.binary_dilation(found >= 0.5, np.ones((3, 3)))
         hits[stimulus.is_control].extend(nearby[stimulus.gap])
-    return {"gaps": np.mean(hits[False]), "controls": np.mean(hits[True])}
+    return {"Gap pixels found": np.mean(hits[False]), "In controls": np.mean(hits[True])}
 
 
 def gestalt(quick):
@@ -36,7 +37,9 @@ def gestalt(quick):
     for law in GESTALT_LAWS[: 1 if quick else None]:
         train, test = make_gestalt(law, 10 if quick else 200, 0), make_gestalt(law, 100, 2)
         images, labels = [s.image for s in train], [s.label for s in train]
-        figures[law] = each_method("lines", images, labels, lambda m, t=test: gaps_found(m, t))
+        figures |= each_method(
+            "lines", images, labels, partial(gaps_found, stimuli=test), f"{law}: "
+        )
     return figures
 
 
@@ -47,15 +50,18 @@ def roads(quick):
     def measure(model):
         maps, labels = model.predict(test.images[-20:]), list(test.labels[-20:])
         curve = [evaluate_areas(maps, labels, threshold=t).f1 for t in np.arange(1, 20) / 20]
-        return {**vars(evaluate_areas(maps, labels)), "best_f1_in_hindsight": max(curve)}
+        return {"F1 at 0.5": evaluate_areas(maps, labels).f1, "Best F1 in hindsight": max(curve)}
 
-    return {
-        f"{n} images": each_method("areas", train.images[:n], train.labels[:n], measure)
-        for n in ((2,) if quick else (2, 40))
-    }
+    figures = {}
+    for n in (2,) if quick else (2, 40):
+        figures |= each_method(
+            "areas", train.images[:n], train.labels[:n], measure, f"{n} images: "
+        )
+    return figures
 
 
-def horses(quick):
+def outlines(quick):
+    """Return the training images and masks of horses, and a function that scores a model."""
     train, test = load_dataset("horses", "train"), load_dataset("horses", "test")
     seen = slice(10 if quick else None)
     test, unseen = (train, slice(-10, None)) if quick else (test, slice(None))
@@ -64,10 +70,21 @@ def horses(quick):
         maps = model.predict(test.images[unseen])
         return headline(ls.evaluate_boundaries(maps, test.labels[unseen], target="outline"))
 
-    return each_method("outline", train.images[seen], train.labels[seen], measure)
+    return train.images[seen], train.labels[seen], measure
 
 
-PARTS = {part.__name__: part for part in (gestalt, roads, horses)}
+def horses(quick):
+    return each_method("outline", *outlines(quick))
+
+
+def horses_pb(quick):
+    """The paper sets BEL against the generic Pb. Fairer still is a Pb that has seen the horses."""
+    images, masks, measure = outlines(quick)
+    retrained = ls.MultiscalePb(target="outline", cache=CACHE).fit(images[::4], masks[::4])
+    return {"pb": measure(ls.load("pb")), "pb, weights learned from horses": measure(retrained)}
+
+
+PARTS = {"gestalt": gestalt, "roads": roads, "horses": horses, "horses.pb": horses_pb}
 if __name__ == "__main__":
     options = arguments(__doc__, PARTS)
-    report(f"bel-{options.part}", PARTS[options.part](options.quick), options.quick)
+    tabulate(f"bel-{options.part}", PARTS[options.part](options.quick), options.quick)

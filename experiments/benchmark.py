@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measuring import arguments, headline, median_seconds, report, timed
+from measuring import arguments, headline, median_seconds, tabulate, timed
 from pyEdgeEval.common.binary_label.evaluate_boundaries import (
     evaluate_boundaries_threshold_multiple_gts,
 )
@@ -30,7 +30,7 @@ def agreement(bench):
     for test, (folder, thresholds) in FIXTURES.items():
         scores = evaluate_boundaries(bench / folder, bench / "groundTruth", thresholds=thresholds)
         *_, ods, _, _, ois, ap = np.loadtxt(bench / test / "eval_bdry.txt").tolist()
-        ours, berkeley = headline(scores), {"ods": ods, "ois": ois, "ap": ap}
+        ours, berkeley = headline(scores), {"ODS": ods, "OIS": ois, "AP": ap}
         difference = max(abs(ours[key] - berkeley[key]) for key in berkeley)
         tests[test] = {"learnseg": ours, "berkeley": berkeley, "largest_difference": difference}
     return tests
@@ -77,6 +77,16 @@ def thread_scaling(maps, truths):
     }
 
 
+def summary(record):
+    worst = max(test["largest_difference"] for test in record["agreement"].values())
+    figures = {"Largest difference from Berkeley's tests 1 to 3, in ODS, OIS or AP": worst}
+    for key, maps in ("fixture_maps", "Berkeley's PNG maps"), ("model_maps", f"Maps of {MODEL}"):
+        figures[f"{maps}: ms an image"] = 1000 * record[key]["learnseg"]["seconds_per_image"]
+        figures[f"{maps}: times as fast as pyEdgeEval"] = record[key]["speedup"]
+    figures["Gain from two threads"] = record["threads"]["speedup"]
+    return {name: {"Result": value} for name, value in figures.items()}
+
+
 def main():
     options = arguments(__doc__)
     peer_images, scaling_images, thresholds = (1, 4, 3) if options.quick else (2, 50, 99)
@@ -101,7 +111,7 @@ def main():
         "model_maps": against_peer(maps[:peer_images], truths[:peer_images], protocol),
         "threads": thread_scaling(maps, truths),
     }
-    report("benchmark", record, options.quick)
+    tabulate("benchmark", summary(record), options.quick, record)
 
 
 if __name__ == "__main__":

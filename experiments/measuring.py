@@ -13,6 +13,17 @@ import numpy as np
 from learnseg.io import write_record
 
 ROOT = Path(__file__).parent.parent
+WORK = ROOT / "work"  # Git ignores it: pages hold pictures of the data.
+CACHE = WORK / "features"
+TITLES = {
+    "ods": "ODS",
+    "ois": "OIS",
+    "ap": "AP",
+    "iou": "IoU",
+    "pixel_accuracy": "Pixel accuracy",
+    "boundary_f": "Boundary F",
+    "seconds": "Seconds each",
+}
 
 
 def arguments(description, parts=None):
@@ -44,12 +55,26 @@ def peak_gigabytes():
 
 
 def headline(scores):
-    return {name: getattr(scores, name) for name in ("ods", "ois", "ap", "r50")}
+    return {"ODS": scores.ods, "OIS": scores.ois, "AP": scores.ap}
 
 
-def report(name, figures, quick, details=None):
-    """Print `figures`, and store them with `details` as results/NAME.json."""
-    for key, value in figures.items():
+def tabulate(name, rows, quick, details=None):
+    """Print `{row: {column: value}}`, and store it with `details` as results/NAME.json."""
+    for key, value in rows.items():
         print(f"{key}: {value}")
     if not quick:
-        write_record(ROOT / "results" / f"{name}.json", name, {**figures, **(details or {})})
+        write_record(ROOT / "results" / f"{name}.json", name, {"rows": rows, **(details or {})})
+
+
+def keep(name, comparison, quick):
+    """Store a comparison's runs, plots and tables in results/NAME/, and its scores as a table."""
+    rows = {}
+    for row in comparison.table(published=True):
+        label = row["method"] + " †" * row["pretrained"]
+        label += "" if row["seconds"] else " (published)"
+        rows[label] = {title: row[key] for key, title in TITLES.items() if key in row}
+    tabulate(name, rows, quick)
+    if not quick:
+        comparison.save_figures(ROOT / "results" / name)
+        for run in comparison.runs:
+            run.save(ROOT / "results" / name / f"{run.name}.json")

@@ -1,9 +1,12 @@
 """Time learnseg beside its peers, in one run with equal threads. Use an idle machine."""
 
+import subprocess
+import sys
+import tempfile
 from functools import partial
 
 import numpy as np
-from measuring import arguments, median_seconds, peak_gigabytes, report, timed
+from measuring import arguments, median_seconds, peak_gigabytes, tabulate, timed
 from skimage.color import rgb2gray
 from skimage.feature import canny, haar_like_feature, haar_like_feature_coord
 from skimage.transform import integral_image
@@ -16,7 +19,6 @@ import learnseg as ls
 from learnseg.boosting import AdaBoost
 from learnseg.datasets import load_dataset, make_shapes
 from learnseg.features import compute_views, haar_pool, integral_images
-from learnseg.models import SHIPPED_MODELS
 
 
 def detection(quick):
@@ -24,7 +26,7 @@ def detection(quick):
     images = list(load_dataset("bsds500", "val").images[: 2 if quick else 20])
     greys = [rgb2gray(image) for image in images]
     figures = {}
-    for name in SHIPPED_MODELS:
+    for name in "edges", "edges-fast", "edges-paper":
         one, two = (ls.load(name).set_params(n_jobs=n) for n in (1, 2))
         runs = {
             "canny": lambda: [canny(grey, sigma=2) for grey in greys],
@@ -34,10 +36,10 @@ def detection(quick):
         }
         seconds = median_seconds(runs, 1 if quick else 5)
         figures[name] = {
-            "milliseconds": {run: 1000 * total / len(images) for run, total in seconds.items()},
-            "times_canny": seconds["one_thread"] / seconds["canny"],
-            "two_thread_gain": seconds["one_thread"] / seconds["two_threads"],
-            "two_thread_gain_singly": seconds["one_thread"] / seconds["two_threads_singly"],
+            "One thread, ms": 1000 * seconds["one_thread"] / len(images),
+            "Times Canny": seconds["one_thread"] / seconds["canny"],
+            "Gain from two threads, on a list": seconds["one_thread"] / seconds["two_threads"],
+            "On one image": seconds["one_thread"] / seconds["two_threads_singly"],
         }
     return figures
 
@@ -52,15 +54,16 @@ def stumps(quick):
     models = {
         "learnseg": AdaBoost(50, n_jobs=1),
         "xgboost": XGBClassifier(n_estimators=50, n_jobs=1, **peer),
-        "hist": HistGradientBoostingClassifier(max_iter=50, early_stopping=False, **peer),
+        "HistGradientBoosting": HistGradientBoostingClassifier(
+            max_iter=50, early_stopping=False, **peer
+        ),
     }
     figures = {}
     for name, model in models.items():
         with threadpool_limits(1):
             _, seconds = timed(model.fit, X[:n], y[:n])
-        figures[name] = {"seconds": seconds, "accuracy": model.score(X[n:], y[n:])}
-    fastest_peer = min(figures[name]["seconds"] for name in ("xgboost", "hist"))
-    return {**figures, "gain": fastest_peer / figures["learnseg"]["seconds"]}
+        figures[name] = {"Seconds": seconds, "Accuracy": model.score(X[n:], y[n:])}
+    return figures
 
 
 def haar(quick):
@@ -76,7 +79,8 @@ def haar(quick):
     seconds = median_seconds(runs, 1 if quick else 9)
     ours = len(pool) * views[0].size / seconds["learnseg"]
     theirs = len(kinds) / seconds["scikit-image"]
-    return {"learnseg": ours, "scikit-image": theirs, "gain": ours / theirs}
+    rates = {"learnseg": ours, "scikit-image": theirs}
+    return {name: {"Million responses a second": rate / 1e6} for name, rate in rates.items()}
 
 
 def training(quick):
@@ -85,7 +89,7 @@ def training(quick):
     some = slice(None, None, 100 if quick else 20)
     ls.BEL().fit(*make_shapes(2, 48, random_state=0))
     model, seconds = timed(ls.BEL(n_jobs=2).fit, train.images[some], train.labels[some])
-    return {"seconds": seconds, "val_ods": model.score(val.images, val.labels)}
+    return {"BEL()": {"Seconds": seconds, "ODS on val": model.score(val.images, val.labels)}}
 
 
 def large(quick):
@@ -98,12 +102,20 @@ def large(quick):
         image = np.vstack([np.hstack([photographs[index] for index in row]) for row in some])
         seconds, megapixels = timed(model.detect, image)[1], image.size / 3e6
         figures[f"{megapixels:.1f} megapixels"] = {
-            "seconds_per_megapixel": seconds / megapixels,
-            "peak_gigabytes": peak_gigabytes(),
+            "Seconds a megapixel": seconds / megapixels,
+            "Peak GB": peak_gigabytes(),
         }
     return figures
 
 
-PARTS = {part.__name__: part for part in (detection, stumps, haar, training, large)}
+def comparison(quick):
+    """The whole command, from a cold start to the report, on two threads."""
+    command = "compare sobel canny edges-fast --dataset bsds500 --jobs 2" + " --limit 2" * quick
+    with tempfile.TemporaryDirectory() as folder:
+        line = [sys.executable, "-m", "learnseg", *command.split(), "-o", folder]
+        return {f"learnseg {command}": {"Seconds": timed(subprocess.check_call, line)[1]}}
+
+
+PARTS = {part.__name__: part for part in (detection, stumps, haar, training, large, comparison)}
 options = arguments(__doc__, PARTS)
-report(f"speed-{options.part}", PARTS[options.part](options.quick), options.quick)
+tabulate(f"speed-{options.part}", PARTS[options.part](options.quick), options.quick)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from learnseg.edges import BEL, Canny
+    from learnseg.compare import compare_methods
+    from learnseg.edges import BEL, Canny, GPb, MultiscalePb, PbLite, Sobel
     from learnseg.grouping import segment_regions
     from learnseg.io import read_image, read_labels
     from learnseg.metrics import evaluate_boundaries, evaluate_regions
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
 _HOMES = {
     "BEL": "edges",
     "Canny": "edges",
+    "GPb": "edges",
+    "MultiscalePb": "edges",
+    "PbLite": "edges",
+    "Sobel": "edges",
+    "compare_methods": "compare",
     "evaluate_boundaries": "metrics",
     "evaluate_regions": "metrics",
     "load": "models",
@@ -25,6 +31,7 @@ _HOMES = {
 }
 _PACKAGES = (
     "boosting",
+    "compare",
     "datasets",
     "edges",
     "features",
@@ -38,6 +45,11 @@ _PACKAGES = (
 __all__ = [
     "BEL",
     "Canny",
+    "GPb",
+    "MultiscalePb",
+    "PbLite",
+    "Sobel",
+    "compare_methods",
     "evaluate_boundaries",
     "evaluate_regions",
     "load",

@@ -6,15 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from learnseg.edges import BEL, Canny
+from learnseg.edges import BEL, Canny, GPb, MultiscalePb, PbLite, Sobel
 from learnseg.io import read_model
 
 _SHIPPED = Path(__file__).parent / "shipped"
-SHIPPED_MODELS = ("edges", "edges-fast", "edges-paper")
-_ESTIMATORS = {"BEL": BEL}
+SHIPPED_MODELS = ("edges", "edges-fast", "edges-paper", "pb", "gpb")
+BOUNDARY_METHODS = ("sobel", "canny", "pb-lite", *SHIPPED_MODELS)
+_ESTIMATORS: dict[str, Any] = {kind.__name__: kind for kind in (BEL, GPb, MultiscalePb)}
 
 
-def load(model: str | os.PathLike[str]) -> BEL:
+def load(model: str | os.PathLike[str]) -> Any:
     """Return a fitted estimator.
 
     Parameters
@@ -45,7 +46,9 @@ def load(model: str | os.PathLike[str]) -> BEL:
 
 # Each makes a method that reports can name. The last ones come fitted.
 METHODS: dict[str, Callable[[], Any]] = {
+    "sobel": Sobel,
     "canny": Canny,
+    "pb-lite": PbLite,
     "bel": BEL,
     "bel-fast": BEL.fast,
     "bel-paper": BEL.paper,

@@ -11,7 +11,7 @@ import typer
 
 from learnseg.cli import options
 from learnseg.cli.messages import report_error, say
-from learnseg.cli.train import _parse_setting
+from learnseg.cli.options import parse_setting
 
 if TYPE_CHECKING:
     from learnseg.compare import Report
@@ -131,12 +131,12 @@ def _open(text: str) -> "Method":
 
 
 def _parse_values(setting: str) -> tuple[str, list[Any]]:
-    key = _parse_setting(setting)[0]
+    key = parse_setting(setting)[0]
     text = setting.partition("=")[2]
-    values = _parse_setting(f"{key}=[{text}]")[1]  # A JSON value may hold commas of its own.
+    values = parse_setting(f"{key}=[{text}]")[1]  # A JSON value may hold commas of its own.
     if isinstance(values, list) and values:
         return key, values
-    return key, [_parse_setting(f"{key}={value}")[1] for value in text.split(",")]
+    return key, [parse_setting(f"{key}={value}")[1] for value in text.split(",")]
 
 
 def _swept(methods: list["Method"], grid: dict[str, list[Any]]) -> list[Any]:

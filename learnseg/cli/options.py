@@ -1,7 +1,8 @@
 """Options that several commands share."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -46,3 +47,15 @@ Regions = Annotated[
 ]
 PerImage = Annotated[bool, typer.Option("--per-image", help="Also print each image's best score.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the scores, also per image, as JSON.")]
+
+
+def parse_setting(setting: str) -> tuple[str, Any]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise typer.BadParameter(f"expected KEY=VALUE, not {setting!r}", param_hint="--set")
+    # As text, Python's spelling of False would count as true.
+    spelled = value.lower() if value in ("True", "False") else "null" if value == "None" else value
+    try:
+        return key, json.loads(spelled)
+    except json.JSONDecodeError:
+        return key, value

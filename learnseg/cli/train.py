@@ -1,14 +1,13 @@
 """`learnseg train`."""
 
-import json
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from learnseg.cli.messages import say
-from learnseg.cli.options import Jobs
+from learnseg.cli.options import Jobs, parse_setting
 
 if TYPE_CHECKING:
     from learnseg.datasets import Dataset
@@ -64,7 +63,7 @@ def train(
     from learnseg.edges import BEL
     from learnseg.labels import resolve_target, without_ignored
 
-    parameters = {"target": target, "n_jobs": jobs, **dict(map(_parse_setting, settings or []))}
+    parameters = {"target": target, "n_jobs": jobs, **dict(map(parse_setting, settings or []))}
     if cache is not None:
         parameters["cache"] = cache
     _check_output(output)
@@ -84,18 +83,6 @@ def train(
     model.fit(data.images, data.labels, ignore=data.ignore)
     model.save(output)
     print(f"Saved {output}")
-
-
-def _parse_setting(setting: str) -> tuple[str, Any]:
-    key, equals, value = setting.partition("=")
-    if not equals:
-        raise typer.BadParameter(f"expected KEY=VALUE, not {setting!r}", param_hint="--set")
-    # As text, Python's spelling of False would count as true.
-    spelled = value.lower() if value in ("True", "False") else "null" if value == "None" else value
-    try:
-        return key, json.loads(spelled)
-    except json.JSONDecodeError:
-        return key, value
 
 
 def _check_output(output: Path) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from learnseg.compare.identity import digest, file_digest
 from learnseg.io import read_prediction, read_regions
-from learnseg.io.folders import _annotator_groups, _assign, _key
+from learnseg.io.folders import annotator_groups, assign_partners, stem_key
 from learnseg.io.matlab import is_matlab
 from learnseg.io.predictions import HIERARCHY_FOLDER
 
@@ -33,16 +33,16 @@ class PredictionFolder:
 
 def files_by_item(folder: Path, ids: Sequence[str]) -> list[list[Path]]:
     """Each item's files, by the rules of `pair_files`."""
-    stems = [_key(Path(f"{name}.png")) for name in ids]
+    stems = [stem_key(Path(f"{name}.png")) for name in ids]
     partners: dict[str, list[Path]] = {stem: [] for stem in stems}
     if len(partners) < len(ids):
         raise ValueError(f"the items' names repeat, so the files in {folder} cannot be paired")
-    for group in _annotator_groups(folder):
+    for group in annotator_groups(folder):
         # Beside a.png, a_2.png is another item's file, which may not be among those scored.
-        exact = {_key(file) for file in group} & partners.keys()
-        _assign([file for file in group if _key(file) in exact], partners)
+        exact = {stem_key(file) for file in group} & partners.keys()
+        assign_partners([file for file in group if stem_key(file) in exact], partners)
         rest = {stem: files for stem, files in partners.items() if stem not in exact}
-        _assign([file for file in group if _key(file) not in exact], rest)
+        assign_partners([file for file in group if stem_key(file) not in exact], rest)
     return list(partners.values())
 
 

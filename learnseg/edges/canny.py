@@ -1,13 +1,12 @@
 """Canny's detector (1986) with a soft output, so that it has a precision-recall curve."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import cv2
 import numpy as np
 from skimage.morphology import reconstruction
 
-from learnseg.edges.detector import Detector
+from learnseg.edges.detector import FixedDetector
 from learnseg.features.gradients import derivatives
 from learnseg.features.intensity import to_uint8
 from learnseg.features.picture import brightness
@@ -17,7 +16,7 @@ from learnseg.features.suppression import keep_crests
 _FLAT = np.float32(1e-2)
 
 
-class Canny(Detector):
+class Canny(FixedDetector):
     """Each pixel's value is the highest upper threshold at which Canny's detector marks it.
 
     Thresholds are shares of the image's steepest slope of brightness.
@@ -42,10 +41,6 @@ class Canny(Detector):
         self.sigma = sigma
         self.low_ratio = low_ratio
         self.n_jobs = n_jobs
-
-    def fit(self, images: Sequence[Any], labels: Any = None, ignore: Any = None) -> Self:
-        """Do nothing: there is nothing to learn."""
-        return self
 
     def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
         slope = cv2.magnitude(*self._slopes(image))

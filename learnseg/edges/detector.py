@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -95,3 +95,14 @@ class Detector(BaseEstimator, ABC):
         return evaluate_boundaries(
             maps, labels, ignore=ignore, target=target, n_jobs=self.n_jobs
         ).ods
+
+
+class FixedDetector(Detector):
+    """The base of the detectors that learn nothing."""
+
+    def fit(self, images: Sequence[Any], labels: Any = None, ignore: Any = None) -> Self:
+        """Do nothing: there is nothing to learn."""
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True

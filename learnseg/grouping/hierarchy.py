@@ -21,7 +21,6 @@ SMOOTHING = 1.5  # The Gaussian's σ before the watershed, in pixels.
 REACH = 1  # A border takes the strongest value within this many pixels: smoothing moves crests.
 FULL_SIZE = 0.03  # Regions under this share of the image have their borders weakened,
 SIZE_POWER = 0.15  # by this power of their size.
-LEVEL_POWER = 1.0  # Spreads the levels over [0, 1] without changing their order.
 
 _ROWS_AT_ONCE = 256  # Bounds the temporary arrays on a large image.
 
@@ -114,11 +113,16 @@ def segment_regions(boundary_map: ArrayLike) -> RegionHierarchy:
     (2, 1)
     """
     soft_map = np.clip(as_soft_map(boundary_map), 0, 1, dtype=np.float32, order="C")
-    labels, count = basins(_relief(soft_map))
     strength = cv2.dilate(soft_map, np.ones((2 * REACH + 1,) * 2, np.uint8))
+    return watershed_hierarchy(_relief(soft_map), strength, SIZE_POWER)
+
+
+def watershed_hierarchy(relief: NDArray, strength: NDArray, size_power: float) -> RegionHierarchy:
+    """Merge the basins of one float32 map in the order of their borders' mean in another."""
+    labels, count = basins(relief)
     sizes = np.bincount(labels.ravel()) / (FULL_SIZE * labels.size)
-    tree = merge_small_first(labels, count, strength, sizes, SIZE_POWER)
-    return RegionHierarchy(labels, tree, (tree.levels**LEVEL_POWER).astype(np.float32))
+    tree = merge_small_first(labels, count, strength, sizes, size_power)
+    return RegionHierarchy(labels, tree, tree.levels.astype(np.float32))
 
 
 def _relief(soft_map: NDArray) -> NDArray:

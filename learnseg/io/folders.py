@@ -68,9 +68,9 @@ def pair_files(
     folder, partner_folder = Path(folder), Path(partner_folder)
     if folder.is_file() and partner_folder.is_file():
         return [(folder, [partner_folder])]
-    files, groups = list_files(folder), _annotator_groups(partner_folder)
+    files, groups = list_files(folder), annotator_groups(partner_folder)
     # Labels that lie beside their images are told from them by a suffix such as _mask.
-    stems = {_key(file) for file in files}
+    stems = {stem_key(file) for file in files}
     beside = [file for file in files if _is_label_of(file, stems)]
     shared = folder.samefile(partner_folder)
     if shared:
@@ -79,11 +79,11 @@ def pair_files(
         raise ValueError(f"{folder} holds no images")
     by_stem: dict[str, Path] = {}
     for file in files:
-        if by_stem.setdefault(_key(file), file) != file:
-            raise ValueError(f"{by_stem[_key(file)]} and {file} have the same stem; keep one")
+        if by_stem.setdefault(stem_key(file), file) != file:
+            raise ValueError(f"{by_stem[stem_key(file)]} and {file} have the same stem; keep one")
 
     partners: dict[str, list[Path]] = {stem: [] for stem in by_stem}
-    strays = [stray for group in groups for stray in _assign(group, partners)]
+    strays = [stray for group in groups for stray in assign_partners(group, partners)]
     if required:
         _refuse_unpaired([by_stem[s] for s in by_stem if not partners[s]], partner_folder)
     _refuse_unpaired(strays, folder)
@@ -96,36 +96,36 @@ def _entries(folder: PathLike) -> list[Path]:
 
 
 def _natural_order(path: Path) -> tuple[list[int | str], str]:
-    parts = re.split(r"(\d+)", _key(path))
+    parts = re.split(r"(\d+)", stem_key(path))
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
 
 
-def _key(path: Path) -> str:
+def stem_key(path: Path) -> str:
     """The stem, whatever its case and however the file system spells accents."""
     return unicodedata.normalize("NFC", path.stem).casefold()
 
 
-def _annotator_groups(folder: Path) -> list[list[Path]]:
+def annotator_groups(folder: Path) -> list[list[Path]]:
     if files := list_files(folder):
         return [files]
     return [list_files(entry) for entry in _entries(folder) if entry.is_dir()]
 
 
 def _is_label_of(file: Path, stems: Container[str]) -> bool:
-    match = re.fullmatch(rf"(.+?){_ROLE}(?:[ ._-]?\d+)?", _key(file))
+    match = re.fullmatch(rf"(.+?){_ROLE}(?:[ ._-]?\d+)?", stem_key(file))
     return match is not None and match[1] in stems
 
 
 def _owner(file: Path, stems: Container[str]) -> tuple[str, int | None] | None:
     """Return the stem that a partner belongs to, and its annotator's number if it has one."""
     for ending in _ENDINGS:
-        match = ending.fullmatch(_key(file))
+        match = ending.fullmatch(stem_key(file))
         if match and match[1] in stems:
             return match[1], int(match[2]) if ending.groups == 2 else None
     return None
 
 
-def _assign(files: list[Path], partners: dict[str, list[Path]]) -> list[Path]:
+def assign_partners(files: list[Path], partners: dict[str, list[Path]]) -> list[Path]:
     """Add each file to its stem's partners, and return those that belong to none."""
     strays = []
     taken: dict[str, dict[int | None, Path]] = {}

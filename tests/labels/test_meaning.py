@@ -213,4 +213,4 @@ def test_real_soft_masks_are_never_classes(data_root, name, split):
         labels = load_dataset(name, split).labels
     except FileNotFoundError:
         pytest.skip(f"no {name}")
-    assert "classes" not in {value_kind(label) for label in labels}
+    assert "classes" not in {value_kind(label) for label in map(read_labels, labels.keys)}

@@ -1,0 +1,1 @@
+"""Pairwise energies and their solvers."""

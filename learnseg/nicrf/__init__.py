@@ -1,0 +1,1 @@
+"""NICRF: objects in detection windows."""
