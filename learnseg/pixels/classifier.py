@@ -1,5 +1,6 @@
 """The one pixel classifier: stages of views, sites, Haar features and a booster."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from learnseg._consistency import require
 from learnseg.features.picture import Picture
 from learnseg.io.feature_cache import FeatureCache
 from learnseg.pixels.context import CONTEXTS
-from learnseg.pixels.scene import Scene
+from learnseg.pixels.scene import Evidence, Scene
 from learnseg.pixels.stage import Stage
 
 
@@ -21,17 +22,21 @@ class PixelClassifier:
     def __post_init__(self) -> None:
         written: set[str] = set()
         for design in (stage.design for stage in self.stages):
-            read = {CONTEXTS[name].reads for name in design.features.contexts}
+            read = {CONTEXTS[c].reads for c in design.features.contexts if isinstance(c, str)}
             read |= {design.output} if design.settled else set()
             require(read <= written, "a stage reads a map that no earlier stage writes")
             written.add(design.output)
         require("marks" in written, "no stage writes the result")
 
     def probabilities(
-        self, image: np.ndarray, n_jobs: int | None, cache: FeatureCache | None = None
+        self,
+        image: np.ndarray,
+        n_jobs: int | None,
+        cache: FeatureCache | None = None,
+        given: Mapping[str, Evidence] | None = None,
     ) -> np.ndarray:
         """Return the `(H, W)` float32 map of an `(H, W, C)` uint8 image; zero off the sites."""
-        scene = Scene(Picture(image, cache))
+        scene = Scene(Picture(image, cache), {}, given or {})
         for stage in self.stages:
             scene.maps[stage.design.output] = stage.apply(scene, n_jobs)
         return scene.maps["marks"]

@@ -1,18 +1,18 @@
 """Views of what earlier stages found, for the stages after them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import cv2
 import numpy as np
 
+from learnseg._consistency import require
 from learnseg.features.pyramid import N_LEVELS
 from learnseg.features.sites import Sites
 from learnseg.pixels.appearance import appearance_planes
 from learnseg.pixels.colour_cues import N_COLOUR_CUES, colour_cues
 from learnseg.pixels.region_cues import N_REGION_CUES, region_cues
-from learnseg.pixels.scene import Scene
+from learnseg.pixels.scene import Evidence, Scene
 
 _EVERY_LEVEL = tuple(range(N_LEVELS))
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
@@ -20,17 +20,38 @@ _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 @dataclass(frozen=True)
 class Context:
-    """Planes to read around each site, then values that belong to the site alone.
+    """Planes to read around each site, then values that belong to the site alone."""
 
-    `compute` takes a scene and its sites, and returns `n_planes` `(H, W)` uint8 arrays and
-    `n_cues` arrays with a value from 0 to 255 for each site.
-    """
-
-    compute: Callable[[Scene, Sites], tuple[list[np.ndarray], list[np.ndarray]]]
+    compute: Evidence
     n_planes: int
     n_cues: int
     levels: tuple[int, ...] = _EVERY_LEVEL
     reads: str = "marks"
+
+
+@dataclass(frozen=True)
+class Given:
+    """A context whose `Evidence` the caller puts in each scene, under `name`."""
+
+    name: str
+    n_planes: int
+    n_cues: int
+    levels: tuple[int, ...] = _EVERY_LEVEL
+
+    def __post_init__(self) -> None:
+        counted = all(isinstance(n, int) and n >= 0 for n in (self.n_planes, self.n_cues))
+        require(counted and isinstance(self.name, str), "bad context")
+
+    def compute(self, scene: Scene, sites: Sites) -> tuple[list, list]:
+        require(self.name in scene.given, f"the model needs {self.name}, which was not given")
+        planes, cues = scene.given[self.name](scene, sites)
+        fitting = (len(planes), len(cues)) == (self.n_planes, self.n_cues)
+        require(fitting, f"the model was trained on another kind of {self.name}")
+        return planes, cues
+
+
+def find_context(context: str | Given) -> Context | Given:
+    return context if isinstance(context, Given) else CONTEXTS[context]
 
 
 def _dense_map(name: str, scene: Scene, sites: Sites) -> tuple[list, list]:
@@ -63,6 +84,13 @@ def _appearance(scene: Scene, sites: Sites) -> tuple[list, list]:
     return appearance_planes(scene.picture, scene.maps["areas"]), []
 
 
+def _outline(scene: Scene, sites: Sites) -> tuple[list, list]:
+    """The signed distance to the outline of the latest areas."""
+    inside = (scene.maps["areas"] > 0.5).view(np.uint8)
+    depth, gap = (cv2.distanceTransform(side, cv2.DIST_L2, 3) for side in (inside, 1 - inside))
+    return [], [128 + 6 * sites.read(depth.clip(0, 99) - gap.clip(0, 99))]
+
+
 def _continuation(scene: Scene, sites: Sites) -> tuple[list, list]:
     found = scene.continuation()
     return [found.support, found.straight_support], [sites.read(found.curvature)]
@@ -76,6 +104,7 @@ CONTEXTS = {
     "marks": Context(partial(_dense_map, "marks"), 2, 0),
     "areas": Context(partial(_dense_map, "areas"), 2, 0, reads="areas"),
     "appearance": Context(_appearance, 3, 0, reads="areas"),
+    "outline": Context(_outline, 0, 1, reads="areas"),
     "continuation": Context(_continuation, 2, 1, _EVERY_LEVEL[:4]),
     "edges": Context(_edges, 1, 4),
     "regions": Context(partial(_regions, 1.0, False), 1, N_REGION_CUES, _EVERY_LEVEL[1:]),

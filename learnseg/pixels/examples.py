@@ -1,12 +1,13 @@
 """Training images, held as a bounded number of tiles."""
 
 import heapq
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
 
+from learnseg.pixels.scene import Evidence
 from learnseg.pixels.tiles import tiles
 
 # Beyond this many bytes, a random choice of tiles stands for the training set.
@@ -27,12 +28,15 @@ class Example:
         The pixels that count.
     group : int
         Tiles and copies of one image share a group, which cross-validation keeps together.
+    given : dict
+        As in `Scene`.
     """
 
     image: np.ndarray
     targets: dict[str, np.ndarray]
     labelled: np.ndarray
     group: int
+    given: Mapping[str, Evidence] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:

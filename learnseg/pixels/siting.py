@@ -46,8 +46,20 @@ def _by_continuation(scene: Scene) -> Slopes:
     return scene.continuation().cosine, scene.continuation().sine
 
 
+def _into_areas(scene: Scene) -> Slopes:
+    across, down = derivatives(scene.maps["areas"], 2.0)
+    across += np.float32(1e-9)  # Where the map is flat, any direction will do.
+    length = cv2.magnitude(across, down) + np.float32(1e-20)
+    return across / length, down / length
+
+
 # Where the normals come from when sites are not edge candidates, which have their own.
-STEERINGS = {"none": _not_at_all, "structure": _by_structure, "continuation": _by_continuation}
+STEERINGS = {
+    "none": _not_at_all,
+    "structure": _by_structure,
+    "continuation": _by_continuation,
+    "outline": _into_areas,
+}
 
 
 def _candidates(scene: Scene, steering: str) -> Sites:

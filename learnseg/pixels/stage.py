@@ -49,7 +49,8 @@ class Design:
     def _steering(self) -> str:
         if isinstance(self.features, UprightFeatures):
             return "none"
-        return "continuation" if "continuation" in self.features.contexts else "structure"
+        steering = (name for name in ("continuation", "outline") if name in self.features.contexts)
+        return next(steering, "structure")
 
     def sites(self, scene: Scene) -> tuple[Sites, np.ndarray]:
         """Return the sites, and which of them are still open."""

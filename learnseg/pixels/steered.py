@@ -14,7 +14,7 @@ from learnseg.features.steered import SteeredPool
 from learnseg.features.steered_shapes import Group, steered_pool
 from learnseg.features.steered_source import SteeredSource
 from learnseg.features.views import VIEWS, compute_plane, list_planes, load_views
-from learnseg.pixels.context import CONTEXTS
+from learnseg.pixels.context import Given, find_context
 from learnseg.pixels.scene import Scene
 
 # Only these views say enough at the finest or the coarsest boxes to earn the features.
@@ -28,11 +28,11 @@ class SteeredFeatures:
 
     views: tuple[str, ...]
     n_channels: int
-    contexts: tuple[str, ...]
+    contexts: tuple[str | Given, ...]
     pool: SteeredPool
 
     def __post_init__(self) -> None:
-        contexts = [CONTEXTS[name] for name in self.contexts]
+        contexts = list(map(find_context, self.contexts))
         n_planes = len(self._planes) + sum(context.n_planes for context in contexts)
         require((self.pool.maps_read[0][:, 0] < n_planes).all(), "a plane is missing")
         require(self.pool.n_cues == sum(context.n_cues for context in contexts), "a cue is missing")
@@ -42,7 +42,7 @@ class SteeredFeatures:
         cls,
         views: Sequence[str],
         n_channels: int,
-        contexts: Sequence[str],
+        contexts: Sequence[str | Given],
         upright: bool,
         light: bool,
     ) -> "SteeredFeatures":
@@ -56,7 +56,7 @@ class SteeredFeatures:
             for family in np.reshape(indices, (-1, 4 if oriented else len(indices))).tolist():
                 groups.append(Group(family, _LEVELS.get(name, _OTHER_LEVELS), oriented))
         n_planes, n_cues = len(planes), 0
-        for context in (CONTEXTS[name] for name in contexts):
+        for context in map(find_context, contexts):
             groups += [Group([n_planes + i], context.levels) for i in range(context.n_planes)]
             n_planes, n_cues = n_planes + context.n_planes, n_cues + context.n_cues
         return cls(
@@ -78,7 +78,8 @@ class SteeredFeatures:
     ) -> SteeredSource:
         """Return the features of the `chosen` sites; contexts describe those among all `sites`."""
         load_views(scene.picture, self.views, n_jobs)
-        found = list(thread_map(lambda n: CONTEXTS[n].compute(scene, sites), self.contexts, n_jobs))
+        contexts = map(find_context, self.contexts)
+        found = list(thread_map(lambda context: context.compute(scene, sites), contexts, n_jobs))
         context_planes = [plane for planes, _ in found for plane in planes]
         cues = [cue.take(chosen) for _, cues in found for cue in cues]
         cue_table = np.clip(cues, 0, 255).astype(np.uint8).reshape(len(cues), len(chosen))

@@ -10,6 +10,7 @@ from learnseg.features import HaarPool
 from learnseg.features.intensity import Window
 from learnseg.features.steered import SteeredPool
 from learnseg.pixels.classifier import PixelClassifier
+from learnseg.pixels.context import Given
 from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.stage import Design, Stage
 from learnseg.pixels.steered import SteeredFeatures
@@ -23,6 +24,7 @@ _PARTS: dict[str, Any] = {
     for part in (
         Design,
         Forest,
+        Given,
         HaarPool,
         InputFormat,
         PixelClassifier,

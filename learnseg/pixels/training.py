@@ -25,22 +25,42 @@ def train_classifier(
     n_jobs: int | None,
     cache: FeatureCache | None = None,
 ) -> PixelClassifier:
-    """Fit each design with its booster.
-
-    A stage fitted on in-sample maps would trust them more than it can on a new image. So each
-    stage but the last is also fitted on either half of the examples, to map the other half.
-    """
+    """Fit each design with its booster."""
     if len(plan) > 1:
         examples = _in_two_groups_or_more(examples)
-    _, groups = np.unique([example.group for example in examples], return_inverse=True)
-    # At random, because sets often come in a pattern, such as two kinds of image in turn.
-    groups = rng.permutation(groups.max() + 1)[groups]
-    folds = [np.flatnonzero(groups % 2 == fold).tolist() for fold in (0, 1)]
+    folds = draw_folds([example.group for example in examples], 2, rng)
     maps: list[dict[str, np.ndarray]] = [{} for _ in examples]
+    return PixelClassifier(cross_fit(examples, maps, plan, folds, n_jobs, cache, map_last=False))
+
+
+def draw_folds(groups: Sequence[int], n_folds: int, rng: np.random.Generator) -> list[list[int]]:
+    """Deal out the indices, keeping each group together."""
+    _, numbers = np.unique(groups, return_inverse=True)
+    # At random, because sets often come in a pattern, such as two kinds of image in turn.
+    numbers = rng.permutation(numbers.max() + 1)[numbers]
+    return [np.flatnonzero(numbers % n_folds == fold).tolist() for fold in range(n_folds)]
+
+
+def cross_fit(
+    examples: Sequence[Example],
+    maps: list[dict[str, np.ndarray]],
+    plan: Sequence[tuple[Design, Booster]],
+    folds: list[list[int]],
+    n_jobs: int | None,
+    cache: FeatureCache | None,
+    map_last: bool,
+) -> tuple[Stage, ...]:
+    """Fit the stages, starting from each example's `maps` and keeping those up to date.
+
+    A stage fitted on in-sample maps would trust them more than it can on a new image. So each
+    stage is also fitted on either of two folds, to map the other; the last only with `map_last`.
+    """
 
     def with_scene(index: int) -> tuple[Example, Scene]:
         earlier = {name: found.astype(np.float32) for name, found in maps[index].items()}
-        return examples[index], Scene(Picture(examples[index].image, cache), earlier)
+        return examples[index], Scene(
+            Picture(examples[index].image, cache), earlier, examples[index].given
+        )
 
     def map_with(stage: Stage, indices: list[int]) -> dict[int, np.ndarray]:
         found = thread_map(lambda i: stage.apply(with_scene(i)[1], 1), indices, n_jobs)
@@ -55,7 +75,7 @@ def train_classifier(
             if not design.settled:
                 raise
             break  # The stage before left nothing in doubt.
-        if design is plan[-1][0]:
+        if design is plan[-1][0] and not map_last:
             break
         fresh = {}
         for seen, unseen in folds, folds[::-1]:
@@ -66,7 +86,7 @@ def train_classifier(
             fresh.update(map_with(stage, unseen))
         for index, found in fresh.items():
             maps[index][design.output] = found
-    return PixelClassifier(tuple(stages))
+    return tuple(stages)
 
 
 def _in_two_groups_or_more(examples: Sequence[Example]) -> Sequence[Example]:

@@ -9,7 +9,7 @@ from learnseg._consistency import require
 from learnseg.features import HaarPool, HaarSource, haar_pool, integral_images
 from learnseg.features.sites import Sites
 from learnseg.features.views import full_planes, list_planes
-from learnseg.pixels.context import CONTEXTS
+from learnseg.pixels.context import Given, find_context
 from learnseg.pixels.scene import Scene
 
 
@@ -19,7 +19,7 @@ class UprightFeatures:
 
     views: tuple[str, ...]
     n_channels: int
-    contexts: tuple[str, ...]
+    contexts: tuple[str | Given, ...]
     pool: HaarPool
 
     def __post_init__(self) -> None:
@@ -31,7 +31,7 @@ class UprightFeatures:
         cls,
         views: Sequence[str],
         n_channels: int,
-        contexts: Sequence[str],
+        contexts: Sequence[str | Given],
         n_features: int,
         patch_size: int,
         seed: int,
@@ -54,10 +54,12 @@ class UprightFeatures:
     ) -> HaarSource:
         planes = full_planes(scene.picture, self.views, n_jobs)
         for context in self.contexts:
-            planes += CONTEXTS[context].compute(scene, sites)[0]
+            planes += find_context(context).compute(scene, sites)[0]
         integrals = integral_images(np.array(planes), self.pool.patch_size // 2, n_jobs)
         return HaarSource(self.pool, integrals, sites.rows[chosen], sites.columns[chosen])
 
 
-def _count_planes(views: Sequence[str], n_channels: int, contexts: Sequence[str]) -> int:
-    return len(list_planes(views, n_channels)) + sum(CONTEXTS[name].n_planes for name in contexts)
+def _count_planes(views: Sequence[str], n_channels: int, contexts: Sequence[str | Given]) -> int:
+    return len(list_planes(views, n_channels)) + sum(
+        find_context(name).n_planes for name in contexts
+    )
