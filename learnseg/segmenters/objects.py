@@ -1,0 +1,170 @@
+"""Training objects, from images, windows and masks as people save them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+from sklearn.exceptions import NotFittedError
+
+from learnseg._checks import check_image, check_sequence
+from learnseg._lazy import LazySequence
+from learnseg.labels.arrays import annotator_arrays
+from learnseg.labels.values import commonest_value, marks, value_kind
+from learnseg.pixels.input_format import InputFormat
+from learnseg.segmenters.frames import Box
+from learnseg.segmenters.windows import check_window, describe_window, split_input
+
+# PASCAL VOC and DAVIS draw this value around their instances, whose ids are small.
+_VOID, _SMALL_IDS = 255, 64
+# How far, as a share of its size, a loose window may miss a part of its object.
+_SLACK = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingObject:
+    """One object: its `(H, W, C)` uint8 image, its window and its `(H, W)` bool mask.
+
+    `group` numbers the distinct photographs from 0, so that a split can keep each one together.
+    """
+
+    pixels: np.ndarray
+    window: Box
+    mask: np.ndarray
+    group: int
+
+
+def training_objects(
+    inputs: Sequence[Any], masks: Sequence[Any]
+) -> tuple[Sequence[TrainingObject], InputFormat]:
+    """Return the objects, which load whenever they are asked for, and their images' format.
+
+    Parameters
+    ----------
+    inputs : sequence of images or (image, window) pairs
+        A bare image's window is all of it.
+    masks : sequence of (H, W) arrays
+        One for each input, read as `object_mask` does.
+
+    Examples
+    --------
+    >>> ids = np.zeros((20, 40), np.uint8)
+    >>> ids[5:15, 5:15], ids[5:10, 25:35] = 1, 2
+    >>> objects, _ = training_objects([(ids * 100, (24, 4, 36, 11))], [ids])
+    >>> int(objects[0].mask.sum())
+    50
+    """
+    inputs, masks = check_pairing(inputs, masks)
+    numbers: dict[bytes, int] = {}
+    groups: dict[int, int] = {}
+
+    def photograph(index: int) -> np.ndarray:
+        image, window = split_input(inputs[index])
+        with naming_object(index):
+            image = check_image(image)
+            check_window(window, image.shape)
+        digest = sha256(np.ascontiguousarray(image).data).digest()
+        groups[index] = numbers.setdefault(digest, len(numbers))
+        return image
+
+    input_format = InputFormat.of(LazySequence(photograph, range(len(inputs))))
+
+    def load(index: int) -> TrainingObject:
+        image, window = split_input(inputs[index])
+        with naming_object(index):
+            pixels = input_format.prepare(image)
+            mask = training_mask(masks[index], window, pixels.shape)
+        return TrainingObject(pixels, check_window(window, pixels.shape), mask, groups[index])
+
+    return LazySequence(load, range(len(inputs))), input_format
+
+
+def object_mask(label: Any, window: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Return the object that a label marks in an image of `shape`.
+
+    Of instance ids, that is the one whose box best fits the window, or all if the window is None.
+    """
+    ids = instance_ids(label)
+    if ids.shape != shape[:2]:
+        raise ValueError(
+            f"the mask is {ids.shape[1]}×{ids.shape[0]} but its image is {shape[1]}×{shape[0]}"
+        )
+    if window is None or ids.dtype == bool or not ids.any():
+        return ids.astype(bool, copy=False)
+    boxes, box = np.array(tight_windows(ids)), np.array(check_window(window, shape))
+    shared = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
+    overlap = shared.clip(0).prod(axis=1)
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) + (box[2:] - box[:2]).prod()
+    return ids == 1 + np.argmax(overlap / (areas - overlap))
+
+
+def training_mask(label: Any, window: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Return `object_mask` less other objects' pieces, and refuse one with nothing to learn."""
+    mask = object_mask(label, window, shape)
+    if not mask.any():
+        raise ValueError("the mask is empty")
+    if mask.all():
+        raise ValueError("the mask marks the whole image, and no background")
+    if window is None:
+        return mask
+    x0, y0, x1, y1 = box = check_window(window, shape)
+    if not _under(mask, box).any():
+        raise ValueError(f"the mask lies outside its window {describe_window(box)}")
+    side, top = _SLACK * (x1 - x0), _SLACK * (y1 - y0)
+    near = x0 - side, y0 - top, x1 + side, y1 + top
+    if np.count_nonzero(_under(mask, near)) == np.count_nonzero(mask):
+        return mask
+    pieces, count = ndimage.label(mask, np.ones((3, 3)))
+    whole, nearby, inside = (
+        np.bincount(part.ravel(), minlength=count + 1)[1:]
+        for part in (pieces, _under(pieces, near), _under(pieces, box))
+    )
+    return np.append(False, (2 * nearby > whole) | (inside == inside.max()))[pieces]
+
+
+def instance_ids(label: Any) -> np.ndarray:
+    """Return a label's instances, numbered from 1, or a bool mask if it has only two levels."""
+    array, *others = annotator_arrays(label)
+    if others:
+        raise ValueError(f"an object has one mask, but this has {len(others) + 1}")
+    if (kind := value_kind(array)) != "classes":
+        return marks(array, kind)
+    values = np.unique(array)
+    objects = values[(values > 0) & (values != (0 if 0 in values else commonest_value(array)))]
+    if len(objects) > 1 and objects[-1] == _VOID and objects[-2] < _SMALL_IDS:
+        objects = objects[:-1]
+    return np.where(np.isin(array, objects), np.searchsorted(objects, array) + 1, 0)
+
+
+def tight_windows(ids: np.ndarray) -> list[Box]:
+    """Return the box around each instance of `instance_ids`."""
+    spans = ndimage.find_objects(ids.astype(np.int32))
+    return [(float(x.start), float(y.start), float(x.stop), float(y.stop)) for y, x in spans]
+
+
+def check_pairing(inputs: Any, masks: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+    """Return the inputs and the masks as sequences of one length."""
+    inputs, masks = check_sequence(inputs, "inputs"), check_sequence(masks, "masks")
+    if len(inputs) != len(masks):
+        raise ValueError(f"there are {len(inputs)} inputs but {len(masks)} masks")
+    return inputs, masks
+
+
+@contextmanager
+def naming_object(index: int) -> Iterator[None]:
+    """Say which input of a set a ValueError concerns."""
+    try:
+        yield
+    except NotFittedError:
+        raise
+    except ValueError as error:
+        raise ValueError(f"inputs[{index}]: {error}") from error
+
+
+def _under(array: np.ndarray, box: Box) -> np.ndarray:
+    left, top = np.floor(box[:2]).clip(0).astype(int)
+    right, bottom = np.ceil(box[2:]).clip(0).astype(int)
+    return array[top:bottom, left:right]
