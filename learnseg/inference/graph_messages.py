@@ -1,0 +1,268 @@
+"""Belief propagation on any energy, with messages held as costs.
+
+Nothing is ever subtracted from a belief: what a node knows apart from one neighbour is summed
+afresh, so that an infinite or huge message cannot erase the small ones beside it.
+"""
+
+import numpy as np
+
+from learnseg._jit import kernel
+from learnseg.inference.energy import Energy
+from learnseg.inference.result import INFEASIBLE
+
+# Costs are held in this unit, a power of two, so that sums of the largest floats stay finite.
+_UNIT = 2.0**64
+# Hard constraints on a loop make messages grow without end, but only a proof may forbid a label.
+_CEILING = 2.0**990
+_ROUNDING = 1e-13
+
+
+class GraphMessages:
+    """Slots `starts[i]` to `starts[i + 1]` hold node i's neighbours and what it hears from them."""
+
+    def __init__(self, energy: Energy, maximise: bool) -> None:
+        self.maximise = maximise
+        edges, rows = energy.pairs()
+        ends = edges.ravel()
+        order = np.argsort(ends, kind="stable")
+        slots = np.empty_like(order)
+        slots[order] = np.arange(len(order))
+        self.starts = np.append(0, np.bincount(ends, minlength=energy.n_nodes).cumsum())
+        self.neighbours, self.replies = ends[order ^ 1], slots[order ^ 1]
+        self.rows, self.is_second = rows[order // 2], order % 2 == 1
+        self.order = _breadth_first(self.starts, self.neighbours)
+
+        # Taking out each table's least cost keeps a huge constant from hiding small differences.
+        unary = np.divide(energy.unary.reshape(energy.n_nodes, -1), _UNIT, dtype=np.float64)
+        self.costs = np.divide(energy.pairwise, _UNIT, dtype=np.float64)
+        least = unary.min(axis=1, keepdims=True)
+        self.unary, self.constant = unary - least, least.sum()
+        if energy.is_potts:
+            self.costs = self.costs.reshape(-1, 1, 1)
+        else:
+            least = self.costs.min(axis=(1, 2), keepdims=True)
+            self.costs -= np.where(np.isinf(least), 0, least)
+            self.constant += least[rows].sum()
+        self.potts = energy.is_potts
+        self.heard = np.zeros((len(ends), energy.n_labels))
+
+    def sweep(self, backwards: bool, damping: float) -> float:
+        # Leaves first and then root first, which solves a tree in two sweeps.
+        order = self.order if backwards else self.order[::-1].copy()
+        change = _sweep(order, self.unary, self.heard, *self._graph(), self.maximise, damping)
+        if np.isnan(change):
+            raise ValueError(INFEASIBLE)
+        return change
+
+    def read(self) -> tuple[np.ndarray, np.ndarray, float | None]:
+        beliefs = _beliefs(self.unary, self.heard, self.starts)
+        least = beliefs.min(axis=1, keepdims=True)
+        if np.isinf(least).any():
+            raise ValueError(INFEASIBLE)
+        with np.errstate(over="ignore"):
+            marginals = np.exp((least - beliefs) * _UNIT)
+        marginals /= marginals.sum(axis=1, keepdims=True)
+        if self.maximise:
+            return _decode(self.order, self.unary, self.heard, *self._graph()), marginals, None
+        free_energy = _free_energy(self.unary, self.heard, *self._graph()) + self.constant
+        return beliefs.argmin(axis=1), marginals, -float(free_energy) * _UNIT
+
+    def _graph(self) -> tuple[tuple[np.ndarray, ...], np.ndarray, bool]:
+        slots = self.starts, self.neighbours, self.replies, self.rows, self.is_second
+        return slots, self.costs, self.potts
+
+
+@kernel
+def _breadth_first(starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    order = np.empty(len(starts) - 1, np.int64)
+    seen = np.zeros(len(order), np.bool_)
+    head = tail = 0
+    for root in range(len(order)):
+        if not seen[root]:
+            order[tail], seen[root] = root, True
+            tail += 1
+        while head < tail:
+            for slot in range(starts[order[head]], starts[order[head] + 1]):
+                if not seen[neighbours[slot]]:
+                    order[tail], seen[neighbours[slot]] = neighbours[slot], True
+                    tail += 1
+            head += 1
+    return order
+
+
+@kernel
+def _either(a: float, b: float, maximise: bool) -> float:
+    """The cost of two alternatives: the lesser, or that of their summed probability."""
+    gap = abs(a - b) * _UNIT
+    if maximise or not gap < 37:
+        return min(a, b)
+    return min(a, b) - np.log(1 + np.exp(-gap)) / _UNIT
+
+
+@kernel
+def _send(
+    known: np.ndarray,
+    table: np.ndarray,
+    potts: bool,
+    is_second: bool,
+    maximise: bool,
+    out: np.ndarray,
+) -> None:
+    """Write the cost of each of a neighbour's labels, given the costs `known` of the sender's."""
+    size = len(known)
+    if potts:  # Linear in the labels: all others are those before and those after.
+        before = after = np.inf
+        for b in range(size):
+            out[b] = before
+            before = _either(before, known[b], maximise) if b < size - 1 else before
+        for b in range(size - 1, -1, -1):
+            out[b] = _either(known[b], _either(out[b], after, maximise) + table[0, 0], maximise)
+            after = _either(after, known[b], maximise) if b else after
+        return
+    for b in range(size):
+        least = np.inf
+        for a in range(size):
+            least = min(least, known[a] + (table[b, a] if is_second else table[a, b]))
+        if not maximise and least < np.inf:
+            total = 0.0
+            for a in range(size):
+                cost = known[a] + (table[b, a] if is_second else table[a, b])
+                total += np.exp((least - cost) * _UNIT)
+            least -= np.log(total) / _UNIT
+        out[b] = least
+
+
+@kernel
+def _leave_one_out(
+    unary: np.ndarray, heard: np.ndarray, first: int, last: int, out: np.ndarray
+) -> None:
+    """Write to `out[k]` a node's costs without the message in slot `first + k`."""
+    for label in range(len(unary)):
+        before, after = unary[label], 0.0
+        for slot in range(first, last):
+            out[slot - first, label] = before
+            before += heard[slot, label]
+        for slot in range(last - 1, first - 1, -1):
+            out[slot - first, label] += after
+            after += heard[slot, label]
+
+
+@kernel
+def _lower_to_zero(costs: np.ndarray) -> float:
+    least = np.inf
+    for label in range(len(costs)):
+        least = min(least, costs[label])
+    for label in range(len(costs)):
+        costs[label] -= least
+    return least
+
+
+@kernel
+def _sweep(
+    order: np.ndarray,
+    unary: np.ndarray,
+    heard: np.ndarray,
+    slots: tuple[np.ndarray, ...],
+    costs: np.ndarray,
+    potts: bool,
+    maximise: bool,
+    damping: float,
+) -> float:
+    """Send every message. Return the largest change, or NaN if a node is left with no label."""
+    starts, _, replies, rows, is_second = slots
+    size = unary.shape[1]
+    known, fresh = np.empty((0, size)), np.empty(size)
+    change = 0.0
+    for node in order:
+        first, last = starts[node], starts[node + 1]
+        if last - first > len(known):
+            known = np.empty((last - first, size))
+        _leave_one_out(unary[node], heard, first, last, known)
+        for slot in range(first, last):
+            own, reply = known[slot - first], replies[slot]
+            if _lower_to_zero(own) == np.inf:
+                return np.nan
+            _send(own, costs[rows[slot]], potts, is_second[slot], maximise, fresh)
+            if _lower_to_zero(fresh) == np.inf:
+                return np.nan
+            for label in range(size):
+                old, new = heard[reply, label], fresh[label]
+                if new < np.inf:
+                    new = min(new, _CEILING)
+                    # A gap that no probability survives would take for ever to close by halves.
+                    if abs(new - old) * _UNIT < 745:
+                        new += damping * (old - new)
+                if abs(new - old) > _ROUNDING * min(old, new):
+                    change = max(change, min(abs(new - old) * _UNIT, 1e308))
+                heard[reply, label] = new
+    return change
+
+
+@kernel
+def _beliefs(unary: np.ndarray, heard: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    beliefs = unary.copy()
+    for node in range(len(unary)):
+        for slot in range(starts[node], starts[node + 1]):
+            for label in range(unary.shape[1]):
+                beliefs[node, label] += heard[slot, label]
+    return beliefs
+
+
+@kernel
+def _decode(
+    order: np.ndarray,
+    unary: np.ndarray,
+    heard: np.ndarray,
+    slots: tuple[np.ndarray, ...],
+    costs: np.ndarray,
+    potts: bool,
+) -> np.ndarray:
+    """Label nodes in turn, each given those before it, so that ties do not mix two optima."""
+    starts, neighbours, _, rows, is_second = slots
+    labels = np.full(len(unary), -1, np.int64)
+    for node in order:
+        best, least = 0, np.inf
+        for a in range(unary.shape[1]):
+            cost = unary[node, a]
+            for slot in range(starts[node], starts[node + 1]):
+                b, row = labels[neighbours[slot]], rows[slot]
+                if b < 0:
+                    cost += heard[slot, a]
+                elif potts:  # Measured from the cheaper case, as the tables are.
+                    cost += max(costs[row, 0, 0] if a != b else -costs[row, 0, 0], 0.0)
+                else:
+                    cost += costs[row, b, a] if is_second[slot] else costs[row, a, b]
+            if cost < least:
+                best, least = a, cost
+        labels[node] = best
+    return labels
+
+
+@kernel
+def _free_energy(
+    unary: np.ndarray,
+    heard: np.ndarray,
+    slots: tuple[np.ndarray, ...],
+    costs: np.ndarray,
+    potts: bool,
+) -> float:
+    """Bethe's free energy: that of every pair, less each node's as often as it is overcounted."""
+    starts, _, replies, rows, is_second = slots
+    known, sent = np.empty_like(heard), np.empty(unary.shape[1])
+    beliefs, summed = _beliefs(unary, heard, starts), np.bool_(False)
+    total = 0.0
+    for node in range(len(unary)):
+        first, last = starts[node], starts[node + 1]
+        _leave_one_out(unary[node], heard, first, last, known[first:last])
+        alone = np.inf
+        for label in range(len(sent)):
+            alone = _either(alone, beliefs[node, label], summed)
+        total += (1 - (last - first)) * alone
+    for slot in range(len(heard)):
+        if is_second[slot]:
+            _send(known[slot], costs[rows[slot]], potts, is_second[slot], summed, sent)
+            pair = np.inf
+            for label in range(len(sent)):
+                pair = _either(pair, sent[label] + known[replies[slot], label], summed)
+            total += pair
+    return total
