@@ -1,1 +1,5 @@
-"""NICRF: objects in detection windows."""
+"""Segmentation of objects in detection windows by nonparametric inhomogeneous CRFs."""
+
+from learnseg.nicrf.nicrf import NICRF, WindowAnalysis
+
+__all__ = ["NICRF", "WindowAnalysis"]

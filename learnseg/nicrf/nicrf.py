@@ -1,0 +1,239 @@
+"""Nonparametric inhomogeneous CRFs, which segment an object of a known class in its window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import check_random_state, check_scalar
+
+from learnseg._consistency import require
+from learnseg.inference import Result
+from learnseg.nicrf.edgelet_unaries import EdgeletUnaries
+from learnseg.nicrf.field import TermWeights, solve
+from learnseg.nicrf.pair_tables import NEIGHBOURHOODS, PairTables
+from learnseg.nicrf.samples import Samples, draw_samples
+from learnseg.nicrf.search import local_search, normalised_likelihood
+from learnseg.pixels.input_format import InputFormat
+from learnseg.pixels.saveable import Saveable
+from learnseg.segmenters.base import Patch, Segmenter
+from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.objects import training_objects
+from learnseg.segmenters.windows import check_window
+
+_RANGES = {
+    "n_cells": (Integral, 256, 16384),
+    "n_samples": (Integral, 16, 50_000),
+    "jitter": (Real, 0, 2),
+    "n_rounds": (Integral, 1, 2000),
+    "distance_decay": (Real, 0, 8),
+    "n_iterations": (Integral, 0, 200),
+    "search_steps": (Integral, 0, 10),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class WindowAnalysis:
+    """Everything that `NICRF` finds in one window.
+
+    Attributes
+    ----------
+    mask : (H, W) bool array
+    marginals : (H, W) float32 array
+        As `segment_proba` gives them.
+    unary : float32 array of the frame's shape
+        The log-odds before any pair has a say.
+    window : (x0, y0, x1, y1)
+        The one that the local search chose.
+    likelihood : float
+        What it was chosen by.
+    inference : learnseg.inference.Result
+        BP's labels and marginals on the frame, and whether it converged.
+    """
+
+    mask: np.ndarray
+    marginals: np.ndarray
+    unary: np.ndarray
+    window: Box
+    likelihood: float
+    inference: Result
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    window: Box
+    unaries: np.ndarray
+    result: Result
+    likelihood: float
+
+
+class NICRF(Segmenter, Saveable):
+    """Segment objects of one class with a CRF whose terms are learned for each place in a window.
+
+    Parameters
+    ----------
+    n_cells : int
+        About how many pixels the frame has, to which windows and their margins are stretched.
+    n_samples : int
+        How many training crops are made from the objects.
+    jitter : float
+        The largest error of a training window; 1 is a detector's.
+    edgelets : {"adaptive", "fixed"}
+        Whether edgelets grow during boosting, or are picked from random lines and arcs.
+    n_rounds : int
+        The edgelets that each pixel's unary reads.
+    neighbours : {0, 4, 8, 12, 20}
+        The pairs of each pixel. With 0 the unaries decide alone.
+    inhomogeneous : bool
+        Each pair has its own table, rather than one for all pairs at an offset.
+    monotonic : bool
+        The probability that two labels differ may not fall as contrast rises.
+    distance_decay : float
+        A pair's preset weight falls with its distance to this power; 0 weighs all alike.
+    n_iterations : int
+        The most iterations of belief propagation.
+    search_steps : int
+        The most moves of the local search; 0 keeps the given window.
+    random_state : int, RandomState or None
+    n_jobs : int or None
+
+    Attributes
+    ----------
+    frame_ : Frame
+    unaries_ : EdgeletUnaries
+    pairs_ : PairTables
+    weights_ : TermWeights
+
+    Examples
+    --------
+    >>> mask = np.zeros((40, 40), bool)
+    >>> mask[8:32, 14:26] = True
+    >>> image, window = mask * np.uint8(200), (14, 8, 26, 32)
+    >>> model = NICRF.paper(n_cells=512, n_samples=100, n_rounds=10)
+    >>> model.fit([(image, window)], [mask]).score([(image, window)], [mask]) > 0.85
+    True
+    """
+
+    _FITTED: ClassVar[tuple[str, ...]] = (
+        *("input_format_", "frame_"),
+        *("unaries_", "pairs_", "weights_"),
+    )
+
+    def __init__(
+        self,
+        *,
+        n_cells: int = 3072,
+        n_samples: int = 6144,
+        jitter: float = 1.0,
+        edgelets: str = "adaptive",
+        n_rounds: int = 150,
+        neighbours: int = 12,
+        inhomogeneous: bool = True,
+        monotonic: bool = True,
+        distance_decay: float = 1.0,
+        n_iterations: int = 6,
+        search_steps: int = 2,
+        random_state: int | np.random.RandomState | None = 0,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.n_cells = n_cells
+        self.n_samples = n_samples
+        self.jitter = jitter
+        self.edgelets = edgelets
+        self.n_rounds = n_rounds
+        self.neighbours = neighbours
+        self.inhomogeneous = inhomogeneous
+        self.monotonic = monotonic
+        self.distance_decay = distance_decay
+        self.n_iterations = n_iterations
+        self.search_steps = search_steps
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @classmethod
+    def paper(cls, **overrides: Any) -> Self:
+        """The published method: adaptive edgelets, preset weights and a local search."""
+        return cls().set_params(**overrides)
+
+    def fit(self, inputs: Sequence[Any], masks: Sequence[Any]) -> Self:
+        """Learn a class from its objects.
+
+        Parameters
+        ----------
+        inputs : sequence of images or (image, window) pairs
+            Windows should be tight. A bare image's window is all of it.
+        masks : sequence of (H, W) arrays
+        """
+        self._check_parameters()
+        objects, input_format = training_objects(inputs, masks)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        frame = Frame.around([one.window for one in objects], self.n_cells)
+        samples = draw_samples(objects, frame, self.n_samples, self.jitter, seed, self.n_jobs)
+        unaries = EdgeletUnaries.learn(
+            samples.crops,
+            samples.masks,
+            n_rounds=self.n_rounds,
+            adaptive=self.edgelets == "adaptive",
+            seed=seed,
+            n_jobs=self.n_jobs,
+        )
+        self._fit_pairs(samples)
+        self.input_format_, self.frame_, self.unaries_ = input_format, frame, unaries
+        return self
+
+    def analyze(self, image: Any, window: Any = None) -> WindowAnalysis:
+        """Return the mask of one window with all that led to it; the arguments are `segment`'s."""
+        pixels = self._prepare(image)
+        trial = self._search(pixels, check_window(window, pixels.shape))
+        patch = self._pasted(pixels, trial)
+        marginals = np.zeros(pixels.shape[:2], np.float32)
+        marginals[patch.place] = patch.values
+        mask, unary = patch.whole_mask(pixels.shape), self.weights_.log_odds(trial.unaries)
+        return WindowAnalysis(mask, marginals, unary, trial.window, trial.likelihood, trial.result)
+
+    def _fit_pairs(self, samples: Samples) -> None:
+        self.pairs_ = PairTables.learn(
+            samples.crops,
+            samples.masks,
+            neighbours=self.neighbours,
+            inhomogeneous=self.inhomogeneous,
+            monotonic=self.monotonic,
+        )
+        self.weights_ = TermWeights.preset(self.neighbours, self.distance_decay)
+
+    def _patch(self, pixels: np.ndarray, window: Box) -> Patch:
+        return self._pasted(pixels, self._search(pixels, window))
+
+    def _search(self, pixels: np.ndarray, window: Box) -> _Trial:
+        return local_search(partial(self._attempt, pixels), window, self.search_steps)
+
+    def _attempt(self, pixels: np.ndarray, window: Box) -> _Trial:
+        crop = self.frame_.crop(pixels, window)
+        unaries = self.unaries_.log_odds(crop)[None]
+        result = solve(unaries, self.pairs_.look_up(crop), self.weights_, self.n_iterations)
+        return _Trial(window, unaries, result, normalised_likelihood(result))
+
+    def _pasted(self, pixels: np.ndarray, trial: _Trial) -> Patch:
+        assert trial.result.marginals is not None
+        return Patch(*self.frame_.paste(trial.result.marginals[..., 1], trial.window, pixels.shape))
+
+    def _check_parameters(self) -> None:
+        for name, (kind, least, most) in _RANGES.items():
+            check_scalar(getattr(self, name), name, kind, min_val=least, max_val=most)
+            require(np.isfinite(getattr(self, name)), f"{name} must be a number")
+        for name in "inhomogeneous", "monotonic":
+            check_scalar(getattr(self, name), name, (bool, np.bool_))
+        require(self.edgelets in ("adaptive", "fixed"), 'edgelets must be "adaptive" or "fixed"')
+        known = isinstance(self.neighbours, Integral) and self.neighbours in NEIGHBOURHOODS
+        require(known, f"neighbours must be one of {NEIGHBOURHOODS}")
+
+    def _check_fitted_state(self) -> None:
+        kinds = InputFormat, Frame, EdgeletUnaries, PairTables, TermWeights
+        for name, kind in zip(self._FITTED, kinds, strict=True):
+            require(isinstance(getattr(self, name), kind), f"bad {name}")
+        sized = self.frame_.shape == self.unaries_.bias.shape == self.pairs_.shape
+        require(sized, "the terms do not fit the frame")
+        counts = len(self.weights_.unaries), len(self.weights_.pairs)
+        require(counts == (1, len(self.pairs_.offsets)), "the weights do not fit the terms")
