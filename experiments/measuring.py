@@ -32,7 +32,8 @@ def arguments(description, parts=None):
     parser.add_argument("--quick", action="store_true", help="a small run that records nothing")
     if parts:
         parser.add_argument("part", choices=list(parts))
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("learnseg").setLevel(logging.INFO)
     cv2.setNumThreads(1)  # So that n_jobs alone says how many threads run.
     return parser.parse_args()
 
