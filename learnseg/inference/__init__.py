@@ -1,7 +1,26 @@
-"""Pairwise energies and their solvers."""
+"""Pairwise energies on grids and graphs, and their solvers."""
 
+from learnseg.inference.cuts import graph_cut
+from learnseg.inference.elimination import exact, to_pgmpy
 from learnseg.inference.energy import Energy
 from learnseg.inference.propagation import belief_propagation
 from learnseg.inference.result import Result
+from learnseg.inference.smoothing import (
+    EIGHT_NEIGHBOURS,
+    FOUR_NEIGHBOURS,
+    contrast_weights,
+    smooth_probabilities,
+)
 
-__all__ = ["Energy", "Result", "belief_propagation"]
+__all__ = [
+    "EIGHT_NEIGHBOURS",
+    "FOUR_NEIGHBOURS",
+    "Energy",
+    "Result",
+    "belief_propagation",
+    "contrast_weights",
+    "exact",
+    "graph_cut",
+    "smooth_probabilities",
+    "to_pgmpy",
+]

@@ -38,7 +38,9 @@ class GraphMessages:
         least = unary.min(axis=1, keepdims=True)
         self.unary, self.constant = unary - least, least.sum()
         if energy.is_potts:
-            self.costs = self.costs.reshape(-1, 1, 1)
+            # A Potts table has one row: the costs of equal and of different labels.
+            self.constant += np.minimum(self.costs, 0)[rows].sum()
+            self.costs = np.column_stack([-self.costs, self.costs]).clip(0).reshape(-1, 1, 2)
         else:
             least = self.costs.min(axis=(1, 2), keepdims=True)
             self.costs -= np.where(np.isinf(least), 0, least)
@@ -110,13 +112,23 @@ def _send(
 ) -> None:
     """Write the cost of each of a neighbour's labels, given the costs `known` of the sender's."""
     size = len(known)
+    if potts and not maximise and table[0, 0] == 0 and table[0, 1] * _UNIT < 600:
+        # The usual Potts pair is safe as probabilities, which take a third of the logarithms.
+        least, total, leak = _least(known), 0.0, np.exp(-table[0, 1] * _UNIT)
+        for a in range(size):
+            out[a] = np.exp((least - known[a]) * _UNIT)
+            total += out[a]
+        for b in range(size):
+            out[b] = least - np.log(leak * total + (1 - leak) * out[b]) / _UNIT
+        return
     if potts:  # Linear in the labels: all others are those before and those after.
         before = after = np.inf
         for b in range(size):
             out[b] = before
             before = _either(before, known[b], maximise) if b < size - 1 else before
         for b in range(size - 1, -1, -1):
-            out[b] = _either(known[b], _either(out[b], after, maximise) + table[0, 0], maximise)
+            others = _either(out[b], after, maximise)
+            out[b] = _either(known[b] + table[0, 0], others + table[0, 1], maximise)
             after = _either(after, known[b], maximise) if b else after
         return
     for b in range(size):
@@ -148,10 +160,16 @@ def _leave_one_out(
 
 
 @kernel
-def _lower_to_zero(costs: np.ndarray) -> float:
+def _least(costs: np.ndarray) -> float:
     least = np.inf
     for label in range(len(costs)):
         least = min(least, costs[label])
+    return least
+
+
+@kernel
+def _lower_to_zero(costs: np.ndarray) -> float:
+    least = _least(costs)
     for label in range(len(costs)):
         costs[label] -= least
     return least
@@ -228,8 +246,8 @@ def _decode(
                 b, row = labels[neighbours[slot]], rows[slot]
                 if b < 0:
                     cost += heard[slot, a]
-                elif potts:  # Measured from the cheaper case, as the tables are.
-                    cost += max(costs[row, 0, 0] if a != b else -costs[row, 0, 0], 0.0)
+                elif potts:
+                    cost += costs[row, 0, int(a != b)]
                 else:
                     cost += costs[row, b, a] if is_second[slot] else costs[row, a, b]
             if cost < least:
