@@ -81,8 +81,10 @@ def exact(energy: Energy) -> Result:
             table.product(_keep(parent, later))
         table.normalize()
         marginals[node] = _keep(table, {node}).values
-    labels, marginals = labels.reshape(energy.shape), marginals.reshape(energy.unary.shape)
-    return Result(labels, energy(labels), marginals, log_z=log_z - constant)
+    least = labels.reshape(energy.shape)
+    return Result(
+        least, energy(least), marginals.reshape(energy.unary.shape), log_z=log_z - constant
+    )
 
 
 def _keep(factor: Any, nodes: set[int]) -> Any:

@@ -66,7 +66,7 @@ class GraphMessages:
         marginals /= marginals.sum(axis=1, keepdims=True)
         if self.maximise:
             return _decode(self.order, self.unary, self.heard, *self._graph()), marginals, None
-        free_energy = _free_energy(self.unary, self.heard, *self._graph()) + self.constant
+        free_energy = _free_energy(self.unary, self.heard, *self._graph(), False) + self.constant
         return beliefs.argmin(axis=1), marginals, -float(free_energy) * _UNIT
 
     def _graph(self) -> tuple[tuple[np.ndarray, ...], np.ndarray, bool]:
@@ -263,24 +263,25 @@ def _free_energy(
     slots: tuple[np.ndarray, ...],
     costs: np.ndarray,
     potts: bool,
+    maximise: bool,
 ) -> float:
     """Bethe's free energy: that of every pair, less each node's as often as it is overcounted."""
     starts, _, replies, rows, is_second = slots
     known, sent = np.empty_like(heard), np.empty(unary.shape[1])
-    beliefs, summed = _beliefs(unary, heard, starts), np.bool_(False)
+    beliefs = _beliefs(unary, heard, starts)
     total = 0.0
     for node in range(len(unary)):
         first, last = starts[node], starts[node + 1]
         _leave_one_out(unary[node], heard, first, last, known[first:last])
         alone = np.inf
         for label in range(len(sent)):
-            alone = _either(alone, beliefs[node, label], summed)
+            alone = _either(alone, beliefs[node, label], maximise)
         total += (1 - (last - first)) * alone
     for slot in range(len(heard)):
         if is_second[slot]:
-            _send(known[slot], costs[rows[slot]], potts, is_second[slot], summed, sent)
+            _send(known[slot], costs[rows[slot]], potts, is_second[slot], maximise, sent)
             pair = np.inf
             for label in range(len(sent)):
-                pair = _either(pair, sent[label] + known[replies[slot], label], summed)
+                pair = _either(pair, sent[label] + known[replies[slot], label], maximise)
             total += pair
     return total
