@@ -13,7 +13,7 @@ DISTANCES = np.hypot(*np.transpose(OFFSETS))
 MAX_WEIGHT = 100.0
 
 # What the preset weights of a pixel's pairs add up to, counting each pair once.
-_PRESET_TOTAL = 1.5
+_PRESET_TOTAL = 2.0
 
 
 @storable

@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import check_random_state, check_scalar
 
-from learnseg._consistency import require
+from learnseg._consistency import require, require_table
 from learnseg.inference import Result
 from learnseg.nicrf.edgelet_unaries import EdgeletUnaries
 from learnseg.nicrf.field import TermWeights, solve
 from learnseg.nicrf.pair_tables import NEIGHBOURHOODS, PairTables
 from learnseg.nicrf.samples import Samples, draw_samples
-from learnseg.nicrf.search import local_search, normalised_likelihood
+from learnseg.nicrf.search import Trial, local_search, normalised_likelihood, relative_box
 from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.saveable import Saveable
 from learnseg.segmenters.base import Patch, Segmenter
@@ -61,14 +61,6 @@ class WindowAnalysis:
     inference: Result
 
 
-@dataclass(frozen=True, eq=False)
-class _Trial:
-    window: Box
-    unaries: np.ndarray
-    result: Result
-    likelihood: float
-
-
 class NICRF(Segmenter, Saveable):
     """Segment objects of one class with a CRF whose terms are learned for each place in a window.
 
@@ -102,6 +94,8 @@ class NICRF(Segmenter, Saveable):
     Attributes
     ----------
     frame_ : Frame
+    usual_box_ : (2, 2) array
+        The mean corners of the training objects, as shares of the frame.
     unaries_ : EdgeletUnaries
     pairs_ : PairTables
     weights_ : TermWeights
@@ -117,7 +111,7 @@ class NICRF(Segmenter, Saveable):
     """
 
     _FITTED: ClassVar[tuple[str, ...]] = (
-        *("input_format_", "frame_"),
+        *("input_format_", "frame_", "usual_box_"),
         *("unaries_", "pairs_", "weights_"),
     )
 
@@ -125,10 +119,10 @@ class NICRF(Segmenter, Saveable):
         self,
         *,
         n_cells: int = 3072,
-        n_samples: int = 6144,
+        n_samples: int = 9216,
         jitter: float = 1.0,
         edgelets: str = "adaptive",
-        n_rounds: int = 150,
+        n_rounds: int = 200,
         neighbours: int = 12,
         inhomogeneous: bool = True,
         monotonic: bool = True,
@@ -179,7 +173,9 @@ class NICRF(Segmenter, Saveable):
             seed=seed,
             n_jobs=self.n_jobs,
         )
+        boxes = [relative_box(frame.crop(one.mask, one.window) > 0.5) for one in objects]
         self._fit_pairs(samples)
+        self.usual_box_ = np.mean(boxes, axis=0)
         self.input_format_, self.frame_, self.unaries_ = input_format, frame, unaries
         return self
 
@@ -206,16 +202,26 @@ class NICRF(Segmenter, Saveable):
     def _patch(self, pixels: np.ndarray, window: Box) -> Patch:
         return self._pasted(pixels, self._search(pixels, window))
 
-    def _search(self, pixels: np.ndarray, window: Box) -> _Trial:
-        return local_search(partial(self._attempt, pixels), window, self.search_steps)
+    def _search(self, pixels: np.ndarray, window: Box) -> Trial:
+        return local_search(partial(self._attempt, pixels), self._refit, window, self.search_steps)
 
-    def _attempt(self, pixels: np.ndarray, window: Box) -> _Trial:
+    def _refit(self, trial: Trial) -> Box:
+        """The window in which the trial's mask would lie where training objects do."""
+        low, high = np.reshape(self.frame_.extent(trial.window), (2, 2))
+        found = low + relative_box(trial.result.labels) * (high - low)
+        size = (found[1] - found[0]) / (self.usual_box_[1] - self.usual_box_[0])
+        window = (np.reshape(trial.window, (2, 2)) - low) / (high - low)
+        x0, y0, x1, y1 = (found[0] + (window - self.usual_box_[0]) * size).ravel().tolist()
+        return x0, y0, x1, y1
+
+    def _attempt(self, pixels: np.ndarray, window: Box) -> Trial:
         crop = self.frame_.crop(pixels, window)
         unaries = self.unaries_.log_odds(crop)[None]
         result = solve(unaries, self.pairs_.look_up(crop), self.weights_, self.n_iterations)
-        return _Trial(window, unaries, result, normalised_likelihood(result))
+        likelihood = normalised_likelihood(self.weights_.log_odds(unaries), result.labels)
+        return Trial(window, unaries, result, likelihood)
 
-    def _pasted(self, pixels: np.ndarray, trial: _Trial) -> Patch:
+    def _pasted(self, pixels: np.ndarray, trial: Trial) -> Patch:
         assert trial.result.marginals is not None
         return Patch(*self.frame_.paste(trial.result.marginals[..., 1], trial.window, pixels.shape))
 
@@ -230,9 +236,11 @@ class NICRF(Segmenter, Saveable):
         require(known, f"neighbours must be one of {NEIGHBOURHOODS}")
 
     def _check_fitted_state(self) -> None:
-        kinds = InputFormat, Frame, EdgeletUnaries, PairTables, TermWeights
+        kinds = InputFormat, Frame, np.ndarray, EdgeletUnaries, PairTables, TermWeights
         for name, kind in zip(self._FITTED, kinds, strict=True):
             require(isinstance(getattr(self, name), kind), f"bad {name}")
+        require_table("usual_box_", self.usual_box_, (2, 2), float, 0, 1)
+        require((np.diff(self.usual_box_, axis=0) > 1e-4).all(), "usual_box_ is empty")
         sized = self.frame_.shape == self.unaries_.bias.shape == self.pairs_.shape
         require(sized, "the terms do not fit the frame")
         counts = len(self.weights_.unaries), len(self.weights_.pairs)

@@ -21,7 +21,8 @@ _QUANTILES = (0.3, 0.55, 0.75, 0.87, 0.95)
 _N_CROPS = 2000
 # Counts are shared with pairs this many cells away, and with this many from the pooled table.
 _SHARING, _POOLED = 1.0, 4.0
-_POWER = 0.5
+# The share of a pair's prior agreement that its unaries have already.
+_KNOWN = 0.65
 
 
 @storable
@@ -131,12 +132,13 @@ def isotonic(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _costs(joint: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """A joint table repeats the position's prior, which the unaries have already.
+    """A joint table repeats what the unaries know: the position's prior, and some smoothness.
 
-    Dividing by the root of each label's probability leaves agreement on either label equally cheap.
+    So divide by some of the table at any contrast, and for the rest by the roots of its marginals.
     """
-    first, second = joint.sum(axis=2, keepdims=True), joint.sum(axis=1, keepdims=True)
-    costs = _POWER * np.log(first * second) - np.log(joint)
+    prior = counts.sum(axis=3, keepdims=True) / counts.sum(axis=(1, 2, 3), keepdims=True)
+    apart = np.sqrt(prior.sum(axis=2, keepdims=True) * prior.sum(axis=1, keepdims=True))
+    costs = _KNOWN * np.log(prior) + (1 - _KNOWN) * np.log(apart) - np.log(joint)
     return costs - costs.min(axis=(1, 2), keepdims=True)
 
 

@@ -66,5 +66,5 @@ def learn_weights(
     preset = TermWeights.preset(2 * n_offsets, n_unaries=n_kinds)
     start = np.concatenate([preset.unaries, preset.pairs[firsts] / 2, [0.0]])
     bounds = [*[(0, _LARGEST)] * (len(start) - 1), (-_LARGEST, _LARGEST)]
-    options = {"eps": 5e-3, "ftol": 2e-5, "maxfun": 12 * len(start), "maxls": 4}
+    options = {"eps": 5e-3, "ftol": 2e-5, "maxfun": 20 * len(start), "maxls": 12}
     return unpack(minimize(loss, start, method="L-BFGS-B", bounds=bounds, options=options).x)

@@ -1,0 +1,87 @@
+import cv2
+import numpy as np
+import pytest
+from scipy.optimize import isotonic_regression
+from sklearn.base import clone
+
+from learnseg.io import read_model
+from learnseg.nicrf import NICRF
+from learnseg.nicrf.edge_planes import edge_planes
+from learnseg.nicrf.edgelet_boosting import VOTE_UNIT
+from learnseg.nicrf.pair_tables import isotonic, joint_probabilities
+from learnseg.nicrf.weight_learning import learn_weights
+
+
+def ellipses(count, seed):
+    rng, inputs, masks = np.random.default_rng(seed), [], []
+    for _ in range(count):
+        x, y, a, b = rng.integers([28, 28, 9, 15], [36, 36, 14, 21]).tolist()
+        mask = cv2.ellipse(np.zeros((64, 64), "u1"), (x, y), (a, b), 0, 0, 360, 1, -1) > 0
+        image = (rng.integers(0, 50, (64, 64, 3)) + 150 * mask[..., None]).astype("u1")
+        inputs.append((image, (x - a, y - b, x + a + 1, y + b + 1)))
+        masks.append(mask)
+    return inputs, masks
+
+
+@pytest.fixture(scope="module")
+def model():
+    return NICRF.paper(n_cells=768, n_samples=400, n_rounds=20, n_jobs=1).fit(*ellipses(20, 0))
+
+
+def test_learns_from_twenty_objects(model):
+    assert model.score(*ellipses(5, 1)) > 0.88
+    assert (model.unaries_.points >= 0).sum(axis=2).mean() > 3
+
+
+def test_learns_from_bare_images(model):
+    inputs, masks = ellipses(25, 0)
+    images = [image for image, _ in inputs]
+    assert clone(model).fit(images[:20], masks[:20]).score(images[20:], masks[20:]) > 0.8
+
+
+@pytest.mark.parametrize("change", [{"neighbours": 0}, {"edgelets": "fixed"}])
+def test_parts_can_be_left_out(model, change):
+    assert clone(model).set_params(**change).fit(*ellipses(20, 0)).score(*ellipses(5, 1)) > 0.8
+
+
+def test_threads_and_files_change_nothing(model, tmp_path):
+    clone(model).set_params(n_jobs=2).fit(*ellipses(20, 0)).save(tmp_path / "model.h5")
+    *_, parameters, state = read_model(tmp_path / "model.h5")
+    item = ellipses(1, 1)[0][0]
+    found = NICRF._restore(parameters, state).analyze(*item)
+    np.testing.assert_array_equal(found.marginals, model.segment_proba(*item))
+
+
+def test_search_moves_towards_the_object(model):
+    image, tight = ellipses(1, 1)[0][0]
+    chosen = model.analyze(image, np.add(tight, (5, 0, 5, 0))).window
+    assert abs(chosen[0] + chosen[2] - tight[0] - tight[2]) < 6
+
+
+def test_votes_match_a_plain_sum(model):
+    crop, unaries = model.frame_.crop(*ellipses(1, 1)[0][0]), model.unaries_
+    planes, expected = np.append(edge_planes(crop), 0), unaries.bias.copy()
+    levels = (planes[unaries.points].sum(axis=2)[..., None] > unaries.cuts).sum(axis=2)
+    for (y, x), votes, level in zip(unaries.corners, unaries.votes, levels, strict=True):
+        total = votes[np.arange(len(level)), level].sum(axis=0)
+        expected[y : y + 4, x : x + 4] += VOTE_UNIT * total.reshape(4, 4)
+    np.testing.assert_allclose(unaries.log_odds(crop), expected, atol=1e-4)
+
+
+def test_monotonicity():
+    rng = np.random.default_rng(0)
+    values, weights = rng.uniform(0.1, 1, (2, 6))
+    assert np.allclose(isotonic(values, weights), isotonic_regression(values, weights=weights).x)
+    joint = joint_probabilities(rng.uniform(1, 9, (2, 2, 2, 6, 3, 3)), monotonic=True)
+    assert np.allclose(joint.sum(axis=(1, 2)), 1)
+    assert np.diff(joint[:, 0, 1] + joint[:, 1, 0], axis=1).min() > -1e-9
+
+
+def test_learned_weights_ignore_a_useless_unary(model):
+    rng, (inputs, masks) = np.random.default_rng(0), ellipses(6, 1)
+    crops = [model.frame_.crop(*item) for item in inputs]
+    shares = [model.frame_.crop(mask, item[1]) for mask, item in zip(masks, inputs, strict=True)]
+    unaries = [np.stack([2 * s - 1, 0 * s]) + rng.normal(0, 1.5, (2, *s.shape)) for s in shares]
+    weights = learn_weights(crops, unaries, shares, model.pairs_)
+    assert weights.unaries[0] > 3 * weights.unaries[1]
+    assert weights.pairs.sum() > 0
