@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from learnseg._parallel import thread_map
+from learnseg._parallel import thread_count, thread_map
 from learnseg._progress import track
 from learnseg.cli.messages import report_error
 from learnseg.io import IMAGE_SUFFIXES, check_writable, list_files
@@ -11,11 +11,11 @@ from learnseg.io.images import is_own_image
 from learnseg.io.predictions import hierarchy_path
 
 
-def plan_outputs(inputs: Sequence[Path], folder: Path) -> dict[Path, Path]:
+def plan_outputs(inputs: Sequence[Path], folder: Path, written: bool = True) -> dict[Path, Path]:
     """Map each image, given directly or in a folder, to `folder/<stem>.png`.
 
     Raises before any work is done if an output would replace an input, another output, or any
-    file that learnseg did not write.
+    file that learnseg did not write. Outputs that will not be `written` replace nothing.
     """
     sources = _gather(inputs)
     outputs = {source: folder / f"{source.stem}.png" for source in sources.values()}
@@ -28,10 +28,13 @@ def plan_outputs(inputs: Sequence[Path], folder: Path) -> dict[Path, Path]:
                 f"{rival} and {source} would both be written to {output}; "
                 "rename one, or run them separately with different output folders"
             )
+        if not written:
+            continue
         if output.resolve() in sources:
             raise ValueError(f"the input {output} would be overwritten; choose another folder")
         _check_replaceable(output, output)
-    check_writable(next(iter(outputs.values())))
+    if written:
+        check_writable(next(iter(outputs.values())))
     return outputs
 
 
@@ -47,6 +50,13 @@ def check_hierarchies(outputs: dict[Path, Path]) -> None:
     check_writable(next(iter(paths)))
 
 
+def share_threads(jobs: int, n_files: int) -> tuple[int, int]:
+    """Return the number of files to work on at once, and the threads of each."""
+    # Threads go to whole files first, which also overlaps their decoding and encoding.
+    file_threads = min(thread_count(jobs), n_files)
+    return file_threads, thread_count(jobs) // file_threads
+
+
 def run_batch(
     convert: Callable[[Path, Path], None], outputs: dict[Path, Path], description: str, jobs: int
 ) -> int:
@@ -55,7 +65,7 @@ def run_batch(
     def attempt(source: Path) -> tuple[Path, Exception | None]:
         try:
             convert(source, outputs[source])
-        except (MemoryError, OSError, ValueError) as error:
+        except (ExceptionGroup, MemoryError, OSError, ValueError) as error:
             return source, error
         return source, None
 

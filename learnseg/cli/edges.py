@@ -5,13 +5,11 @@ from typing import Annotated
 
 import typer
 
-from learnseg.cli.options import Jobs
+from learnseg.cli.options import Images, Jobs
 
 
 def edges(
-    inputs: Annotated[
-        list[Path], typer.Argument(metavar="IMAGE|FOLDER...", help="Images, or folders of them.")
-    ],
+    inputs: Images,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="Gets one <stem>.png an image.")
     ],
@@ -28,14 +26,14 @@ def edges(
     jobs: Jobs = -1,
 ) -> None:
     """Find boundaries and save them as grey images, white on black."""
-    from learnseg._parallel import thread_count
-    from learnseg.cli.batch import check_hierarchies, plan_outputs, run_batch
+    from learnseg.cli.batch import check_hierarchies, plan_outputs, run_batch, share_threads
     from learnseg.cli.messages import say
     from learnseg.grouping import segment_regions
     from learnseg.io import read_image, write_image, write_ucm
     from learnseg.io.predictions import hierarchy_path
     from learnseg.labels import AREA_TARGETS
     from learnseg.models import load
+    from learnseg.segmenters import Segmenter
 
     if regions and not thin:
         raise typer.BadParameter("closed boundaries are always thin", param_hint="--no-thin")
@@ -44,9 +42,10 @@ def edges(
         check_hierarchies(outputs)
     elif stale := [path for path in map(hierarchy_path, outputs.values()) if path.exists()]:
         say(f"warning: {stale[0].parent} holds regions of an earlier run; --regions renews them")
-    # Threads go to whole files first, which also overlaps their decoding and encoding.
-    file_threads = min(thread_count(jobs), len(outputs))
-    detector = load(model).set_params(n_jobs=thread_count(jobs) // file_threads)
+    file_threads, image_threads = share_threads(jobs, len(outputs))
+    detector = load(model).set_params(n_jobs=image_threads)
+    if isinstance(detector, Segmenter):
+        raise ValueError(f"{model} segments objects; use it with `learnseg segment`")
     if regions and detector.target_ in AREA_TARGETS:
         raise ValueError(f"--regions needs a model of boundaries, but {model} finds areas")
 

@@ -14,6 +14,10 @@ def say(message: str) -> None:
 
 def report_error(error: Exception, subject: object = None) -> None:
     """Print an error, and the file that it concerns unless its message already names that."""
+    if isinstance(error, ExceptionGroup):
+        for each in error.exceptions:
+            report_error(each, subject)
+        return
     message = _describe(error)
     named = subject is None or str(subject) in message
     say(f"error: {message}" if named else f"error: {subject}: {message}")

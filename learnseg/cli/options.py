@@ -13,6 +13,9 @@ def _check_jobs(jobs: int) -> int:
     return jobs
 
 
+Images = Annotated[
+    list[Path], typer.Argument(metavar="IMAGE|FOLDER...", help="Images, or folders of them.")
+]
 Jobs = Annotated[
     int,
     typer.Option(

@@ -1,28 +1,41 @@
 """`learnseg train`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from learnseg.cli.messages import say
 from learnseg.cli.options import Jobs, parse_setting
+from learnseg.cli.windows import Annotations, Categories, MinScore, WindowsFile, WindowSource
 
 if TYPE_CHECKING:
     from learnseg.datasets import Dataset
 
+# What makes each method's estimator, imported when it is chosen. A segmenter learns from masks,
+# and anything else as a detector does.
+METHODS = {
+    "bel": "learnseg.edges:BEL",
+    "bel-fast": "learnseg.edges:BEL.fast",
+    "bel-paper": "learnseg.edges:BEL.paper",
+    "pb": "learnseg.edges:MultiscalePb",
+    "gpb": "learnseg.edges:GPb",
+    "nicrf": "learnseg.nicrf:NICRF",
+    "nicrf-paper": "learnseg.nicrf:NICRF.paper",
+    "mean-mask": "learnseg.segmenters:MeanMask",
+}
 
-class Method(StrEnum):
-    BEL = "bel"
-    BEL_FAST = "bel-fast"
-    BEL_PAPER = "bel-paper"
+
+def _check_method(method: str) -> str:
+    if method not in METHODS:
+        raise typer.BadParameter(f"{method!r} is not one of {', '.join(METHODS)}")
+    return method
 
 
 def train(
     method: Annotated[
-        Method,
-        typer.Argument(metavar="METHOD", help="bel, bel-fast, or bel-paper as published."),
+        str, typer.Argument(metavar="METHOD", callback=_check_method, help=", ".join(METHODS))
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
@@ -50,6 +63,17 @@ def train(
             metavar="KIND", help="What labels mean: lines, areas, outline, regions or scribbles."
         ),
     ] = "auto",
+    windows: WindowsFile = None,
+    annotations: Annotations = None,
+    categories: Categories = None,
+    min_score: MinScore = None,
+    per_object: Annotated[
+        bool | None,
+        typer.Option(
+            "--per-object/--whole-image",
+            help="Without --windows: box each object, as for instance masks, or take whole images.",
+        ),
+    ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Set a parameter; may be repeated."),
@@ -59,39 +83,71 @@ def train(
     ] = None,
     jobs: Jobs = -1,
 ) -> None:
-    """Train a detector on labelled images and save it."""
-    from learnseg.edges import BEL
-    from learnseg.labels import resolve_target, without_ignored
+    """Train a detector or a segmenter on labelled images and save it."""
+    from learnseg.cli.train_objects import choose_objects
+    from learnseg.io import pair_files
+    from learnseg.segmenters import Segmenter
 
-    parameters = {"target": target, "n_jobs": jobs, **dict(map(parse_setting, settings or []))}
+    source = WindowSource(windows, annotations, categories, min_score)
+    parameters = {"n_jobs": jobs, **dict(map(parse_setting, settings or []))}
     if cache is not None:
         parameters["cache"] = cache
-    _check_output(output)
-    data = _open_data(images, labels, ignore, dataset, split)
-    # Resolved here, where an ambiguous label can be called by its file's name.
-    wanted = data.target if parameters["target"] == "auto" else parameters["target"]
-    labelled = without_ignored(data.labels, data.ignore, names=data.ids)
-    parameters["target"] = resolve_target(labelled, wanted, names=data.ids)
-    model = {Method.BEL: BEL(), Method.BEL_FAST: BEL.fast(), Method.BEL_PAPER: BEL.paper()}[method]
+    if target != "auto":
+        parameters.setdefault("target", target)
+    model = resolve_name(METHODS[method])()
     if unknown := [key for key in parameters if key not in model.get_params()]:
         raise typer.BadParameter(
             f"{method} has no parameter {unknown[0]!r}; it has {', '.join(model.get_params())}",
             param_hint="--set",
         )
     model.set_params(**parameters)
-    say(f"Training {method} on {len(data)} image{'s' * (len(data) > 1)} from {data.name}.")
-    model.fit(data.images, data.labels, ignore=data.ignore)
+    if not isinstance(model, Segmenter) and (windows or per_object is not None):
+        raise typer.BadParameter(f"{method} learns from whole images, and takes no windows")
+    if windows and (dataset or per_object is not None):
+        raise typer.BadParameter("--windows goes with --images and --labels alone")
+    _check_output(output)
+    data = _open_data(images, labels, ignore, dataset, split)
+    if isinstance(model, Segmenter):
+        files = [file for file, _ in pair_files(images, labels)] if images and labels else []
+        inputs, masks = choose_objects(data, source, files, per_object)
+        say(f"Training {method} on {len(inputs)} object{'s' * (len(inputs) > 1)} from {data.name}.")
+        model.fit(inputs, masks)
+    else:
+        _fit_detector(model, method, data)
     model.save(output)
     print(f"Saved {output}")
 
 
+def _fit_detector(model: Any, method: str, data: "Dataset") -> None:
+    from learnseg.labels import resolve_target, without_ignored
+
+    if data.windows is not None:
+        raise ValueError(
+            f"{data.name} labels one object at a time, in its window; a boundary detector "
+            "would learn that the image's other objects have no outline"
+        )
+    # Resolved here, where an ambiguous label can be called by its file's name.
+    wanted = data.target if model.target == "auto" else model.target
+    labelled = without_ignored(data.labels, data.ignore, names=data.ids)
+    model.set_params(target=resolve_target(labelled, wanted, names=data.ids))
+    say(f"Training {method} on {len(data)} image{'s' * (len(data) > 1)} from {data.name}.")
+    model.fit(data.images, data.labels, ignore=data.ignore)
+
+
 def _check_output(output: Path) -> None:
-    from learnseg.io import check_writable
+    from learnseg.io import check_writable, read_model
     from learnseg.io.folders import READABLE_SUFFIXES
 
     if output.suffix.lower() in READABLE_SUFFIXES:
         raise ValueError(f"{output} is named like an image or a label; end a model's name in .h5")
     check_writable(output)
+    if output.exists() and output.stat().st_size:
+        try:
+            read_model(output)
+        except ValueError as error:
+            raise ValueError(
+                f"only a model is overwritten; choose another name: {error}"
+            ) from error
 
 
 def _open_data(
@@ -107,11 +163,6 @@ def _open_data(
         data = load_dataset(dataset, split or "train")
         if split and data.split is None:
             raise ValueError(f"{dataset} is not divided, so it has no split {split!r}")
-        if data.windows is not None:
-            raise ValueError(
-                f"{dataset} labels one object at a time, in its window; a boundary detector "
-                "would learn that the image's other objects have no outline"
-            )
         return data
     if images and labels and not (dataset or split):
         return load_folders(images, labels, ignore)

@@ -1,14 +1,19 @@
 """What object segmenters share: windows, training objects, the base class and two baselines."""
 
 from learnseg.segmenters.base import Patch, Segmenter
+from learnseg.segmenters.baselines import GrabCut, MeanMask
+from learnseg.segmenters.instances import draw_overlay
 from learnseg.segmenters.objects import TrainingObject, training_objects
 from learnseg.segmenters.windows import MAX_WINDOWS, check_window
 
 __all__ = [
     "MAX_WINDOWS",
+    "GrabCut",
+    "MeanMask",
     "Patch",
     "Segmenter",
     "TrainingObject",
     "check_window",
+    "draw_overlay",
     "training_objects",
 ]

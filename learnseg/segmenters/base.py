@@ -14,11 +14,9 @@ from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.pixels.input_format import InputFormat
 from learnseg.segmenters.frames import Box
+from learnseg.segmenters.instances import instance_map
 from learnseg.segmenters.objects import check_pairing, naming_object, object_mask
 from learnseg.segmenters.windows import check_window, check_windows, split_input
-
-# The probability that a contested pixel loses by lying at a window's side and not at its centre.
-_OFF_CENTRE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,17 +113,7 @@ class Segmenter(BaseEstimator, ABC):
         """
         pixels = self._prepare(image)
         boxes = check_windows(windows, pixels.shape)
-        scores = np.zeros(len(boxes)) if scores is None else np.asarray(scores, float)
-        if scores.shape != (len(boxes),) or not np.isfinite(scores).all():
-            raise ValueError(f"scores must be one finite number for each of {len(boxes)} windows")
-        instances = np.zeros(pixels.shape[:2], np.int32)
-        strongest = np.zeros(pixels.shape[:2], np.float32)
-        for index, patch in enumerate(self._patches(pixels, boxes)):
-            claim = _claim(patch, boxes[index]) + np.float32(scores[index])
-            owners, rivals = instances[patch.place], strongest[patch.place]
-            won = patch.mask & ((owners == 0) | (claim > rivals))
-            owners[won], rivals[won] = index + 1, claim[won]
-        return instances
+        return instance_map(self._patches(pixels, boxes), boxes, scores, pixels.shape)
 
     def predict(self, inputs: Sequence[Any]) -> list[np.ndarray]:
         """Return `segment` of each image or `(image, window)` pair in a sequence."""
@@ -154,10 +142,3 @@ class Segmenter(BaseEstimator, ABC):
 
         results = thread_map(segment, range(len(inputs)), self.n_jobs)
         yield from track(results, "Segmenting", len(inputs))
-
-
-def _claim(patch: Patch, window: Box) -> np.ndarray:
-    x0, y0, x1, y1 = window
-    rows, columns = np.ogrid[patch.place]
-    y, x = (2 * rows + 1 - y0 - y1) / (y1 - y0), (2 * columns + 1 - x0 - x1) / (x1 - x0)
-    return patch.values - _OFF_CENTRE * ((y**2).astype(np.float32) + (x**2).astype(np.float32))

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import learnseg
-from learnseg.cli import main
 from learnseg.datasets import make_shapes
 from learnseg.io import read_image, write_image
 
@@ -19,25 +18,6 @@ def write_folders(folder, labels=LABELS):
         write_image(folder / f"images/{number}.png", image)
         write_image(folder / f"labels/{number}_mask.png", label)
     return ["--images", folder / "images", "--labels", folder / "labels"]
-
-
-@pytest.fixture(autouse=True)
-def opencv_threads_restored():
-    threads = cv2.getNumThreads()
-    yield
-    cv2.setNumThreads(threads)
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    """Run a command in an empty folder; return its status and its lines on standard error."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        status = main([str(argument) for argument in arguments])
-        return status, capsys.readouterr().err.splitlines()
-
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +44,16 @@ def test_training_gives_the_librarys_model(run, tmp_path, model):
     assert any("taken as drawn lines" in line for line in said)
     trained, expected = learnseg.load("new/a.h5"), learnseg.load(model)
     assert (trained.detect(IMAGES[0]) == expected.detect(IMAGES[0])).all()
+
+
+@pytest.mark.parametrize(
+    ("method", "kind"), [("bel-fast", "BEL"), ("pb", "MultiscalePb"), ("gpb", "GPb")]
+)
+def test_each_detector_trains_and_runs(run, tmp_path, method, kind):
+    assert run("train", method, *write_folders(tmp_path), "-o", "a.h5")[0] == 0
+    assert type(learnseg.load("a.h5")).__name__ == kind
+    assert run("edges", "images/0.png", "-o", "maps", "--model", "a.h5") == (0, [])
+    assert read_image("maps/0.png").any()
 
 
 def test_ambiguous_labels_are_named_and_a_target_settles_them(run, tmp_path):

@@ -1,0 +1,135 @@
+"""The options that give windows, and each image's share of them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from learnseg.cli.messages import say
+
+if TYPE_CHECKING:
+    from learnseg.io.coco import CocoIndex
+    from learnseg.io.detections import Detection
+
+WindowsFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--windows", metavar="CSV|JSON", help="A table image,x0,y0,x1,y1, or COCO results."
+    ),
+]
+Annotations = Annotated[
+    Path | None,
+    typer.Option(metavar="JSON", help="The COCO annotation file that explains the ids."),
+]
+Categories = Annotated[
+    list[str] | None,
+    typer.Option("--category", metavar="NAME|ID", help="Keep these windows; may be repeated."),
+]
+MinScore = Annotated[
+    float | None, typer.Option(metavar="SCORE", help="Keep windows that score at least this.")
+]
+
+
+@dataclass(frozen=True)
+class WindowSource:
+    """A file of windows and its filters."""
+
+    file: Path | None
+    annotations: Path | None
+    categories: list[str] | None
+    min_score: float | None
+
+    def __post_init__(self) -> None:
+        if self.file is None and (
+            self.annotations or self.categories or self.min_score is not None
+        ):
+            raise typer.BadParameter("--annotations, --category and --min-score need --windows")
+
+    def read(self, images: Collection[Path]) -> tuple[dict[Path, list["Detection"]], list[str]]:
+        """Return each image's windows, and the errors of entries that belong to no image."""
+        from learnseg.io.coco import read_coco_index, read_coco_windows
+        from learnseg.io.detections import match_names, select_detections
+        from learnseg.io.window_tables import read_window_table
+
+        assert self.file is not None
+        index = None if self.annotations is None else read_coco_index(self.annotations)
+        is_coco = self.file.suffix.lower() == ".json"
+        listed = read_coco_windows(self.file, index) if is_coco else read_window_table(self.file)
+        owners = match_names((one.image for one in listed), images, self.file.parent)
+        if listed and not owners:
+            raise ValueError(
+                f"no window belongs to any of the images, such as {next(iter(images))}; "
+                f"{listed[0].place}: {listed[0].problem or f'it names {listed[0].image}'}"
+            )
+        if index is not None and not is_coco:
+            listed = _with_ids(listed, owners, index, self.file.parent)
+        chosen: dict[Path | None, list[Detection]] = defaultdict(list)
+        selected = select_detections(listed, self.categories or (), self.min_score)
+        for one in selected:
+            chosen[owners.get(one.image)].append(one)
+        kinds = {str(one.category or one.category_id) for one in selected if one.category_keys}
+        if len(kinds) > 1 and not self.categories:
+            say(f"warning: using every category: {some_of(sorted(kinds))}; see --category")
+        if strays := list(dict.fromkeys(one.image for one in chosen[None] if not one.problem)):
+            say(f"warning: skipped the windows of images that were not given: {some_of(strays)}")
+        errors = [f"{one.place}: {one.problem}" for one in chosen[None] if one.problem]
+        return {image: chosen[image] for image in images}, errors
+
+
+def parse_window(text: str) -> "Detection":
+    """Return the window of one --window."""
+    from learnseg.io.detections import Detection
+
+    try:
+        x0, y0, x1, y1 = map(float, text.strip("()[] ").split(","))
+    except ValueError:
+        message = f"expected four numbers X0,Y0,X1,Y1, not {text!r}"
+        raise typer.BadParameter(message, param_hint="--window") from None
+    return Detection("", "--window", (x0, y0, x1, y1))
+
+
+def window_error(detection: "Detection", shape: tuple[int, ...]) -> str | None:
+    """Say why a window cannot be used in an image of `shape`, if it cannot."""
+    from learnseg.segmenters import check_window
+
+    if detection.problem:
+        return f"{detection.place}: {detection.problem}"
+    if detection.size not in (None, shape[:2]):
+        height, width = detection.size
+        return (
+            f"the annotation file says {width}×{height}, but the image is {shape[1]}×{shape[0]} "
+            "when upright; its windows are for a resized copy, or ignore its EXIF rotation"
+        )
+    try:
+        check_window(detection.window, shape)
+    except ValueError as error:
+        return f"{detection.place}: {error}"
+    return None
+
+
+def some_of(names: Sequence[object]) -> str:
+    """The first few of a list, for a message."""
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(map(str, names[:3])) + more
+
+
+def _with_ids(
+    rows: list["Detection"], owners: dict[str, Path], index: "CocoIndex", base: Path
+) -> list["Detection"]:
+    """Give a table's rows the ids under which COCO's tools know their images and categories."""
+    from learnseg.io.detections import match_names
+
+    ids = {image["file_name"]: key for key, image in index.images.items()}
+    known = {image: ids[name] for name, image in match_names(ids, owners.values(), base).items()}
+
+    def identified(row: "Detection") -> "Detection":
+        if row.image not in owners:
+            return index.with_category(row)
+        if owners[row.image] not in known:
+            return replace(row, problem=f"the annotation file does not list {row.image}")
+        return index.with_image(index.with_category(row), known[owners[row.image]])
+
+    return list(map(identified, rows))

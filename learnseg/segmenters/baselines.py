@@ -1,0 +1,125 @@
+"""Two yardsticks: colour without a shape, and a shape without the image."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import cv2
+import numpy as np
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from learnseg._checks import check_image
+from learnseg._consistency import require
+from learnseg.pixels.input_format import InputFormat
+from learnseg.pixels.saveable import Saveable
+from learnseg.segmenters.base import Patch, Segmenter
+from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.objects import training_objects
+
+# The background that GrabCut sees, as shares of the window's width and height.
+_MARGINS = (0.2, 0.12)
+# The share of each side that is taken for background when the window leaves none.
+_RIM = 0.04
+_CELLS = 8192
+
+
+class GrabCut(Segmenter):
+    """OpenCV's GrabCut (Rother, Kolmogorov and Blake, 2004), started from the window.
+
+    It sees the window with a margin of 20% sideways and 12% up and down. If the window covers the
+    image, a 4% frame is the background. Its probabilities are 0 or 1.
+
+    Parameters
+    ----------
+    n_iterations : int
+    n_jobs : int or None
+
+    Examples
+    --------
+    >>> image = np.zeros((40, 40, 3), np.uint8)
+    >>> image[15:25, 15:25] = 200, 40, 40
+    >>> int(GrabCut().segment(image, (10, 10, 30, 30)).sum())
+    100
+    """
+
+    def __init__(self, n_iterations: int = 5, n_jobs: int | None = -1) -> None:
+        self.n_iterations = n_iterations
+        self.n_jobs = n_jobs
+
+    def fit(self, inputs: Sequence[Any], masks: Any = None) -> Self:
+        """Do nothing: there is nothing to learn."""
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def _prepare(self, image: Any) -> np.ndarray:
+        check_scalar(self.n_iterations, "n_iterations", Integral, min_val=1)
+        return InputFormat(3, None).prepare(image)
+
+    def _patch(self, pixels: np.ndarray, window: Box) -> Patch:
+        corners, size = np.reshape(window, (2, 2)), pixels.shape[1::-1]
+        margin = (corners[1] - corners[0]) * _MARGINS
+        left, top = np.floor(corners[0] - margin).clip(0).astype(int).tolist()
+        right, bottom = np.ceil(corners[1] + margin).clip(0, size).astype(int).tolist()
+        crop = np.ascontiguousarray(pixels[top:bottom, left:right])
+        x0, y0, x1, y1 = (np.rint(corners) - (left, top)).clip(0).astype(int).ravel()
+        labels = np.full(crop.shape[:2], cv2.GC_BGD, np.uint8)
+        labels[y0:y1, x0:x1] = cv2.GC_PR_FGD
+        if labels.all():
+            rows, columns = np.rint(np.multiply(labels.shape, _RIM)).clip(1).astype(int)
+            labels = np.full_like(labels, cv2.GC_BGD)
+            labels[rows:-rows, columns:-columns] = cv2.GC_PR_FGD
+        if labels.any():
+            cv2.setRNGSeed(0)  # For its k-means. Each thread has its own generator.
+            models, unused = np.zeros((2, 1, 65)), (0, 0, 0, 0)
+            cv2.grabCut(
+                crop, labels, unused, models[0], models[1], self.n_iterations, cv2.GC_INIT_WITH_MASK
+            )
+        return Patch(top, left, (labels == cv2.GC_PR_FGD).astype(np.float32))
+
+
+class MeanMask(Segmenter, Saveable):
+    """The mean of the training masks, stretched to the window. It never looks at the pixels.
+
+    Parameters
+    ----------
+    n_jobs : int or None
+
+    Attributes
+    ----------
+    frame_ : Frame
+    mean_ : float32 array of the frame's shape
+
+    Examples
+    --------
+    >>> mask = np.pad(np.ones((10, 10), bool), 15)
+    >>> model = MeanMask().fit([(mask, (15, 15, 25, 25))], [mask])
+    >>> model.score([(mask, (15, 15, 25, 25))], [mask])
+    1.0
+    """
+
+    _FITTED: ClassVar[tuple[str, ...]] = ("frame_", "mean_")
+
+    def __init__(self, n_jobs: int | None = -1) -> None:
+        self.n_jobs = n_jobs
+
+    def fit(self, inputs: Sequence[Any], masks: Sequence[Any]) -> Self:
+        """Average the masks of images or `(image, window)` pairs."""
+        objects, _ = training_objects(inputs, masks)
+        frame = Frame.around([one.window for one in objects], _CELLS)
+        total = sum((frame.crop(one.mask, one.window) for one in objects), np.zeros(frame.shape))
+        self.frame_, self.mean_ = frame, (total / len(objects)).clip(0, 1).astype(np.float32)
+        return self
+
+    def _check_fitted_state(self) -> None:
+        fits = isinstance(self.frame_, Frame) and self.mean_.shape == self.frame_.shape
+        require(fits and ((self.mean_ >= 0) & (self.mean_ <= 1)).all(), "bad mean mask")
+
+    def _prepare(self, image: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return check_image(image)
+
+    def _patch(self, pixels: np.ndarray, window: Box) -> Patch:
+        return Patch(*self.frame_.paste(self.mean_, window, pixels.shape))
