@@ -1,6 +1,5 @@
 """A boosted classifier for each pixel of the frame, over adaptive edgelet features."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,7 +62,7 @@ class EdgeletUnaries:
     @classmethod
     def learn(
         cls,
-        crops: Sequence[np.ndarray],
+        crops: np.ndarray,
         masks: np.ndarray,
         *,
         n_rounds: int,
@@ -108,7 +107,7 @@ class EdgeletUnaries:
         return self.bias + np.float32(VOTE_UNIT) * votes
 
 
-def _planes_by_point(crops: Sequence[np.ndarray], n_jobs: int | None) -> np.ndarray:
+def _planes_by_point(crops: np.ndarray, n_jobs: int | None) -> np.ndarray:
     planes = np.empty((N_PLANES * crops[0][..., 0].size, len(crops)), np.uint8)
 
     def fill(start: int) -> None:

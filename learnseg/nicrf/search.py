@@ -41,7 +41,7 @@ def normalised_likelihood(log_odds: np.ndarray, labels: np.ndarray) -> float:
 
 def relative_box(mask: np.ndarray) -> np.ndarray:
     """The (2, 2) corners of a mask's box, as shares of its frame; all of it if it is empty."""
-    columns, rows = mask.any(axis=0), mask.any(axis=1)
+    columns, rows = np.max(mask, axis=0), np.max(mask, axis=1)
     ends = [(line.argmax(), len(line) - line[::-1].argmax()) for line in (columns, rows)]
     return np.transpose(ends) / mask.shape[::-1]
 

@@ -51,12 +51,12 @@ def learn_weights(
     def unpack(values: np.ndarray) -> TermWeights:
         return TermWeights(values[:n_kinds], values[n_kinds:-1][rings], float(values[-1]))
 
-    def loss(values: np.ndarray) -> float:
+    def loss(values: np.ndarray, iterations: int) -> float:
         weights = unpack(values)
 
         def error(case: tuple[np.ndarray, np.ndarray, np.ndarray]) -> float:
             log_odds, costs, mask = case
-            marginals = solve(log_odds, costs, weights, n_iterations).marginals
+            marginals = solve(log_odds, costs, weights, iterations).marginals
             assert marginals is not None
             return float(np.square(marginals[..., 1] - mask).sum())
 
@@ -67,4 +67,7 @@ def learn_weights(
     start = np.concatenate([preset.unaries, preset.pairs[firsts] / 2, [0.0]])
     bounds = [*[(0, _LARGEST)] * (len(start) - 1), (-_LARGEST, _LARGEST)]
     options = {"eps": 5e-3, "ftol": 2e-5, "maxfun": 20 * len(start), "maxls": 12}
-    return unpack(minimize(loss, start, method="L-BFGS-B", bounds=bounds, options=options).x)
+    # Blend the unaries alone first: with strong pairs, the descent can stall.
+    for iterations in 0, n_iterations:
+        start = minimize(loss, start, (iterations,), "L-BFGS-B", bounds=bounds, options=options).x
+    return unpack(start)
