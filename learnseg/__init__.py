@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from learnseg.io import read_image, read_labels
     from learnseg.metrics import evaluate_boundaries, evaluate_regions
     from learnseg.models import load
+    from learnseg.nicrf import NICRF
+    from learnseg.segmenters import GrabCut, MeanMask
 
 # Names load on first use, because numba and scikit-learn take a second to import.
 _HOMES = {
@@ -20,6 +22,9 @@ _HOMES = {
     "GPb": "edges",
     "MultiscalePb": "edges",
     "PbLite": "edges",
+    "NICRF": "nicrf",
+    "GrabCut": "segmenters",
+    "MeanMask": "segmenters",
     "Sobel": "edges",
     "compare_methods": "compare",
     "evaluate_boundaries": "metrics",
@@ -36,16 +41,22 @@ _PACKAGES = (
     "edges",
     "features",
     "grouping",
+    "inference",
     "io",
     "labels",
     "metrics",
+    "nicrf",
     "pixels",
+    "segmenters",
 )
 
 __all__ = [
     "BEL",
+    "NICRF",
     "Canny",
     "GPb",
+    "GrabCut",
+    "MeanMask",
     "MultiscalePb",
     "PbLite",
     "Sobel",

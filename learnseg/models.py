@@ -7,12 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from learnseg.edges import BEL, Canny, GPb, MultiscalePb, PbLite, Sobel
+from learnseg.edges.shipped import SHIPPED
 from learnseg.io import read_model
+from learnseg.nicrf import NICRF
+from learnseg.segmenters import GrabCut, MeanMask
 
-_SHIPPED = Path(__file__).parent / "shipped"
 SHIPPED_MODELS = ("edges", "edges-fast", "edges-paper", "pb", "gpb")
-BOUNDARY_METHODS = ("sobel", "canny", "pb-lite", *SHIPPED_MODELS)
-_ESTIMATORS: dict[str, Any] = {kind.__name__: kind for kind in (BEL, GPb, MultiscalePb)}
+BOUNDARY_METHODS = ("sobel", "canny", "pb-lite", "pb", "gpb", "edges-paper", "edges-fast", "edges")
+_ESTIMATORS: dict[str, Any] = {
+    kind.__name__: kind for kind in (BEL, GPb, MeanMask, MultiscalePb, NICRF)
+}
 
 
 def load(model: str | os.PathLike[str]) -> Any:
@@ -30,7 +34,7 @@ def load(model: str | os.PathLike[str]) -> Any:
     >>> load("edges").detect(data.chelsea()).shape
     (300, 451)
     """
-    path = _SHIPPED / f"{model}.h5" if model in SHIPPED_MODELS else Path(model)
+    path = SHIPPED / f"{model}.h5" if model in SHIPPED_MODELS else Path(model)
     if not path.exists():
         raise FileNotFoundError(
             f"{model} is neither a file nor a shipped model ({', '.join(SHIPPED_MODELS)})"
@@ -49,6 +53,10 @@ METHODS: dict[str, Callable[[], Any]] = {
     "sobel": Sobel,
     "canny": Canny,
     "pb-lite": PbLite,
+    "grabcut": GrabCut,
+    "mean-mask": MeanMask,
+    "nicrf": NICRF,
+    "nicrf-paper": NICRF.paper,
     "bel": BEL,
     "bel-fast": BEL.fast,
     "bel-paper": BEL.paper,

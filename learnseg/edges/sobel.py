@@ -33,7 +33,7 @@ class Sobel(FixedDetector):
 
     def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
         grey = brightness(to_uint8(image))
-        size = cv2.magnitude(cv2.Sobel(grey, cv2.CV_32F, 1, 0), cv2.Sobel(grey, cv2.CV_32F, 0, 1))
+        size = np.hypot(cv2.Sobel(grey, cv2.CV_32F, 1, 0), cv2.Sobel(grey, cv2.CV_32F, 0, 1))
         return size / max(size.max(), np.float32(1))
 
     def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray:

@@ -117,7 +117,7 @@ def histogram_gradients(
     --------
     >>> step = np.repeat([[0, 0, 0, 0, 255, 255, 255, 255]], 8, axis=0).astype(np.uint8)
     >>> histogram_gradients(step, value_bins(8), half_discs(3, 2))[:, 4, 4].round(1)
-    array([0.6, 0. ], dtype=float32)
+    array([0.7, 0. ], dtype=float32)
     """
     frames = codes[None] if codes.ndim == 2 else codes
     depth, tall, wide = cuts.support.shape

@@ -1,0 +1,22 @@
+"""The shipped boundary detectors, for the models that embed one."""
+
+from pathlib import Path
+
+import numpy as np
+
+from learnseg.edges.bel import BEL
+from learnseg.features.picture import brightness
+from learnseg.io import read_model
+
+SHIPPED = Path(__file__).parents[1] / "shipped"
+
+
+def quick_detector() -> BEL:
+    """Return `edges-fast` without its closure step, which a later classifier does not need."""
+    return BEL._restore(*read_model(SHIPPED / "edges-fast.h5")[1:]).set_params(closure=0.0)
+
+
+def edge_plane(detector: BEL, pixels: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
+    """Return the soft map of a uint8 image with any number of channels, as uint8."""
+    soft = detector._soft(pixels if pixels.shape[2] == 3 else brightness(pixels), n_jobs)
+    return (soft * 255 + 0.5).astype(np.uint8)

@@ -1,0 +1,117 @@
+"""A whole object's likely mask, by kernel regression from the oriented gradients of its window."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+from scipy import linalg
+from sklearn.utils.extmath import randomized_svd
+
+from learnseg._consistency import require_table
+from learnseg._jit import kernel
+from learnseg.features.picture import Picture
+from learnseg.features.sites import edge_strength
+from learnseg.pixels.storage import storable
+
+CELL = 8
+N_DIRECTIONS = 6
+
+_CODE_SIZE = 96
+_MODES = 48
+_CENTRES = 700
+_BANDWIDTH = 1.3
+_RIDGE = 1.5
+
+
+def describe(picture: Picture, rough: np.ndarray | None = None) -> np.ndarray:
+    """Return normalised histograms of edge directions, then a `rough` map of the object."""
+    cells = _histograms(*edge_strength(picture))
+    energy = cv2.blur(np.square(cells).sum(axis=2), (3, 3))
+    parts = [np.sqrt(cells / (np.sqrt(energy) + 20)[..., None]).ravel()]
+    if rough is not None:
+        size = 2 * cells.shape[1], 2 * cells.shape[0]
+        parts.append(cv2.resize(rough, size, interpolation=cv2.INTER_AREA).ravel())
+    return np.concatenate(parts)
+
+
+@storable
+@dataclass(frozen=True)
+class ShapePrior:
+    """Descriptor → code → nearness to `centres` → weights of the mask's `modes`.
+
+    The first row of `axes` and of `modes` is the mean. All are float16.
+    """
+
+    axes: np.ndarray
+    centres: np.ndarray
+    weights: np.ndarray
+    modes: np.ndarray
+
+    def __post_init__(self) -> None:
+        size, n_modes = len(self.axes) - 1, len(self.modes) - 1
+        require_table("axes", self.axes, (size + 1, self.axes.shape[1]), float)
+        require_table("centres", self.centres, (len(self.centres), size), float)
+        require_table("weights", self.weights, (len(self.centres) + size + 1, n_modes), float)
+        require_table("modes", self.modes, (n_modes + 1, *self.modes.shape[1:3]), float)
+
+    @classmethod
+    def learn(
+        cls, descriptors: np.ndarray, masks: np.ndarray, folds: list[list[int]]
+    ) -> tuple["ShapePrior", np.ndarray]:
+        """Return the prior, and for each sample the mask predicted without its fold."""
+        axes, modes = (
+            _principal(descriptors, _CODE_SIZE),
+            _principal(masks.reshape(len(masks), -1), _MODES),
+        )
+        codes = (descriptors - axes[0]) @ axes[1:].T
+        scale = np.sqrt(np.square(codes).sum(axis=1).mean()) + 1e-3
+        axes[1:] /= scale
+        codes /= scale
+        chosen = np.random.default_rng(0).permutation(len(codes))[:_CENTRES]
+        inputs = _expand(codes, codes[chosen]).astype(float)
+        targets = (masks.reshape(len(masks), -1) - modes[0]) @ modes[1:].T
+        gram, moments = inputs.T @ inputs + _RIDGE * np.eye(inputs.shape[1]), inputs.T @ targets
+        held_out = np.empty_like(targets)
+        for fold in folds:
+            own = inputs[fold]
+            rest = gram - own.T @ own, moments - own.T @ targets[fold]
+            held_out[fold] = own @ linalg.solve(*rest, assume_a="pos")
+        weights = linalg.solve(gram, moments, assume_a="pos")
+        parts = axes, codes[chosen], weights, modes.reshape(-1, *masks.shape[1:])
+        predicted = (modes[0] + held_out @ modes[1:]).reshape(masks.shape).clip(0, 1)
+        return cls(*(part.astype(np.float16) for part in parts)), predicted
+
+    def predict(self, descriptor: np.ndarray) -> np.ndarray:
+        axes, centres, weights, modes = self._widened
+        shares = _expand((axes[1:] @ (descriptor - axes[0]))[None], centres)[0] @ weights
+        return (modes[0] + np.tensordot(shares, modes[1:], 1)).clip(0, 1)
+
+    @cached_property
+    def _widened(self) -> list[np.ndarray]:
+        return [a.astype(np.float32) for a in (self.axes, self.centres, self.weights, self.modes)]
+
+
+def _principal(rows: np.ndarray, count: int) -> np.ndarray:
+    mean = rows.mean(axis=0)
+    return np.vstack([mean, randomized_svd(rows - mean, count, n_iter=2, random_state=0)[2]])
+
+
+def _expand(codes: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    squares = np.square(codes).sum(axis=1)[:, None] + np.square(centres).sum(axis=1)
+    nearness = np.exp((2 * codes @ centres.T - squares) / np.float32(_BANDWIDTH))
+    return np.hstack([nearness, codes, np.ones_like(codes[:, :1])])
+
+
+@kernel
+def _histograms(strength: np.ndarray, cosine: np.ndarray, sine: np.ndarray) -> np.ndarray:
+    height, width = strength.shape
+    cells = np.zeros((-(-height // CELL), -(-width // CELL), N_DIRECTIONS), np.float32)
+    for direction in range(N_DIRECTIONS):
+        angle = direction * np.pi / N_DIRECTIONS
+        c, s = np.float32(np.cos(angle)), np.float32(np.sin(angle))
+        for y in range(height):
+            for x in range(width):
+                agreement = (c * cosine[y, x] + s * sine[y, x]) ** 2
+                cells[y // CELL, x // CELL, direction] += strength[y, x] * agreement**4
+    return cells

@@ -1,0 +1,71 @@
+"""The shared pixel classifier on a window, from coarse to fine."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from learnseg._consistency import require, require_table
+from learnseg.edges import BEL
+from learnseg.edges.shipped import edge_plane
+from learnseg.features.picture import Picture
+from learnseg.pixels.scene import Scene
+from learnseg.pixels.stage import Stage
+from learnseg.pixels.storage import storable
+from learnseg.segmenters.crops import Crop, occupied_box, resized, seen_in
+from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.shape_prior import ShapePrior, describe
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class WindowClassifier:
+    """A shape prior and a stage at a quarter of the frame's size, then both again at half.
+
+    In between, the view moves by `pull` of the way that brings the object to its `usual` box.
+    """
+
+    frame: Frame
+    detector: BEL
+    priors: tuple[ShapePrior, ShapePrior]
+    stages: tuple[Stage, Stage]
+    usual: np.ndarray
+    pull: float
+
+    def __post_init__(self) -> None:
+        parts = self.frame, self.detector, *self.priors, *self.stages
+        require(
+            tuple(map(type, parts)) == (Frame, BEL, *[ShapePrior] * 2, Stage, Stage), "bad parts"
+        )
+        require_table("usual", self.usual, (4,), float, 0, 1)
+        require(0 <= self.pull <= 1, "bad pull")
+
+    def crop(self, pixels: np.ndarray, window: Box, frame: Frame | None = None) -> Crop:
+        frame = frame or self.frame
+        image = frame.crop(pixels, window)
+        edges = edge_plane(self.detector, image)
+        return Crop(image, edges, frame.inside(window, pixels.shape), np.zeros_like(edges))
+
+    def areas(self, crop: Crop) -> tuple[Crop, np.ndarray, np.ndarray]:
+        """Return the crop after its move, and smaller maps of the likely shape and the object."""
+        half = crop.halved()
+        shape = self.priors[0].predict(describe(Picture(half.image)))
+        rough = apply_stage(self.stages[0], half.halved(), shape, shape)
+        crop = crop.moved(better_view(rough, self.usual, self.pull))
+        half, rough = crop.halved(), seen_in(crop.view, rough)
+        shape = self.priors[1].predict(describe(Picture(half.image), rough))
+        return crop, shape, apply_stage(self.stages[1], half, shape, rough)
+
+
+def better_view(rough: np.ndarray, usual: np.ndarray, pull: float) -> Box:
+    found, wanted = occupied_box(rough).reshape(2, 2), usual.reshape(2, 2)
+    zoom = (np.ptp(found, axis=0) / (np.ptp(wanted, axis=0) + 1e-6)).clip(0.75, 1.2) ** pull
+    shift = pull * (found - wanted).mean(axis=0).clip(-0.15, 0.15)
+    start = wanted.mean(axis=0) * (1 - zoom) + shift
+    x0, y0, x1, y1 = np.append(start, start + zoom).tolist()
+    return x0, y0, x1, y1
+
+
+def apply_stage(stage: Stage, crop: Crop, shape: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    """Improve a map of `areas`, which like the likely `shape` may be smaller than the crop."""
+    maps = {"areas": resized(areas, crop.edges.shape[::-1])}
+    return stage.apply(Scene(Picture(crop.image), maps, crop.with_prior(shape).given), 1)

@@ -1,0 +1,119 @@
+"""Train the stages of a `WindowClassifier`, each on maps from models that had not seen the object."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from learnseg._lazy import LazySequence
+from learnseg._parallel import thread_map
+from learnseg.boosting import GradientBoosting
+from learnseg.edges import BEL
+from learnseg.features.picture import Picture
+from learnseg.pixels import Design, Example, SteeredFeatures
+from learnseg.pixels.stage import Stage
+from learnseg.pixels.training import cross_fit, draw_folds
+from learnseg.segmenters.copies import Copy
+from learnseg.segmenters.crops import WINDOW, Crop, occupied_box, resized, seen_in
+from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.shape_prior import ShapePrior, describe
+from learnseg.segmenters.window_classifier import WindowClassifier, better_view
+
+_VIEWS = ("grey", "colour", "gradients", "slopes")
+_PRIOR_FOLDS = 8
+
+Maps = Sequence[np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Level:
+    halvings: int
+    settled: float
+    n_trees: int
+    samples_a_copy: int
+    n_features: int
+
+
+_COARSE = _Level(2, 0.0, 150, 150, 300)
+_MIDDLE = _Level(1, 0.01, 320, 400, 450)
+_FINE = _Level(0, 0.06, 220, 350, 220)
+
+
+class WindowTrainer:
+    """Holds the copies while their stages are fitted. `effort` scales the number of trees."""
+
+    def __init__(self, copies: list[Copy], effort: float, seed: int, n_jobs: int | None) -> None:
+        self.copies, self.effort, self.n_jobs = copies, effort, n_jobs
+        self.rng = np.random.default_rng(seed)
+        self.groups = [copy.group for copy in copies]
+        if len(set(self.groups)) == 1:  # Copies of a lone photograph must stand in for others.
+            self.groups = list(range(len(copies)))
+        self.halves = [copy.crop.halved() for copy in copies]
+
+    def classifier(
+        self, frame: Frame, detector: BEL, pull: float
+    ) -> tuple[WindowClassifier, Maps, Maps]:
+        """Return the classifier, and what its `areas` would give each copy had it not seen it."""
+        first, shapes = self._prior([None] * len(self.copies))
+        coarse, rough = self._stage(_COARSE, shapes, shapes)
+        usual = np.median([occupied_box(c.mask.astype(np.float32)) for c in self.copies], axis=0)
+        rough = [self._move(k, better_view(m, usual, pull), m) for k, m in enumerate(rough)]
+        second, shapes = self._prior(rough)
+        middle, areas = self._stage(_MIDDLE, shapes, rough)
+        fitted = WindowClassifier(frame, detector, (first, second), (coarse, middle), usual, pull)
+        return fitted, shapes, areas
+
+    def refinement(self, shapes: Maps, areas: Maps) -> Stage:
+        """Return the stage that settles the doubtful pixels of `areas` at the frame's own size."""
+        return self._stage(_FINE, shapes, areas)[0]
+
+    def _move(self, index: int, view: Box, rough: np.ndarray) -> np.ndarray:
+        copy = self.copies[index]
+        crop, mask = copy.crop.moved(view), seen_in(view, copy.mask).astype(np.float16)
+        self.copies[index], self.halves[index] = Copy(crop, mask, copy.group), crop.halved()
+        return seen_in(view, rough)
+
+    def _prior(self, rough: Sequence[np.ndarray | None]) -> tuple[ShapePrior, Maps]:
+        def described(pair: tuple[Crop, np.ndarray | None]) -> np.ndarray:
+            return describe(Picture(pair[0].image), pair[1])
+
+        descriptors = thread_map(described, zip(self.halves, rough, strict=True), self.n_jobs)
+        size = self.halves[0].halved().edges.shape[::-1]
+        masks = np.array([resized(copy.mask.astype(np.float32), size) for copy in self.copies])
+        folds = draw_folds(self.groups, _PRIOR_FOLDS, self.rng)
+        prior, shapes = ShapePrior.learn(np.array(list(descriptors)), masks, folds)
+        return prior, list(shapes)
+
+    def _stage(self, level: _Level, shapes: Maps, areas: Maps) -> tuple[Stage, Maps]:
+        def example(index: int) -> Example:
+            copy, half = self.copies[index], self.halves[index]
+            crop = half.halved() if level.halvings == 2 else half if level.halvings else copy.crop
+            targets = {"areas": resized(copy.mask.astype(np.float32), crop.edges.shape[::-1])}
+            given = crop.with_prior(shapes[index]).given
+            return Example(crop.image, targets, crop.inside, copy.group, given)
+
+        image = example(0).image
+        maps = [{"areas": resized(one, image.shape[1::-1]).astype(np.float16)} for one in areas]
+        contexts = "areas", "appearance", WINDOW, *["outline"] * (level is _FINE)
+        features = SteeredFeatures.design(_VIEWS, image.shape[2], contexts, False, light=True)
+        design = Design("areas", "all", features, level.settled)
+        # New folds each time: with the same ones, each half would learn to undo the other's bias.
+        folds = draw_folds(self.groups, 2, self.rng)
+        examples, plan = LazySequence(example, range(len(maps))), [(design, self._booster(level))]
+        (stage,) = cross_fit(examples, maps, plan, folds, self.n_jobs, None, level is not _FINE)
+        return stage, [one["areas"].astype(np.float32) for one in maps]
+
+    def _booster(self, level: _Level) -> GradientBoosting:
+        n_samples = level.samples_a_copy * len(self.copies)
+        n_trees = max(round(level.n_trees * self.effort * (len(self.copies) / 1800) ** 0.5), 10)
+        return GradientBoosting(
+            n_trees,
+            learning_rate=min(20 / n_trees, 0.3),
+            l2_penalty=n_samples / 2500,
+            n_samples=n_samples,
+            batch_samples=max(n_samples // 12, 2000),
+            batch_features=120,
+            feature_budget=level.n_features,
+            random_state=int(self.rng.integers(2**31)),
+            n_jobs=self.n_jobs,
+        )
