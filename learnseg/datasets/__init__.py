@@ -5,6 +5,7 @@ from learnseg.datasets.dataset import Dataset
 from learnseg.datasets.fetching import fetch_dataset
 from learnseg.datasets.folders import load_folders
 from learnseg.datasets.gestalt import GESTALT_LAWS, Stimulus, make_gestalt
+from learnseg.datasets.layers import LayeredClip, make_layered_clips
 from learnseg.datasets.published import load_published_curves
 from learnseg.datasets.shapes import make_shapes
 
@@ -12,11 +13,13 @@ __all__ = [
     "DATASETS",
     "GESTALT_LAWS",
     "Dataset",
+    "LayeredClip",
     "Stimulus",
     "fetch_dataset",
     "load_dataset",
     "load_folders",
     "load_published_curves",
     "make_gestalt",
+    "make_layered_clips",
     "make_shapes",
 ]

@@ -47,16 +47,16 @@ def _scene(height: int, width: int, rng: np.random.Generator) -> tuple[np.ndarra
     regions = np.zeros((height, width), np.uint8)
     n_shapes = int(rng.integers(3, 6))
     for number in range(1, n_shapes + 1):
-        cv2.fillPoly(regions, [_corners(height, width, rng)], (number,))
+        cv2.fillPoly(regions, [polygon_corners(height, width, rng)], (number,))
     image = rng.normal(0, 0.015, (height, width, 3))
-    for number, colour in enumerate(_distinct_colours(n_shapes + 1, rng)):
+    for number, colour in enumerate(distinct_colours(n_shapes + 1, rng)):
         inside = regions == number
         image[inside] += colour + _texture(height, width, rng)[inside, None]
     blurred = cv2.GaussianBlur(image, (0, 0), 0.6)
     return np.rint(255 * np.clip(blurred, 0, 1)).astype(np.uint8), regions
 
 
-def _corners(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+def polygon_corners(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
     """A stretched and turned polygon as (x, y) points; with 48 corners, an ellipse."""
     angles = np.linspace(0, 2 * np.pi, rng.choice([3, 4, 5, 48, 48]), endpoint=False)
     radii = rng.uniform(0.17, 0.34, 2) * min(height, width)
@@ -66,7 +66,7 @@ def _corners(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
     return np.rint(np.column_stack([points.real, points.imag]) + centre).astype(np.int32)
 
 
-def _distinct_colours(count: int, rng: np.random.Generator) -> list[np.ndarray]:
+def distinct_colours(count: int, rng: np.random.Generator) -> list[np.ndarray]:
     colours: list[np.ndarray] = []
     while len(colours) < count:
         colour = rng.uniform(0.15, 0.85, 3)
