@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from learnseg.metrics import evaluate_boundaries, evaluate_regions
     from learnseg.models import load
     from learnseg.nicrf import NICRF
+    from learnseg.occlusion import OcclusionDetector
     from learnseg.segmenters import GrabCut, MeanMask
 
 # Names load on first use, because numba and scikit-learn take a second to import.
@@ -23,6 +24,7 @@ _HOMES = {
     "MultiscalePb": "edges",
     "PbLite": "edges",
     "NICRF": "nicrf",
+    "OcclusionDetector": "occlusion",
     "GrabCut": "segmenters",
     "MeanMask": "segmenters",
     "Sobel": "edges",
@@ -46,6 +48,7 @@ _PACKAGES = (
     "labels",
     "metrics",
     "nicrf",
+    "occlusion",
     "pixels",
     "segmenters",
 )
@@ -58,6 +61,7 @@ __all__ = [
     "GrabCut",
     "MeanMask",
     "MultiscalePb",
+    "OcclusionDetector",
     "PbLite",
     "Sobel",
     "compare_methods",

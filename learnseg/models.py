@@ -10,12 +10,13 @@ from learnseg.edges import BEL, Canny, GPb, MultiscalePb, PbLite, Sobel
 from learnseg.edges.shipped import SHIPPED
 from learnseg.io import read_model
 from learnseg.nicrf import NICRF
+from learnseg.occlusion import OcclusionDetector
 from learnseg.segmenters import GrabCut, MeanMask
 
 SHIPPED_MODELS = ("edges", "edges-fast", "edges-paper", "pb", "gpb")
 BOUNDARY_METHODS = ("sobel", "canny", "pb-lite", "pb", "gpb", "edges-paper", "edges-fast", "edges")
 _ESTIMATORS: dict[str, Any] = {
-    kind.__name__: kind for kind in (BEL, GPb, MeanMask, MultiscalePb, NICRF)
+    kind.__name__: kind for kind in (BEL, GPb, MeanMask, MultiscalePb, NICRF, OcclusionDetector)
 }
 
 

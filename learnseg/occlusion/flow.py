@@ -1,0 +1,164 @@
+"""Dense flow from the reference frame, and the part of it that the camera explains.
+
+Flows here are `(h, w, 2)` float32 arrays in OpenCV's order: along columns, then along rows.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from learnseg.features.gradients import blur
+from learnseg.features.picture import brightness
+from learnseg.io.clips import Clip
+
+# Larger frames are halved for their flow.
+_MOST_PIXELS = 200_000
+# DIS refuses, or reads outside, images that are not several patches wide.
+_LEAST_SIDE = 32
+_CAMERA_SAMPLES = 1200
+# From this many pixels a frame, the third frame away is too different to match.
+_FAST = 3.0
+_LEAST_MOVING_PIXELS = 25
+
+
+def dense_flow(
+    first: np.ndarray, second: np.ndarray, guess: np.ndarray | None = None
+) -> np.ndarray:
+    """Return where each pixel of one `(h, w)` uint8 image went in another (Kroeger et al.'s DIS)."""
+    height, width = first.shape
+    margins = (0, max(_LEAST_SIDE - height, 0)), (0, max(_LEAST_SIDE - width, 0))
+    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    search.setFinestScale(0)
+    search.setPatchStride(4)
+    search.setGradientDescentIterations(12)
+    search.setVariationalRefinementIterations(2)
+    start = None if guess is None else np.pad(guess, (*margins, (0, 0)), "edge")
+    padded = (np.pad(image, margins, "edge") for image in (first, second))
+    return np.ascontiguousarray(search.calc(*padded, start)[:height, :width])  # type: ignore[call-overload]
+
+
+def camera_flow(flow: np.ndarray) -> np.ndarray:
+    """Return the flow of the homography that most of the image follows."""
+    grid = pixel_grid(flow.shape)
+    step = max(1, int(np.sqrt(flow.size / 2 / _CAMERA_SAMPLES)))
+    sampled = np.s_[step // 2 :: step, step // 2 :: step]
+    starts, moves = grid[sampled].reshape(-1, 2), flow[sampled].reshape(-1, 2)
+    if len(starts) >= 16:
+        homography = cv2.findHomography(starts, starts + moves, cv2.LMEDS)[0]
+        if homography is not None:
+            depths = homography[2, :2] @ grid[[0, 0, -1, -1], [0, -1, 0, -1]].T + homography[2, 2]
+            if depths.min() > 0.5 * depths.max():  # Otherwise no camera did this.
+                return cv2.perspectiveTransform(grid, homography) - grid
+    return np.full_like(flow, np.median(flow, axis=(0, 1)))
+
+
+def pixel_grid(shape: tuple[int, ...]) -> np.ndarray:
+    """Return each pixel's column and row."""
+    grid = np.empty((*shape[:2], 2), np.float32)
+    grid[..., 0], grid[..., 1] = np.arange(shape[1]), np.arange(shape[0])[:, None]
+    return grid
+
+
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.square(vectors[..., 0]) + np.square(vectors[..., 1]))
+
+
+@dataclass(frozen=True)
+class Motion:
+    """The flow from the reference to up to four other frames, at full or half size.
+
+    Attributes
+    ----------
+    halvings : int
+    offsets : (n,) int array
+        How many frames after the reference each other frame is. The nearest come first.
+    reference : (h, w) uint8 array
+    others : (n, h, w) uint8 array
+    cameras, flows : (n, h, w, 2) float32 arrays
+        The camera's flow, and what is left without it.
+    """
+
+    halvings: int
+    offsets: np.ndarray
+    reference: np.ndarray
+    others: np.ndarray
+    cameras: np.ndarray
+    flows: np.ndarray
+
+    @classmethod
+    def of(cls, clip: Clip) -> "Motion":
+        """Measure an `excerpt`."""
+        height, width = clip.frames[0].shape[:2]
+        halvings = int(height * width > _MOST_PIXELS)
+        greys = {n - clip.reference: brightness(frame) for n, frame in enumerate(clip.frames)}
+        greys = {offset: cv2.pyrDown(grey) if halvings else grey for offset, grey in greys.items()}
+        flows, cameras = {}, {}
+
+        def measure(offset: int) -> None:
+            nearer = max((n for n in flows if 0 < n / offset < 1), key=abs, default=None)
+            guess = (flows[nearer] + cameras[nearer]) * (offset / nearer) if nearer else None
+            flow = dense_flow(greys[0], greys[offset], guess)
+            cameras[offset] = camera_flow(flow)
+            flows[offset] = flow - cameras[offset]
+
+        for offset in sorted(greys.keys() & {-1, 1}):
+            measure(offset)
+        speed = max(np.percentile(lengths(flow[::4, ::4]), 95) for flow in flows.values())
+        wanted = (2, -2, 3, -3) if speed > _FAST else (3, -3, 2, -2)
+        for offset in sorted([n for n in wanted if n in greys][: 4 - len(flows)], key=abs):
+            measure(offset)
+        return cls(
+            halvings,
+            np.array(list(flows)),
+            greys[0],
+            np.array([greys[offset] for offset in flows]),
+            np.array(list(cameras.values())),
+            np.array(list(flows.values())),
+        )
+
+    @cached_property
+    def textures(self) -> np.ndarray:
+        """The reference and then the others, as float32 without slow changes of exposure."""
+        frames = (frame.astype(np.float32) for frame in (self.reference, *self.others))
+        return np.array([frame - 0.8 * cv2.blur(frame, (15, 15)) for frame in frames])
+
+    def mismatch(self, index: int, flow: np.ndarray) -> np.ndarray:
+        """Return how unlike the reference another frame is, with `flow` on top of the camera's.
+
+        It is NaN where a pixel leaves the frame.
+        """
+        places = pixel_grid(flow.shape) + self.cameras[index] + flow
+        other = self.textures[index + 1]
+        warped = cv2.remap(other, places, None, cv2.INTER_LINEAR, borderValue=np.nan)  # type: ignore[call-overload]
+        return np.abs(warped - self.textures[0])
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """The `mismatch` of each flow."""
+        return np.array([self.mismatch(index, flow) for index, flow in enumerate(self.flows)])
+
+    @cached_property
+    def moving(self) -> bool:
+        """Whether some part of the scene matches clearly better with a motion of its own.
+
+        Flow alone cannot say, as it wanders wherever there is more noise than texture.
+        """
+        for index, flow in reversed(list(enumerate(self.flows))):
+            still, own = self.mismatch(index, np.zeros_like(flow)), self.errors[index]
+            seen = np.isfinite(still + own)
+            still, own = (blur(np.where(seen, error, 0), 2) for error in (still, own))
+            better = still > 1.5 * own + 1.5 + 0.5 * np.median(own[::4, ::4])
+            if np.count_nonzero(better & (lengths(flow) > 0.4)) >= _LEAST_MOVING_PIXELS:
+                return True
+        return False
+
+    def velocity(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Return the motion a frame less the camera's, as (row, column) at the size `shape`."""
+        near = np.flatnonzero(np.abs(self.offsets) == 1)
+        mean = sum(
+            self.flows[index] * np.float32(self.offsets[index] / len(near)) for index in near
+        )
+        zooms = np.divide(shape[:2], self.reference.shape).astype(np.float32)
+        return cv2.resize(np.asarray(mean)[..., ::-1] * zooms, (shape[1], shape[0]))
