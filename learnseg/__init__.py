@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from learnseg.compare import compare_methods
     from learnseg.edges import BEL, Canny, GPb, MultiscalePb, PbLite, Sobel
     from learnseg.grouping import segment_regions
-    from learnseg.io import read_image, read_labels
+    from learnseg.io import read_frames, read_image, read_labels
     from learnseg.metrics import evaluate_boundaries, evaluate_regions
     from learnseg.models import load
     from learnseg.nicrf import NICRF
@@ -32,6 +32,7 @@ _HOMES = {
     "evaluate_boundaries": "metrics",
     "evaluate_regions": "metrics",
     "load": "models",
+    "read_frames": "io",
     "read_image": "io",
     "read_labels": "io",
     "segment_regions": "grouping",
@@ -68,6 +69,7 @@ __all__ = [
     "evaluate_boundaries",
     "evaluate_regions",
     "load",
+    "read_frames",
     "read_image",
     "read_labels",
     "segment_regions",

@@ -1,8 +1,9 @@
-"""Files: images, labels, predictions, folders of them, records and models."""
+"""Files: images, videos, labels, predictions, folders of them, records and models."""
 
 from learnseg.io.atomic import atomic_write, check_writable
 from learnseg.io.feature_cache import FeatureCache, as_cache
 from learnseg.io.folders import IMAGE_SUFFIXES, list_files, pair_files
+from learnseg.io.frames import read_frames
 from learnseg.io.images import read_image, write_image
 from learnseg.io.labels import read_labels, read_segmentations
 from learnseg.io.model_files import read_model, write_model
@@ -17,6 +18,7 @@ __all__ = [
     "check_writable",
     "list_files",
     "pair_files",
+    "read_frames",
     "read_image",
     "read_labels",
     "read_model",
