@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from learnseg.metrics import evaluate_boundaries, evaluate_regions
     from learnseg.models import load
     from learnseg.nicrf import NICRF
-    from learnseg.occlusion import OcclusionDetector
+    from learnseg.occlusion import OcclusionDetector, discover_objects
     from learnseg.segmenters import GrabCut, MeanMask
 
 # Names load on first use, because numba and scikit-learn take a second to import.
@@ -29,6 +29,7 @@ _HOMES = {
     "MeanMask": "segmenters",
     "Sobel": "edges",
     "compare_methods": "compare",
+    "discover_objects": "occlusion",
     "evaluate_boundaries": "metrics",
     "evaluate_regions": "metrics",
     "load": "models",
@@ -66,6 +67,7 @@ __all__ = [
     "PbLite",
     "Sobel",
     "compare_methods",
+    "discover_objects",
     "evaluate_boundaries",
     "evaluate_regions",
     "load",

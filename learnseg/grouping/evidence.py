@@ -1,0 +1,110 @@
+"""An image with its boundaries and their front sides: checked, and reduced to a working size."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from learnseg._checks import check_image
+from learnseg.features.gradients import blur
+from learnseg.features.intensity import to_uint8
+from learnseg.io.soft_maps import as_soft_map
+
+WORKING_PIXELS = 103_000  # Half the width and height of 480p video.
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What is known of a scene, at no more than `WORKING_PIXELS`.
+
+    Attributes
+    ----------
+    colours : (h, w, 3) uint8 array
+    strength : (h, w) float32 array
+        The boundaries, widened to allow for misplacement. Their strongest stretches are 1.
+    front : (h, w, 2) float32 array
+        The mean of the front vectors on nearby boundaries.
+    peak : float
+        The value of the given map that became 1.
+    full_shape : (H, W)
+    """
+
+    colours: np.ndarray
+    strength: np.ndarray
+    front: np.ndarray
+    peak: float
+    full_shape: tuple[int, ...]
+
+    @classmethod
+    def of(
+        cls, image: ArrayLike, boundaries: ArrayLike | None, front: ArrayLike | None = None
+    ) -> "Evidence":
+        colours = as_rgb(image)
+        shape = colours.shape[:2]
+        lines = np.zeros(shape, np.float32) if boundaries is None else as_lines(boundaries)
+        if lines.shape != shape:
+            raise ValueError(f"the boundaries have shape {lines.shape}, but the image {shape}")
+        size = working_shape(shape, WORKING_PIXELS)
+        strength = cv2.dilate(shrink_lines(lines, size), np.ones((3, 3), np.uint8))
+        peak = float(np.quantile(strength, 0.997) or strength.max())
+        vectors = np.zeros((*size, 2), np.float32)
+        if front is not None:
+            vectors = mean_front(lines, as_vectors(front, shape, "front"), size)
+        strength = np.minimum(blur(strength, 0.7) / np.float32(peak or 1), 1)
+        return cls(shrink(colours, size), strength, vectors, peak, shape)
+
+
+def as_rgb(image: ArrayLike) -> np.ndarray:
+    """Return a grey or RGB image as (H, W, 3) uint8."""
+    pixels = to_uint8(check_image(image))
+    if pixels.shape[2] not in (1, 3):
+        raise ValueError(f"the image must be grey or RGB, but has {pixels.shape[2]} channels")
+    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+
+
+def as_lines(boundaries: ArrayLike) -> np.ndarray:
+    """Return a boundary map as float32 in [0, 1]."""
+    return np.clip(as_soft_map(boundaries), 0, 1, dtype=np.float32, order="C")
+
+
+def as_vectors(vectors: ArrayLike, shape: tuple[int, ...], name: str) -> np.ndarray:
+    """Return a field of (row, column) vectors as float32."""
+    array = np.ascontiguousarray(vectors, np.float32)
+    if array.shape != (*shape, 2):
+        raise ValueError(f"{name} must have shape {(*shape, 2)}, not {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds NaN or infinite values")
+    return array
+
+
+def mean_front(lines: np.ndarray, front: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Average the front vectors over nearby boundary pixels, on a grid of `shape`."""
+    weights = blur(shrink(lines, shape), 1.5)[..., None]
+    return blur(shrink(front * lines[..., None], shape), 1.5) / np.maximum(weights, 1e-6)
+
+
+def working_shape(shape: tuple[int, ...], pixels: int) -> tuple[int, int]:
+    """The shape of the same proportions with about `pixels` at most."""
+    scale = min(1.0, (pixels / (shape[0] * shape[1])) ** 0.5)
+    return max(1, int(shape[0] * scale)), max(1, int(shape[1] * scale))
+
+
+def shrink(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return cv2.resize(array, shape[::-1], interpolation=cv2.INTER_AREA)
+
+
+def shrink_lines(lines: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Keep each cell's greatest value, so that thin lines neither fade nor break."""
+    for axis, size in enumerate(shape):
+        lines = np.maximum.reduceat(lines, np.arange(size) * lines.shape[axis] // size, axis)
+    return lines
+
+
+def resize_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Resample int32 labels at the pixels' centres."""
+    return cv2.resize(labels.astype(np.int32), shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def enlarge_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return cv2.resize(mask.astype(np.uint8) * 255, shape[::-1]) > 127

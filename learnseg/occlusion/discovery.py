@@ -1,0 +1,60 @@
+"""Find the objects of a clip from its occlusion boundaries, with no model of any class."""
+
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from learnseg.grouping.proposals import Proposal, check_max_objects, propose_objects
+from learnseg.occlusion.detector import OcclusionAnalysis, OcclusionDetector
+from learnseg.occlusion.frames import as_clip
+
+
+def discover_objects(
+    frames: Any,
+    reference: int | None = None,
+    detector: OcclusionDetector | None = None,
+    *,
+    max_objects: int = 10,
+) -> list[Proposal]:
+    """Return the likely objects in one frame of a clip, best first. With no motion there are none.
+
+    Parameters
+    ----------
+    frames : sequence of images, or Clip
+        Two or more.
+    reference : int, optional
+        The frame to find them in, as for `OcclusionDetector.analyze`.
+    detector : OcclusionDetector, optional
+        By default the shipped one.
+    max_objects : int
+
+    Returns
+    -------
+    list of Proposal
+        Each has a `mask`, a `box` and a `score`. They may overlap.
+
+    Examples
+    --------
+    >>> from learnseg.datasets import make_layered_clips
+    >>> frames = make_layered_clips(1)[0].frames
+    >>> discover_objects(frames)[0].mask.shape
+    (96, 96)
+    >>> discover_objects([frames[0]] * 3)
+    []
+    """
+    check_max_objects(max_objects)
+    clip = as_clip(frames, reference)
+    analysis = (OcclusionDetector() if detector is None else detector).analyze(clip)
+    return objects_from(analysis, clip.frames[clip.reference], max_objects=max_objects)
+
+
+def objects_from(
+    analysis: OcclusionAnalysis, image: ArrayLike, *, max_objects: int = 10
+) -> list[Proposal]:
+    """Return what `discover_objects` does, from an analysis and its reference frame."""
+    check_max_objects(max_objects)
+    if not analysis.moving:
+        return []
+    return propose_objects(
+        image, analysis.boundaries, analysis.front, flow=analysis.flow, max_objects=max_objects
+    )
