@@ -37,7 +37,7 @@ def variants(train, quick):
     samples = draw_samples(objects, base.frame_, min(base.n_samples, 2000), base.jitter, 0, 1)
     for row, change in PAIRS.items():
         model = copy(base).set_params(**change)
-        model._fit_pairs(samples)
+        model._fit_pairs(samples.crops, samples.masks)
         yield "ablations", row, model
     for count in 0, 1, 2, 3, 6, 20:
         yield "iterations", f"At most {count}", copy(base).set_params(n_iterations=count)
@@ -56,7 +56,7 @@ def plot_terms(model):
     costs = model.pairs_.costs[0] * COST_UNIT
     parting = (costs[0, 1] + costs[1, 0] - costs[0, 0] - costs[1, 1]) / 2
     for axes, level, name in zip(tables, (0, -1), ("lowest", "highest"), strict=True):
-        picture = axes.imshow(parting[level], cmap="RdBu_r", vmin=-3, vmax=3)
+        picture = axes.imshow(parting[level], cmap="RdBu_r", vmin=-7, vmax=7)
         axes.set_title(f"Horizontal pairs, {name} contrast")
     figure.colorbar(picture, label="Cost of differing")
     for column in np.linspace(0.25, 0.5, 4) * shape[1]:

@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-RUNNABLE = "baselines boosting cache compare datasets features reports training"
+RUNNABLE = "baselines boosting cache compare datasets features inference nicrf reports segmenting training"
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUNNABLE.split())])

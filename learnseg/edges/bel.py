@@ -17,11 +17,11 @@ from learnseg.edges.examples import TrainingSet, line_up
 from learnseg.edges.holdout import Holdout
 from learnseg.edges.ridges import ridges_from_candidates, ridges_from_pixels
 from learnseg.features import suppress
+from learnseg.features.resampling import zoomed
 from learnseg.io.feature_cache import CacheLike, as_cache
 from learnseg.labels import AREA_TARGETS, TARGETS, describe_target, resolve_target
 from learnseg.pixels import InputFormat, Saveable
 from learnseg.pixels.boosters import BOOSTERS
-from learnseg.pixels.examples import resized
 from learnseg.pixels.tiles import map_in_tiles
 
 logger = logging.getLogger("learnseg")
@@ -262,7 +262,7 @@ class BEL(Detector, Saveable):
         scales = self.scales or (_OUTLINE_SCALES if zoomed_outlines else (1.0,))
         cache = as_cache(self.cache)
         for scale in scales:
-            found = self.classifier_.probabilities(resized(pixels, scale), n_jobs, cache)
+            found = self.classifier_.probabilities(zoomed(pixels, scale), n_jobs, cache)
             if self.sites_ == "candidates":
                 found = ridges_from_candidates(found, self.closure, self.closure_step)
             elif self.target_ not in AREA_TARGETS:

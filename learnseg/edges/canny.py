@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import cv2
 import numpy as np
 from skimage.morphology import reconstruction
 
 from learnseg.edges.detector import FixedDetector
-from learnseg.features.gradients import derivatives
+from learnseg.features.gradients import derivatives, magnitude
 from learnseg.features.intensity import to_uint8
 from learnseg.features.picture import brightness
 from learnseg.features.suppression import keep_crests
@@ -43,13 +42,13 @@ class Canny(FixedDetector):
         self.n_jobs = n_jobs
 
     def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
-        slope = cv2.magnitude(*self._slopes(image))
+        slope = magnitude(*self._slopes(image))
         slope[slope < _FLAT] = 0
         return slope / max(slope.max(), _FLAT)
 
     def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray:
         across, down = self._slopes(image)
-        slope = np.maximum(cv2.magnitude(across, down), _FLAT)
+        slope = np.maximum(magnitude(across, down), _FLAT)
         crests = keep_crests(soft, across / slope, down / slope, 1.0)
         # A pixel survives a threshold if a path to a strong enough one stays above the lower.
         ceiling = np.minimum(crests / np.float32(self.low_ratio), 1)

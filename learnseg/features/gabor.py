@@ -5,6 +5,8 @@ from functools import cache, partial, reduce
 import cv2
 import numpy as np
 
+from learnseg.features.gradients import magnitude
+
 
 def gabor_energy(plane: np.ndarray, wavelength: int, angle: float) -> np.ndarray:
     """Return, as uint8, how strongly a uint8 plane oscillates along the direction `angle`."""
@@ -13,7 +15,7 @@ def gabor_energy(plane: np.ndarray, wavelength: int, angle: float) -> np.ndarray
         reduce(cv2.add, (filtered(*term) for term in terms))
         for terms in _filters(wavelength, angle)
     )
-    return cv2.convertScaleAbs(cv2.magnitude(even, odd), alpha=10)
+    return cv2.convertScaleAbs(magnitude(even, odd), alpha=10)
 
 
 @cache

@@ -35,3 +35,9 @@ def _central_differences(plane: np.ndarray) -> Slopes:
         across[y, 0] = _HALF * (plane[y, min(1, width - 1)] - plane[y, 0])
         across[y, width - 1] = _HALF * (plane[y, width - 1] - plane[y, max(width - 2, 0)])
     return across, down
+
+
+@kernel
+def magnitude(across: np.ndarray, down: np.ndarray) -> np.ndarray:
+    """OpenCV's is no quicker, and its last bit varies from call to call."""
+    return np.sqrt(across * across + down * down)

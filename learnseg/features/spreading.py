@@ -5,6 +5,9 @@ import numpy as np
 
 from learnseg._jit import kernel
 
+_SQUARE = np.ones((2, 2), np.uint8)
+_HOLDING_STEP = 30  # Grey levels.
+
 
 def spread(values: np.ndarray, passage: np.ndarray) -> np.ndarray:
     """Average a float32 map along rows and columns, twice over.
@@ -23,6 +26,15 @@ def spread(values: np.ndarray, passage: np.ndarray) -> np.ndarray:
     for turned in sideways, passage, sideways, passage:
         values = _along_columns(cv2.transpose(values), turned)
     return values
+
+
+def snap_to_colours(values: np.ndarray, pixels: np.ndarray, reach: float) -> np.ndarray:
+    """Move the steps of an enlarged map, by about `reach` pixels, onto those of its uint8 image."""
+    steps = np.zeros(values.shape, np.uint8)
+    for channel in np.moveaxis(pixels, 2, 0):
+        cv2.max(steps, cv2.morphologyEx(channel, cv2.MORPH_GRADIENT, _SQUARE), steps)
+    passage = np.exp(-1 / reach - np.arange(256) / _HOLDING_STEP).astype(np.float32)
+    return spread(values, cv2.LUT(steps, passage))
 
 
 @kernel

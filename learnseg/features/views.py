@@ -10,7 +10,7 @@ import numpy as np
 
 from learnseg._parallel import thread_map
 from learnseg.features.gabor import gabor_energy
-from learnseg.features.gradients import blur
+from learnseg.features.gradients import blur, magnitude
 from learnseg.features.intensity import to_uint8
 from learnseg.features.picture import Picture
 from learnseg.features.pyramid import at_full_size
@@ -43,7 +43,7 @@ def _gradient(picture: Picture, sigma: float, of_colour: bool) -> np.ndarray:
     shrink = 2 if sigma > 2 else 1
     channels = range(1, 1 + len(picture.colours)) if of_colour else [0]
     slopes = (picture.slopes(index, sigma / shrink, shrink > 1) for index in channels)
-    size = reduce(cv2.magnitude, (cv2.magnitude(*pair) for pair in slopes))
+    size = reduce(magnitude, (magnitude(*pair) for pair in slopes))
     return cv2.convertScaleAbs(size, alpha=(4 * sigma + 2) * (2 if of_colour else 1) / shrink)
 
 

@@ -14,13 +14,16 @@ from learnseg.inference import Result
 from learnseg.nicrf.edgelet_unaries import EdgeletUnaries
 from learnseg.nicrf.field import TermWeights, solve
 from learnseg.nicrf.pair_tables import NEIGHBOURHOODS, PairTables
-from learnseg.nicrf.samples import Samples, draw_samples
+from learnseg.nicrf.pixel_field import fit_pixel_field, run_pixel_field
+from learnseg.nicrf.samples import draw_samples
 from learnseg.nicrf.search import Trial, local_search, normalised_likelihood, relative_box
 from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.saveable import Saveable
+from learnseg.pixels.stage import Stage
 from learnseg.segmenters.base import Patch, Segmenter
 from learnseg.segmenters.frames import Box, Frame
-from learnseg.segmenters.objects import training_objects
+from learnseg.segmenters.objects import TrainingObject, training_objects
+from learnseg.segmenters.window_classifier import WindowClassifier
 from learnseg.segmenters.windows import check_window
 
 _RANGES = {
@@ -64,8 +67,13 @@ class WindowAnalysis:
 class NICRF(Segmenter, Saveable):
     """Segment objects of one class with a CRF whose terms are learned for each place in a window.
 
+    `NICRF()` is the accurate configuration, and `NICRF.paper()` the published method.
+
     Parameters
     ----------
+    unaries : {"pixels", "edgelets"}
+        The shared pixel classifier, with learned term weights and a refined outline; or a
+        boosted classifier of edgelets for each pixel, with preset weights.
     n_cells : int
         About how many pixels the frame has, to which windows and their margins are stretched.
     n_samples : int
@@ -75,7 +83,7 @@ class NICRF(Segmenter, Saveable):
     edgelets : {"adaptive", "fixed"}
         Whether edgelets grow during boosting, or are picked from random lines and arcs.
     n_rounds : int
-        The edgelets that each pixel's unary reads.
+        The trees of the largest stage, or the edgelets that each pixel's unary reads.
     neighbours : {0, 4, 8, 12, 20}
         The pairs of each pixel. With 0 the unaries decide alone.
     inhomogeneous : bool
@@ -87,7 +95,7 @@ class NICRF(Segmenter, Saveable):
     n_iterations : int
         The most iterations of belief propagation.
     search_steps : int
-        The most moves of the local search; 0 keeps the given window.
+        The most moves of the local search; 0 keeps the given window. Pixel unaries move once.
     random_state : int, RandomState or None
     n_jobs : int or None
 
@@ -96,9 +104,10 @@ class NICRF(Segmenter, Saveable):
     frame_ : Frame
     usual_box_ : (2, 2) array
         The mean corners of the training objects, as shares of the frame.
-    unaries_ : EdgeletUnaries
+    unaries_ : WindowClassifier or EdgeletUnaries
     pairs_ : PairTables
     weights_ : TermWeights
+    refinement_ : Stage or None
 
     Examples
     --------
@@ -112,18 +121,23 @@ class NICRF(Segmenter, Saveable):
 
     _FITTED: ClassVar[tuple[str, ...]] = (
         *("input_format_", "frame_", "usual_box_"),
-        *("unaries_", "pairs_", "weights_"),
+        *("unaries_", "pairs_", "weights_", "refinement_"),
     )
+    unaries_: WindowClassifier | EdgeletUnaries
+    refinement_: Stage | None
+    frame_: Frame
+    usual_box_: np.ndarray
 
     def __init__(
         self,
         *,
-        n_cells: int = 3072,
-        n_samples: int = 9216,
+        unaries: str = "pixels",
+        n_cells: int = 10_000,
+        n_samples: int = 2000,
         jitter: float = 1.0,
         edgelets: str = "adaptive",
-        n_rounds: int = 200,
-        neighbours: int = 12,
+        n_rounds: int = 400,
+        neighbours: int = 8,
         inhomogeneous: bool = True,
         monotonic: bool = True,
         distance_decay: float = 1.0,
@@ -132,6 +146,7 @@ class NICRF(Segmenter, Saveable):
         random_state: int | np.random.RandomState | None = 0,
         n_jobs: int | None = -1,
     ) -> None:
+        self.unaries = unaries
         self.n_cells = n_cells
         self.n_samples = n_samples
         self.jitter = jitter
@@ -149,7 +164,10 @@ class NICRF(Segmenter, Saveable):
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
         """The published method: adaptive edgelets, preset weights and a local search."""
-        return cls().set_params(**overrides)
+        published = cls(
+            unaries="edgelets", n_cells=3072, n_samples=9216, n_rounds=200, neighbours=12
+        )
+        return published.set_params(**overrides)
 
     def fit(self, inputs: Sequence[Any], masks: Sequence[Any]) -> Self:
         """Learn a class from its objects.
@@ -163,6 +181,14 @@ class NICRF(Segmenter, Saveable):
         self._check_parameters()
         objects, input_format = training_objects(inputs, masks)
         seed = int(check_random_state(self.random_state).randint(2**31))
+        if self.unaries == "pixels":
+            fit_pixel_field(self, objects, seed)
+        else:
+            self._fit_edgelets(objects, seed)
+        self.input_format_ = input_format
+        return self
+
+    def _fit_edgelets(self, objects: Sequence[TrainingObject], seed: int) -> None:
         frame = Frame.around([one.window for one in objects], self.n_cells)
         samples = draw_samples(objects, frame, self.n_samples, self.jitter, seed, self.n_jobs)
         unaries = EdgeletUnaries.learn(
@@ -174,25 +200,23 @@ class NICRF(Segmenter, Saveable):
             n_jobs=self.n_jobs,
         )
         boxes = [relative_box(frame.crop(one.mask, one.window) > 0.5) for one in objects]
-        self._fit_pairs(samples)
+        self._fit_pairs(samples.crops, samples.masks)
         self.usual_box_ = np.mean(boxes, axis=0)
-        self.input_format_, self.frame_, self.unaries_ = input_format, frame, unaries
-        return self
+        self.frame_, self.unaries_, self.refinement_ = frame, unaries, None
 
     def analyze(self, image: Any, window: Any = None) -> WindowAnalysis:
         """Return the mask of one window with all that led to it; the arguments are `segment`'s."""
         pixels = self._prepare(image)
-        trial = self._search(pixels, check_window(window, pixels.shape))
-        patch = self._pasted(pixels, trial)
+        trial, patch = self._run(pixels, check_window(window, pixels.shape))
         marginals = np.zeros(pixels.shape[:2], np.float32)
         marginals[patch.place] = patch.values
         mask, unary = patch.whole_mask(pixels.shape), self.weights_.log_odds(trial.unaries)
         return WindowAnalysis(mask, marginals, unary, trial.window, trial.likelihood, trial.result)
 
-    def _fit_pairs(self, samples: Samples) -> None:
+    def _fit_pairs(self, crops: np.ndarray, masks: np.ndarray) -> None:
         self.pairs_ = PairTables.learn(
-            samples.crops,
-            samples.masks,
+            crops,
+            masks,
             neighbours=self.neighbours,
             inhomogeneous=self.inhomogeneous,
             monotonic=self.monotonic,
@@ -200,10 +224,15 @@ class NICRF(Segmenter, Saveable):
         self.weights_ = TermWeights.preset(self.neighbours, self.distance_decay)
 
     def _patch(self, pixels: np.ndarray, window: Box) -> Patch:
-        return self._pasted(pixels, self._search(pixels, window))
+        return self._run(pixels, window)[1]
 
-    def _search(self, pixels: np.ndarray, window: Box) -> Trial:
-        return local_search(partial(self._attempt, pixels), self._refit, window, self.search_steps)
+    def _run(self, pixels: np.ndarray, window: Box) -> tuple[Trial, Patch]:
+        if isinstance(self.unaries_, WindowClassifier):
+            return run_pixel_field(self, pixels, window)
+        trial = local_search(partial(self._attempt, pixels), self._refit, window, self.search_steps)
+        assert trial.result.marginals is not None
+        marginals = trial.result.marginals[..., 1]
+        return trial, Patch(*self.frame_.paste(marginals, trial.window, pixels.shape))
 
     def _refit(self, trial: Trial) -> Box:
         """The window in which the trial's mask would lie where training objects do."""
@@ -215,15 +244,12 @@ class NICRF(Segmenter, Saveable):
         return x0, y0, x1, y1
 
     def _attempt(self, pixels: np.ndarray, window: Box) -> Trial:
+        assert isinstance(self.unaries_, EdgeletUnaries)
         crop = self.frame_.crop(pixels, window)
         unaries = self.unaries_.log_odds(crop)[None]
         result = solve(unaries, self.pairs_.look_up(crop), self.weights_, self.n_iterations)
         likelihood = normalised_likelihood(self.weights_.log_odds(unaries), result.labels)
         return Trial(window, unaries, result, likelihood)
-
-    def _pasted(self, pixels: np.ndarray, trial: Trial) -> Patch:
-        assert trial.result.marginals is not None
-        return Patch(*self.frame_.paste(trial.result.marginals[..., 1], trial.window, pixels.shape))
 
     def _check_parameters(self) -> None:
         for name, (kind, least, most) in _RANGES.items():
@@ -231,17 +257,25 @@ class NICRF(Segmenter, Saveable):
             require(np.isfinite(getattr(self, name)), f"{name} must be a number")
         for name in "inhomogeneous", "monotonic":
             check_scalar(getattr(self, name), name, (bool, np.bool_))
+        require(self.unaries in ("pixels", "edgelets"), 'unaries must be "pixels" or "edgelets"')
         require(self.edgelets in ("adaptive", "fixed"), 'edgelets must be "adaptive" or "fixed"')
         known = isinstance(self.neighbours, Integral) and self.neighbours in NEIGHBOURHOODS
         require(known, f"neighbours must be one of {NEIGHBOURHOODS}")
 
     def _check_fitted_state(self) -> None:
-        kinds = InputFormat, Frame, np.ndarray, EdgeletUnaries, PairTables, TermWeights
+        unaries = self.unaries_
+        pixels = isinstance(unaries, WindowClassifier)
+        own, last = (WindowClassifier, Stage) if pixels else (EdgeletUnaries, type(None))
+        kinds = InputFormat, Frame, np.ndarray, own, PairTables, TermWeights, last
         for name, kind in zip(self._FITTED, kinds, strict=True):
             require(isinstance(getattr(self, name), kind), f"bad {name}")
         require_table("usual_box_", self.usual_box_, (2, 2), float, 0, 1)
         require((np.diff(self.usual_box_, axis=0) > 1e-4).all(), "usual_box_ is empty")
-        sized = self.frame_.shape == self.unaries_.bias.shape == self.pairs_.shape
+        if isinstance(unaries, WindowClassifier):
+            shape: tuple[int, ...] = unaries.frame.height // 2, unaries.frame.width // 2
+        else:
+            shape = unaries.bias.shape
+        sized = self.frame_.shape == shape == self.pairs_.shape
         require(sized, "the terms do not fit the frame")
         counts = len(self.weights_.unaries), len(self.weights_.pairs)
         require(counts == (1, len(self.pairs_.offsets)), "the weights do not fit the terms")

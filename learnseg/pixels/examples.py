@@ -4,9 +4,9 @@ import heapq
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-import cv2
 import numpy as np
 
+from learnseg.features.resampling import zoomed
 from learnseg.pixels.scene import Evidence
 from learnseg.pixels.tiles import tiles
 
@@ -59,21 +59,11 @@ def with_zoomed_copies(example: Example, count: int, rng: np.random.Generator) -
     yield example
     for copy in range(count):
         zoom = _ZOOMS[copy % 2] * rng.uniform(0.88, 1.12)
-        targets = {k: resized(v.astype(np.float32), zoom) for k, v in example.targets.items()}
-        labelled = resized(example.labelled.astype(np.float32), zoom) > 0.99
+        targets = {k: zoomed(v.astype(np.float32), zoom) for k, v in example.targets.items()}
+        labelled = zoomed(example.labelled.astype(np.float32), zoom) > 0.99
         targets = {name: np.where(labelled, v, 0).astype(np.float16) for name, v in targets.items()}
         if labelled.any():
-            yield Example(resized(example.image, zoom), targets, labelled, example.group)
-
-
-def resized(plane: np.ndarray, zoom: float) -> np.ndarray:
-    """Zoom an `(H, W)` array, or each channel of an `(H, W, C)` one."""
-    if zoom == 1:
-        return plane
-    if plane.ndim == 3:
-        return np.dstack([resized(channel, zoom) for channel in np.moveaxis(plane, 2, 0)])
-    size = [max(1, round(side * zoom)) for side in plane.shape[::-1]]
-    return cv2.resize(plane, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
+            yield Example(zoomed(example.image, zoom), targets, labelled, example.group)
 
 
 def hold_some(examples: Iterable[Example], rng: np.random.Generator) -> list[Example]:

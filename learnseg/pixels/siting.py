@@ -7,7 +7,7 @@ from functools import partial
 import cv2
 import numpy as np
 
-from learnseg.features.gradients import Slopes, derivatives
+from learnseg.features.gradients import Slopes, derivatives, magnitude
 from learnseg.features.picture import Picture
 from learnseg.features.sites import Sites, edge_candidates, prevailing_normals
 from learnseg.pixels.scene import Scene
@@ -49,7 +49,7 @@ def _by_continuation(scene: Scene) -> Slopes:
 def _into_areas(scene: Scene) -> Slopes:
     across, down = derivatives(scene.maps["areas"], 2.0)
     across += np.float32(1e-9)  # Where the map is flat, any direction will do.
-    length = cv2.magnitude(across, down) + np.float32(1e-20)
+    length = magnitude(across, down) + np.float32(1e-20)
     return across / length, down / length
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -10,13 +11,15 @@ from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.edges import BEL
 from learnseg.edges.shipped import edge_plane
-from learnseg.segmenters.crops import Crop, resized
+from learnseg.features.resampling import in_fours, resized
+from learnseg.segmenters.crops import Crop
 from learnseg.segmenters.frames import Frame, jittered
 from learnseg.segmenters.objects import TrainingObject
 
 # How much each copy's window errs, in turn.
 _ERRORS = (0, 1, 0, 0.5, 1)
 _MOST_COPIES = 30
+_REMAP = partial(cv2.remap, interpolation=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 _BEND = 0.035
 _SHARE_BLURRED = 0.12
 
@@ -48,15 +51,15 @@ def draw_copies(
         for turn in range(index, index + n_each):
             window = jittered(one.window, rng, jitter * _ERRORS[turn % len(_ERRORS)])
             inside = frame.inside(window, one.mask.shape).astype(np.float32)
-            places = _bent(frame, rng, mirrored=turn % 2 == 1)
+            columns, rows = _bent(frame, rng, mirrored=turn % 2 == 1)
+            bend = partial(_REMAP, map1=columns, map2=rows)
             image, mask, inside = (
-                cv2.remap(part, *places, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+                in_fours(bend, part)
                 for part in (frame.crop(one.pixels, window), frame.crop(one.mask, window), inside)
             )
             if rng.random() < _SHARE_BLURRED:
                 small = np.ceil(np.divide(mask.shape[::-1], rng.uniform(2, 4))).astype(int)
                 image = resized(resized(image, tuple(small.tolist())), mask.shape[::-1])
-            image = np.atleast_3d(image)
             edges = edge_plane(detector, image)
             crop = Crop(image, edges, inside > 0.5, edges)
             made.append(Copy(crop, mask.clip(0, 1).astype(np.float16), one.group))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from learnseg.features.resampling import resized
 from learnseg.features.sites import Sites
 from learnseg.features.spreading import spread
 from learnseg.pixels.context import Given
@@ -43,11 +44,11 @@ class Crop:
     def halved(self) -> "Crop":
         size = self.edges.shape[1] // 2, self.edges.shape[0] // 2
         image, edges, prior = (resized(a, size) for a in (self.image, self.edges, self.prior))
-        return Crop(np.atleast_3d(image), edges, self.inside[::2, ::2].copy(), prior, self.view)
+        return Crop(image, edges, self.inside[::2, ::2].copy(), prior, self.view)
 
     def moved(self, view: Box) -> "Crop":
         """Return another view of this crop. Cells that it did not cover count as outside."""
-        image, edges = np.atleast_3d(seen_in(view, self.image)), seen_in(view, self.edges)
+        image, edges = seen_in(view, self.image), seen_in(view, self.edges)
         return Crop(image, edges, seen_in(view, self.inside) > 0.5, edges, view)
 
     def with_prior(self, prior: np.ndarray) -> "Crop":
@@ -65,11 +66,6 @@ class Crop:
         spreads = (spread(areas, cv2.LUT(self.edges, passage)) for passage in passages)
         planes = [self.edges, self.prior, *(cv2.convertScaleAbs(s, alpha=255) for s in spreads)]
         return planes, [sites.read(self.inside), *_layout(areas, sites, self.view)]
-
-
-def resized(array: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    shrinking = size[0] < array.shape[1]
-    return cv2.resize(array, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
 
 def seen_in(view: Box, array: np.ndarray) -> np.ndarray:

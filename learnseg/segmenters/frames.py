@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from learnseg._consistency import require
+from learnseg.features.resampling import in_fours
 from learnseg.pixels.storage import storable
 
 Box = tuple[float, float, float, float]
@@ -52,6 +53,14 @@ class Frame:
         side, top = self.side_margin * (x1 - x0), self.top_margin * (y1 - y0)
         return x0 - side, y0 - top, x1 + side, y1 + top
 
+    def window_of_view(self, window: Box, view: Box) -> Box:
+        """The window whose extent is `view`, which is in shares of this `window`'s extent."""
+        low, high = np.reshape(self.extent(window), (2, 2))
+        start, stop = np.reshape(view, (2, 2))
+        corners = low + start * (high - low) + (np.reshape(window, (2, 2)) - low) * (stop - start)
+        x0, y0, x1, y1 = corners.ravel().tolist()
+        return x0, y0, x1, y1
+
     def crop(self, array: np.ndarray, window: Box) -> np.ndarray:
         """Resample a uint8 image, whose border repeats, or a mask or map, which is 0 outside.
 
@@ -75,9 +84,7 @@ class Frame:
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
             return cv2.warpAffine(small, matrix, self.shape[::-1], None, flags, border)
 
-        if part.ndim == 2:
-            return resample(part)
-        return np.dstack([resample(part[..., c : c + 4]) for c in range(0, part.shape[2], 4)])
+        return in_fours(resample, part)
 
     def inside(self, window: Box, shape: tuple[int, ...]) -> np.ndarray:
         """Return which cells lie in an image of `shape`."""

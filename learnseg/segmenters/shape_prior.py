@@ -89,7 +89,8 @@ class ShapePrior:
 
     @cached_property
     def _widened(self) -> list[np.ndarray]:
-        return [a.astype(np.float32) for a in (self.axes, self.centres, self.weights, self.modes)]
+        parts = self.axes, self.centres, self.weights, self.modes
+        return [np.ascontiguousarray(part, np.float32) for part in parts]
 
 
 def _principal(rows: np.ndarray, count: int) -> np.ndarray:

@@ -8,10 +8,11 @@ from learnseg._consistency import require, require_table
 from learnseg.edges import BEL
 from learnseg.edges.shipped import edge_plane
 from learnseg.features.picture import Picture
+from learnseg.features.resampling import resized
 from learnseg.pixels.scene import Scene
 from learnseg.pixels.stage import Stage
 from learnseg.pixels.storage import storable
-from learnseg.segmenters.crops import Crop, occupied_box, resized, seen_in
+from learnseg.segmenters.crops import Crop, occupied_box, seen_in
 from learnseg.segmenters.frames import Box, Frame
 from learnseg.segmenters.shape_prior import ShapePrior, describe
 
@@ -39,11 +40,10 @@ class WindowClassifier:
         require_table("usual", self.usual, (4,), float, 0, 1)
         require(0 <= self.pull <= 1, "bad pull")
 
-    def crop(self, pixels: np.ndarray, window: Box, frame: Frame | None = None) -> Crop:
-        frame = frame or self.frame
-        image = frame.crop(pixels, window)
+    def crop(self, pixels: np.ndarray, window: Box) -> Crop:
+        image = self.frame.crop(pixels, window)
         edges = edge_plane(self.detector, image)
-        return Crop(image, edges, frame.inside(window, pixels.shape), np.zeros_like(edges))
+        return Crop(image, edges, self.frame.inside(window, pixels.shape), np.zeros_like(edges))
 
     def areas(self, crop: Crop) -> tuple[Crop, np.ndarray, np.ndarray]:
         """Return the crop after its move, and smaller maps of the likely shape and the object."""

@@ -1,4 +1,4 @@
-"""Train the stages of a `WindowClassifier`, each on maps from models that had not seen the object."""
+"""Train a `WindowClassifier`, each stage on maps from models that had not seen the object."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +10,13 @@ from learnseg._parallel import thread_map
 from learnseg.boosting import GradientBoosting
 from learnseg.edges import BEL
 from learnseg.features.picture import Picture
+from learnseg.features.resampling import resized
 from learnseg.pixels import Design, Example, SteeredFeatures
+from learnseg.pixels.context import Given
 from learnseg.pixels.stage import Stage
 from learnseg.pixels.training import cross_fit, draw_folds
 from learnseg.segmenters.copies import Copy
-from learnseg.segmenters.crops import WINDOW, Crop, occupied_box, resized, seen_in
+from learnseg.segmenters.crops import WINDOW, Crop, occupied_box, seen_in
 from learnseg.segmenters.frames import Box, Frame
 from learnseg.segmenters.shape_prior import ShapePrior, describe
 from learnseg.segmenters.window_classifier import WindowClassifier, better_view
@@ -29,21 +31,21 @@ Maps = Sequence[np.ndarray]
 class _Level:
     halvings: int
     settled: float
-    n_trees: int
+    share_of_trees: float
     samples_a_copy: int
     n_features: int
 
 
-_COARSE = _Level(2, 0.0, 150, 150, 300)
-_MIDDLE = _Level(1, 0.01, 320, 400, 450)
-_FINE = _Level(0, 0.06, 220, 350, 220)
+_COARSE = _Level(2, 0.0, 0.45, 150, 300)
+_MIDDLE = _Level(1, 0.01, 1.0, 400, 450)
+_FINE = _Level(0, 0.06, 0.75, 350, 220)
 
 
 class WindowTrainer:
-    """Holds the copies while their stages are fitted. `effort` scales the number of trees."""
+    """Holds the copies while their stages are fitted. `n_trees` is for the largest stage."""
 
-    def __init__(self, copies: list[Copy], effort: float, seed: int, n_jobs: int | None) -> None:
-        self.copies, self.effort, self.n_jobs = copies, effort, n_jobs
+    def __init__(self, copies: list[Copy], n_trees: int, seed: int, n_jobs: int | None) -> None:
+        self.copies, self.n_trees, self.n_jobs = copies, n_trees, n_jobs
         self.rng = np.random.default_rng(seed)
         self.groups = [copy.group for copy in copies]
         if len(set(self.groups)) == 1:  # Copies of a lone photograph must stand in for others.
@@ -94,7 +96,8 @@ class WindowTrainer:
 
         image = example(0).image
         maps = [{"areas": resized(one, image.shape[1::-1]).astype(np.float16)} for one in areas]
-        contexts = "areas", "appearance", WINDOW, *["outline"] * (level is _FINE)
+        contexts: list[str | Given] = ["areas", "appearance", WINDOW]
+        contexts += ["outline"] * (level is _FINE)
         features = SteeredFeatures.design(_VIEWS, image.shape[2], contexts, False, light=True)
         design = Design("areas", "all", features, level.settled)
         # New folds each time: with the same ones, each half would learn to undo the other's bias.
@@ -105,7 +108,9 @@ class WindowTrainer:
 
     def _booster(self, level: _Level) -> GradientBoosting:
         n_samples = level.samples_a_copy * len(self.copies)
-        n_trees = max(round(level.n_trees * self.effort * (len(self.copies) / 1800) ** 0.5), 10)
+        n_trees = max(
+            round(level.share_of_trees * self.n_trees * min(len(self.copies) / 1800, 1) ** 0.5), 10
+        )
         return GradientBoosting(
             n_trees,
             learning_rate=min(20 / n_trees, 0.3),

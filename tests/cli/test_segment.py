@@ -8,7 +8,6 @@ from pycocotools.coco import COCO
 
 from learnseg import models
 from learnseg.io import read_image, read_labels, write_image
-from learnseg.segmenters import MeanMask
 
 IDS = np.zeros((60, 80), np.uint8)
 IDS[10:50, 10:30], IDS[20:40, 45:70] = 1, 2
@@ -20,8 +19,7 @@ COCO_FILES = ["--windows", "found.json", "--annotations", "truth.json"]
 
 
 @pytest.fixture(autouse=True)
-def files(run, monkeypatch):
-    monkeypatch.setitem(models._ESTIMATORS, "MeanMask", MeanMask)
+def files(run):
     for stem in "ab":
         write_image(f"images/{stem}.png", IMAGE)
         write_image(f"labels/{stem}.png", IDS)

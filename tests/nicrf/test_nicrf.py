@@ -4,7 +4,7 @@ import pytest
 from scipy.optimize import isotonic_regression
 from sklearn.base import clone
 
-from learnseg.io import read_model
+from learnseg import load
 from learnseg.nicrf import NICRF
 from learnseg.nicrf.edge_planes import edge_planes
 from learnseg.nicrf.edgelet_boosting import VOTE_UNIT
@@ -46,9 +46,8 @@ def test_parts_can_be_left_out(model, change):
 
 def test_threads_and_files_change_nothing(model, tmp_path):
     clone(model).set_params(n_jobs=2).fit(*ellipses(20, 0)).save(tmp_path / "model.h5")
-    *_, parameters, state = read_model(tmp_path / "model.h5")
     item = ellipses(1, 1)[0][0]
-    found = NICRF._restore(parameters, state).analyze(*item)
+    found = load(tmp_path / "model.h5").analyze(*item)
     np.testing.assert_array_equal(found.marginals, model.segment_proba(*item))
 
 

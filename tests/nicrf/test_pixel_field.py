@@ -1,0 +1,98 @@
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.base import clone
+
+import learnseg as ls
+from learnseg.datasets import load_dataset
+from learnseg.features.spreading import snap_to_colours, spread
+from learnseg.segmenters.crops import seen_in
+from learnseg.segmenters.frames import Frame
+
+SMALL = {"n_cells": 512, "n_samples": 60, "n_rounds": 100}
+
+
+def eggs(count, seed, channels=3):
+    rng, inputs, masks = np.random.default_rng(seed), [], []
+    for _ in range(count):
+        x, y, a, b, angle = rng.integers([28, 28, 8, 15, -30], [36, 36, 12, 21, 30]).tolist()
+        mask = cv2.ellipse(np.zeros((64, 64), "u1"), (x, y), (a, b), angle, 0, 360, 1, -1)
+        image = rng.integers(0, 50, (64, 64, channels)) + 150 * mask[..., None]
+        left, top, width, height = cv2.boundingRect(mask)
+        inputs.append((image.astype("u1"), (left, top, left + width, top + height)))
+        masks.append(mask > 0)
+    return inputs, masks
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ls.NICRF(**SMALL, n_jobs=1).fit(*eggs(20, 0))
+
+
+def test_twenty_objects_teach_tight_and_loose_windows(model):
+    inputs, masks = eggs(5, 1)
+    assert model.score(inputs, masks) > 0.93
+    assert model.score([(image, np.add(box, (3, -2, 5, 1))) for image, box in inputs], masks) > 0.9
+
+
+def test_threads_and_files_change_nothing(model, tmp_path):
+    clone(model).set_params(n_jobs=2).fit(*eggs(20, 0)).save(tmp_path / "model.h5")
+    item = eggs(1, 1)[0][0]
+    found = ls.load(tmp_path / "model.h5").analyze(*item)
+    np.testing.assert_array_equal(found.marginals, model.segment_proba(*item))
+
+
+@pytest.mark.parametrize(("count", "channels"), [(1, 1), (4, 6)])
+def test_few_bare_images_of_any_channels(count, channels):
+    inputs, masks = eggs(count, 0, channels)
+    images = [image for image, _ in inputs]
+    assert ls.NICRF(**SMALL).fit(images, masks).score(images, masks) > 0.8
+
+
+def test_a_large_window_is_outlined_to_the_pixel(model):
+    mask = cv2.ellipse(np.zeros((900, 900), "u1"), (450, 450), (150, 270), 0, 0, 360, 1, -1) > 0
+    image = np.dstack([25 + 150 * mask] * 3).astype("u1")
+    assert model.score([(image, (300, 180, 601, 721))], [mask]) > 0.985
+
+
+@pytest.mark.parametrize("name", ["pedestrian", "car"])
+@pytest.mark.parametrize(("shape", "window"), [((1, 1), None), ((50, 40, 3), (-90, 48, 2, 300))])
+def test_shipped_models_take_any_size(name, shape, window):
+    found = ls.load(name).segment_proba(np.full(shape, 90, np.uint8), window)
+    assert found.shape == shape[:2] and 0 <= found.min() <= found.max() <= 1
+
+
+def test_a_shipped_model_on_real_windows(data_root):
+    some = load_dataset("pedestrians", "val", windows="loose").subset(slice(0, None, 5))
+    assert ls.load("pedestrian").score(some.inputs, some.labels) > 0.8
+
+
+@given(st.integers(1, 6), st.integers(1, 6))
+def test_spreading_is_a_weighted_mean_along_rows_and_columns(height, width):
+    values, passage = np.random.default_rng(width).random((2, height, width), np.float32)
+
+    def along_rows(values, passage):
+        links = np.minimum(passage[:, 1:], passage[:, :-1])
+        depth = np.pad(np.log(links), [(0, 0), (1, 0)]).cumsum(axis=1)
+        weights = np.exp(-np.abs(depth[:, :, None] - depth[:, None]))
+        return np.einsum("yab,yb->ya", weights, values) / weights.sum(axis=2)
+
+    expected = values
+    for _ in range(2):
+        expected = along_rows(along_rows(expected, passage).T, passage.T).T
+    np.testing.assert_allclose(spread(values, passage), expected, rtol=1e-4)
+
+
+def test_a_step_snaps_to_the_images():
+    image = np.tile(np.where(np.arange(60) < 33, 40, 200).astype("u1")[:, None], (9, 1, 1))
+    ramp = np.tile(np.interp(np.arange(60), [26, 35], [0, 1]).astype("f4"), (9, 1))
+    assert np.argmax(snap_to_colours(ramp, image, 5)[4] > 0.5) == 33
+
+
+def test_a_view_is_the_crop_of_its_window():
+    plane = np.add.outer(3.0 * np.arange(200), np.arange(200)).astype("f4")
+    frame, window, view = Frame(40, 32), (60, 50, 110, 130), (0.1, 0.2, 0.8, 0.95)
+    direct = frame.crop(plane, frame.window_of_view(window, view))
+    np.testing.assert_allclose(seen_in(view, frame.crop(plane, window)), direct, atol=1)
