@@ -9,13 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from learnseg import __version__
-from learnseg.cli import compare, datasets, demo, edges, evaluate, segment, train
+from learnseg.cli import compare, datasets, demo, edges, evaluate, occlusions, segment, train
 from learnseg.cli.messages import report_error, showing_log
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "edges": edges.edges,
     "segment": segment.segment,
+    "occlusions": occlusions.occlusions,
     "train": train.train,
     "eval": evaluate.evaluate,
     "compare": compare.compare,
@@ -37,7 +38,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Learn to find boundaries and objects in images, find them, and score the result."""
+    """Learn to find boundaries and objects in images and video, find them, and score the result."""
 
 
 def _with_serial_opencv(command: Callable[..., None]) -> Callable[..., None]:

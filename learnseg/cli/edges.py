@@ -28,12 +28,11 @@ def edges(
     """Find boundaries and save them as grey images, white on black."""
     from learnseg.cli.batch import check_hierarchies, plan_outputs, run_batch, share_threads
     from learnseg.cli.messages import say
+    from learnseg.cli.model_kinds import load_for
     from learnseg.grouping import segment_regions
     from learnseg.io import read_image, write_image, write_ucm
     from learnseg.io.predictions import hierarchy_path
     from learnseg.labels import AREA_TARGETS
-    from learnseg.models import load
-    from learnseg.segmenters import Segmenter
 
     if regions and not thin:
         raise typer.BadParameter("closed boundaries are always thin", param_hint="--no-thin")
@@ -43,9 +42,7 @@ def edges(
     elif stale := [path for path in map(hierarchy_path, outputs.values()) if path.exists()]:
         say(f"warning: {stale[0].parent} holds regions of an earlier run; --regions renews them")
     file_threads, image_threads = share_threads(jobs, len(outputs))
-    detector = load(model).set_params(n_jobs=image_threads)
-    if isinstance(detector, Segmenter):
-        raise ValueError(f"{model} segments objects; use it with `learnseg segment`")
+    detector = load_for("edges", model).set_params(n_jobs=image_threads)
     if regions and detector.target_ in AREA_TARGETS:
         raise ValueError(f"--regions needs a model of boundaries, but {model} finds areas")
 

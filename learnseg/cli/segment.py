@@ -50,9 +50,9 @@ def segment(
 ) -> None:
     """Segment the object in each window, or in each whole image."""
     from learnseg.cli.batch import plan_outputs, run_batch, share_threads
+    from learnseg.cli.model_kinds import load_for
     from learnseg.cli.segment_outputs import Destinations, Segmentation
-    from learnseg.models import load
-    from learnseg.segmenters import GrabCut, Segmenter
+    from learnseg.segmenters import GrabCut
 
     if window and windows:
         raise typer.BadParameter("give either --window or --windows")
@@ -66,11 +66,7 @@ def segment(
         output / "segments.json" if Format.COCO in formats else None,
     )
     destinations.check_results([file for file in (windows, annotations) if file])
-    segmenter = GrabCut() if model == "grabcut" else load(model)
-    if not isinstance(segmenter, Segmenter):
-        raise ValueError(
-            f"{model} finds boundaries or areas, not objects; use it with `learnseg edges`"
-        )
+    segmenter = GrabCut() if model == "grabcut" else load_for("segment", model)
     file_threads, window_threads = share_threads(jobs, len(outputs))
     segmenter.set_params(n_jobs=window_threads)
     found, errors = source.read(outputs) if windows else (dict.fromkeys(outputs, given), [])

@@ -1,7 +1,9 @@
 """`learnseg train`."""
 
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,13 +16,15 @@ if TYPE_CHECKING:
     from learnseg.datasets import Dataset
 
 # What makes each method's estimator, imported when it is chosen. A segmenter learns from masks,
-# and anything else as a detector does.
+# a detector of occlusions from clips, and anything else as a detector does.
 METHODS = {
     "bel": "learnseg.edges:BEL",
     "bel-fast": "learnseg.edges:BEL.fast",
     "bel-paper": "learnseg.edges:BEL.paper",
     "pb": "learnseg.edges:MultiscalePb",
     "gpb": "learnseg.edges:GPb",
+    "occlusions": "learnseg.occlusion:OcclusionDetector",
+    "occlusions-paper": "learnseg.occlusion:OcclusionDetector.paper",
     "nicrf": "learnseg.nicrf:NICRF",
     "nicrf-paper": "learnseg.nicrf:NICRF.paper",
     "mean-mask": "learnseg.segmenters:MeanMask",
@@ -41,17 +45,26 @@ def train(
         Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
     ],
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="Training images.")] = None,
+    videos: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Training clips: videos, or folders of frames."),
+    ] = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Their labels, paired by file stem.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Their labels, paired by file stem; for clips, CLIP/FRAME.png."
+        ),
     ] = None,
     ignore: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Masks, white where pixels are left out.")
     ] = None,
-    dataset: Annotated[
-        str | None,
+    datasets: Annotated[
+        list[str] | None,
         typer.Option(
+            "--dataset",
             metavar="NAME|DIR",
-            help="A data set such as bsds500, or a folder with images/, labels/.",
+            help="A data set such as bsds500, or a folder with images/, labels/. "
+            "May be repeated for occlusions.",
         ),
     ] = None,
     split: Annotated[
@@ -83,18 +96,20 @@ def train(
     ] = None,
     jobs: Jobs = -1,
 ) -> None:
-    """Train a detector or a segmenter on labelled images and save it."""
+    """Train a detector or a segmenter on labelled images or clips, and save it."""
     from learnseg.cli.train_objects import choose_objects
     from learnseg.io import pair_files
+    from learnseg.occlusion import OcclusionDetector
     from learnseg.segmenters import Segmenter
 
     source = WindowSource(windows, annotations, categories, min_score)
     parameters = {"n_jobs": jobs, **dict(map(parse_setting, settings or []))}
     if cache is not None:
         parameters["cache"] = cache
-    if target != "auto":
-        parameters.setdefault("target", target)
     model = resolve_name(METHODS[method])()
+    from_clips = isinstance(model, OcclusionDetector)
+    if target != "auto" and not from_clips:
+        parameters.setdefault("target", target)
     if unknown := [key for key in parameters if key not in model.get_params()]:
         raise typer.BadParameter(
             f"{method} has no parameter {unknown[0]!r}; it has {', '.join(model.get_params())}",
@@ -103,17 +118,25 @@ def train(
     model.set_params(**parameters)
     if not isinstance(model, Segmenter) and (windows or per_object is not None):
         raise typer.BadParameter(f"{method} learns from whole images, and takes no windows")
-    if windows and (dataset or per_object is not None):
+    if windows and (datasets or per_object is not None):
         raise typer.BadParameter("--windows goes with --images and --labels alone")
+    datasets = list(dict.fromkeys(datasets or []))
+    if from_clips and images:
+        raise typer.BadParameter(f"{method} learns from video; give --videos, not --images")
+    if not from_clips and (videos or len(datasets) > 1):
+        raise typer.BadParameter(f"{method} learns from --images or one --dataset of still images")
     _check_output(output)
-    data = _open_data(images, labels, ignore, dataset, split)
-    if isinstance(model, Segmenter):
+    open_data = partial(_open_data, images, labels, ignore, next(iter(datasets), None), split)
+    if from_clips:
+        _fit_from_clips(model, method, videos, labels, ignore, datasets, split, target)
+    elif isinstance(model, Segmenter):
+        data = open_data()
         files = [file for file, _ in pair_files(images, labels)] if images and labels else []
         inputs, masks = choose_objects(data, source, files, per_object)
         say(f"Training {method} on {len(inputs)} object{'s' * (len(inputs) > 1)} from {data.name}.")
         model.fit(inputs, masks)
     else:
-        _fit_detector(model, method, data)
+        _fit_detector(model, method, open_data())
     model.save(output)
     print(f"Saved {output}")
 
@@ -132,6 +155,30 @@ def _fit_detector(model: Any, method: str, data: "Dataset") -> None:
     model.set_params(target=resolve_target(labelled, wanted, names=data.ids))
     say(f"Training {method} on {len(data)} image{'s' * (len(data) > 1)} from {data.name}.")
     model.fit(data.images, data.labels, ignore=data.ignore)
+
+
+def _fit_from_clips(
+    model: Any,
+    method: str,
+    videos: Path | None,
+    labels: Path | None,
+    ignore: Path | None,
+    datasets: list[str],
+    split: str | None,
+    target: str,
+) -> None:
+    from learnseg.cli.train_clips import fit_occlusions, open_clips
+
+    complete = (videos and labels) or (datasets and not (videos or labels or ignore))
+    if not complete or (split and not datasets):
+        raise typer.BadParameter(
+            "give --videos DIR --labels DIR [--ignore DIR], --dataset NAME [--split NAME], or both"
+        )
+    sets = [_open_data(None, None, None, name, split) for name in datasets]
+    with TemporaryDirectory(prefix="learnseg-") as scratch:
+        if videos and labels:
+            sets.append(open_clips(videos, labels, ignore, Path(scratch)))
+        fit_occlusions(model, method, sets, target)
 
 
 def _check_output(output: Path) -> None:

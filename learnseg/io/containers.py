@@ -38,16 +38,19 @@ def _is_transport_stream(head: bytes) -> bool:
 
 
 def _end_of_boxes(stream: BinaryIO, size: int) -> int:
-    end = 0
+    end, indexed = 0, False
     while end < size:
         stream.seek(end)
         head = stream.read(16)
+        indexed |= head[4:8] == b"moov"
         length = int.from_bytes(head[:4])
         length = int.from_bytes(head[8:]) if length == 1 else length
         # Phones append data of their own, which only looks like a box that is too long.
         if length < 8 or (end + length > size and head[4:8] not in (b"mdat", b"moov", b"moof")):
             break
         end += length
+    if end <= size and not indexed:
+        raise ValueError("the video is damaged or unfinished: it has no index")
     return end
 
 

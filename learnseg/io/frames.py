@@ -57,10 +57,13 @@ def read_frames(path: PathLike) -> "Frames":
 
     Examples
     --------
-    >>> from skimage import data_dir
-    >>> frames = read_frames(f"{data_dir}/no_time_for_that_tiny.gif")
-    >>> len(frames), frames[-1].shape
-    (24, (25, 14, 3))
+    >>> import tempfile
+    >>> from learnseg.io import write_image
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for number in (10, 2):
+    ...         write_image(f"{folder}/{number}.png", np.full((4, 6), number, np.uint8))
+    ...     [int(frame.max()) for frame in read_frames(folder)]
+    [2, 10]
     """
     path = Path(path)
     return _Folder(path) if path.is_dir() else _File(path)
@@ -88,7 +91,7 @@ class Frames(Sequence[np.ndarray]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            ends = index.start or 0, -1 if index.stop is None else index.stop
+            ends = index.start or 0, -1 if index.stop is None else index.stop, index.step or 1
             stop = self.count_to(index.stop) if min(ends) >= 0 else len(self)
             return LazySequence(self._frame, range(stop)[index])
         number = operator.index(index)

@@ -72,7 +72,7 @@ def _open(file: Path) -> Any:
     name = str(file.absolute())
     if name.encode(errors="replace").decode() != name:
         raise ValueError("OpenCV opens only paths that are valid UTF-8; rename the file")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # Read when FFmpeg is first used.
     log: Any = getattr(cv2.utils, "logging", cv2)  # Its home differs between OpenCV 4 and 5.
     level = log.getLogLevel()
     log.setLogLevel(0)
