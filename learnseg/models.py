@@ -13,7 +13,7 @@ from learnseg.nicrf import NICRF
 from learnseg.occlusion import OcclusionDetector
 from learnseg.segmenters import GrabCut, MeanMask
 
-SHIPPED_MODELS = ("edges", "edges-fast", "edges-paper", "pb", "gpb")
+SHIPPED_MODELS = ("edges", "edges-fast", "edges-paper", "pb", "gpb", "occlusions")
 BOUNDARY_METHODS = ("sobel", "canny", "pb-lite", "pb", "gpb", "edges-paper", "edges-fast", "edges")
 _ESTIMATORS: dict[str, Any] = {
     kind.__name__: kind for kind in (BEL, GPb, MeanMask, MultiscalePb, NICRF, OcclusionDetector)

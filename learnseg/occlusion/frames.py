@@ -10,6 +10,7 @@ from learnseg.io.clips import Clip
 from learnseg.pixels import InputFormat
 
 REACH = 3
+_WORKING_PIXELS = 520_000
 
 
 def as_clip(frames: Any, reference: int | None = None) -> Clip:
@@ -41,3 +42,9 @@ def excerpt(clip: Clip) -> Clip:
     as_colour = InputFormat(3, InputFormat.of(frames).window)
     pixels = [np.ascontiguousarray(as_colour.prepare(frame)) for frame in frames]
     return Clip(pixels, clip.reference - first)
+
+
+def working_zoom(shape: tuple[int, ...], enlarging: bool = False) -> float:
+    """Return the zoom that brings a large frame down to the size at which it is analysed."""
+    zoom = float(np.sqrt(_WORKING_PIXELS / (shape[0] * shape[1])))
+    return zoom if enlarging else min(zoom, 1.0)

@@ -1,0 +1,216 @@
+"""Give each small region between image edges one motion, so that flow jumps where edges are.
+
+Dense flow smears a figure's motion over its background. Here each patch may take a neighbour's
+motion if that explains its pixels better, in the earlier frames or in the later ones: what is
+hidden on one side of the reference is seen on the other.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
+
+from learnseg._jit import kernel
+from learnseg.features.gradients import blur
+from learnseg.grouping import basins
+from learnseg.occlusion.flow import Motion, lengths
+
+_SWEEPS = 3
+_SAMPLES = 14
+_SMOOTHNESS = 3.0
+# Grey levels: the most that one pixel can count, and what one outside the frame counts.
+_WORST, _UNSEEN = np.float32(24), np.float32(6)
+STRIPS = (3.0, 1.5, 0.0, -1.5, -3.0)
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Small regions at the size of the flow.
+
+    Attributes
+    ----------
+    labels : (h, w) int array
+    borders : sparse (k, k) array
+        The length of each border, less for strong edges.
+    flows : (k, n, 2) float32 array
+        Each patch's flow to each other frame, less the camera's.
+    """
+
+    labels: np.ndarray
+    borders: csr_array
+    flows: np.ndarray
+
+    @classmethod
+    def of(cls, motion: Motion, edges: np.ndarray) -> "Patches":
+        """`edges` is a float32 map of thin edges at the size of the frames."""
+        relief = blur(cv2.pyrDown(edges), 0.6) if motion.halvings else blur(edges, 1.0)
+        # A faint egg-box cuts blank ground into patches too.
+        waves = (np.cos(np.arange(side, dtype=np.float32) / 2) for side in relief.shape)
+        labels, count = basins(np.sqrt(relief) + np.float32(0.004) * np.add.outer(*waves))
+        borders = _borders(labels, count, relief)
+        pixels = np.argsort(labels.ravel().astype(np.min_scalar_type(count)), kind="stable")
+        starts = np.append(0, np.cumsum(np.bincount(labels.ravel())))
+        flows = _mean_flows(labels, count, motion.flows)
+        neighbours = borders.indptr.astype(np.int64), borders.indices.astype(np.int64), borders.data
+        frames = motion.textures, motion.cameras, motion.offsets
+        _adopt_motions(frames, pixels, starts, *neighbours, flows)
+        return cls(labels, borders, flows)
+
+    def enclosure(self, velocities: np.ndarray, slack: float) -> np.ndarray:
+        """Return each patch's least sum of jumps in motion on a path from the frame's edge."""
+        graph = self.borders.tocoo()
+        jumps = lengths(velocities[graph.row] - velocities[graph.col])
+        graph.data = np.maximum(jumps - slack, 1e-6)
+        # Figures often stand on the lower edge, so only the slower half of the rim is ground.
+        rim = np.concatenate([*self.labels[[0, -1]], *self.labels.T[[0, -1]]])
+        speeds = lengths(velocities[rim])
+        ground = np.unique(rim[speeds <= np.median(speeds)])
+        return dijkstra(graph.tocsr(), indices=ground, min_only=True).astype(np.float32)
+
+
+def strip_errors(
+    motion: Motion, places: np.ndarray, normals: np.ndarray, flows: np.ndarray
+) -> np.ndarray:
+    """Return how badly each site's `(n, 2)` flow explains short `STRIPS` along its edge.
+
+    The result is `(2, len(STRIPS), n_sites)`: in the better direction of time, then the worse.
+    """
+    arrays = (np.ascontiguousarray(array, np.float32) for array in (places, normals, flows))
+    return _strip_errors((motion.textures, motion.cameras, motion.offsets), *arrays)
+
+
+def _borders(labels: np.ndarray, count: int, relief: np.ndarray) -> csr_array:
+    flat, width = labels.ravel(), labels.shape[1]
+    beside = np.flatnonzero(np.diff(labels, axis=1, append=labels[:, -1:]))
+    above = np.flatnonzero(labels[:-1] != labels[1:])
+    here, there = np.append(beside, above), np.append(beside + 1, above + width)
+    weights = np.exp(-12 * relief.take(here)) + np.float32(0.05)
+    one_way = csr_array((weights, (flat[here], flat[there])), shape=(count, count))
+    return one_way + one_way.T
+
+
+@kernel
+def _mean_flows(labels: np.ndarray, count: int, flows: np.ndarray) -> np.ndarray:
+    means, sizes = np.zeros((count, len(flows), 2), np.float32), np.zeros(count, np.float32)
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            patch = labels[y, x]
+            sizes[patch] += 1
+            for frame in range(len(flows)):
+                means[patch, frame, 0] += flows[frame, y, x, 0]
+                means[patch, frame, 1] += flows[frame, y, x, 1]
+    for patch in range(count):
+        for frame in range(len(flows)):
+            means[patch, frame, 0] /= sizes[patch]
+            means[patch, frame, 1] /= sizes[patch]
+    return means
+
+
+@kernel
+def _errors(
+    frames: tuple, columns: np.ndarray, rows: np.ndarray, count: int, flows: np.ndarray, which: int
+) -> tuple[float, float]:
+    """The mean error of `flows[which]` at some pixels: in the better direction, and the worse."""
+    textures, cameras, offsets = frames
+    last_row, last_column = np.float32(textures.shape[1] - 1), np.float32(textures.shape[2] - 1)
+    before = after = np.float32(0)
+    n_before = n_after = 0
+    for frame in range(len(offsets)):
+        total = np.float32(0)
+        across = flows[which, frame, 0] + cameras[frame, rows[0], columns[0], 0]
+        down = flows[which, frame, 1] + cameras[frame, rows[0], columns[0], 1]
+        other, one = np.uint32(frame + 1), np.uint32(1)
+        for i in range(count):
+            x, y = np.float32(columns[i]) + across, np.float32(rows[i]) + down
+            if not (0 <= x < last_column and 0 <= y < last_row):
+                total += _UNSEEN
+                continue
+            left, top = np.uint32(x), np.uint32(y)
+            x, y = x - np.float32(left), y - np.float32(top)
+            upper, lower = textures[other, top, left], textures[other, top + one, left]
+            upper += x * (textures[other, top, left + one] - upper)
+            lower += x * (textures[other, top + one, left + one] - lower)
+            total += min(
+                abs(upper + y * (lower - upper) - textures[0, rows[i], columns[i]]), _WORST
+            )
+        if offsets[frame] < 0:
+            before, n_before = before + total, n_before + count
+        else:
+            after, n_after = after + total, n_after + count
+    first = before / n_before if n_before else after / n_after
+    second = after / n_after if n_after else first
+    return min(first, second), max(first, second)
+
+
+@kernel
+def _gap(flows: np.ndarray, one: int, other: int) -> float:
+    """How far two patches' flows differ in the farthest frame."""
+    return abs(flows[one, -1, 0] - flows[other, -1, 0]) + abs(
+        flows[one, -1, 1] - flows[other, -1, 1]
+    )
+
+
+@kernel
+def _adopt_motions(
+    frames: tuple,
+    pixels: np.ndarray,
+    starts: np.ndarray,
+    firsts: np.ndarray,
+    neighbours: np.ndarray,
+    borders: np.ndarray,
+    flows: np.ndarray,
+) -> None:
+    width, n_patches = frames[0].shape[2], len(flows)
+    columns, rows = np.empty(_SAMPLES, np.uint32), np.empty(_SAMPLES, np.uint32)
+    for sweep in range(_SWEEPS):
+        for turn in range(n_patches):
+            patch = n_patches - 1 - turn if sweep % 2 else turn
+            size = starts[patch + 1] - starts[patch]
+            count = min(size, _SAMPLES)
+            for i in range(count):
+                pixel = pixels[starts[patch] + (2 * i + 1) * size // (2 * count)]
+                rows[i], columns[i] = pixel // width, pixel % width
+            best, least = patch, np.inf
+            for link in range(firsts[patch] - 1, firsts[patch + 1]):
+                donor = patch if link < firsts[patch] else neighbours[link]
+                if (
+                    donor != patch
+                    and min(_gap(flows, donor, patch), _gap(flows, donor, best)) < 0.3
+                ):
+                    continue
+                cost = 0.0
+                for other in range(firsts[patch], firsts[patch + 1]):
+                    cost += (
+                        _SMOOTHNESS * borders[other] * min(_gap(flows, donor, neighbours[other]), 2)
+                    )
+                if cost < least:
+                    better, worse = _errors(frames, columns, rows, count, flows, donor)
+                    cost += size * (0.8 * better + 0.2 * worse)
+                if cost < least:
+                    best, least = donor, cost
+            for frame in range(flows.shape[1]):
+                flows[patch, frame, 0] = flows[best, frame, 0]
+                flows[patch, frame, 1] = flows[best, frame, 1]
+
+
+@kernel
+def _strip_errors(
+    frames: tuple, places: np.ndarray, normals: np.ndarray, flows: np.ndarray
+) -> np.ndarray:
+    height, width = frames[0].shape[1:]
+    errors = np.empty((2, len(STRIPS), len(places)), np.float32)
+    columns, rows = np.empty(3, np.uint32), np.empty(3, np.uint32)
+    for site in range(len(places)):
+        cosine, sine = normals[site, 0], normals[site, 1]
+        for strip, across in enumerate(STRIPS):
+            for i in range(3):
+                along = 1.5 * (i - 1)
+                x = places[site, 0] + across * cosine - along * sine
+                y = places[site, 1] + across * sine + along * cosine
+                columns[i] = min(max(int(x + 0.5), 0), width - 1)
+                rows[i] = min(max(int(y + 0.5), 0), height - 1)
+            better, worse = _errors(frames, columns, rows, np.int64(3), flows, np.int64(site))
+            errors[0, strip, site], errors[1, strip, site] = better, worse
+    return errors
