@@ -1,6 +1,7 @@
 """Decoding a file's frames in order. Nothing seeks, as seeking in a video is inexact."""
 
 import os
+import struct
 from collections.abc import Callable, Generator
 from functools import partial
 from pathlib import Path
@@ -34,10 +35,13 @@ def check_frame_size(height: int, width: int) -> None:
 
 def animation_steps(file: Path) -> Steps:
     """The frames of a GIF, WebP or PNG animation, or the pages of a TIFF."""
-    with Image.open(file) as picture:
-        for page in ImageSequence.Iterator(picture):
-            check_frame_size(page.height, page.width)
-            yield partial(_page_pixels, page)
+    try:
+        with Image.open(file) as picture:
+            for page in ImageSequence.Iterator(picture):
+                check_frame_size(page.height, page.width)
+                yield partial(_page_pixels, page)
+    except (IndexError, OSError, struct.error) as error:
+        raise ValueError("not an animation in a known format, or damaged or cut short") from error
 
 
 def video_steps(file: Path) -> Steps:

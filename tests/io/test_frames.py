@@ -99,6 +99,15 @@ def test_other_files_are_refused_quietly(content, message, tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_damage_inside_is_not_taken_for_the_end(tmp_path):
+    path = write_video(tmp_path / "a.avi", codec="MJPG")
+    content = np.fromfile(path, np.uint8)
+    content[len(content) // 2 :][: len(content) // 8] = 0
+    content.tofile(path)
+    with pytest.raises(ValueError, match="damaged at frame"):
+        list(read_frames(path))
+
+
 def test_a_pattern_is_no_file(tmp_path):
     write_image(tmp_path / "1.png", FRAMES[0])
     with pytest.raises(FileNotFoundError):
