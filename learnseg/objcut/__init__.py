@@ -1,0 +1,1 @@
+"""Segmentation of an object with no window, guided by a layered pictorial structure."""

@@ -1,0 +1,126 @@
+"""What EM needs from a shape model: putative poses, and samples among them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+_SUBPIXEL_BITS = 4
+
+
+@dataclass(frozen=True)
+class Views:
+    """Evidence that is better than gradients and textons. Maps have the image's size.
+
+    Parameters
+    ----------
+    boundaries : ndarray, optional
+        Probability of a boundary at each pixel, not thinned.
+    probability : ndarray, optional
+        Probability of the object at each pixel.
+    box : tuple, optional
+        Roughly where the object is: ``(x0, y0, x1, y1)``.
+    """
+
+    boundaries: np.ndarray | None = None
+    probability: np.ndarray | None = None
+    box: tuple[float, float, float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The object in one pose.
+
+    Parameters
+    ----------
+    size : tuple
+        The image's height and width.
+    outlines : tuple of ndarray
+        A polygon for each part, as (n, 2) x and y in the image.
+    layers : ndarray
+        A part hides those of lower layers.
+    poses : ndarray
+        (n_parts, 4): x, y, scale and rotation in radians.
+    mirrored : bool
+        Whether the object faces away from the model's direction.
+    weight : float
+        Its share among the samples that it was drawn with.
+
+    Examples
+    --------
+    >>> square = np.array([[1.0, 1], [2, 1], [2, 2], [1, 2]])
+    >>> shape = Shape((4, 4), (square,), np.array([0]), np.array([[1.5, 1.5, 1, 0]]))
+    >>> int(shape.mask.sum())
+    4
+    """
+
+    size: tuple[int, int]
+    outlines: tuple[np.ndarray, ...]
+    layers: np.ndarray
+    poses: np.ndarray
+    mirrored: bool = False
+    weight: float = 1.0
+
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        """``(x0, y0, x1, y1)`` around all parts. It may reach outside the image."""
+        points = np.concatenate(self.outlines)
+        x0, y0, x1, y1 = map(float, (*points.min(axis=0), *(points.max(axis=0) + 1)))
+        return x0, y0, x1, y1
+
+    @cached_property
+    def part_map(self) -> np.ndarray:
+        """(H, W) int16: the part that is seen at each pixel, or -1."""
+        seen = np.full(self.size, -1, np.int16)
+        for part in np.argsort(self.layers, kind="stable"):
+            corners = np.rint(self.outlines[part] * 2**_SUBPIXEL_BITS).astype(np.int32)
+            cv2.fillPoly(seen, [corners], (int(part),), shift=_SUBPIXEL_BITS)
+        return seen
+
+    @property
+    def mask(self) -> np.ndarray:
+        """(H, W) bool: the whole object."""
+        return self.part_map >= 0
+
+    @cached_property
+    def distance(self) -> np.ndarray:
+        """(H, W) float32: pixels to the outline, positive outside."""
+        inside = self.mask.view(np.uint8)
+        outer, inner = (cv2.distanceTransform(m, cv2.DIST_L2, 3) for m in (1 - inside, inside))
+        signed = outer - inner + inside - np.float32(0.5)
+        return signed.clip(-sum(self.size), sum(self.size))
+
+
+class Proposals(ABC):
+    """The putative poses in one image.
+
+    Attributes
+    ----------
+    score : float
+        The detection score. The object is taken to be present when it is above 0.
+    """
+
+    score: float
+
+    @abstractmethod
+    def best(self, labelling: np.ndarray | None = None) -> Shape:
+        """Return the most probable shape, given an (H, W) `labelling` if there is one."""
+
+    @abstractmethod
+    def sample(
+        self, n: int, rng: np.random.Generator, labelling: np.ndarray | None = None
+    ) -> list[Shape]:
+        """Draw `n` shapes given the image and, if there is one, an (H, W) `labelling`.
+
+        Repeats are merged. The weights sum to 1, and the heaviest shape is first.
+        """
+
+
+class ShapeModel(ABC):
+    """A category's shape, which can be found in an image."""
+
+    @abstractmethod
+    def propose(self, pixels: np.ndarray, views: Views | None = None) -> Proposals:
+        """Find the putative poses in (H, W, 3) uint8 RGB `pixels`."""
