@@ -8,6 +8,7 @@ from learnseg.datasets.gestalt import GESTALT_LAWS, Stimulus, make_gestalt
 from learnseg.datasets.layers import LayeredClip, make_layered_clips
 from learnseg.datasets.published import load_published_curves
 from learnseg.datasets.shapes import make_shapes
+from learnseg.datasets.walkers import Walker, make_walkers
 
 __all__ = [
     "DATASETS",
@@ -15,6 +16,7 @@ __all__ = [
     "Dataset",
     "LayeredClip",
     "Stimulus",
+    "Walker",
     "fetch_dataset",
     "load_dataset",
     "load_folders",
@@ -22,4 +24,5 @@ __all__ = [
     "make_gestalt",
     "make_layered_clips",
     "make_shapes",
+    "make_walkers",
 ]
