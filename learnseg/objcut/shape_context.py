@@ -71,8 +71,9 @@ def shape_contexts(points: np.ndarray) -> np.ndarray:
     down, across = (axis[None] - axis[:, None] for axis in points.T)
     distances = np.hypot(down, across)
     rings = np.searchsorted(_RING_EDGES * distances.mean(), distances)
-    # Sectors are centred on the axes, along which many outlines run.
-    sectors = np.rint(np.arctan2(down, across) * _SECTORS / (2 * np.pi)).astype(int) % _SECTORS
+    # No sector ends on an axis or a diagonal, where rounding would decide for many pixels.
+    turns = np.arctan2(down, across) / (2 * np.pi)
+    sectors = np.floor(turns * _SECTORS + 0.49).astype(int) % _SECTORS
     bins = np.arange(count)[:, None] * n_bins + rings * _SECTORS + sectors
     histograms = np.bincount(bins[~np.eye(count, dtype=bool)], minlength=count * n_bins)
     return histograms.reshape(count, n_bins) / (count - 1)
