@@ -1,18 +1,34 @@
-"""Closed regions and eigenvectors from boundary maps."""
+"""Closed regions, eigenvectors and objects from boundary maps."""
 
 from learnseg.grouping.affinities import Affinities, intervening_contours
+from learnseg.grouping.colours import ColourModel
+from learnseg.grouping.cutouts import cut_out, soft_mattes
 from learnseg.grouping.hierarchy import RegionHierarchy, segment_regions
 from learnseg.grouping.merging import MergeTree, merge_regions
+from learnseg.grouping.partitions import normalized_cuts, repulsive_contours
+from learnseg.grouping.patches import patch_crf
+from learnseg.grouping.proposals import Proposal, propose_objects
 from learnseg.grouping.spectral import spectral_embedding
+from learnseg.grouping.trimaps import UNKNOWN, make_trimap
 from learnseg.grouping.watershed import basins
 
 __all__ = [
+    "UNKNOWN",
     "Affinities",
+    "ColourModel",
     "MergeTree",
+    "Proposal",
     "RegionHierarchy",
     "basins",
+    "cut_out",
     "intervening_contours",
+    "make_trimap",
     "merge_regions",
+    "normalized_cuts",
+    "patch_crf",
+    "propose_objects",
+    "repulsive_contours",
     "segment_regions",
+    "soft_mattes",
     "spectral_embedding",
 ]

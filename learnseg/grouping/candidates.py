@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import spsolve
+from scipy.spatial.distance import cdist
 
 from learnseg.grouping.colours import ColourModel
 from learnseg.grouping.merging import merge_regions
@@ -15,7 +16,9 @@ from learnseg.inference import Energy, graph_cut
 SMALLEST = 0.001  # An object's share of the image.
 _LEVELS = (0.12, 0.2, 0.3, 0.45, 0.6)  # Shares of a field's peak.
 _LAST_MERGES = 12
-_TRUST = 0.8  # In the rough set, against colours, a pixel.
+_GAP = 0.07  # Parts this many diagonals apart may be one object behind a post.
+# The weights in a refinement's energy: two for each pixel, and two for each pixel of outline.
+_TRUST = 0.8
 _COLOUR = 0.5
 _SMOOTHNESS = 8.0
 _FRONT = 4.0
@@ -33,7 +36,7 @@ def candidates(
     found = {}
     for chosen in {one.tobytes(): one for one in rough}.values():
         parts = list(_parts(graph, chosen))
-        for start in parts[:2]:
+        for start in parts[:2] + parts[2:][-1:]:
             parts += _parts(graph, _refined(graph, colours, start))
         found |= {part.tobytes(): part for part in parts}
     return np.array(list(found.values()), bool).reshape(-1, len(graph.areas))
@@ -68,7 +71,7 @@ def _closed_regions(graph: Superpixels, strength: np.ndarray) -> list[np.ndarray
 
 
 def _parts(graph: Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the largest connected parts of a set, then their union: a post may split an object."""
+    """Yield the largest connected parts of a set, then the first with those close by it."""
     inner = graph.pairs[chosen[graph.pairs].all(axis=1)]
     links = sparse.csr_array((np.ones(len(inner)), tuple(inner.T)), shape=(len(chosen),) * 2)
     part = csgraph.connected_components(links, directed=False)[1]
@@ -79,7 +82,9 @@ def _parts(graph: Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
     largest = largest[areas[largest] >= SMALLEST * graph.labels.size]
     yield from (part == index for index in largest)
     if len(largest) > 1:
-        yield np.isin(part, largest[:2])
+        main, *others = (graph.centres[part == index] for index in largest)
+        near = [cdist(main, other).min() < _GAP for other in others]
+        yield np.isin(part, largest[[True, *near]])
 
 
 def _refined(graph: Superpixels, colours: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -42,12 +42,10 @@ class Evidence:
     ) -> "Evidence":
         colours = as_rgb(image)
         shape = colours.shape[:2]
-        lines = np.zeros(shape, np.float32) if boundaries is None else as_lines(boundaries)
-        if lines.shape != shape:
-            raise ValueError(f"the boundaries have shape {lines.shape}, but the image {shape}")
+        lines = np.zeros(shape, np.float32) if boundaries is None else as_lines(boundaries, shape)
         size = working_shape(shape, WORKING_PIXELS)
         strength = cv2.dilate(shrink_lines(lines, size), np.ones((3, 3), np.uint8))
-        peak = float(np.quantile(strength, 0.997) or strength.max())
+        peak = usual_peak(strength)
         vectors = np.zeros((*size, 2), np.float32)
         if front is not None:
             vectors = mean_front(lines, as_vectors(front, shape, "front"), size)
@@ -63,9 +61,17 @@ def as_rgb(image: ArrayLike) -> np.ndarray:
     return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
 
 
-def as_lines(boundaries: ArrayLike) -> np.ndarray:
+def as_lines(boundaries: ArrayLike, shape: tuple[int, ...] | None = None) -> np.ndarray:
     """Return a boundary map as float32 in [0, 1]."""
-    return np.clip(as_soft_map(boundaries), 0, 1, dtype=np.float32, order="C")
+    lines = np.clip(as_soft_map(boundaries), 0, 1, dtype=np.float32, order="C")
+    if shape not in (None, lines.shape):
+        raise ValueError(f"a boundary map has shape {lines.shape}, but the image {shape}")
+    return lines
+
+
+def usual_peak(lines: np.ndarray) -> float:
+    """The strength of a map's strongest stretches. Dividing by it makes detectors alike."""
+    return float(max(np.quantile(lines, 0.997), lines.max() / 2))
 
 
 def as_vectors(vectors: ArrayLike, shape: tuple[int, ...], name: str) -> np.ndarray:
@@ -87,7 +93,8 @@ def mean_front(lines: np.ndarray, front: np.ndarray, shape: tuple[int, ...]) -> 
 def working_shape(shape: tuple[int, ...], pixels: int) -> tuple[int, int]:
     """The shape of the same proportions with about `pixels` at most."""
     scale = min(1.0, (pixels / (shape[0] * shape[1])) ** 0.5)
-    return max(1, int(shape[0] * scale)), max(1, int(shape[1] * scale))
+    height, width = (max(min(side, 2), int(side * scale)) for side in shape)
+    return height, width
 
 
 def shrink(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -108,3 +115,8 @@ def resize_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def enlarge_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return cv2.resize(mask.astype(np.uint8) * 255, shape[::-1]) > 127
+
+
+def image_edge(plane: np.ndarray) -> np.ndarray:
+    """The values along the four sides."""
+    return np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]])

@@ -11,11 +11,10 @@ from learnseg.grouping.candidates import candidates
 from learnseg.grouping.evidence import Evidence, as_vectors, enlarge_mask, shrink
 from learnseg.grouping.superpixels import Superpixels
 
-_RIM = 0.5  # The image's edge counts as an outline without a boundary, at this share of its length.
-_COVERAGE = 0.5
-_SIDES = 1.0
-_MOTION = 1.0
-_SAME = 0.8  # The IoU above which two proposals are one.
+# Chosen on the training clips of DAVIS.
+_COVERAGE_POWER = 0.75
+_SIDES_POWER = 0.5
+_SAME = 0.85  # The IoU above which two proposals are one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +96,13 @@ def _scores(graph: Superpixels, sets: np.ndarray, speeds: np.ndarray | None) -> 
     # Faint boundaries are everywhere, and would add up to more than the object's.
     salient = graph.lengths * graph.strengths**2
     held = outlines @ (graph.lengths * graph.strengths)
-    support = held / (outlines @ graph.lengths + _RIM * (sets @ graph.rims))
+    support = held / (outlines @ graph.lengths + sets @ graph.rims)
     coverage = outlines @ salient / max(salient.sum(), 1e-9)
     sides = (1 + (sets @ graph.inflow / np.maximum(held, 1e-9)).clip(-0.9, 1)) / 2
-    scores = support * coverage**_COVERAGE * sides**_SIDES
+    scores = support * coverage**_COVERAGE_POWER * sides**_SIDES_POWER
     if speeds is not None and speeds.any():
         inside, outside = (s @ (speeds * graph.areas) / (s @ graph.areas) for s in (sets, ~sets))
-        scores *= (inside / (inside + outside)) ** _MOTION
+        scores *= inside / (inside + outside)
     return scores
 
 

@@ -1,12 +1,13 @@
 """A graph of small regions, with what the boundaries say about each border between them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from learnseg.features.gradients import blur, derivatives
-from learnseg.grouping.evidence import Evidence
+from learnseg.grouping.evidence import Evidence, image_edge
 from learnseg.grouping.merging import merge_small_first
 from learnseg.grouping.watershed import basins
 
@@ -60,8 +61,7 @@ class Superpixels:
             np.concatenate(keys), return_inverse=True, return_counts=True
         )
         means = [np.bincount(border, part) / lengths for part in np.concatenate(values, axis=1)]
-        rim = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
-        areas, rims = np.bincount(labels.ravel()), np.bincount(rim, minlength=count)
+        areas, rims = np.bincount(labels.ravel()), np.bincount(image_edge(labels), minlength=count)
         return cls(labels, areas, rims, np.column_stack(np.divmod(unique, count)), lengths, *means)
 
     def means(self, planes: np.ndarray) -> np.ndarray:
@@ -74,7 +74,14 @@ class Superpixels:
         upper = sparse.csr_array((weights, tuple(self.pairs.T)), shape=(len(self.areas),) * 2)
         return upper + upper.T
 
-    @property
+    @cached_property
+    def centres(self) -> np.ndarray:
+        """Each region's mean (row, column), in diagonals of the image."""
+        return self.means(np.moveaxis(np.indices(self.labels.shape), 0, 2)) / np.hypot(
+            *self.labels.shape
+        )
+
+    @cached_property
     def inflow(self) -> np.ndarray:
         """How much of each region's outline says that it is in front, less how much denies it."""
         flux = self.fronts * self.lengths

@@ -1,10 +1,13 @@
 """Find the objects of a clip from its occlusion boundaries, with no model of any class."""
 
+from functools import cache
 from typing import Any
 
 from numpy.typing import ArrayLike
 
+from learnseg.edges.shipped import SHIPPED
 from learnseg.grouping.proposals import Proposal, check_max_objects, propose_objects
+from learnseg.io import read_model
 from learnseg.occlusion.detector import OcclusionAnalysis, OcclusionDetector
 from learnseg.occlusion.frames import as_clip
 
@@ -44,7 +47,7 @@ def discover_objects(
     """
     check_max_objects(max_objects)
     clip = as_clip(frames, reference)
-    analysis = (OcclusionDetector() if detector is None else detector).analyze(clip)
+    analysis = (_shipped() if detector is None else detector).analyze(clip)
     return objects_from(analysis, clip.frames[clip.reference], max_objects=max_objects)
 
 
@@ -58,3 +61,8 @@ def objects_from(
     return propose_objects(
         image, analysis.boundaries, analysis.front, flow=analysis.flow, max_objects=max_objects
     )
+
+
+@cache
+def _shipped() -> OcclusionDetector:
+    return OcclusionDetector._restore(*read_model(SHIPPED / "occlusions.h5")[1:])

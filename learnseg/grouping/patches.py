@@ -1,0 +1,99 @@
+"""A CRF on a grid of patches, whose labels are the ways to split a patch into figure and ground.
+
+After Ross and Kaelbling, with occlusion boundaries in place of background subtraction.
+"""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from learnseg.grouping.cutouts import fill_trimap
+from learnseg.grouping.evidence import Evidence
+from learnseg.inference import FOUR_NEIGHBOURS, Energy, belief_propagation
+
+SIDE = 6  # Of a patch, in pixels of the working size.
+_DIRECTIONS = 12
+_SHIFTS = (-1.7, 0.0, 1.7)
+_LENGTH = 6.0  # The cost a pixel of outline that has no boundary under it.
+_FRONT = 3.0
+_MISMATCH = 7.0  # The cost a pixel where neighbours disagree along their common side.
+_SUREST = 10.0  # Known pixels are not hard constraints: no straight split may fit them.
+
+
+def patch_crf(
+    image: ArrayLike, trimap: ArrayLike, boundaries: ArrayLike, front: ArrayLike | None = None
+) -> np.ndarray:
+    """Fill in a tri-map with local segmentations that agree with their neighbours.
+
+    Parameters
+    ----------
+    image : (H, W) or (H, W, 3) array
+    trimap : (H, W) int array
+        −1 for unknown, 0 for the background, and objects from 1. It gives the colour models.
+    boundaries : (H, W) array
+    front : (H, W, 2) array, optional
+        On boundaries, the (row, column) direction toward the figure.
+
+    Returns
+    -------
+    (H, W) int32 array
+        The tri-map with no unknown pixel.
+
+    Examples
+    --------
+    >>> image, trimap = np.zeros((12, 18), np.uint8), np.full((12, 18), -1)
+    >>> image[:, 9:], trimap[:, 0], trimap[:, -1] = 200, 0, 1
+    >>> bool((patch_crf(image, trimap, np.zeros((12, 18))) == image // 200).all())
+    True
+    """
+    return fill_trimap(Evidence.of(image, boundaries, front), trimap, _solve)
+
+
+def _solve(evidence: Evidence, costs: np.ndarray) -> np.ndarray:
+    """Solve for each object against all else. Colours settle what several objects claim."""
+    height, width, n_labels = costs.shape
+    splits, outline_costs = local_segmentations(), _outline_costs(evidence)
+    claimed = np.zeros(costs.shape, bool)
+    for label in range(1, n_labels):
+        extra = costs[..., label] - np.delete(costs, label, axis=2).min(axis=2)
+        unary = outline_costs + _match(extra.clip(-_SUREST, _SUREST), splits)
+        energy = Energy.grid(unary, FOUR_NEIGHBOURS, _mismatches(splits))
+        tiles = splits[belief_propagation(energy, "max", max_iter=6, tolerance=0.1).labels]
+        claimed[..., label] = np.concatenate(np.concatenate(tiles, 1), 1)[:height, :width]
+    return np.where(claimed, costs, np.inf).argmin(axis=2)
+
+
+@cache
+def local_segmentations() -> np.ndarray:
+    """The labels, (L, SIDE, SIDE) with 1 for figure: ground, figure, and straight splits."""
+    rows, columns = np.indices((SIDE, SIDE)) - (SIDE - 1) / 2
+    angles = np.arange(_DIRECTIONS) * 2 * np.pi / _DIRECTIONS
+    splits = [
+        np.sin(angle) * rows + np.cos(angle) * columns > shift
+        for angle in angles
+        for shift in (-SIDE, *_SHIFTS, SIDE)
+    ]
+    return np.unique(splits, axis=0).astype(np.float32)
+
+
+def _outline_costs(evidence: Evidence) -> np.ndarray:
+    """A split is cheap along a boundary, and cheaper with its figure on the front side."""
+    rises = np.gradient(local_segmentations(), axis=(1, 2))
+    costs = _LENGTH * _match(np.exp(-3 * evidence.strength), np.hypot(*rises))
+    for axis, rise in enumerate(rises):
+        costs -= _FRONT * _match(evidence.strength * evidence.front[..., axis], rise)
+    return costs
+
+
+def _match(plane: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+    """The inner product of every patch with every pattern."""
+    padded = np.pad(plane, [(0, -size % SIDE) for size in plane.shape], "edge")
+    patches = padded.reshape(len(padded) // SIDE, SIDE, -1, SIDE)
+    return np.einsum("aibj,lij->abl", patches, patterns)
+
+
+def _mismatches(splits: np.ndarray) -> np.ndarray:
+    """The tables toward the patch on the right and the one below."""
+    seams = (splits[:, :, -1], splits[:, :, 0]), (splits[:, -1], splits[:, 0])
+    return _MISMATCH * np.array([np.abs(one[:, None] - other).sum(2) for one, other in seams])
