@@ -21,7 +21,9 @@ from learnseg.metrics import evaluate_boundaries
 from learnseg.occlusion.dense_model import DenseModel
 from learnseg.occlusion.flow import Motion
 from learnseg.occlusion.frames import as_clip, excerpt, working_zoom
-from learnseg.occlusion.labelled_clips import labelled_clips
+from learnseg.occlusion.labelled_clips import LabelledClip, labelled_clips, with_altered_copies
+from learnseg.occlusion.local_cues import EdgeCues
+from learnseg.occlusion.local_model import LocalModel
 from learnseg.pixels import Saveable
 
 logger = logging.getLogger("learnseg")
@@ -61,6 +63,8 @@ class OcclusionDetector(Saveable):
 
     Parameters
     ----------
+    cues : {"dense", "both", "appearance", "motion"}
+        The last three are those of `paper`, which has one stage and does not learn the front.
     n_stages : int
         Each stage after the first sees the regions that the one before outlines.
     n_trees : int
@@ -88,17 +92,24 @@ class OcclusionDetector(Saveable):
     def __init__(
         self,
         *,
+        cues: str = "dense",
         n_stages: int = 2,
         n_trees: int = 240,
         augment: int = 4,
         random_state: Any = 0,
         n_jobs: int | None = -1,
     ) -> None:
+        self.cues = cues
         self.n_stages = n_stages
         self.n_trees = n_trees
         self.augment = augment
         self.random_state = random_state
         self.n_jobs = n_jobs
+
+    @classmethod
+    def paper(cls, cues: str = "both", **parameters: Any) -> Self:
+        """Return Stein and Hebert's method, untrained: half spheres, and flow on each side."""
+        return cls(cues=cues, **{"n_stages": 1, "n_trees": 100, "augment": 0, **parameters})
 
     def fit(
         self,
@@ -125,6 +136,9 @@ class OcclusionDetector(Saveable):
         self._check_parameters()
         items = labelled_clips(clips, labels, fronts, ignore)
         seed = check_random_state(self.random_state).randint(2**31)
+        if self.cues != "dense":
+            self.model_: DenseModel | LocalModel = self._learn_local(items, seed)
+            return self
         settings = self.augment, self.n_stages, self.n_trees, seed, self.n_jobs
         self.model_ = DenseModel.learn(track(items, "Measuring", len(items)), *settings)
         return self
@@ -161,6 +175,16 @@ class OcclusionDetector(Saveable):
         maps = self.predict(clips)
         return evaluate_boundaries(maps, labels, ignore=ignore, n_jobs=self.n_jobs).ods
 
+    def _learn_local(self, items: Sequence[LabelledClip], seed: int) -> LocalModel:
+        rng = np.random.default_rng(seed)
+        copies = (
+            copy
+            for item in track(items, "Measuring", len(items))
+            for copy in with_altered_copies(item, self.augment, rng)
+        )
+        examples = ((copy.clip, copy.marks, copy.labelled == 0) for copy in copies)
+        return LocalModel.learn_from(examples, self.cues, self.n_trees, seed, self.n_jobs)
+
     def _analyze(self, clip: Clip, n_jobs: int | None) -> OcclusionAnalysis:
         check_is_fitted(self)
         clip = excerpt(clip)
@@ -172,7 +196,10 @@ class OcclusionDetector(Saveable):
             thin, soft = np.zeros((2, *shape), np.float32)
             front, flow = np.zeros((2, *shape, 2), np.float32)
             return OcclusionAnalysis(thin, soft, front, flow, False)
-        found = self.model_.analyze(clip.frames[clip.reference], motion, n_jobs)
+        if isinstance(self.model_, LocalModel):
+            found = self.model_.judge(EdgeCues.of(clip, motion, n_jobs))
+        else:
+            found = self.model_.analyze(clip.frames[clip.reference], motion, n_jobs)
         soft, front = (
             one if one.shape[:2] == shape else resized(one, shape[::-1]) for one in found
         )
@@ -184,4 +211,4 @@ class OcclusionDetector(Saveable):
         check_scalar(self.augment, "augment", Integral, min_val=0, max_val=16)
 
     def _check_fitted_state(self) -> None:
-        require(isinstance(self.model_, DenseModel), "the model is of an unknown kind")
+        require(isinstance(self.model_, DenseModel | LocalModel), "the model is of an unknown kind")

@@ -36,14 +36,18 @@ class EdgeCues:
         The first column is the edge's strength.
     motion : (N, N_MOTION) float32 array
         The first column is log(1 + the sides' disagreement).
-    votes : (N, 2) float32 array
-        (row, column) toward the side that the edge moves with, and longer if that is clearer.
+    normals, slips : (N, 2) float32 arrays
+        As (row, column): the edge's normal, and the motion on its side less that on the other.
+    votes : (N,) float32 array
+        Toward 1 if the edge moves with the normal's side, and toward −1 if with the other.
     """
 
     shape: np.ndarray
     points: np.ndarray
     appearance: np.ndarray
     motion: np.ndarray
+    normals: np.ndarray
+    slips: np.ndarray
     votes: np.ndarray
 
     @classmethod
@@ -62,7 +66,7 @@ class EdgeCues:
         ).transpose(2, 0, 1, 3)
         typical = np.percentile(lengths(coarse[::4, ::4]), 95) + 0.1
         frames, times = _steadied(clip, motion), [0, *motion.offsets]
-        cues, votes = [], np.zeros(len(points))
+        cues, slips, votes = [], np.zeros_like(normals), np.zeros(len(points))
         for zoom in 1, 2:
             # Neighbours that fall on one pixel of the halved frames share its estimate.
             _, kept, shared = np.unique(
@@ -78,6 +82,7 @@ class EdgeCues:
                 times=times,
             )
             cues += [cue[shared] for cue in _side_cues(flows, normals[kept], typical / zoom)]
+            slips += (flows.velocity[shared, 0] - flows.velocity[shared, 1]) * zoom / 2
             votes += flows.front[shared] / 2
             frames = [cv2.pyrDown(frame) for frame in frames]
         for one, other in beside.transpose(2, 1, 0, 3):
@@ -90,8 +95,8 @@ class EdgeCues:
         own = _read(coarse, points)
         cues += [lengths(own) / typical, np.abs(_dot(own, normals)) / typical, abs(speed) / typical]
         looks = _appearance(clip.frames[clip.reference], strength, points, angle, n_jobs)
-        tables = (table.astype(np.float32) for table in (looks, np.column_stack(cues), arrows))
-        return cls(np.array(shape), points, *tables)
+        tables = looks, np.column_stack(cues), normals, slips, votes
+        return cls(np.array(shape), points, *(table.astype(np.float32) for table in tables))
 
     def table(self, cues: str) -> np.ndarray:
         """The features for "appearance", "motion" or "both"."""

@@ -13,14 +13,15 @@ from learnseg.boosting import ArraySource, Forest, GradientBoosting
 from learnseg.features.gradients import blur
 from learnseg.occlusion.flow import Motion, lengths
 from learnseg.occlusion.frames import as_clip, excerpt
-from learnseg.occlusion.local_cues import N_APPEARANCE, N_MOTION, EdgeCues, spread
+from learnseg.occlusion.local_cues import N_APPEARANCE, N_MOTION, EdgeCues, pool_along_edges, spread
 from learnseg.pixels import storable
 
 _WIDTHS = {"appearance": N_APPEARANCE, "motion": N_MOTION, "both": N_APPEARANCE + N_MOTION}
 _NEAR = 2.5  # An edge pixel this close to a label is on the boundary.
 _SAMPLES_A_CLIP = 12_000
-# Votes for the front are pooled along the contour at two scales, as pairs of σ and weight.
-_POOLING = ((1.5, 1.0), (6.0, 8.0))
+# Votes for the front are pooled nearby, and round the contour, as pairs of σ and weight.
+_POOLING = ((1.5, 1.0), (5.0, 2.0))
+_CONTOUR_POOLING = ((40, 1.0), (160, 3.0))
 
 
 @storable
@@ -75,11 +76,24 @@ class LocalModel:
         n_trees, random_state, n_jobs
             As for `GradientBoosting`.
         """
-        _check_cues(cues)
         ignored: Iterable[np.ndarray | None] = [None] * len(clips) if ignore is None else ignore
         require(0 < len(clips) == len(labels), "there must be clips, and one label for each")
+        examples = zip(track(clips, "Measuring"), labels, ignored, strict=True)
+        return cls.learn_from(examples, cues, n_trees, random_state, n_jobs)
+
+    @classmethod
+    def learn_from(
+        cls,
+        examples: Iterable[tuple[Any, np.ndarray, np.ndarray | None]],
+        cues: str,
+        n_trees: int,
+        random_state: Any,
+        n_jobs: int | None,
+    ) -> "LocalModel":
+        """`learn` from a stream of (clip, label, ignore), holding one clip at a time."""
+        _check_cues(cues)
         tables, targets = [], []
-        for clip, label, left_out in zip(track(clips, "Measuring"), labels, ignored, strict=True):
+        for clip, label, left_out in examples:
             edges = clip if isinstance(clip, EdgeCues) else measure_edges(clip, n_jobs=n_jobs)
             kept = np.arange(len(edges.points))
             if left_out is not None:
@@ -116,12 +130,26 @@ class LocalModel:
         shape, source = tuple(edges.shape), ArraySource(edges.table(self.cues))
         chance = self.forest.predict(source, np.arange(source.n_samples))[:, None]
         lines = spread(chance, edges.points, shape, 1)[..., 0]
-        soft = np.minimum(blur(lines, 1.2) * np.float32(1.2 * np.sqrt(2 * np.pi) / 1.2), 1)
-        ballots = np.hstack([edges.votes, lengths(edges.votes)[:, None] + 0.05]) * chance
-        sums = spread(ballots, edges.points, shape, 2)
-        pooled = sum(blur(sums, sigma) * np.float32(weight) for sigma, weight in _POOLING)
-        front = pooled[..., :2] / (pooled[..., 2:] + np.float32(0.002))  # type: ignore[index]
-        return soft, cv2.resize(front, shape[::-1])
+        soft = np.minimum(blur(lines, 1.2) * np.float32(2.5), 1)  # Restores a line's height.
+        return soft, _front_directions(edges, chance)
+
+
+def _front_directions(edges: EdgeCues, chance: np.ndarray) -> np.ndarray:
+    """An edge that slides along itself cannot tell its front, but the rest of its contour can.
+
+    Round an object the figure slips the same way over the ground, so the votes are pooled on that.
+    """
+    shape, votes = tuple(edges.shape), edges.votes[:, None]
+    ways = edges.slips / (lengths(edges.slips)[:, None] + 0.3)
+    ballots = np.hstack([votes * ways, np.abs(votes) + 0.01]) * (chance**2 + 1e-6)
+    for reach, weight in _CONTOUR_POOLING:
+        around = pool_along_edges(ballots, edges.points, shape, reach)
+        votes = votes + weight * (ways * around[:, :2] / around[:, 2:]).sum(axis=1, keepdims=True)
+    ballots = np.hstack([votes * edges.normals, np.abs(votes) + 0.2]) * chance
+    sums = spread(ballots, edges.points, shape, 2)
+    pooled = np.sum([blur(sums, sigma) * np.float32(weight) for sigma, weight in _POOLING], axis=0)
+    front = pooled[..., :2] / (pooled[..., 2:] + np.float32(0.002))
+    return cv2.resize(front, None, fx=2, fy=2)[: shape[0], : shape[1]]
 
 
 def measure_edges(frames: Any, reference: int | None = None, *, n_jobs: int | None = 1) -> EdgeCues:

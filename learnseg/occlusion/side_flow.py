@@ -56,7 +56,7 @@ class SideFlows:
 
     @property
     def front(self) -> np.ndarray:
-        """Toward 1 where the edge moves with side 0, toward −1 with side 1, and 0 for no telling."""
+        """Toward 1 where the edge moves with side 0, toward −1 with side 1; 0 for no telling."""
         first, second = self.edge_mismatch.T
         return (second - first) / (second + first + 1)
 

@@ -2,10 +2,12 @@ import cv2
 import numpy as np
 import pytest
 
+from learnseg import load
 from learnseg.datasets import make_layered_clips
 from learnseg.features import suppress
 from learnseg.features.half_discs import value_bins
 from learnseg.metrics import evaluate_boundaries
+from learnseg.occlusion import OcclusionDetector
 from learnseg.occlusion.half_spheres import detect_moving_edges, half_spheres
 from learnseg.occlusion.local_cues import N_APPEARANCE, N_MOTION
 from learnseg.occlusion.local_model import LocalModel, measure_edges
@@ -165,3 +167,12 @@ def test_bad_input_is_refused(scenes, measured, model):
     }.items():
         with pytest.raises(ValueError, match=fault):
             call()
+
+
+def test_paper_detector_learns_and_is_saved(scenes, tmp_path):
+    clips, truths = [s.clip for s in scenes[:3]], [s.boundaries for s in scenes[:3]]
+    detector = OcclusionDetector.paper(n_trees=20, n_jobs=1).fit(clips, truths)
+    detector.save(tmp_path / "paper.h5")
+    found = load(tmp_path / "paper.h5").detect(scenes[5].clip)
+    assert np.array_equal(found, detector.set_params(n_jobs=2).detect(scenes[5].clip))
+    assert evaluate_boundaries([found], [scenes[5].boundaries], tolerance=0.015).ods > 0.6
