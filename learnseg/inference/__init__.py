@@ -3,24 +3,30 @@
 from learnseg.inference.cuts import graph_cut
 from learnseg.inference.elimination import exact, to_pgmpy
 from learnseg.inference.energy import Energy
+from learnseg.inference.poses import pose_prior
 from learnseg.inference.propagation import belief_propagation
 from learnseg.inference.result import Result
+from learnseg.inference.sampling import sample
 from learnseg.inference.smoothing import (
     EIGHT_NEIGHBOURS,
     FOUR_NEIGHBOURS,
     contrast_weights,
     smooth_probabilities,
 )
+from learnseg.inference.truncated import TruncatedPrior
 
 __all__ = [
     "EIGHT_NEIGHBOURS",
     "FOUR_NEIGHBOURS",
     "Energy",
     "Result",
+    "TruncatedPrior",
     "belief_propagation",
     "contrast_weights",
     "exact",
     "graph_cut",
+    "pose_prior",
+    "sample",
     "smooth_probabilities",
     "to_pgmpy",
 ]

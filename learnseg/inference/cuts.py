@@ -26,6 +26,7 @@ def graph_cut(energy: Energy) -> Result:
     >>> graph_cut(energy).labels.tolist()
     [[0, 0, 0]]
     """
+    energy = energy.dense()
     edges, rows = energy.pairs()
     unary = np.multiply(energy.unary.reshape(energy.n_nodes, -1), _SCALE, dtype=np.float64)
     unary -= unary.min(axis=1, keepdims=True)

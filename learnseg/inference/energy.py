@@ -1,11 +1,13 @@
 """The pairwise energy that every solver takes."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from learnseg._jit import kernel
+from learnseg.inference.truncated import TruncatedPrior, pad_costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,8 @@ class Energy:
         A grid's offsets, or a graph's edges.
     pairwise : ndarray of shape (rows, L, L) or (rows,)
         Tables or Potts weights: one for all pairs, one a link, or one for each link at each pixel.
+        With a truncated prior, its ceilings.
+    truncated : TruncatedPrior or None
 
     Examples
     --------
@@ -34,6 +38,8 @@ class Energy:
     unary: np.ndarray
     links: np.ndarray
     pairwise: np.ndarray
+    truncated: TruncatedPrior | None = None
+    _lists: tuple[np.ndarray, ...] = field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
         unary, pairwise = _costs(self.unary, "unary"), _costs(self.pairwise, "pairwise")
@@ -41,12 +47,19 @@ class Energy:
             raise ValueError(f"unary must be (H, W, L) or (n, L) and not empty, not {unary.shape}")
         if unary.max() == np.inf and (forbidden := np.isinf(unary).all(axis=-1)).any():
             raise ValueError(f"every label has infinite cost at {np.argwhere(forbidden)[0]}")
-        links = check_offsets(self.links) if unary.ndim == 3 else _edges(self.links, len(unary))
+        links = (
+            check_offsets(self.links) if unary.ndim == 3 else check_edges(self.links, len(unary))
+        )
         for name, value in ("unary", unary), ("links", links), ("pairwise", pairwise):
             object.__setattr__(self, name, value)
         rows = (1, len(links), len(links) * (self.n_nodes if self.is_grid else 1))
         if len(pairwise) not in rows or pairwise.shape[1:] not in ((), (self.n_labels,) * 2):
             raise ValueError(f"pairwise costs of shape {pairwise.shape} do not fit the energy")
+        if (prior := self.truncated) is not None:
+            if self.is_grid or len(prior.ceilings) != len(links):
+                raise ValueError(f"the prior needs a graph of {len(prior.ceilings)} edges")
+            object.__setattr__(self, "pairwise", prior.ceilings)
+            object.__setattr__(self, "_lists", prior.lists(self.n_labels))
 
     @classmethod
     def grid(
@@ -81,9 +94,9 @@ class Energy:
     @classmethod
     def graph(
         cls,
-        unary: ArrayLike,
+        unary: ArrayLike | Sequence[ArrayLike],
         edges: ArrayLike,
-        pairwise: ArrayLike | None = None,
+        pairwise: ArrayLike | TruncatedPrior | None = None,
         *,
         potts: ArrayLike | None = None,
     ) -> "Energy":
@@ -92,17 +105,24 @@ class Energy:
         Parameters
         ----------
         unary : array of shape (n, L)
+            Or a list of rows of different lengths, for nodes with fewer labels than others.
         edges : array of shape (m, 2)
             Node numbers. The costs of a repeated edge add up.
-        pairwise : array
+        pairwise : array or TruncatedPrior
             Tables, indexed [first node's label, second node's label]: one (L, L) or one an edge
             (m, L, L). Or Potts weights, paid where labels differ: one number or one an edge (m,).
         potts : array, optional
             Potts weights, in place of `pairwise`.
         """
+        if isinstance(unary, list | tuple) and len({np.shape(row) for row in unary}) > 1:
+            unary = pad_costs(unary)
         unary, edges = np.asarray(unary), _integer_pairs(edges, "edges")
         if unary.ndim != 2:
             raise ValueError(f"a graph's unary costs must have shape (n, L), not {unary.shape}")
+        if isinstance(pairwise, TruncatedPrior):
+            if potts is not None:
+                raise TypeError("give either pairwise or potts")
+            return cls(unary, edges, np.zeros(len(edges)), pairwise)
         return cls(unary, edges, _rows(pairwise, potts, [(), (len(edges),)], unary.shape[-1]))
 
     @property
@@ -124,7 +144,18 @@ class Energy:
 
     @property
     def is_potts(self) -> bool:
-        return self.pairwise.ndim == 1
+        return self.pairwise.ndim == 1 and self.truncated is None
+
+    @property
+    def lists(self) -> tuple[np.ndarray, ...]:
+        """A truncated prior's pairs by label, as `TruncatedPrior.lists` gives them."""
+        return self._lists
+
+    def dense(self) -> "Energy":
+        """Return the same energy with tables in place of a truncated prior."""
+        if self.truncated is None:
+            return self
+        return Energy(self.unary, self.links, self.truncated.tables(self.n_labels))
 
     @property
     def steps(self) -> tuple[int, int]:
@@ -148,7 +179,7 @@ class Energy:
 
     def tables(self, rows: np.ndarray) -> np.ndarray:
         """Return these rows of `pairwise` as float64 tables (m, L, L), Potts weights included."""
-        costs = self.pairwise[rows].astype(np.float64, copy=False)
+        costs = self.dense().pairwise[rows].astype(np.float64, copy=False)
         if self.is_potts:
             return np.where(np.eye(self.n_labels, dtype=bool), 0.0, costs[:, None, None])
         return costs
@@ -167,6 +198,13 @@ class Energy:
         if self.is_grid:
             size = 0 if self.is_potts else self.n_labels
             paid = _grid_costs(labels, self.links, self.pairwise.ravel(), size, *self.steps)
+        elif (prior := self.truncated) is not None:
+            edge, a, b = prior.pairs.T
+            first, second = labels[self.links.T]
+            listed = np.flatnonzero((a == first[edge]) & (b == second[edge]))
+            costs = prior.ceilings.copy()
+            costs[edge[listed]] = prior.costs[listed]
+            paid = costs.sum()
         else:
             edges, rows = self.pairs()
             first, second = labels[edges.T]
@@ -191,7 +229,8 @@ def check_offsets(offsets: ArrayLike) -> np.ndarray:
     return array
 
 
-def _edges(edges: ArrayLike, n_nodes: int) -> np.ndarray:
+def check_edges(edges: ArrayLike, n_nodes: int) -> np.ndarray:
+    """Return edges as a read-only (m, 2) array."""
     array = _integer_pairs(edges, "edges")
     if ((array < 0) | (array >= n_nodes)).any():
         raise ValueError(f"edges must name nodes from 0 to {n_nodes - 1}")

@@ -37,7 +37,21 @@ class GraphMessages:
         self.costs = np.divide(energy.pairwise, _UNIT, dtype=np.float64)
         least = unary.min(axis=1, keepdims=True)
         self.unary, self.constant = unary - least, least.sum()
-        if energy.is_potts:
+        none = np.empty(0, np.int64)
+        self.lists = np.empty((0, 0), np.int64), none, np.empty(0), np.empty(0)
+        if (prior := energy.truncated) is not None:
+            least, edge = prior.ceilings.copy(), prior.pairs[:, 0]
+            np.minimum.at(least, edge, prior.costs)
+            least[np.isinf(least)] = 0
+            listed = prior.costs / _UNIT - least[edge] / _UNIT
+            # What a pair's probability has over the ceiling's: never negative, so no sum cancels.
+            with np.errstate(over="ignore"):
+                gains = np.exp(-listed * _UNIT) * -np.expm1(prior.costs - prior.ceilings[edge])
+            heads, partners, numbers = energy.lists
+            self.lists = heads, partners, listed[numbers], gains[numbers]
+            self.costs = (self.costs - least / _UNIT).reshape(-1, 1, 1)
+            self.constant += (least / _UNIT).sum()
+        elif energy.is_potts:
             # A Potts table has one row: the costs of equal and of different labels.
             self.constant += np.minimum(self.costs, 0)[rows].sum()
             self.costs = np.column_stack([-self.costs, self.costs]).clip(0).reshape(-1, 1, 2)
@@ -65,13 +79,19 @@ class GraphMessages:
             marginals = np.exp((least - beliefs) * _UNIT)
         marginals /= marginals.sum(axis=1, keepdims=True)
         if self.maximise:
-            return _decode(self.order, self.unary, self.heard, *self._graph()), marginals, None
+            labels = np.empty(len(beliefs), np.int64)
+            self.draw(np.empty((0, len(labels))), labels)
+            return labels, marginals, None
         free_energy = _free_energy(self.unary, self.heard, *self._graph(), False) + self.constant
         return beliefs.argmin(axis=1), marginals, -float(free_energy) * _UNIT
 
-    def _graph(self) -> tuple[tuple[np.ndarray, ...], np.ndarray, bool]:
+    def draw(self, chances: np.ndarray, labels: np.ndarray) -> bool:
+        """Fill `labels` from (sweeps, n) uniform numbers. Return False at a dead end."""
+        return _label_in_turn(self.order, self.unary, self.heard, *self._graph(), chances, labels)
+
+    def _graph(self) -> tuple[tuple[np.ndarray, ...], np.ndarray, bool, tuple[np.ndarray, ...]]:
         slots = self.starts, self.neighbours, self.replies, self.rows, self.is_second
-        return slots, self.costs, self.potts
+        return slots, self.costs, self.potts, self.lists
 
 
 @kernel
@@ -145,6 +165,50 @@ def _send(
 
 
 @kernel
+def _send_along(
+    known: np.ndarray,
+    costs: np.ndarray,
+    potts: bool,
+    lists: tuple[np.ndarray, ...],
+    row: int,
+    is_second: bool,
+    maximise: bool,
+    out: np.ndarray,
+) -> None:
+    """Like `_send`, but a truncated prior visits only its listed pairs."""
+    heads, partners, listed, gains = lists
+    if not len(heads):
+        _send(known, costs[row], potts, is_second, maximise, out)
+        return
+    size, side = len(known), 2 * row + 1 - is_second
+    least, ceiling = _least(known), costs[row, 0, 0]
+    if not maximise and ceiling * _UNIT < 600:
+        # The ceiling's share of every message keeps these probabilities from rounding to 0.
+        odds, total = np.empty(size), 0.0
+        for a in range(size):
+            odds[a] = np.exp((least - known[a]) * _UNIT)
+            total += odds[a]
+        floor = total * np.exp(-ceiling * _UNIT)
+        unlisted = least - np.log(floor) / _UNIT
+        for b in range(size):
+            gain = 0.0
+            for entry in range(heads[side, b], heads[side, b + 1]):
+                gain += gains[entry] * odds[partners[entry]]
+            out[b] = least - np.log(floor + gain) / _UNIT if gain else unlisted
+        return
+    for a in range(0 if maximise else size):
+        least = _either(least, known[a], maximise) if a else known[0]
+    for b in range(size):
+        best = least + ceiling
+        for entry in range(heads[side, b], heads[side, b + 1]):
+            cost = listed[entry]
+            if not maximise:
+                cost -= np.log(-np.expm1((cost - ceiling) * _UNIT)) / _UNIT
+            best = _either(best, known[partners[entry]] + cost, maximise)
+        out[b] = best
+
+
+@kernel
 def _leave_one_out(
     unary: np.ndarray, heard: np.ndarray, first: int, last: int, out: np.ndarray
 ) -> None:
@@ -183,6 +247,7 @@ def _sweep(
     slots: tuple[np.ndarray, ...],
     costs: np.ndarray,
     potts: bool,
+    lists: tuple[np.ndarray, ...],
     maximise: bool,
     damping: float,
 ) -> float:
@@ -200,7 +265,7 @@ def _sweep(
             own, reply = known[slot - first], replies[slot]
             if _lower_to_zero(own) == np.inf:
                 return np.nan
-            _send(own, costs[rows[slot]], potts, is_second[slot], maximise, fresh)
+            _send_along(own, costs, potts, lists, rows[slot], is_second[slot], maximise, fresh)
             if _lower_to_zero(fresh) == np.inf:
                 return np.nan
             for label in range(size):
@@ -227,33 +292,67 @@ def _beliefs(unary: np.ndarray, heard: np.ndarray, starts: np.ndarray) -> np.nda
 
 
 @kernel
-def _decode(
+def _label_in_turn(
     order: np.ndarray,
     unary: np.ndarray,
     heard: np.ndarray,
     slots: tuple[np.ndarray, ...],
     costs: np.ndarray,
     potts: bool,
-) -> np.ndarray:
-    """Label nodes in turn, each given those before it, so that ties do not mix two optima."""
+    lists: tuple[np.ndarray, ...],
+    chances: np.ndarray,
+    labels: np.ndarray,
+) -> bool:
+    """Label each node given those labelled before it. Return whether all had a permitted label.
+
+    Each row of `chances` draws every node once. With no row, each takes its best label, and ties
+    do not mix two optima.
+    """
     starts, neighbours, _, rows, is_second = slots
-    labels = np.full(len(unary), -1, np.int64)
-    for node in order:
-        best, least = 0, np.inf
-        for a in range(unary.shape[1]):
-            cost = unary[node, a]
+    heads, partners, listed, _ = lists
+    size, permitted = unary.shape[1], True
+    own, pair = np.empty(size), np.empty(size)
+    labels[:] = -1
+    for turn in range(max(1, len(chances))):
+        for node in order:
+            for a in range(size):
+                own[a] = unary[node, a]
             for slot in range(starts[node], starts[node + 1]):
                 b, row = labels[neighbours[slot]], rows[slot]
                 if b < 0:
-                    cost += heard[slot, a]
+                    for a in range(size):
+                        own[a] += heard[slot, a]
+                elif len(heads):
+                    side = 2 * row + 1 - is_second[slot]
+                    pair[:] = costs[row, 0, 0]
+                    for entry in range(heads[side, b], heads[side, b + 1]):
+                        pair[partners[entry]] = listed[entry]
+                    for a in range(size):
+                        own[a] += pair[a]
                 elif potts:
-                    cost += costs[row, 0, int(a != b)]
+                    for a in range(size):
+                        own[a] += costs[row, 0, int(a != b)]
                 else:
-                    cost += costs[row, b, a] if is_second[slot] else costs[row, a, b]
-            if cost < least:
-                best, least = a, cost
-        labels[node] = best
-    return labels
+                    for a in range(size):
+                        own[a] += costs[row, b, a] if is_second[slot] else costs[row, a, b]
+            best = 0
+            for a in range(size):
+                if own[a] < own[best]:
+                    best = a
+            least = own[best]
+            permitted = permitted and least < np.inf
+            if len(chances) and permitted:
+                total = 0.0
+                for a in range(size):
+                    gap = (own[a] - least) * _UNIT
+                    total += np.exp(-gap) if gap < 45 else 0.0
+                    own[a] = total
+                for a in range(size):
+                    if own[a] > chances[turn, node] * total:
+                        best = a
+                        break
+            labels[node] = best
+    return permitted
 
 
 @kernel
@@ -263,6 +362,7 @@ def _free_energy(
     slots: tuple[np.ndarray, ...],
     costs: np.ndarray,
     potts: bool,
+    lists: tuple[np.ndarray, ...],
     maximise: bool,
 ) -> float:
     """Bethe's free energy: that of every pair, less each node's as often as it is overcounted."""
@@ -279,7 +379,9 @@ def _free_energy(
         total += (1 - (last - first)) * alone
     for slot in range(len(heard)):
         if is_second[slot]:
-            _send(known[slot], costs[rows[slot]], potts, is_second[slot], maximise, sent)
+            _send_along(
+                known[slot], costs, potts, lists, rows[slot], is_second[slot], maximise, sent
+            )
             pair = np.inf
             for label in range(len(sent)):
                 pair = _either(pair, sent[label] + known[replies[slot], label], maximise)

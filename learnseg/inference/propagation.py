@@ -1,5 +1,6 @@
 """Loopy belief propagation: the loop and its report. Other modules hold the messages."""
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import Protocol
 
@@ -55,19 +56,27 @@ def belief_propagation(
     ([[0, 0, 0]], 1.0, True)
     """
     maximise = is_max(mode)
+    messages: Messages = binary_messages(energy, maximise) or GraphMessages(energy, maximise)
+    changes, converged = iterate(messages.sweep, max_iter, tolerance, damping)
+    labels, marginals, log_z = messages.read()
+    labels, marginals = labels.reshape(energy.shape), marginals.reshape(energy.unary.shape)
+    return Result(labels, energy(labels), marginals, converged, changes, log_z)
+
+
+def iterate(
+    sweep: Callable[[bool, float], float], max_iter: int, tolerance: float, damping: float
+) -> tuple[np.ndarray, bool]:
+    """Sweep to and fro. Return each sweep's largest change, and whether the messages settled."""
     if not isinstance(max_iter, Integral) or max_iter < 0:
         raise ValueError(f"max_iter must be a whole number, 0 or more, not {max_iter!r}")
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, not {tolerance!r}")
     if not 0 <= damping < 1:
         raise ValueError(f"damping must be at least 0 and below 1, not {damping!r}")
-    messages: Messages = binary_messages(energy, maximise) or GraphMessages(energy, maximise)
     changes: list[float] = []
     converged = False
     while len(changes) < max_iter and not converged:
         # The first messages have no predecessors worth keeping.
-        changes.append(messages.sweep(len(changes) % 2 == 1, float(damping) if changes else 0.0))
+        changes.append(sweep(len(changes) % 2 == 1, float(damping) if changes else 0.0))
         converged = bool(changes[-1] <= tolerance)
-    labels, marginals, log_z = messages.read()
-    labels, marginals = labels.reshape(energy.shape), marginals.reshape(energy.unary.shape)
-    return Result(labels, energy(labels), marginals, converged, np.array(changes), log_z)
+    return np.array(changes), converged

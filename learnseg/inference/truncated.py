@@ -1,0 +1,117 @@
+"""The robust truncated prior: few compatible pairs of labels an edge, and otherwise one cost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from learnseg._jit import kernel
+
+
+@dataclass(frozen=True, eq=False)
+class TruncatedPrior:
+    """Pairwise costs for `Energy.graph`, as lists. `pose_prior` builds one from poses.
+
+    Attributes
+    ----------
+    pairs : ndarray of shape (k, 3)
+        Each compatible pair's edge, its first node's label and its second node's label.
+    costs : ndarray of shape (k,)
+        Each at most its edge's ceiling.
+    ceilings : ndarray of shape (m,)
+        What every other pair of labels costs on each edge. +inf forbids them.
+
+    Examples
+    --------
+    >>> TruncatedPrior([(0, 0, 1)], [0.5], [3]).tables(2).tolist()
+    [[[3.0, 0.5], [3.0, 3.0]]]
+    """
+
+    pairs: np.ndarray
+    costs: np.ndarray
+    ceilings: np.ndarray
+
+    def __init__(self, pairs: ArrayLike, costs: ArrayLike, ceilings: ArrayLike) -> None:
+        given, costs, ceilings = (
+            np.asarray(pairs),
+            np.array(costs, float),
+            np.array(ceilings, float),
+        )
+        if given.size and (given.shape[1:] != (3,) or given.dtype.kind not in "iu"):
+            raise ValueError(f"pairs must be integers (k, 3), not {given.dtype} {given.shape}")
+        pairs = given.reshape(-1, 3).astype(np.int64, order="C")
+        if costs.shape != (len(pairs),) or ceilings.ndim != 1:
+            raise ValueError("give one cost a pair and one ceiling an edge")
+        if pairs.min(initial=0) < 0 or pairs[:, 0].max(initial=-1) >= len(ceilings):
+            raise ValueError("pairs must name an edge that has a ceiling, and labels from 0")
+        if not (ceilings > -np.inf).all() or not np.isfinite(costs).all():
+            raise ValueError("costs must be finite, and ceilings finite or +inf")
+        if (costs > ceilings[pairs[:, 0]]).any():
+            raise ValueError("a compatible pair costs more than its edge's ceiling")
+        for name, value in ("pairs", pairs), ("costs", costs), ("ceilings", ceilings):
+            value.flags.writeable = False  # Kernels index with these.
+            object.__setattr__(self, name, value)
+
+    @cached_property
+    def n_labels(self) -> int:
+        """The fewest labels that the pairs need."""
+        return int(max(self.pairs[:, 1].max(initial=0), self.pairs[:, 2].max(initial=0))) + 1
+
+    def lists(self, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return `heads`, `partners` and `numbers`, which list each label's compatible pairs.
+
+        Label a of end 0 or 1 of edge e owns the entries from `heads[2 e + end, a]` up to
+        `heads[2 e + end, a + 1]`. Each is the other end's label and the pair's row in `pairs`.
+        """
+        if self.n_labels > size:
+            raise ValueError(f"the prior names label {self.n_labels - 1}, but there are {size}")
+        heads, partners, numbers, repeated = _index(self.pairs, len(self.ceilings), size)
+        if repeated >= 0:
+            raise ValueError(f"the pair {self.pairs[repeated].tolist()} is listed twice")
+        return heads, partners, numbers
+
+    def tables(self, size: int) -> np.ndarray:
+        """Return the dense (m, size, size) costs."""
+        tables = np.repeat(self.ceilings, size * size).reshape(-1, size, size)
+        tables[tuple(self.pairs.T)] = self.costs
+        return tables
+
+
+def pad_costs(rows: Sequence[ArrayLike]) -> np.ndarray:
+    """Stack nodes' unary costs, and forbid the labels that a node lacks."""
+    sizes = np.array([np.size(row) for row in rows])
+    costs = np.full((len(rows), sizes.max()), np.inf)
+    costs[np.arange(sizes.max()) < sizes[:, None]] = np.concatenate(rows)
+    return costs
+
+
+@kernel
+def _index(
+    pairs: np.ndarray, n_edges: int, size: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    heads = np.zeros((2 * n_edges, size + 1), np.int64)
+    for number in range(len(pairs)):
+        for end in range(2):
+            heads[2 * pairs[number, 0] + end, pairs[number, 1 + end]] += 1
+    total = 0
+    for side in range(len(heads)):
+        for label in range(size + 1):
+            total += heads[side, label]
+            heads[side, label] = total
+    partners, numbers = np.empty(total, np.int64), np.empty(total, np.int64)
+    for number in range(len(pairs) - 1, -1, -1):
+        for end in range(2):
+            side, label = 2 * pairs[number, 0] + end, pairs[number, 1 + end]
+            heads[side, label] -= 1
+            partners[heads[side, label]] = pairs[number, 2 - end]
+            numbers[heads[side, label]] = number
+    seen = np.zeros(size, np.int64)  # One past the entry that last named each partner.
+    for side in range(0, len(heads), 2):
+        for label in range(size):
+            for entry in range(heads[side, label], heads[side, label + 1]):
+                if seen[partners[entry]] > heads[side, label]:
+                    return heads, partners, numbers, numbers[entry]
+                seen[partners[entry]] = entry + 1
+    return heads, partners, numbers, -1
