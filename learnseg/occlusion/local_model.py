@@ -21,7 +21,7 @@ _NEAR = 2.5  # An edge pixel this close to a label is on the boundary.
 _SAMPLES_A_CLIP = 12_000
 # Votes for the front are pooled nearby, and round the contour, as pairs of σ and weight.
 _POOLING = ((1.5, 1.0), (5.0, 2.0))
-_CONTOUR_POOLING = ((40, 1.0), (160, 3.0))
+_CONTOUR_POOLING = ((0.07, 1.0), (0.28, 3.0))  # σ is a share of the diagonal.
 
 
 @storable
@@ -142,7 +142,8 @@ def _front_directions(edges: EdgeCues, chance: np.ndarray) -> np.ndarray:
     shape, votes = tuple(edges.shape), edges.votes[:, None]
     ways = edges.slips / (lengths(edges.slips)[:, None] + 0.3)
     ballots = np.hstack([votes * ways, np.abs(votes) + 0.01]) * (chance**2 + 1e-6)
-    for reach, weight in _CONTOUR_POOLING:
+    for share, weight in _CONTOUR_POOLING:
+        reach = max(int(share * np.hypot(*shape)), 2)
         around = pool_along_edges(ballots, edges.points, shape, reach)
         votes = votes + weight * (ways * around[:, :2] / around[:, 2:]).sum(axis=1, keepdims=True)
     ballots = np.hstack([votes * edges.normals, np.abs(votes) + 0.2]) * chance
