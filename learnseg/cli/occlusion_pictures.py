@@ -17,8 +17,9 @@ _LEAST_CONFIDENCE = 0.1
 _DIAGONAL = 1000
 _ARROW_LENGTH, _ARROW_GAP = 20, 28
 _MOST_SHARED, _LEAST_OF_BEST = 0.2, 0.5
+# The first object is not white: `read_labels` takes a grey palette for shades, not numbers.
 _PALETTE = (
-    *("black", "white", "red", "lime", "dodgerblue", "yellow"),
+    *("black", "red", "white", "lime", "dodgerblue", "yellow"),
     *("magenta", "cyan", "orange", "pink", "olive"),
 )
 

@@ -1,5 +1,6 @@
 """`learnseg occlusions`."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 # A frame's number, the frames round it, and its place among them.
 Excerpt = tuple[int, list[Any], int]
 
-# Frames that are analysed at once have at most this many pixels in all, which bounds memory.
-_PIXELS_AT_ONCE = 8_400_000
+# These bound memory on a machine with many cores, whose other threads work within a frame.
+_FRAMES_AT_ONCE, _PIXELS_AT_ONCE = 4, 8_400_000
 
 
 def occlusions(
@@ -56,9 +57,11 @@ def occlusions(
     files = OcclusionFiles(frames, output, model, objects)
     stale = files.check(only)
     height, width = next(iter(frames)).shape[:2]
-    at_once = max(_PIXELS_AT_ONCE // (height * width), 1) if only is None else 1
-    frame_threads, inner_threads = share_threads(jobs, at_once)
+    at_once = min(max(_PIXELS_AT_ONCE // (height * width), 1), _FRAMES_AT_ONCE)
+    frame_threads, inner_threads = share_threads(jobs, at_once if only is None else 1)
     detector.set_params(n_jobs=inner_threads)
+    # The detector remarks on every still frame; one line at the end is enough.
+    logging.getLogger("learnseg").setLevel(logging.WARNING)
 
     def work(excerpt: Excerpt) -> tuple[int, bool, list[bytes]]:
         number, window, place = excerpt

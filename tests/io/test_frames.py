@@ -100,7 +100,7 @@ def test_other_files_are_refused_quietly(content, message, tmp_path, capfd):
 
 
 def test_damage_inside_is_not_taken_for_the_end(tmp_path):
-    path = write_video(tmp_path / "a.avi", codec="MJPG")
+    path = write_video(tmp_path / "a.mp4", codec="mp4v")
     content = np.fromfile(path, np.uint8)
     content[len(content) // 2 :][: len(content) // 8] = 0
     content.tofile(path)
