@@ -33,13 +33,13 @@ def candidates(
     fields += [np.mean(fields, axis=0)] if len(fields) > 1 else []
     rough = [field > level for field in fields for level in _LEVELS]
     rough += _closed_regions(graph, strength)
-    found = {}
+    found: dict[bytes, np.ndarray] = {}
     for chosen in {one.tobytes(): one for one in rough}.values():
         parts = list(_parts(graph, chosen))
         for start in parts[:2] + parts[2:][-1:]:
             parts += _parts(graph, _refined(graph, colours, start))
         found |= {part.tobytes(): part for part in parts}
-    return np.array(list(found.values()), bool).reshape(-1, len(graph.areas))
+    return np.array(list(found.values()), np.bool_).reshape(-1, len(graph.areas))
 
 
 def _peak(graph: Superpixels, field: np.ndarray) -> float:

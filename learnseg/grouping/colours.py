@@ -57,7 +57,7 @@ class ColourModel:
         """
         if not (1 <= bins <= 256 and smoothing >= 0 and 0 < floor <= 1):
             raise ValueError("bins must be in [1, 256], smoothing 0 or more, and floor in (0, 1]")
-        cells = _cells(colours, bins)
+        cells = _cells(colours, bins := int(bins))
         shares = np.ones(cells.shape) if weights is None else np.asarray(weights, float)
         if shares.shape != cells.shape or not (np.isfinite(shares) & (shares >= 0)).all():
             raise ValueError(f"weights must be finite, 0 or more, and of shape {cells.shape}")

@@ -106,7 +106,7 @@ def soft_mattes(image: ArrayLike, labels: ArrayLike, band: int = 3) -> np.ndarra
     mattes = np.zeros((max(trimap.max(), 0), *trimap.shape), np.float32)
     for label, matte in enumerate(mattes, 1):
         own = trimap == label
-        inside, outside = _cores(own, ~own & (trimap != UNKNOWN), band)
+        inside, outside = _cores(own, ~own & (trimap != UNKNOWN), int(band))
         matte[:] = own
         if inside.any() and outside.any() and not (inside | outside).all():
             # The solver's memory goes with the area, so it sees only the object's surroundings.

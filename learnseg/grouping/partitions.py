@@ -78,7 +78,7 @@ def normalized_cuts(
     points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
     rng = np.random.default_rng(random_state)
     some = rng.choice(points, min(_SAMPLES, len(points)), replace=False)
-    labels = vq(points, kmeans(some, min(n_segments, len(some)), seed=rng)[0])[0]
+    labels = vq(points, kmeans(some, len(values), seed=rng)[0])[0]
     _, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
     in_raster_order = firsts.argsort().argsort()[labels] + 1
     return resize_labels(in_raster_order.reshape(vectors.shape[1:]), lines.shape)

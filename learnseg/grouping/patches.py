@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from learnseg.grouping.cutouts import fill_trimap
 from learnseg.grouping.evidence import Evidence
@@ -61,6 +62,10 @@ def _solve(evidence: Evidence, costs: np.ndarray) -> np.ndarray:
         energy = Energy.grid(unary, FOUR_NEIGHBOURS, _mismatches(splits))
         tiles = splits[belief_propagation(energy, "max", max_iter=6, tolerance=0.1).labels]
         claimed[..., label] = np.concatenate(np.concatenate(tiles, 1), 1)[:height, :width]
+    # Where two objects meet, their separate outlines would leave a crack.
+    near = ndimage.maximum_filter(claimed, (5, 5, 1))
+    near[..., 0] = seams = near.sum(axis=2) > 1
+    claimed[seams] = near[seams]
     return np.where(claimed, costs, np.inf).argmin(axis=2)
 
 

@@ -4,6 +4,8 @@ They are found exactly for small groups of pixels that no contour crosses, then 
 graph and separated again. That takes a second where a direct solver takes minutes.
 """
 
+import operator
+
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import eigsh
@@ -41,6 +43,8 @@ def spectral_embedding(
     >>> bool(vectors[1, 0, 0] * vectors[1, 0, -1] < 0)
     True
     """
+    # A uint8, such as a label image's maximum, would overflow the size of ARPACK's workspace.
+    n_vectors = operator.index(n_vectors)
     shape = affinities.weights.shape[1:]
     degrees = np.maximum(affinities.degrees, np.float32(1e-12))
     groups = _groups(degrees.reshape(shape))

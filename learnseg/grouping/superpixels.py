@@ -10,6 +10,7 @@ from learnseg.features.gradients import blur, derivatives
 from learnseg.grouping.evidence import Evidence, image_edge
 from learnseg.grouping.merging import merge_small_first
 from learnseg.grouping.watershed import basins
+from learnseg.inference.energy import overlap
 
 _COUNT = 1200
 
@@ -48,7 +49,8 @@ class Superpixels:
         labels = _regions(blur(np.sqrt(slope) + evidence.strength / 2, 0.6))
         count = int(labels.max()) + 1
         keys, values = [], []
-        for axis, (one, other) in enumerate([np.s_[:-1, 1:], (np.s_[:, :-1], np.s_[:, 1:])]):
+        for axis, step in enumerate(np.eye(2, dtype=int)):
+            one, other = overlap(labels.shape, step)
             apart = labels[one] != labels[other]
             first, second = labels[one][apart], labels[other][apart]
             strength, contrast, front = (

@@ -7,12 +7,14 @@ from scipy import ndimage
 from learnseg.grouping.candidates import SMALLEST
 from learnseg.grouping.evidence import as_lines, as_vectors, image_edge, mean_front, usual_peak
 from learnseg.grouping.hierarchy import segment_regions
+from learnseg.grouping.merging import merge_regions
 from learnseg.grouping.proposals import check_max_objects
 
 UNKNOWN = -1
 MAX_LABEL = 32
 
-_CLOSED = 0.3  # The mean strength of a border that separates two surfaces.
+_CLOSED = 0.4  # The mean strength of a border that separates two surfaces.
+_APART = 0.7  # And of one that separates two objects.
 _SURE = 0.1  # The least length of a front vector.
 _IN_FRONT = 0.3  # An object is on the front side of this share of its boundaries.
 
@@ -65,17 +67,12 @@ def make_trimap(
     lines = np.minimum(lines / np.float32(usual_peak(lines)), 1)
     vectors = mean_front(lines, vectors, lines.shape)
     ahead, behind = _swaths(lines >= threshold, vectors, gap, width)
-    regions = segment_regions(lines).labels(_CLOSED)
-    fronts, backs, rims = (
-        np.bincount(some, minlength=regions.max() + 1)
-        for some in (regions[ahead], regions[behind], image_edge(regions))
-    )
-    is_object = (fronts > _IN_FRONT * (fronts + backs)) & (fronts >= SMALLEST * lines.size)
-    is_object &= rims <= rims.sum() / 2
-    order = np.argsort(-fronts * is_object, kind="stable")[: min(is_object.sum(), max_objects)]
+    objects = _joined(_figures(segment_regions(lines).labels(_CLOSED), ahead, behind), lines)
+    fronts = np.bincount(objects[ahead & (objects > 0)], minlength=objects.max() + 1)
+    count = min(int(np.count_nonzero(fronts >= SMALLEST * lines.size)), max_objects)
     numbers = np.zeros(len(fronts), np.int32)
-    numbers[order] = np.arange(1, len(order) + 1)
-    owners = numbers[regions]
+    numbers[np.argsort(-fronts, kind="stable")[:count]] = np.arange(1, count + 1)
+    owners = numbers[objects]
     # The swath behind one object may lie on another. A front on the background is in doubt.
     return np.where(behind | (ahead & (owners > 0)), owners, np.int32(UNKNOWN))
 
@@ -91,6 +88,24 @@ def _swaths(
     # Past the end of a boundary, pixels are on neither side.
     square_on = 0.7 * distances * certainty
     return near & (along > square_on), near & (along < -square_on)
+
+
+def _figures(regions: np.ndarray, ahead: np.ndarray, behind: np.ndarray) -> np.ndarray:
+    """Number the regions that are in front from 1, and give the others 0."""
+    fronts, backs, rims = (
+        np.bincount(some, minlength=regions.max() + 1)
+        for some in (regions[ahead], regions[behind], image_edge(regions))
+    )
+    is_figure = (fronts > _IN_FRONT * (fronts + backs)) & (rims <= rims.sum() / 2)
+    return (is_figure.cumsum() * is_figure)[regions]
+
+
+def _joined(figures: np.ndarray, lines: np.ndarray) -> np.ndarray:
+    """Join an object's parts: limbs occlude it too, but more faintly than other objects do."""
+    framed = np.pad(figures, 1)  # So that there is a background, which stays 0.
+    strength = np.where(framed > 0, np.pad(ndimage.maximum_filter(lines, 3), 1), 1)
+    tree = merge_regions(framed, int(framed.max()) + 1, strength)
+    return tree.cut(int(np.count_nonzero(tree.levels < _APART)))[figures]
 
 
 def as_trimap(trimap: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
