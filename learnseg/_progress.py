@@ -8,10 +8,13 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
+def on_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
     """Wrap `items` in a bar on standard error that disappears when it is done."""
-    on_terminal = sys.stderr is not None and sys.stderr.isatty()
-    if not on_terminal or threading.current_thread() is not threading.main_thread():
+    if not on_terminal() or threading.current_thread() is not threading.main_thread():
         return items
 
     from rich.console import Console

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from learnseg._consistency import require
 from learnseg.edges import BEL, Canny, GPb, MultiscalePb, PbLite, Sobel
 from learnseg.edges.shipped import SHIPPED
 from learnseg.io import read_model
@@ -13,14 +14,23 @@ from learnseg.nicrf import NICRF
 from learnseg.occlusion import OcclusionDetector
 from learnseg.segmenters import GrabCut, MeanMask
 
-SHIPPED_MODELS = ("edges", "edges-fast", "edges-paper", "pb", "gpb", "occlusions")
+SHIPPED_MODELS = (
+    "edges",
+    "edges-fast",
+    "edges-paper",
+    "pb",
+    "gpb",
+    "pedestrian",
+    "car",
+    "occlusions",
+)
 BOUNDARY_METHODS = ("sobel", "canny", "pb-lite", "pb", "gpb", "edges-paper", "edges-fast", "edges")
 _ESTIMATORS: dict[str, Any] = {
     kind.__name__: kind for kind in (BEL, GPb, MeanMask, MultiscalePb, NICRF, OcclusionDetector)
 }
 
 
-def load(model: str | os.PathLike[str]) -> Any:
+def load(model: str | os.PathLike[str], *, backbone: Any = None, device: str = "cpu") -> Any:
     """Return a fitted estimator.
 
     Parameters
@@ -28,6 +38,10 @@ def load(model: str | os.PathLike[str]) -> Any:
     model : str or path
         A name in `SHIPPED_MODELS`, or a file written by `save`. Write ``./edges`` for a file that
         has a shipped model's name.
+    backbone : str, path or callable, optional
+        For a model with a backbone, where that is now. It is required if it was a function.
+    device : str
+        Where torch runs the backbone.
 
     Examples
     --------
@@ -44,9 +58,14 @@ def load(model: str | os.PathLike[str]) -> Any:
     if kind not in _ESTIMATORS:
         raise ValueError(f"{model} holds a {kind} model, which this version of learnseg lacks")
     try:
-        return _ESTIMATORS[kind]._restore(parameters, state)
+        estimator = _ESTIMATORS[kind]._restore(parameters, state)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{model}: the model is inconsistent: {error}") from error
+    if getattr(estimator, "backbone", None) is None:
+        require(backbone is None, f"{model} was trained without a backbone")
+        return estimator
+    estimator.set_params(backbone=backbone or estimator.backbone, device=device)._check_backbone()
+    return estimator
 
 
 # Each makes a method that reports can name. The last ones come fitted.

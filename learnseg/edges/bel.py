@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from learnseg._consistency import require
+from learnseg.backbones import BackboneView
 from learnseg.edges.bel_training import train_stages
 from learnseg.edges.detector import Detector
 from learnseg.edges.examples import TrainingSet, line_up
@@ -74,6 +75,10 @@ class BEL(Detector, Saveable):
         outlines learned from zoomed copies, and otherwise one.
     holdout : float
         The share of the labels kept back from training for `holdout_score_`; 0 for none.
+    backbone : str, path, callable or Backbone, optional
+        A frozen network whose features are one more view; see `learnseg.backbones.Backbone`.
+    device : str
+        Where torch runs it.
     random_state : int, RandomState or None
     n_jobs : int or None
         Threads; -1 is every core. The result does not depend on it.
@@ -97,7 +102,7 @@ class BEL(Detector, Saveable):
     ('lines', 'candidates', (64, 64))
     """
 
-    _FITTED = ("target_", "input_format_", "classifier_", "holdout_score_")
+    _FITTED = ("target_", "input_format_", "classifier_", "holdout_score_", "view_")
 
     def __init__(
         self,
@@ -127,6 +132,8 @@ class BEL(Detector, Saveable):
         closure_step: int = 1,
         scales: Sequence[float] | None = None,
         holdout: float = 0.1,
+        backbone: Any = None,
+        device: str = "cpu",
         random_state: Any = 0,
         n_jobs: int | None = -1,
         cache: CacheLike = None,
@@ -148,6 +155,8 @@ class BEL(Detector, Saveable):
         self.closure_step = closure_step
         self.scales = scales
         self.holdout = holdout
+        self.backbone = backbone
+        self.device = device
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.cache = cache
@@ -205,7 +214,7 @@ class BEL(Detector, Saveable):
         data = TrainingSet(images, labels, ignore, target, InputFormat.of(images))
         seed = check_random_state(self.random_state).randint(2**31)
         holdout = Holdout(data, self.holdout, np.random.default_rng(seed), self.n_jobs)
-        self.classifier_ = train_stages(self, data, holdout, seed)
+        self.classifier_, self.view_ = train_stages(self, data, holdout, seed)
         self.target_, self.input_format_ = target, data.input_format
         self.holdout_score_ = holdout.score(self.detect) if self.holdout else None
         return self
@@ -217,8 +226,13 @@ class BEL(Detector, Saveable):
 
     def _check_fitted_state(self) -> None:
         require(self.target_ in TARGETS, "unknown target")
+        require(isinstance(self.view_, BackboneView | None), "bad backbone")
         channels = {stage.design.features.n_channels for stage in self.classifier_.stages}
         require(channels == {self.input_format_.n_channels}, "the stages differ in channels")
+
+    def _check_backbone(self) -> None:
+        if self.view_:
+            self.view_.open(self.backbone, self.device)
 
     def _check_parameters(self) -> None:
         for name, choices in {
@@ -262,7 +276,11 @@ class BEL(Detector, Saveable):
         scales = self.scales or (_OUTLINE_SCALES if zoomed_outlines else (1.0,))
         cache = as_cache(self.cache)
         for scale in scales:
-            found = self.classifier_.probabilities(zoomed(pixels, scale), n_jobs, cache)
+            image, given = zoomed(pixels, scale), {}
+            if self.view_:
+                network = self.view_.open(self.backbone, self.device, cache)
+                given = self.view_.tokens(network, image, n_jobs).given
+            found = self.classifier_.probabilities(image, n_jobs, cache, given)
             if self.sites_ == "candidates":
                 found = ridges_from_candidates(found, self.closure, self.closure_step)
             elif self.target_ not in AREA_TARGETS:

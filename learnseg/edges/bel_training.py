@@ -1,11 +1,13 @@
 """From BEL's parameters and a training set to fitted stages."""
 
 import logging
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from learnseg._consistency import require
+from learnseg.backbones import BackboneView, learn_view
 from learnseg.boosting import Booster
 from learnseg.boosting.pools import OneClassError
 from learnseg.edges.coverage import candidate_shortfall
@@ -23,6 +25,7 @@ from learnseg.pixels import (
     train_classifier,
 )
 from learnseg.pixels.boosters import Workload, make_booster
+from learnseg.pixels.context import Given
 from learnseg.pixels.examples import cut_into_tiles, hold_some, with_zoomed_copies
 
 if TYPE_CHECKING:
@@ -36,7 +39,9 @@ _HELD_UPRIGHT_FEATURES = 2000
 _FEWEST_FOR_CONTEXT = 2000
 
 
-def train_stages(bel: "BEL", data: TrainingSet, holdout: Holdout, seed: int) -> PixelClassifier:
+def train_stages(
+    bel: "BEL", data: TrainingSet, holdout: Holdout, seed: int
+) -> tuple[PixelClassifier, BackboneView | None]:
     cache = as_cache(bel.cache)
     rng, on_candidates = np.random.default_rng(seed), _use_candidates(bel.sites, data, cache)
     tolerance = bel.tolerance if on_candidates else min(bel.tolerance, 1)
@@ -48,9 +53,13 @@ def train_stages(bel: "BEL", data: TrainingSet, holdout: Holdout, seed: int) -> 
     )
     examples = hold_some(copies, rng)
     require(examples, "every pixel is ignored or unlabelled")
-    plan = _plan(bel, data, on_candidates, examples, seed)
+    view = None
+    if bel.backbone is not None:
+        view, tokens = learn_view(bel.backbone, examples, bel.device, cache, rng, bel.n_jobs)
+        examples = [replace(e, given=t.given) for e, t in zip(examples, tokens, strict=True)]
+    plan = _plan(bel, data, on_candidates, examples, [view.context] if view else [], seed)
     try:
-        return train_classifier(examples, plan, rng, bel.n_jobs, cache)
+        return train_classifier(examples, plan, rng, bel.n_jobs, cache), view
     except OneClassError as error:
         sites = "edge candidates" if on_candidates else "labelled pixels"
         raise ValueError(f"the labels must mark some of the {sites}, but not all") from error
@@ -70,7 +79,12 @@ def _use_candidates(sites: str, data: TrainingSet, cache: FeatureCache | None) -
 
 
 def _plan(
-    bel: "BEL", data: TrainingSet, on_candidates: bool, examples: list[Example], seed: int
+    bel: "BEL",
+    data: TrainingSet,
+    on_candidates: bool,
+    examples: list[Example],
+    given: list[Given],
+    seed: int,
 ) -> list[tuple[Design, Booster]]:
     settings = {"random_state": seed, "n_jobs": bel.n_jobs, **(bel.booster_params or {})}
     n_pixels = sum(int(np.count_nonzero(example.labelled)) for example in examples)
@@ -79,7 +93,7 @@ def _plan(
     plan = []
     for number, (output, siting, contexts, settled) in enumerate(stages, 1):
         last, dense = number == len(stages), siting != "candidates"
-        inputs = bel.views, data.input_format.n_channels, contexts
+        inputs = bel.views, data.input_format.n_channels, [*contexts, *given]
         features: SteeredFeatures | UprightFeatures
         if bel.features == "upright":
             most = _HELD_UPRIGHT_FEATURES if bel.booster == "xgboost" else bel.n_features

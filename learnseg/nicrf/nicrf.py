@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state, check_scalar
 
 from learnseg._consistency import require, require_table
 from learnseg.inference import Result
+from learnseg.io.feature_cache import CacheLike
 from learnseg.nicrf.edgelet_unaries import EdgeletUnaries
 from learnseg.nicrf.field import TermWeights, solve
 from learnseg.nicrf.pair_tables import NEIGHBOURHOODS, PairTables
@@ -96,6 +97,12 @@ class NICRF(Segmenter, Saveable):
         The most iterations of belief propagation.
     search_steps : int
         The most moves of the local search; 0 keeps the given window. Pixel unaries move once.
+    backbone : str, path, callable or Backbone, optional
+        A frozen network whose features are one more view; see `learnseg.backbones.Backbone`.
+    device : str
+        Where torch runs it.
+    cache : path or FeatureCache, optional
+        Keeps its outputs.
     random_state : int, RandomState or None
     n_jobs : int or None
 
@@ -143,6 +150,9 @@ class NICRF(Segmenter, Saveable):
         distance_decay: float = 1.0,
         n_iterations: int = 6,
         search_steps: int = 2,
+        backbone: Any = None,
+        device: str = "cpu",
+        cache: CacheLike = None,
         random_state: int | np.random.RandomState | None = 0,
         n_jobs: int | None = -1,
     ) -> None:
@@ -158,6 +168,9 @@ class NICRF(Segmenter, Saveable):
         self.distance_decay = distance_decay
         self.n_iterations = n_iterations
         self.search_steps = search_steps
+        self.backbone = backbone
+        self.device = device
+        self.cache = cache
         self.random_state = random_state
         self.n_jobs = n_jobs
 
@@ -251,7 +264,12 @@ class NICRF(Segmenter, Saveable):
         likelihood = normalised_likelihood(self.weights_.log_odds(unaries), result.labels)
         return Trial(window, unaries, result, likelihood)
 
+    def _check_backbone(self) -> None:
+        if isinstance(self.unaries_, WindowClassifier) and self.unaries_.view:
+            self.unaries_.view.open(self.backbone, self.device)
+
     def _check_parameters(self) -> None:
+        require(self.backbone is None or self.unaries == "pixels", "edgelets take no backbone")
         for name, (kind, least, most) in _RANGES.items():
             check_scalar(getattr(self, name), name, kind, min_val=least, max_val=most)
             require(np.isfinite(getattr(self, name)), f"{name} must be a number")

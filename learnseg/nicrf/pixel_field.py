@@ -37,6 +37,8 @@ def fit_pixel_field(model: "NICRF", objects: Sequence[TrainingObject], seed: int
     detector, n_jobs = quick_detector(), model.n_jobs
     copies = draw_copies(objects, fine, detector, model.n_samples, model.jitter, seed, n_jobs)
     trainer = WindowTrainer(copies, model.n_rounds, seed, n_jobs)
+    if model.backbone is not None:
+        trainer.add_backbone(model.backbone, model.device, model.cache)
     classifier, shapes, areas = trainer.classifier(fine, detector, _PULL * bool(model.search_steps))
 
     images = [half.image for half in trainer.halves]
@@ -62,7 +64,8 @@ def fit_pixel_field(model: "NICRF", objects: Sequence[TrainingObject], seed: int
 def run_pixel_field(model: "NICRF", pixels: np.ndarray, window: Box) -> tuple[Trial, Patch]:
     classifier, stage = model.unaries_, model.refinement_
     assert isinstance(classifier, WindowClassifier) and stage is not None
-    crop, shape, areas = classifier.areas(classifier.crop(pixels, window))
+    network = classifier.view and classifier.view.open(model.backbone, model.device, model.cache)
+    crop, shape, areas = classifier.areas(classifier.crop(pixels, window, network))
     unaries, costs = _log_odds(areas), model.pairs_.look_up(crop.halved().image)
     result = solve(unaries, costs, model.weights_, model.n_iterations)
     assert result.marginals is not None

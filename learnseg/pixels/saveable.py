@@ -11,7 +11,7 @@ from learnseg.io import write_model
 from learnseg.pixels.storage import from_state, storable, to_state
 
 # These belong to the machine, not to the model, and a file has no say in them.
-_LOCAL = ("n_jobs", "cache")
+_LOCAL = ("n_jobs", "cache", "device")
 
 
 class Saveable(BaseEstimator):
@@ -43,12 +43,15 @@ class Saveable(BaseEstimator):
     def _check_fitted_state(self) -> None:
         """Raise ValueError if the attributes that a file gave do not go together."""
 
+    def _check_backbone(self) -> None:
+        """Raise if a network that the model needs is missing, or has other weights."""
+
     @classmethod
     def _restore(cls, parameters: dict[str, Any], state: dict[str, Any]) -> Self:
         """Return the fitted estimator whose file `read_model` has read."""
         model = cls._from_stored(parameters, None)
         for name in cls._FITTED:
-            setattr(model, name, from_state(state[name]))
+            setattr(model, name, from_state(state.get(name)))
         model._check_fitted_state()
         return model
 

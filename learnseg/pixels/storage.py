@@ -1,5 +1,6 @@
 """Fitted parts as nested dictionaries of arrays, which is what a model file holds."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
@@ -17,6 +18,9 @@ from learnseg.pixels.steered import SteeredFeatures
 from learnseg.pixels.upright import UprightFeatures
 
 Part = TypeVar("Part", bound=type)
+
+# Stands for a function, which no file holds.
+FUNCTION = "<function>"
 
 # The only types that a file can ask for. Each checks its own fields when it is built.
 _PARTS: dict[str, Any] = {
@@ -68,6 +72,10 @@ def to_state(value: Any) -> Any:
     """Return `value` as `write_model` takes it."""
     if hasattr(value, "_to_stored"):
         return value._to_stored()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if callable(value):
+        return FUNCTION
     if is_dataclass(value):
         name = type(value).__name__
         if _PARTS.get(name) is not type(value):

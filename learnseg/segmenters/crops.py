@@ -1,16 +1,20 @@
 """A window at one resolution, and what the pixel classifier is told about it beyond its pixels."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import cv2
 import numpy as np
 
+from learnseg.backbones.tokens import Tokens
+from learnseg.features.picture import Picture
 from learnseg.features.resampling import resized
 from learnseg.features.sites import Sites
 from learnseg.features.spreading import spread
 from learnseg.pixels.context import Given
 from learnseg.pixels.scene import Evidence, Scene
 from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.shape_prior import describe
 
 WINDOW = Given("window", 4, 16)
 
@@ -33,6 +37,8 @@ class Crop:
         The likely shape.
     view : (x0, y0, x1, y1)
         What part of the given window's frame this is, in shares of that frame.
+    tokens : Tokens, optional
+        What a backbone made of it.
     """
 
     image: np.ndarray
@@ -40,16 +46,24 @@ class Crop:
     inside: np.ndarray
     prior: np.ndarray
     view: Box = (0, 0, 1, 1)
+    tokens: Tokens | None = None
 
     def halved(self) -> "Crop":
         size = self.edges.shape[1] // 2, self.edges.shape[0] // 2
         image, edges, prior = (resized(a, size) for a in (self.image, self.edges, self.prior))
-        return Crop(image, edges, self.inside[::2, ::2].copy(), prior, self.view)
+        return Crop(image, edges, self.inside[::2, ::2].copy(), prior, self.view, self.tokens)
 
     def moved(self, view: Box) -> "Crop":
         """Return another view of this crop. Cells that it did not cover count as outside."""
         image, edges = seen_in(view, self.image), seen_in(view, self.edges)
-        return Crop(image, edges, seen_in(view, self.inside) > 0.5, edges, view)
+        tokens = self.tokens and self.tokens.resampled(partial(seen_in, view))
+        return Crop(image, edges, seen_in(view, self.inside) > 0.5, edges, view, tokens)
+
+    def describe(self, rough: np.ndarray | None = None) -> np.ndarray:
+        """What a shape prior reads. Without a `rough` map, a backbone's guess stands in."""
+        if rough is None and self.tokens:
+            rough = self.tokens.guesses[0] / np.float32(200)
+        return describe(Picture(self.image), rough)
 
     def with_prior(self, prior: np.ndarray) -> "Crop":
         as_bytes = cv2.convertScaleAbs(prior, alpha=255)
@@ -57,7 +71,7 @@ class Crop:
 
     @property
     def given(self) -> dict[str, Evidence]:
-        return {WINDOW.name: self._evidence}
+        return {WINDOW.name: self._evidence, **(self.tokens.given if self.tokens else {})}
 
     def _evidence(self, scene: Scene, sites: Sites) -> tuple[list[np.ndarray], list[np.ndarray]]:
         areas = scene.maps["areas"] * self.inside

@@ -32,7 +32,7 @@ class Frame:
     top_margin: float = _MARGINS[1]
 
     def __post_init__(self) -> None:
-        sized = all(isinstance(side, int) and 4 <= side <= 1024 for side in self.shape)
+        sized = all(isinstance(side, int) and 1 <= side <= 1024 for side in self.shape)
         require(sized and 0 <= self.side_margin <= 1 and 0 <= self.top_margin <= 1, "bad frame")
 
     @classmethod

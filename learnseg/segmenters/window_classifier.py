@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from learnseg._consistency import require, require_table
+from learnseg.backbones import BackboneView, Network
 from learnseg.edges import BEL
 from learnseg.edges.shipped import edge_plane
 from learnseg.features.picture import Picture
@@ -14,7 +15,7 @@ from learnseg.pixels.stage import Stage
 from learnseg.pixels.storage import storable
 from learnseg.segmenters.crops import Crop, occupied_box, seen_in
 from learnseg.segmenters.frames import Box, Frame
-from learnseg.segmenters.shape_prior import ShapePrior, describe
+from learnseg.segmenters.shape_prior import ShapePrior
 
 
 @storable
@@ -31,6 +32,7 @@ class WindowClassifier:
     stages: tuple[Stage, Stage]
     usual: np.ndarray
     pull: float
+    view: BackboneView | None = None
 
     def __post_init__(self) -> None:
         parts = self.frame, self.detector, *self.priors, *self.stages
@@ -39,20 +41,22 @@ class WindowClassifier:
         )
         require_table("usual", self.usual, (4,), float, 0, 1)
         require(0 <= self.pull <= 1, "bad pull")
+        require(isinstance(self.view, BackboneView | None), "bad backbone")
 
-    def crop(self, pixels: np.ndarray, window: Box) -> Crop:
+    def crop(self, pixels: np.ndarray, window: Box, network: Network | None = None) -> Crop:
         image = self.frame.crop(pixels, window)
         edges = edge_plane(self.detector, image)
-        return Crop(image, edges, self.frame.inside(window, pixels.shape), np.zeros_like(edges))
+        tokens = self.view.tokens(network, image) if self.view and network else None
+        return Crop(image, edges, self.frame.inside(window, pixels.shape), edges, tokens=tokens)
 
     def areas(self, crop: Crop) -> tuple[Crop, np.ndarray, np.ndarray]:
         """Return the crop after its move, and smaller maps of the likely shape and the object."""
         half = crop.halved()
-        shape = self.priors[0].predict(describe(Picture(half.image)))
+        shape = self.priors[0].predict(half.describe())
         rough = apply_stage(self.stages[0], half.halved(), shape, shape)
         crop = crop.moved(better_view(rough, self.usual, self.pull))
         half, rough = crop.halved(), seen_in(crop.view, rough)
-        shape = self.priors[1].predict(describe(Picture(half.image), rough))
+        shape = self.priors[1].predict(half.describe(rough))
         return crop, shape, apply_stage(self.stages[1], half, shape, rough)
 
 

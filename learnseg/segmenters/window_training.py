@@ -1,28 +1,31 @@
 """Train a `WindowClassifier`, each stage on maps from models that had not seen the object."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from learnseg._lazy import LazySequence
 from learnseg._parallel import thread_map
+from learnseg.backbones import Backbone, BackboneView, learn_view
 from learnseg.boosting import GradientBoosting
 from learnseg.edges import BEL
-from learnseg.features.picture import Picture
 from learnseg.features.resampling import resized
+from learnseg.io.feature_cache import CacheLike
 from learnseg.pixels import Design, Example, SteeredFeatures
 from learnseg.pixels.context import Given
 from learnseg.pixels.stage import Stage
 from learnseg.pixels.training import cross_fit, draw_folds
 from learnseg.segmenters.copies import Copy
-from learnseg.segmenters.crops import WINDOW, Crop, occupied_box, seen_in
+from learnseg.segmenters.crops import WINDOW, occupied_box, seen_in
 from learnseg.segmenters.frames import Box, Frame
-from learnseg.segmenters.shape_prior import ShapePrior, describe
+from learnseg.segmenters.shape_prior import ShapePrior
 from learnseg.segmenters.window_classifier import WindowClassifier, better_view
 
 _VIEWS = ("grey", "colour", "gradients", "slopes")
 _PRIOR_FOLDS = 8
+_BACKBONE_ZOOM = 1.5
 
 Maps = Sequence[np.ndarray]
 
@@ -50,7 +53,20 @@ class WindowTrainer:
         self.groups = [copy.group for copy in copies]
         if len(set(self.groups)) == 1:  # Copies of a lone photograph must stand in for others.
             self.groups = list(range(len(copies)))
+        self.view: BackboneView | None = None
         self.halves = [copy.crop.halved() for copy in copies]
+
+    def add_backbone(self, backbone: Any, device: str, cache: CacheLike) -> None:
+        backbone = Backbone.of(backbone)
+        backbone = replace(backbone, zoom=backbone.zoom or _BACKBONE_ZOOM)
+        examples = [
+            Example(copy.crop.image, {"areas": copy.mask}, copy.crop.inside, group)
+            for copy, group in zip(self.copies, self.groups, strict=True)
+        ]
+        self.view, found = learn_view(backbone, examples, device, cache, self.rng, self.n_jobs)
+        for index, (copy, tokens) in enumerate(zip(self.copies, found, strict=True)):
+            self.copies[index] = replace(copy, crop=replace(copy.crop, tokens=tokens))
+            self.halves[index] = replace(self.halves[index], tokens=tokens)
 
     def classifier(
         self, frame: Frame, detector: BEL, pull: float
@@ -62,7 +78,9 @@ class WindowTrainer:
         rough = [self._move(k, better_view(m, usual, pull), m) for k, m in enumerate(rough)]
         second, shapes = self._prior(rough)
         middle, areas = self._stage(_MIDDLE, shapes, rough)
-        fitted = WindowClassifier(frame, detector, (first, second), (coarse, middle), usual, pull)
+        fitted = WindowClassifier(
+            frame, detector, (first, second), (coarse, middle), usual, pull, self.view
+        )
         return fitted, shapes, areas
 
     def refinement(self, shapes: Maps, areas: Maps) -> Stage:
@@ -76,10 +94,8 @@ class WindowTrainer:
         return seen_in(view, rough)
 
     def _prior(self, rough: Sequence[np.ndarray | None]) -> tuple[ShapePrior, Maps]:
-        def described(pair: tuple[Crop, np.ndarray | None]) -> np.ndarray:
-            return describe(Picture(pair[0].image), pair[1])
-
-        descriptors = thread_map(described, zip(self.halves, rough, strict=True), self.n_jobs)
+        indices = range(len(rough))
+        descriptors = thread_map(lambda k: self.halves[k].describe(rough[k]), indices, self.n_jobs)
         size = self.halves[0].halved().edges.shape[::-1]
         masks = np.array([resized(copy.mask.astype(np.float32), size) for copy in self.copies])
         folds = draw_folds(self.groups, _PRIOR_FOLDS, self.rng)
@@ -98,6 +114,7 @@ class WindowTrainer:
         maps = [{"areas": resized(one, image.shape[1::-1]).astype(np.float16)} for one in areas]
         contexts: list[str | Given] = ["areas", "appearance", WINDOW]
         contexts += ["outline"] * (level is _FINE)
+        contexts += [self.view.context] if self.view else []
         features = SteeredFeatures.design(_VIEWS, image.shape[2], contexts, False, light=True)
         design = Design("areas", "all", features, level.settled)
         # New folds each time: with the same ones, each half would learn to undo the other's bias.

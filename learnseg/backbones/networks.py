@@ -1,0 +1,137 @@
+"""What a `backbone` parameter names, and the feature maps that it gives."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from learnseg._consistency import require
+from learnseg.features.picture import brightness
+from learnseg.features.resampling import zoomed
+from learnseg.io.feature_cache import FeatureCache
+from learnseg.pixels.storage import FUNCTION, storable
+
+_PRECISIONS = ("auto", "float32", "bfloat16")
+_opening, _calling = Lock(), Lock()
+
+
+@storable
+@dataclass(frozen=True)
+class Backbone:
+    """A frozen network and how to run it. A bare source stands for `Backbone(source)`.
+
+    Attributes
+    ----------
+    source : str, path or callable
+        A Hugging Face name; a folder of such files; or a function from an `(H, W, C)` uint8 image
+        to one or more `(h, w, channels)` arrays, each of which spans the whole image.
+    layers : tuple of int, optional
+        The blocks or stages to read, from 1. Later ones are not run.
+    zoom : float, optional
+        The size of the network's input, relative to the image; by default 1, or 1.5 for a window.
+    precision : {"auto", "float32", "bfloat16"}
+        "auto" is bfloat16 on a processor that has instructions for it.
+    """
+
+    source: Any
+    layers: tuple[int, ...] | None = None
+    zoom: float | None = None
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        known = callable(self.source) or isinstance(self.source, str | os.PathLike)
+        require(known, "a backbone is a Hugging Face name, a folder or a function")
+        if self.layers is not None:
+            object.__setattr__(self, "layers", tuple(map(int, self.layers)))
+            require(self.layers and min(self.layers) > 0, "layers are numbered from 1")
+            require(not callable(self.source), "a function chooses its own layers")
+        require(self.zoom is None or 0.1 <= self.zoom <= 4, "zoom must be from 0.1 to 4")
+        require(self.precision in _PRECISIONS, f"precision must be one of {_PRECISIONS}")
+
+    @classmethod
+    def of(cls, value: Any) -> "Backbone":
+        if isinstance(value, dict):  # As `--set backbone={...}` gives it.
+            return cls(**value)
+        return value if isinstance(value, cls) else cls(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A backbone that is ready to run. `digest` is that of its weights; empty for a function."""
+
+    run: Callable[[np.ndarray, int], list[np.ndarray]]
+    digest: str
+    settings: Any
+    cache: FeatureCache | None
+    n_channels: int
+
+    def maps(self, pixels: np.ndarray, n_threads: int = 1) -> list[np.ndarray]:
+        """Return the float16 `(h, w, channels)` maps of a uint8 image."""
+
+        def compute() -> dict[str, np.ndarray]:
+            found = self.run(pixels, n_threads)
+            return {f"{k:03}": m.clip(-6e4, 6e4).astype(np.float16) for k, m in enumerate(found)}
+
+        if self.cache is None:
+            return list(compute().values())
+        key = self.digest or self.signature, self.settings
+        return [m for _, m in sorted(self.cache.fetch(pixels, "backbone", key, compute).items())]
+
+    @cached_property
+    def signature(self) -> np.ndarray:
+        """A function's weights are out of sight, so its answer to one image stands for them."""
+        if self.digest:
+            return np.zeros(0, np.float32)
+        y, x, channel = np.mgrid[:224, :224, : self.n_channels]
+        pattern = ((x * x + 2 * y * y) // 64 + 85 * channel * (x > y)).astype(np.uint8)
+        parts = [(m.mean(axis=(0, 1)), m.std(axis=(0, 1))) for m in self.run(pattern, 1)]
+        return np.concatenate(parts, axis=1).astype(np.float32).ravel()
+
+
+def open_network(
+    backbone: Backbone, n_channels: int, device: str, cache: FeatureCache | None
+) -> Network:
+    source, zoom = backbone.source, backbone.zoom or 1.0
+    if callable(source):
+        return Network(partial(_call, source, zoom), "", zoom, cache, n_channels)
+    require(source != FUNCTION, "the backbone was a function; pass it: load(path, backbone=...)")
+    with _opening:
+        model = _pretrained(
+            os.fspath(source), _stamp(source), backbone.layers, backbone.precision, str(device)
+        )
+
+    def run(pixels: np.ndarray, n_threads: int) -> list[np.ndarray]:
+        rgb = pixels if pixels.shape[2] == 3 else np.dstack([brightness(pixels)] * 3)
+        return model(rgb, zoom, n_threads)
+
+    return Network(run, model.digest, (model.layers, zoom, str(model.dtype)), cache, n_channels)
+
+
+def _stamp(source: Any) -> tuple:
+    """What tells that a folder's files have changed since they were read."""
+    folder = os.path.expanduser(source)  # noqa: PTH111 (a hub name is not a path)
+    entries = os.scandir(folder) if os.path.isdir(folder) else ()  # noqa: PTH112
+    return tuple(sorted((e.name, e.stat().st_mtime_ns, e.stat().st_ino) for e in entries))
+
+
+@lru_cache(maxsize=2)
+def _pretrained(source: str, stamp: tuple, layers: Any, precision: str, device: str) -> Any:
+    from learnseg.backbones.pretrained import Pretrained
+
+    return Pretrained(source, layers, precision, device)
+
+
+def _call(function: Callable, zoom: float, pixels: np.ndarray, n_threads: int) -> list[np.ndarray]:
+    with _calling:  # A user's function need not be safe on threads.
+        found = function(zoomed(pixels, zoom).copy())
+        found = found if isinstance(found, list | tuple) else [found]
+        maps = [np.array(one, np.float32) for one in found]
+    shapes = [one.shape for one in maps]
+    fitting = maps and all(len(shape) == 3 and min(shape) > 0 for shape in shapes)
+    require(fitting, f"a backbone must return (h, w, channels) arrays, not the shapes {shapes}")
+    require(all(np.isfinite(one).all() for one in maps), "the backbone returned NaN or infinity")
+    return maps
