@@ -1,0 +1,213 @@
+"""The mask of a clip's moving object in every frame, with no label."""
+
+from functools import cache
+
+import cv2
+import numpy as np
+from scipy import ndimage
+from scipy.special import logit
+
+from learnseg._parallel import thread_map
+from learnseg.boosting import GradientBoosting
+from learnseg.edges.shipped import SHIPPED
+from learnseg.features.gradients import blur
+from learnseg.features.picture import brightness
+from learnseg.grouping.colours import ColourModel
+from learnseg.inference import EIGHT_NEIGHBOURS, Energy, contrast_weights, graph_cut
+from learnseg.io import read_model
+from learnseg.occlusion import OcclusionDetector
+from learnseg.occlusion.discovery import discover_objects
+from learnseg.occlusion.flow import dense_flow, pixel_grid
+
+_SEED_STEP = 4
+_SMALLEST_AREA = 150
+_N_WITNESSES = 10
+_N_ROUNDS = 3
+_SMOOTHNESS = 1.8
+
+
+def moving_masks(frames: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
+    """Return the main moving object of (T, H, W, 3) uint8 frames, as (T, H, W) bool.
+
+    Occlusion boundaries propose it in every fourth frame. Graph cuts then settle each frame on the
+    object's looks, on its mask in the frames before and after, and on how each pixel differs from
+    the same spot of the scene at other times. If nothing moves, the masks are empty.
+    """
+    seeds = _seeds(frames, n_jobs)
+    if not seeds:
+        return np.zeros(frames.shape[:3], bool)
+    greys, times = [brightness(frame) for frame in frames], range(len(frames))
+
+    def flows(step: int) -> list[np.ndarray]:
+        others = np.clip(np.add(times, step), 0, times[-1])
+        return list(thread_map(lambda t: dense_flow(greys[t], greys[others[t]]), times, n_jobs))
+
+    ahead, back = flows(1), flows(-1)
+    beliefs = _spread(seeds, ahead, back)
+    cameras = _cameras(ahead, beliefs > 0.1)
+    masks = beliefs > 0.5
+    for _ in range(_N_ROUNDS):
+        masks = _recut(frames, masks, beliefs, cameras, n_jobs)
+        beliefs = _spread(dict(enumerate(masks)), ahead, back)
+    return masks
+
+
+def largest_piece(mask: np.ndarray) -> np.ndarray:
+    """Return the largest connected piece of a mask."""
+    pieces, count = ndimage.label(mask, np.ones((3, 3)))
+    return pieces == np.bincount(pieces[mask]).argmax() if count else mask
+
+
+def pulled(plane: np.ndarray, flow: np.ndarray) -> np.ndarray:
+    """Return the value of `plane` at the place where each pixel flows."""
+    return cv2.remap(plane, pixel_grid(flow.shape) + flow, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+
+
+@cache
+def _detector() -> OcclusionDetector:
+    model = OcclusionDetector._restore(*read_model(SHIPPED / "occlusions.h5")[1:])
+    return model.set_params(n_jobs=1)
+
+
+def _seeds(frames: np.ndarray, n_jobs: int | None) -> dict[int, np.ndarray]:
+    """In some frames, the proposal that scores well and is most like those of the other frames."""
+    times = range(min(_SEED_STEP, len(frames)) // 2, len(frames), _SEED_STEP)
+    detector = _detector()
+    found = thread_map(lambda t: discover_objects(frames, t, detector), times, n_jobs)
+    choices = {
+        time: sized
+        for time, proposals in zip(times, found, strict=True)
+        if (sized := [one for one in proposals if one.mask.sum() >= _SMALLEST_AREA])
+    }
+    if not choices:
+        return {}
+    best = np.array([proposals[0].mask for proposals in choices.values()])
+    usual = np.median(best.sum(axis=(1, 2)))
+    own, rest = (ColourModel.fit(frames[list(choices)][side]) for side in (best, ~best))
+    seeds = {}
+    for time, proposals in choices.items():
+        likely = own.cost(frames[time]) < rest.cost(frames[time])
+        merits = [
+            one.score * likely[one.mask].mean() * min(ratio, 1 / ratio)
+            for one in proposals
+            for ratio in [one.mask.sum() / usual]
+        ]
+        seeds[time] = proposals[int(np.argmax(merits))].mask
+    return seeds
+
+
+def _spread(
+    masks: dict[int, np.ndarray], ahead: list[np.ndarray], back: list[np.ndarray]
+) -> np.ndarray:
+    """Carry masks along the flow both ways, and average them with weights that fade in time."""
+    fade = 0.85 if len(masks) < len(ahead) else 0.6
+    total = np.zeros((len(ahead), *ahead[0].shape), np.float32)
+    for flows, order in (back, range(len(ahead))), (ahead, reversed(range(len(ahead)))):
+        carried = np.zeros_like(total[0])  # The weighted masks, and the weights.
+        for time in order:
+            carried = fade * pulled(carried, flows[time])
+            total[time] += carried
+            if time in masks:
+                carried += np.dstack([masks[time], np.ones_like(masks[time])])
+    for time, mask in masks.items():
+        total[time] += np.dstack([mask, np.ones_like(mask)])
+    return total[..., 0] / total[..., 1].clip(1e-9)
+
+
+def _cameras(ahead: list[np.ndarray], objects: np.ndarray) -> list[np.ndarray]:
+    """The homography from the first frame to each, fitted to the flow of the background."""
+    cameras = [np.eye(3)]
+    step = max(1, int(np.sqrt(objects[0].size / 1500)))
+    for flow, mask in zip(ahead[:-1], objects, strict=False):
+        outside = ~ndimage.maximum_filter(mask, 9)[::step, ::step]
+        starts, moves = (field[::step, ::step][outside] for field in (pixel_grid(mask.shape), flow))
+        found = cv2.findHomography(starts, starts + moves, cv2.LMEDS)[0] if len(moves) > 8 else None
+        cameras.append((np.eye(3) if found is None else found) @ cameras[-1])
+    return cameras
+
+
+def _recut(
+    frames: np.ndarray,
+    masks: np.ndarray,
+    beliefs: np.ndarray,
+    cameras: list[np.ndarray],
+    n_jobs: int | None,
+) -> np.ndarray:
+    reach = int(0.35 * np.sqrt(masks.sum(axis=(1, 2)).max())) + 2
+    near = ndimage.maximum_filter(masks, (1, 2 * reach + 1, 2 * reach + 1))
+    looks = _learn_looks(frames, masks, near & ~masks & (beliefs < 0.05))
+    # The fourth channel says where a frame shows the background.
+    witnesses = {
+        time: np.dstack([frames[time], ~ndimage.maximum_filter(masks[time], 5) * np.uint8(255)])
+        for time in np.linspace(0, len(frames) - 1, _N_WITNESSES).astype(int)
+    }
+
+    def cut(time: int) -> np.ndarray:
+        mask = np.zeros_like(masks[time])
+        if not masks[time].any():
+            return mask
+        box = ndimage.find_objects(near[time].view(np.uint8))[0]
+        pixels = frames[time][box]
+        corner = np.array([[1, 0, box[1].start], [0, 1, box[0].start], [0, 0, 1]])
+        to_first = np.linalg.pinv(cameras[time]) @ corner
+        views = [(view, cameras[t] @ to_first) for t, view in witnesses.items() if t != time]
+        odds = _novelty(pixels, views) + 1.5 * (blur(beliefs[time][box], 1) - 0.4)
+        if looks is not None:
+            shares = looks.predict_proba(_looks(pixels).reshape(odds.size, -1))[:, 1]
+            odds += 0.7 * logit(shares.clip(0.03, 0.97)).reshape(odds.shape)
+        odds[~near[time][box]] = -20
+        weights = _SMOOTHNESS * (0.1 + contrast_weights(pixels))
+        energy = Energy.grid(
+            np.dstack([odds, np.zeros_like(odds)]), EIGHT_NEIGHBOURS, potts=weights
+        )
+        mask[box] = _without_pinholes(largest_piece(graph_cut(energy).labels > 0))
+        return mask
+
+    return np.array(list(thread_map(cut, range(len(frames)), n_jobs)))
+
+
+def _looks(pixels: np.ndarray) -> np.ndarray:
+    """Colour and roughness: a leg may have the ground's colour, but seldom its grain too."""
+    lab = cv2.cvtColor(pixels / np.float32(255), cv2.COLOR_RGB2Lab)
+    lightness, *chroma = cv2.split(lab)
+    roughness = blur(np.abs(lightness - blur(lightness, 1)), 1)
+    smoothest = cv2.erode(roughness, np.ones((5, 5), np.uint8))
+    return np.dstack([lab, roughness, smoothest, *(blur(plane, 2) for plane in chroma)])
+
+
+def _learn_looks(
+    frames: np.ndarray, inside: np.ndarray, outside: np.ndarray
+) -> GradientBoosting | None:
+    rng, tables = np.random.default_rng(0), []
+    usable = np.flatnonzero(inside.any(axis=(1, 2)) & outside.any(axis=(1, 2)))
+    for time in usable[::_SEED_STEP]:
+        looks = _looks(frames[time])
+        tables.append([rng.choice(looks[side[time]], 1200) for side in (outside, inside)])
+    if not tables:
+        return None
+    sides = np.concatenate(tables, axis=1)
+    booster = GradientBoosting(20, max_depth=5, learning_rate=0.35, n_jobs=1)
+    return booster.fit(np.concatenate(sides), np.repeat([0, 1], sides.shape[1]))
+
+
+def _novelty(pixels: np.ndarray, views: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Log odds that each pixel is not the background, as other frames show it at that spot."""
+    square = np.ones((3, 3), np.uint8)
+    same, seen = np.zeros((2, *pixels.shape[:2]), np.float32)
+    for view, homography in views:
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        view = cv2.warpPerspective(view, homography, pixels.shape[1::-1], flags=flags)
+        colours, shown = np.ascontiguousarray(view[..., :3]), view[..., 3] == 255
+        # Any colour within a pixel will do, as no homography fits a real scene exactly.
+        excess = cv2.subtract(pixels, cv2.dilate(colours, square))
+        excess += cv2.subtract(cv2.erode(colours, square), pixels)
+        error = excess.mean(axis=2) + 0.3 * cv2.absdiff(pixels, colours).mean(axis=2)
+        same += shown * np.exp(-np.square(blur(error.astype(np.float32), 0.8) / 8))
+        seen += shown
+    return 4 * (0.35 * seen - same) / (seen + 1)
+
+
+def _without_pinholes(mask: np.ndarray) -> np.ndarray:
+    """Fill small holes. A large one may be the gap between crossed legs."""
+    holes, _ = ndimage.label(~mask)
+    return mask | (np.bincount(holes.ravel()) < 0.004 * mask.sum())[holes]

@@ -1,0 +1,184 @@
+"""Follow rigid parts through a clip, and see which hides which."""
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from learnseg.objcut.close_ups import (
+    CloseUps,
+    as_complex,
+    as_pairs,
+    at,
+    moved,
+    points_of,
+    rigid_motion,
+)
+from learnseg.objcut.shape_context import match_shapes
+
+_UNLIKE = 30.0  # A colour difference that costs 1, the most that one can.
+_UNCOVERED = 1.6
+_JOINT_COST, _JERK_COST = 0.05, 0.04  # For each pixel.
+_N_POINTS, _N_TRIES = 80, 48
+_LEAST_EVIDENCE = 0.008
+
+
+class PartTracks:
+    """The pose of each of the key frame's parts in every frame.
+
+    Flow, steady motion and the shape context match of the outline each suggest a pose. The best
+    nearby pose stays on the object, keeps to its joint, and matches pixels that the other parts
+    match less well. So a hidden part is not pushed out from behind another.
+
+    Attributes
+    ----------
+    turns, shifts : (T, n_parts) complex arrays
+        A part's point z of the key frame is at `turn * z + shift`.
+    hides : (n_parts, n_parts) array
+        Positive where the row's part, not the column's, is what shows when the two overlap.
+    fits : (T,) array
+        The mean cost of the object's pixels. Lower is better.
+    """
+
+    def __init__(self, views: CloseUps, parts: np.ndarray, n_parts: int) -> None:
+        self.views, self.shapes = views, parts == np.arange(n_parts)[:, None, None]
+        self._rng = np.random.default_rng(0)
+        self._joints = joints_of(self.shapes)
+        self._points = {
+            k: self._rng.permutation(points_of(self.shapes[k]))[:_N_POINTS] for k in self._joints
+        }
+        picture = views.colours[views.key]
+        self._colours = {k: at(picture, own).astype(np.float32) for k, own in self._points.items()}
+        self._sprites = [np.dstack([picture, shape * np.uint8(255)]) for shape in self.shapes]
+        count = len(views.masks)
+        self.turns, self.shifts = (
+            np.ones((count, n_parts), complex),
+            np.zeros((count, n_parts), complex),
+        )
+        self.hides, self.fits = np.zeros((n_parts, n_parts)), np.zeros(count)
+        for step, end in (1, count), (-1, -1):
+            for time in range(views.key + step, end, step):
+                self._follow(time, step)
+        areas = self.shapes.sum(axis=(1, 2)).clip(1)
+        self.hides /= count * np.minimum.outer(areas, areas)
+
+    def masks(self, time: int, mask: np.ndarray) -> np.ndarray:
+        """Share the object's mask in an original frame among the parts, which may overlap."""
+        views, distances = self.views, np.full((len(self.shapes), *mask.shape), 1e4, np.float32)
+        for part in self._joints:
+            shape = self.shapes[part].view(np.uint8)
+            outer, inner = (cv2.distanceTransform(m, cv2.DIST_L2, 3) for m in (1 - shape, shape))
+            turn = self.turns[time, part] / views.zoom
+            shift = self.shifts[time, part] / views.zoom + views.corners[time]
+            distances[part] = moved(outer - inner, turn, shift, mask.shape, 1e3)
+        return mask & (distances <= np.maximum(distances.min(axis=0), 1))
+
+    def _follow(self, time: int, step: int) -> None:
+        views, before = self.views, time - step
+        earlier = before if before == views.key else before - step
+        warp = match_shapes(views.outlines[views.key], views.outlines[time], stiffness=0.3).warp
+        guesses = {}
+        for part, points in self._points.items():
+            last, older = (self._placed(t, part, points) for t in (before, earlier))
+            flowed = last + at(views.flows[before, time], last)
+            ends = [last + 0.8 * (last - older), flowed, as_complex(warp(as_pairs(points)))]
+            guesses[part] = rigid_motion(points, np.array(ends), np.ones(len(points)))
+            self.turns[time, part], self.shifts[time, part] = (pose[0] for pose in guesses[part])
+        errors = np.array([self._errors(time, part) for part in range(len(self.shapes))])
+        outside = cv2.distanceTransform((~views.masks[time]).view(np.uint8), cv2.DIST_L2, 3)
+        for boldness in 1, 0.5:
+            for part in self._joints:
+                errors[part] = _UNCOVERED
+                rivals = errors.min(axis=0) * views.masks[time]
+                self._search(time, part, guesses[part], rivals, outside, boldness)
+                errors[part] = self._errors(time, part)
+        inner = errors[:, views.masks[time]]
+        self.fits[time] = inner.min(axis=0).mean()
+        covers = (inner < _UNCOVERED) * ndimage.binary_erosion(views.masks[time])[views.masks[time]]
+        # A part that shows matches well, and the one behind it does not.
+        wins = (covers * np.exp(-3 * inner)) @ covers.T
+        self.hides += wins - wins.T
+
+    def _search(
+        self,
+        time: int,
+        part: int,
+        guesses: tuple[np.ndarray, np.ndarray],
+        rivals: np.ndarray,
+        outside: np.ndarray,
+        boldness: float,
+    ) -> None:
+        points, (parent, joint) = self._points[part], self._joints[part]
+        steady = guesses[0][0] * points + guesses[1][0]
+        socket = self._placed(time, parent, joint)
+        turns = np.append(guesses[0], self.turns[time, part])
+        pivots = turns * joint + np.append(guesses[1], self.shifts[time, part])
+        for spread in boldness, boldness / 3:
+            noise = self._rng.normal(0, spread, (3, _N_TRIES)) * (np.arange(_N_TRIES) >= len(turns))
+            turns = np.resize(turns, _N_TRIES) * np.exp(0.14j * noise[0])
+            pivots = np.resize(pivots, _N_TRIES) + 1.4 * (noise[1] + 1j * noise[2])
+            places = turns[:, None] * (points - joint) + pivots[:, None]
+            errors = _mismatch(at(self.views.colours[time], places), self._colours[part])
+            costs = np.minimum(errors - at(rivals, places), 0) + 0.3 * errors
+            costs += at(outside, places).clip(0, 4) / 4 + _JERK_COST * np.abs(places - steady)
+            total = costs.mean(axis=1)
+            if parent != part:
+                total += _JOINT_COST * (np.abs(pivots - socket) - 2).clip(0)
+            best = np.argsort(total)[:3]
+            turns, pivots = turns[best], pivots[best]
+        self.turns[time, part], self.shifts[time, part] = turns[0], pivots[0] - turns[0] * joint
+
+    def _placed(self, time: int, part: int, points: np.ndarray | complex) -> np.ndarray:
+        return self.turns[time, part] * points + self.shifts[time, part]
+
+    def _errors(self, time: int, part: int) -> np.ndarray:
+        pose = self.turns[time, part], self.shifts[time, part]
+        drawn = moved(self._sprites[part], *pose, self.shapes.shape[1:])
+        errors, covered = np.full(drawn.shape[:2], _UNCOVERED, np.float32), drawn[..., 3] > 127
+        errors[covered] = _mismatch(self.views.colours[time][covered], drawn[covered][:, :3])
+        return errors
+
+
+def joints_of(shapes: np.ndarray) -> dict[int, tuple[int, complex]]:
+    """Each part's parent, and the x + iy where they meet. Parents come first.
+
+    The root is the thickest part; it is its own parent. Empty parts are left out.
+    """
+    depth = cv2.distanceTransform(shapes.any(axis=0).view(np.uint8), cv2.DIST_L2, 3)
+    root = int(np.argmax((shapes * depth).sum(axis=(1, 2))))
+    joints = {root: (root, complex(points_of(shapes[root]).mean()))}
+    grown = ndimage.maximum_filter(shapes, (1, 3, 3))
+    waiting = set(np.flatnonzero(shapes.any(axis=(1, 2))).tolist()) - {root}
+    while waiting:
+        # Limbs that merely touch meet where the object is thin.
+        seams = {(k, j): grown[k] & grown[j] for k in sorted(waiting) for j in joints}
+        part, parent = max(seams, key=lambda pair: depth[seams[pair]].sum())
+        seam = seams[part, parent] if seams[part, parent].any() else shapes[part]
+        joints[part] = parent, complex(points_of(seam).mean())
+        waiting.remove(part)
+    return joints
+
+
+def layers_from(hides: np.ndarray) -> np.ndarray:
+    """Give each part the lowest layer that is above all that it clearly hides.
+
+    Where the evidence runs in a circle, the weakest is dropped.
+
+    Examples
+    --------
+    >>> layers_from(np.array([[0, -1, -0.1], [1, 0, -1], [0.1, 1, 0]])).tolist()
+    [0, 1, 2]
+    """
+    above = np.eye(len(hides), dtype=bool)
+    for upper, lower in zip(*np.unravel_index(np.argsort(-hides, None), hides.shape), strict=True):
+        if hides[upper, lower] >= _LEAST_EVIDENCE and not above[lower, upper]:
+            above |= np.outer(above[:, upper], above[lower])
+    np.fill_diagonal(above, False)
+    layers = np.zeros(len(hides), int)
+    for _ in hides:
+        layers = (above * (layers + 1)).max(axis=1)
+    return layers
+
+
+def _mismatch(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    differences = np.abs(seen.astype(np.float32) - expected)
+    return np.minimum(differences @ np.full(3, 1 / (3 * _UNLIKE), np.float32), 1)
