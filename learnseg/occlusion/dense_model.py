@@ -25,7 +25,7 @@ from learnseg.pixels import PixelClassifier, storable
 from learnseg.pixels.examples import hold_some
 from learnseg.pixels.scene import Scene
 
-_CLOSURE = 0.3
+_CLOSURE = 0.5
 
 
 @storable

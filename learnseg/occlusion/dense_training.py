@@ -22,6 +22,7 @@ from learnseg.pixels import Design, Example, PixelClassifier, SteeredFeatures, t
 # A candidate within two or three pixels of a label is on the boundary.
 _NEAR = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
 _VIEWS = ("gradients",)
+_LATER_CONTEXTS: tuple[Any, ...] = (MOTION, "edges", MOVING_REGIONS, "coarse-regions", "colours")
 _SETTLED = 0.015
 
 
@@ -55,7 +56,7 @@ def train_boundaries(
     require(any(example.labelled.any() for example in examples), "every pixel is ignored")
     plan = []
     for stage in range(n_stages):
-        contexts: tuple[Any, ...] = (MOTION, "edges", MOVING_REGIONS) if stage else (MOTION,)
+        contexts = _LATER_CONTEXTS if stage else (MOTION,)
         features = SteeredFeatures.design(_VIEWS, 3, contexts, upright=False, light=True)
         # Earlier stages only prepare the ground, and are fitted three times over.
         trees = n_trees if stage == n_stages - 1 else max(n_trees // 3, 1)

@@ -15,14 +15,14 @@ from learnseg.features.gradients import blur, derivatives
 from learnseg.features.picture import Picture
 from learnseg.features.sites import Sites
 from learnseg.occlusion.flow import Motion, lengths
-from learnseg.occlusion.patches import Patches, strip_errors
+from learnseg.occlusion.patches import Patches
 from learnseg.pixels.appearance import appearance_planes
 from learnseg.pixels.context import Given
 from learnseg.pixels.partings import partings
 from learnseg.pixels.scene import Scene
 from learnseg.pixels.siting import SITINGS
 
-N_JOINT_CUES, N_SIDE_CUES = 35, 24
+N_JOINT_CUES, N_SIDE_CUES = 36, 28
 MOTION = Given("motion", 9, N_JOINT_CUES + 2 * N_SIDE_CUES, (1, 2, 3, 4, 5, 6))
 MOVING_REGIONS = Given("moving regions", 1, 15, (1, 2, 3, 4, 5))
 
@@ -134,8 +134,7 @@ class _Fields:
         self.unsteadiness = np.abs(near[0] - self.smooth) + np.abs(near[-1] - self.smooth)
         velocities = np.einsum("knc,n->kc", patches.flows, weights)
         speeds = lengths(velocities)
-        self.speeds = np.percentile(speeds.take(patches.labels[::4, ::4]), [50, 85, 98])
-        self.spread = np.float32(self.speeds[2] + 0.05)
+        self.spread = np.float32(np.percentile(speeds.take(patches.labels[::4, ::4]), 98) + 0.05)
         enclosure = patches.enclosure(velocities, 0.008 * float(self.spread))
         by_patch = np.column_stack([velocities, speeds, enclosure]) / self.spread
         self.motions = by_patch.take(patches.labels, axis=0)
@@ -186,9 +185,11 @@ class _Regions:
         # Nodes are numbered along the leaves, so that each one's basins form a run.
         ahead = sites.beside(3, edges.shape)
         place = _first_leaves(tree.children, tree.totals(np.ones((len(sums), 1), np.float32))[:, 0])
-        self.sign = place[labels[ahead.rows >> 1, ahead.columns >> 1]] < place[other[merges]]
+        self._ahead_first = (
+            place[labels[ahead.rows >> 1, ahead.columns >> 1]] < place[other[merges]]
+        )
         pair = children[merges].T
-        self.sides = described[:, np.where(self.sign, pair, pair[::-1])].swapaxes(0, 1)
+        self.sides = described[:, np.where(self._ahead_first, pair, pair[::-1])].swapaxes(0, 1)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """Average over the sites on the same border; zero for the sites on none."""
@@ -197,12 +198,15 @@ class _Regions:
 
     def side_mean(self, values: np.ndarray) -> np.ndarray:
         """`mean` for `(2, n_sites)` values of the two sides."""
-        means = np.array([self.mean(one) for one in np.where(self.sign, values, values[::-1])])
-        return np.where(self.sign, means, means[::-1])
+        means = np.array(
+            [self.mean(one) for one in np.where(self._ahead_first, values, values[::-1])]
+        )
+        return np.where(self._ahead_first, means, means[::-1])
 
 
 @kernel
 def _first_leaves(children: np.ndarray, n_leaves: np.ndarray) -> np.ndarray:
+    """Each node's first place when the leaves are laid out in the order of the tree."""
     places = np.zeros(len(n_leaves), np.float32)
     for merge in range(len(children) - 1, -1, -1):
         one, other = children[merge, 0], children[merge, 1]
@@ -214,6 +218,7 @@ def _first_leaves(children: np.ndarray, n_leaves: np.ndarray) -> np.ndarray:
 def _cues(
     fields: _Fields, sites: Sites, strengths: np.ndarray, regions: _Regions
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `joint` and `sides` of `MotionEvidence`."""
     motion, spread = fields.motion, fields.spread
     at = {d: np.array([fields.places(sites, d), fields.places(sites, -d)]) for d in (2, 5, 11)}
     sharp, smooth = ({d: field.take(at[d]) for d in at} for field in (fields.sharp, fields.smooth))
@@ -232,10 +237,19 @@ def _cues(
     )
     reach = int(np.abs(motion.offsets).max())
     errors = _side_errors(fields, sites, at[2], jumps[0] * reach > 0.25)
+    # A side's strips under its own motion, and under the other side's.
     own, foreign = errors[:, :, :2], errors[::-1, :, :2:-1]
     gain = (foreign - own)[:, 0].mean(axis=1)
     at_edge = errors[:, :, 2].mean(axis=1)
     hidden = (own[:, 1] - own[:, 0]).mean(axis=1)
+    lead = np.tanh((at_edge[1] - at_edge[0]) / 2) + np.tanh((hidden[1] - hidden[0]) / 4) / 2
+    slip = sharp_jump[2] + sharp_jump[5] + smooth_jump[5]
+    slip /= np.abs(slip) + np.float32(0.1 * spread + 0.1)
+    weights = np.sqrt(strengths) * np.abs(slip)
+    agreements = _agreements(sites, slip, lead, weights)
+    # Parallax has one axis all over the frame; its square does not depend on the side.
+    axis = (weights * slip**2).sum() / ((weights * np.abs(slip) ** 2).sum() + 1e-6)
+    turned = (sharp_jump[5] + sharp_jump[2]) * np.exp(-0.5j * np.angle(axis)) / spread
     sides = [
         _log(np.abs(sharp[2]) / spread),
         _log(at_edge / 4),
@@ -254,14 +268,18 @@ def _cues(
             for one in (gain, hidden, at_edge - at_edge[::-1])
         ),
         *regions.sides.swapaxes(0, 1),
+        *(_bytes([128 + 160 * one, 128 - 160 * one]) for one in agreements),
+        _bytes(128 + 160 * regions.side_mean(np.array([agreements[-1], -agreements[-1]]))),
     ]
-    whole_clip = [*_log(fields.speeds[:2] / spread), _log(spread), 40 * reach]
+    # These are coarse, or the trees would tell the training clips apart by them.
+    whole_clip = [_log(spread) // 32, 40 * reach, int(6 * abs(axis) ** 2)]
     joint = [
         _root(strengths),
         *_log(jumps / spread),
         *_log(jumps[[0, 1, 4, 7, 8]]),
         *(np.full(len(sites), value, np.uint8) for value in whole_clip),
         *regions.joint,
+        *_log(np.abs([turned.real, turned.imag])),
         _log(jumps[0] / (jumps[2] + 0.02)),
         _log(jumps[3] / (jumps[5] + 0.02)),
         _log(jumps[1] / (np.abs(sharp[5]).max(axis=0) + 0.05)),
@@ -277,6 +295,29 @@ def _cues(
     return np.array(joint), np.stack(sides, axis=1)
 
 
+def _agreements(
+    sites: Sites, slip: np.ndarray, lead: np.ndarray, weights: np.ndarray
+) -> list[np.ndarray]:
+    """How far each site's side ahead slips the way that fronts do: nearby, farther, everywhere.
+
+    `lead` is a rough vote for that side. A rigid figure slips past its ground the same way all
+    round, so one clear stretch of its outline settles the rest, even where nothing is covered.
+    """
+    ballots = weights * lead * slip
+    rows, columns = sites.rows // 16, sites.columns // 16
+    shape = rows.max(initial=0) + 1, columns.max(initial=0) + 1
+    cells = rows * shape[1] + columns
+    parts = ballots.real, ballots.imag, np.abs(ballots)
+    sums = np.dstack(
+        [np.bincount(cells, part, np.prod(shape)).reshape(shape) for part in parts]
+    ).astype(np.float32)
+    pooled = [blur(sums, sigma).reshape(-1, 3)[cells].T for sigma in (1.5, 5)]
+    return [
+        (across * slip.real + down * slip.imag) / (total + 0.01)
+        for across, down, total in (*pooled, sums.sum(axis=(0, 1)))
+    ]
+
+
 def _side_errors(fields: _Fields, sites: Sites, at: np.ndarray, differ: np.ndarray) -> np.ndarray:
     """The `strip_errors` of each side's motion, with the strips counted from that side."""
     some = sites[np.flatnonzero(differ)]
@@ -284,8 +325,8 @@ def _side_errors(fields: _Fields, sites: Sites, at: np.ndarray, differ: np.ndarr
     normals = np.column_stack([some.cosine, some.sine])
     errors = np.zeros((2, 2, 5, len(sites)), np.float32)
     for side, sign in enumerate((1, -1)):
-        flows = fields.patches.flows[fields.patches.labels.take(at[side, differ])]
-        errors[side][..., differ] = strip_errors(fields.motion, places, sign * normals, flows)
+        patches = fields.patches.labels.take(at[side, differ])
+        errors[side][..., differ] = fields.patches.strip_errors(places, sign * normals, patches)
     return errors
 
 

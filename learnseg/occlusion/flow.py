@@ -26,7 +26,7 @@ _LEAST_MOVING_PIXELS = 25
 def dense_flow(
     first: np.ndarray, second: np.ndarray, guess: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return where each pixel of one `(h, w)` uint8 image went in another (Kroeger et al.'s DIS)."""
+    """Return where each pixel of one `(h, w)` uint8 image went in another, by OpenCV's DIS."""
     height, width = first.shape
     margins = (0, max(_LEAST_SIDE - height, 0)), (0, max(_LEAST_SIDE - width, 0))
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
@@ -39,12 +39,19 @@ def dense_flow(
     return np.ascontiguousarray(search.calc(*padded, start)[:height, :width])  # type: ignore[call-overload]
 
 
-def camera_flow(flow: np.ndarray) -> np.ndarray:
-    """Return the flow of the homography that most of the image follows."""
+def camera_flow(flow: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarray:
+    """Return the flow of the homography that most of the image follows.
+
+    `earlier` is another frame's flow less its camera's. Only its slower half is then heeded, so
+    that all frames take the same surface for the ground.
+    """
     grid = pixel_grid(flow.shape)
     step = max(1, int(np.sqrt(flow.size / 2 / _CAMERA_SAMPLES)))
     sampled = np.s_[step // 2 :: step, step // 2 :: step]
     starts, moves = grid[sampled].reshape(-1, 2), flow[sampled].reshape(-1, 2)
+    if earlier is not None and len(starts) >= 16:
+        speeds = lengths(earlier[sampled]).ravel()
+        starts, moves = (one[speeds <= np.median(speeds)] for one in (starts, moves))
     if len(starts) >= 16:
         homography = cv2.findHomography(starts, starts + moves, cv2.LMEDS)[0]
         if homography is not None:
@@ -76,6 +83,8 @@ class Motion:
         How many frames after the reference each other frame is. The nearest come first.
     reference : (h, w) uint8 array
     others : (n, h, w) uint8 array
+    colours : (1 + n, h, w, 3) uint8 array
+        The reference and then the others.
     cameras, flows : (n, h, w, 2) float32 arrays
         The camera's flow, and what is left without it.
     """
@@ -84,6 +93,7 @@ class Motion:
     offsets: np.ndarray
     reference: np.ndarray
     others: np.ndarray
+    colours: np.ndarray
     cameras: np.ndarray
     flows: np.ndarray
 
@@ -92,15 +102,18 @@ class Motion:
         """Measure an `excerpt`."""
         height, width = clip.frames[0].shape[:2]
         halvings = int(height * width > _MOST_PIXELS)
-        greys = {n - clip.reference: brightness(frame) for n, frame in enumerate(clip.frames)}
-        greys = {offset: cv2.pyrDown(grey) if halvings else grey for offset, grey in greys.items()}
+        frames = {
+            n - clip.reference: cv2.pyrDown(frame) if halvings else frame
+            for n, frame in enumerate(clip.frames)
+        }
+        greys = {offset: brightness(frame) for offset, frame in frames.items()}
         flows, cameras = {}, {}
 
         def measure(offset: int) -> None:
             nearer = max((n for n in flows if 0 < n / offset < 1), key=abs, default=None)
             guess = (flows[nearer] + cameras[nearer]) * (offset / nearer) if nearer else None
             flow = dense_flow(greys[0], greys[offset], guess)
-            cameras[offset] = camera_flow(flow)
+            cameras[offset] = camera_flow(flow, next(iter(flows.values()), None))
             flows[offset] = flow - cameras[offset]
 
         for offset in sorted(greys.keys() & {-1, 1}):
@@ -114,6 +127,7 @@ class Motion:
             np.array(list(flows)),
             greys[0],
             np.array([greys[offset] for offset in flows]),
+            np.array([frames[offset] for offset in (0, *flows)]),
             np.array(list(cameras.values())),
             np.array(list(flows.values())),
         )

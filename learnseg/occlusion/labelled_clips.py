@@ -27,7 +27,7 @@ from learnseg.occlusion.frames import as_clip, excerpt, working_zoom
 
 @dataclass(frozen=True)
 class LabelledClip:
-    """An `excerpt`, with float32 maps of its reference frame; `front` is as `true_sides` takes it."""
+    """An `excerpt`, with float32 maps of its reference frame; `front` is as in `true_sides`."""
 
     clip: Clip
     marks: np.ndarray
@@ -111,7 +111,7 @@ def _read(clip: Clip, label: Any, front: Any, ignore: Any, target: str) -> Label
 def with_altered_copies(
     item: LabelledClip, count: int, rng: np.random.Generator
 ) -> Iterator[LabelledClip]:
-    """Yield the clip, then copies: mirrored, reversed, resized, grey, noisy, or with fewer frames."""
+    """Yield the clip, then copies: mirrored, reversed, resized, grey, noisy, or shorter."""
     item = item.zoomed(working_zoom(item.marks.shape))
     yield item
     for copy in range(count):

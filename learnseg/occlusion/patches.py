@@ -15,13 +15,14 @@ from scipy.sparse.csgraph import dijkstra
 from learnseg._jit import kernel
 from learnseg.features.gradients import blur
 from learnseg.grouping import basins
-from learnseg.occlusion.flow import Motion, lengths
+from learnseg.occlusion.flow import Motion, lengths, pixel_grid
 
 _SWEEPS = 3
 _SAMPLES = 14
 _SMOOTHNESS = 3.0
 # Grey levels: the most that one pixel can count, and what one outside the frame counts.
-_WORST, _UNSEEN = np.float32(24), np.float32(6)
+_WORST, _UNSEEN = np.float32(14), np.float32(4)
+_THIRD = np.float32(1 / 3)
 STRIPS = (3.0, 1.5, 0.0, -1.5, -3.0)
 
 
@@ -41,22 +42,27 @@ class Patches:
     labels: np.ndarray
     borders: csr_array
     flows: np.ndarray
+    _frames: tuple
 
     @classmethod
     def of(cls, motion: Motion, edges: np.ndarray) -> "Patches":
         """`edges` is a float32 map of thin edges at the size of the frames."""
-        relief = blur(cv2.pyrDown(edges), 0.6) if motion.halvings else blur(edges, 1.0)
+        relief = blur(cv2.pyrDown(edges), 0.6) if motion.halvings else blur(edges, 0.8)
         # A faint egg-box cuts blank ground into patches too.
         waves = (np.cos(np.arange(side, dtype=np.float32) / 2) for side in relief.shape)
         labels, count = basins(np.sqrt(relief) + np.float32(0.004) * np.add.outer(*waves))
         borders = _borders(labels, count, relief)
-        pixels = np.argsort(labels.ravel().astype(np.min_scalar_type(count)), kind="stable")
-        starts = np.append(0, np.cumsum(np.bincount(labels.ravel())))
+        # Pixels on an edge move with the figure, whichever patch they are in, so they have no say.
+        heights = np.bincount(labels.ravel(), relief.ravel()) / np.bincount(labels.ravel())
+        inner = np.flatnonzero(relief <= (heights + 0.01).astype(np.float32).take(labels))
+        owners = labels.take(inner)
+        pixels = inner[np.argsort(owners.astype(np.min_scalar_type(count)), kind="stable")]
+        starts = np.append(0, np.cumsum(np.bincount(owners)))
         flows = _mean_flows(labels, count, motion.flows)
         neighbours = borders.indptr.astype(np.int64), borders.indices.astype(np.int64), borders.data
-        frames = motion.textures, motion.cameras, motion.offsets
+        frames = _frames(motion)
         _adopt_motions(frames, pixels, starts, *neighbours, flows)
-        return cls(labels, borders, flows)
+        return cls(labels, borders, flows, frames)
 
     def enclosure(self, velocities: np.ndarray, slack: float) -> np.ndarray:
         """Return each patch's least sum of jumps in motion on a path from the frame's edge."""
@@ -69,16 +75,26 @@ class Patches:
         ground = np.unique(rim[speeds <= np.median(speeds)])
         return dijkstra(graph.tocsr(), indices=ground, min_only=True).astype(np.float32)
 
+    def strip_errors(
+        self, places: np.ndarray, normals: np.ndarray, patches: np.ndarray
+    ) -> np.ndarray:
+        """Return how badly a patch's motion explains short `STRIPS` along the edge at each place.
 
-def strip_errors(
-    motion: Motion, places: np.ndarray, normals: np.ndarray, flows: np.ndarray
-) -> np.ndarray:
-    """Return how badly each site's `(n, 2)` flow explains short `STRIPS` along its edge.
+        The result is `(2, len(STRIPS), n_places)`: in the better direction of time, then the worse.
+        """
+        arrays = (np.ascontiguousarray(array, np.float32) for array in (places, normals))
+        return _strip_errors(self._frames, *arrays, self.flows[patches])
 
-    The result is `(2, len(STRIPS), n_sites)`: in the better direction of time, then the worse.
-    """
-    arrays = (np.ascontiguousarray(array, np.float32) for array in (places, normals, flows))
-    return _strip_errors((motion.textures, motion.cameras, motion.offsets), *arrays)
+
+def _frames(motion: Motion) -> tuple:
+    """What the kernels match with. A gain for each frame undoes its change of exposure."""
+    starts, own = pixel_grid(motion.reference.shape)[::4, ::4], motion.reference[::4, ::4]
+    gains = np.empty(len(motion.offsets), np.float32)
+    for index, other in enumerate(motion.others):
+        ends = starts + motion.cameras[index, ::4, ::4] + motion.flows[index, ::4, ::4]
+        seen = cv2.remap(other, ends, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        gains[index] = np.median((own + 1.0) / (seen + 1.0))
+    return motion.colours, motion.cameras, motion.offsets, gains
 
 
 def _borders(labels: np.ndarray, count: int, relief: np.ndarray) -> csr_array:
@@ -113,8 +129,8 @@ def _errors(
     frames: tuple, columns: np.ndarray, rows: np.ndarray, count: int, flows: np.ndarray, which: int
 ) -> tuple[float, float]:
     """The mean error of `flows[which]` at some pixels: in the better direction, and the worse."""
-    textures, cameras, offsets = frames
-    last_row, last_column = np.float32(textures.shape[1] - 1), np.float32(textures.shape[2] - 1)
+    colours, cameras, offsets, gains = frames
+    last_row, last_column = np.float32(colours.shape[1] - 1), np.float32(colours.shape[2] - 1)
     before = after = np.float32(0)
     n_before = n_after = 0
     for frame in range(len(offsets)):
@@ -129,12 +145,15 @@ def _errors(
                 continue
             left, top = np.uint32(x), np.uint32(y)
             x, y = x - np.float32(left), y - np.float32(top)
-            upper, lower = textures[other, top, left], textures[other, top + one, left]
-            upper += x * (textures[other, top, left + one] - upper)
-            lower += x * (textures[other, top + one, left + one] - lower)
-            total += min(
-                abs(upper + y * (lower - upper) - textures[0, rows[i], columns[i]]), _WORST
-            )
+            error = np.float32(0)
+            for channel in range(3):
+                upper = np.float32(colours[other, top, left, channel])
+                lower = np.float32(colours[other, top + one, left, channel])
+                upper += x * (np.float32(colours[other, top, left + one, channel]) - upper)
+                lower += x * (np.float32(colours[other, top + one, left + one, channel]) - lower)
+                seen = (upper + y * (lower - upper)) * gains[frame]
+                error += abs(seen - np.float32(colours[0, rows[i], columns[i], channel]))
+            total += min(error * _THIRD, _WORST)
         if offsets[frame] < 0:
             before, n_before = before + total, n_before + count
         else:
@@ -183,11 +202,11 @@ def _adopt_motions(
                 cost = 0.0
                 for other in range(firsts[patch], firsts[patch + 1]):
                     cost += (
-                        _SMOOTHNESS * borders[other] * min(_gap(flows, donor, neighbours[other]), 2)
+                        _SMOOTHNESS * borders[other] * min(_gap(flows, donor, neighbours[other]), 8)
                     )
                 if cost < least:
                     better, worse = _errors(frames, columns, rows, count, flows, donor)
-                    cost += size * (0.8 * better + 0.2 * worse)
+                    cost += size * (0.9 * better + 0.1 * worse)
                 if cost < least:
                     best, least = donor, cost
             for frame in range(flows.shape[1]):
@@ -199,7 +218,7 @@ def _adopt_motions(
 def _strip_errors(
     frames: tuple, places: np.ndarray, normals: np.ndarray, flows: np.ndarray
 ) -> np.ndarray:
-    height, width = frames[0].shape[1:]
+    height, width = frames[0].shape[1:3]
     errors = np.empty((2, len(STRIPS), len(places)), np.float32)
     columns, rows = np.empty(3, np.uint32), np.empty(3, np.uint32)
     for site in range(len(places)):

@@ -11,7 +11,7 @@ from learnseg.features.sites import Sites
 from learnseg.occlusion.evidence import N_JOINT_CUES, N_SIDE_CUES, MotionEvidence
 
 N_FEATURES = N_JOINT_CUES + 3 * N_SIDE_CUES
-_LEAST_PROBABILITY = 0.02
+_LEAST_PROBABILITY = 0.004
 # Votes are pooled along the contour at two scales, as pairs of σ and weight.
 _POOLING = ((1.5, 1.0), (5.0, 6.0))
 
@@ -55,7 +55,7 @@ def front_directions(
     sites, (height, width) = evidence.sites[likely], verdicts.shape
     sums = np.zeros(((height + 1) // 2, (width + 1) // 2, 3), np.float32)
     ballots = np.column_stack([votes * sites.sine, votes * sites.cosine, np.ones_like(votes)])
-    np.add.at(sums, (sites.rows // 2, sites.columns // 2), ballots * weights[likely, None])
+    np.add.at(sums, (sites.rows // 2, sites.columns // 2), ballots * np.sqrt(weights[likely, None]))
     pooled = sum(blur(sums, sigma) * np.float32(weight) for sigma, weight in _POOLING)
     return cv2.resize(pooled[..., :2] / (pooled[..., 2:] + np.float32(0.01)), (width, height))
 
