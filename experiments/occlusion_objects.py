@@ -47,8 +47,8 @@ def draw(name, image, maps, results):
     Image.fromarray((sheet * 255).astype(np.uint8)).reduce(2).save(folder / f"{name}.png")
 
 
-def davis(split, quick):
-    data = load_dataset("davis", split).subset(slice(1 if quick else None))
+def davis(quick):
+    data = load_dataset("davis", "train" if quick else "test").subset(slice(1 if quick else None))
     return zip(data.ids, data.clips, data.masks, strict=True)
 
 
@@ -56,7 +56,7 @@ def segments(detector, quick):
     scenes = make_layered_clips(1 if quick else 12, size=160, random_state=100)
     generated = [(f"generated-{n}", one.clip, one.layers) for n, one in enumerate(scenes)]
     scores = defaultdict(lambda: defaultdict(list))
-    for title, items in ("Generated", generated), ("DAVIS", davis("test", quick)):
+    for title, items in ("Generated", generated), ("DAVIS", davis(quick)):
         for name, clip, truth in items:
             image, found = clip.frames[clip.reference], detector.analyze(clip)
             results = list(segmentations(image, found))
@@ -72,7 +72,7 @@ def segments(detector, quick):
 
 def proposals(detector, quick):
     scores = defaultdict(list)
-    for _, clip, truth in davis("test", quick):
+    for _, clip, truth in davis(quick):
         image, found = clip.frames[clip.reference], detector.analyze(clip)
         for name, lines, front, flow in [
             ("`edges-fast`", ls.load("edges-fast").detect(image), None, None),

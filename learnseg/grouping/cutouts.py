@@ -97,6 +97,8 @@ def soft_mattes(image: ArrayLike, labels: ArrayLike, band: int = 3) -> np.ndarra
     """
     colours = as_rgb(image)
     trimap = as_trimap(labels, colours.shape[:2])
+    if min(trimap.shape) < 3:
+        raise ValueError(f"a matte needs at least 3×3 pixels, not {trimap.shape}")
     if not isinstance(band, int | np.integer) or band < 0:
         raise ValueError(f"band must be a whole number, 0 or more, not {band!r}")
     try:

@@ -153,6 +153,7 @@ def test_tiny_images_of_noise(shape):
         (lambda a: grouping.normalized_cuts(a, 0), "n_segments"),
         (lambda a: cut_out(a, (a * 128).astype(np.uint8)), "−1 for unknown"),
         (lambda a: cut_out(a, a.astype(int)), "no background"),
+        (lambda a: grouping.soft_mattes(a[:2], a[:2] > 0), "3×3"),
         (lambda a: ColourModel.fit(np.dstack([a] * 3)), "uint8"),
     ],
 )

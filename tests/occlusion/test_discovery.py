@@ -18,7 +18,9 @@ def iou(mask, truth):
 def test_the_moving_object_ranks_first_and_its_box_is_a_window(scene):
     image, best = scene.frames[scene.reference], ls.discover_objects(scene.frames)[0]
     assert iou(best.mask, scene.layers > 0) > 0.85
-    assert iou(ls.GrabCut().segment(image, best.box), best.mask) > 0.5
+    # The shape is no pedestrian, but the window leads NICRF to it.
+    mask = ls.load("pedestrian").segment(image, best.box)
+    assert best.mask[mask].mean() > 0.7
 
 
 def test_an_analysis_gives_the_same_objects(scene):
