@@ -42,7 +42,7 @@ def single_cues(data, edges):
 
 
 def plot_distributions(cues):
-    figure = Figure((7.5, 5), layout="constrained")
+    figure = Figure((7.5, 5))
     for row, (name, (truth, values)) in zip(figure.subplots(2, 2), cues.items(), strict=True):
         for axes, (title, cue) in zip(row, values.items(), strict=True):
             bins = np.linspace(0, np.quantile(cue, 0.9995), 50)
@@ -50,6 +50,7 @@ def plot_distributions(cues):
                 axes.hist(cue[kept], bins, density=True, alpha=0.6, color=colour(n), label=label)
             axes.set(xlabel=title, ylabel="Density", title=SETS[name])
     figure.axes[0].legend()
+    figure.tight_layout()
     return figure
 
 
@@ -67,6 +68,15 @@ def panned(clip):
         return cv2.warpAffine(frame, matrix, frame.shape[1::-1], borderMode=cv2.BORDER_REPLICATE)
 
     return [moved(frame, PAN * time) for time, frame in enumerate(clip.frames, -clip.reference)]
+
+
+def distributions(quick):
+    test = measured("val" if quick else "test", quick)
+    singles, rows = {name: single_cues(*test[name]) for name in SETS}, {}
+    for name, (truth, values) in singles.items():
+        rows[SETS[name]] = {title: roc_auc_score(truth, cue) for title, cue in values.items()}
+    tabulate("occlusion-single-cues", rows, quick)
+    save("distributions", partial(plot_distributions, singles), quick)
 
 
 def cues(quick):
@@ -92,12 +102,6 @@ def cues(quick):
     tabulate("occlusion-cues", rows, quick)
     for name in SETS:
         save(name, partial(plot_precision_recall, traces[name], "ODS"), quick)
-
-    singles, rows = {name: single_cues(*test[name]) for name in SETS}, {}
-    for name, (truth, values) in singles.items():
-        rows[SETS[name]] = {title: roc_auc_score(truth, cue) for title, cue in values.items()}
-    tabulate("occlusion-single-cues", rows, quick)
-    save("distributions", partial(plot_distributions, singles), quick)
 
     data, edges = test["middlebury"]
     fronts = {
@@ -132,6 +136,6 @@ def speed(quick):
     tabulate("occlusion-paper-speed", rows, quick)
 
 
-PARTS = {part.__name__: part for part in (cues, speed)}
+PARTS = {part.__name__: part for part in (distributions, cues, speed)}
 options = arguments(__doc__, PARTS)
 PARTS[options.part](options.quick)
