@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from learnseg.models import load
     from learnseg.nicrf import NICRF
     from learnseg.occlusion import OcclusionDetector, discover_objects
-    from learnseg.segmenters import GrabCut, MeanMask
+    from learnseg.segmenters import GrabCut, MeanMask, segment_from_seeds
 
 # Names load on first use, because numba and scikit-learn take a second to import.
 _HOMES = {
@@ -36,6 +36,7 @@ _HOMES = {
     "read_frames": "io",
     "read_image": "io",
     "read_labels": "io",
+    "segment_from_seeds": "segmenters",
     "segment_regions": "grouping",
 }
 _PACKAGES = (
@@ -74,6 +75,7 @@ __all__ = [
     "read_frames",
     "read_image",
     "read_labels",
+    "segment_from_seeds",
     "segment_regions",
 ]
 

@@ -3,6 +3,7 @@
 from learnseg.inference.cuts import graph_cut
 from learnseg.inference.elimination import exact, to_pgmpy
 from learnseg.inference.energy import Energy
+from learnseg.inference.generalised import generalised_belief_propagation
 from learnseg.inference.poses import pose_prior
 from learnseg.inference.propagation import belief_propagation
 from learnseg.inference.result import Result
@@ -13,6 +14,7 @@ from learnseg.inference.smoothing import (
     contrast_weights,
     smooth_probabilities,
 )
+from learnseg.inference.socp import socp_relaxation
 from learnseg.inference.truncated import TruncatedPrior
 
 __all__ = [
@@ -24,9 +26,11 @@ __all__ = [
     "belief_propagation",
     "contrast_weights",
     "exact",
+    "generalised_belief_propagation",
     "graph_cut",
     "pose_prior",
     "sample",
     "smooth_probabilities",
+    "socp_relaxation",
     "to_pgmpy",
 ]

@@ -198,13 +198,8 @@ class Energy:
         if self.is_grid:
             size = 0 if self.is_potts else self.n_labels
             paid = _grid_costs(labels, self.links, self.pairwise.ravel(), size, *self.steps)
-        elif (prior := self.truncated) is not None:
-            edge, a, b = prior.pairs.T
-            first, second = labels[self.links.T]
-            listed = np.flatnonzero((a == first[edge]) & (b == second[edge]))
-            costs = prior.ceilings.copy()
-            costs[edge[listed]] = prior.costs[listed]
-            paid = costs.sum()
+        elif self.truncated is not None:
+            paid = self.truncated.paid(labels[self.links]).sum()
         else:
             edges, rows = self.pairs()
             first, second = labels[edges.T]

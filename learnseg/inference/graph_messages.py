@@ -11,10 +11,11 @@ from learnseg.inference.energy import Energy
 from learnseg.inference.result import INFEASIBLE
 
 # Costs are held in this unit, a power of two, so that sums of the largest floats stay finite.
-_UNIT = 2.0**64
+UNIT = 2.0**64
 # Hard constraints on a loop make messages grow without end, but only a proof may forbid a label.
 _CEILING = 2.0**990
 _ROUNDING = 1e-13
+_MAX_IMPROVEMENTS = 20
 
 
 class GraphMessages:
@@ -29,28 +30,31 @@ class GraphMessages:
         slots[order] = np.arange(len(order))
         self.starts = np.append(0, np.bincount(ends, minlength=energy.n_nodes).cumsum())
         self.neighbours, self.replies = ends[order ^ 1], slots[order ^ 1]
+        self.sides = order
         self.rows, self.is_second = rows[order // 2], order % 2 == 1
         self.order = _breadth_first(self.starts, self.neighbours)
 
         # Taking out each table's least cost keeps a huge constant from hiding small differences.
-        unary = np.divide(energy.unary.reshape(energy.n_nodes, -1), _UNIT, dtype=np.float64)
-        self.costs = np.divide(energy.pairwise, _UNIT, dtype=np.float64)
+        unary = np.divide(energy.unary.reshape(energy.n_nodes, -1), UNIT, dtype=np.float64)
+        self.costs = np.divide(energy.pairwise, UNIT, dtype=np.float64)
         least = unary.min(axis=1, keepdims=True)
         self.unary, self.constant = unary - least, least.sum()
         none = np.empty(0, np.int64)
-        self.lists = np.empty((0, 0), np.int64), none, np.empty(0), np.empty(0)
+        self.lists = np.empty((0, 0), np.int64), none, none, np.empty(0), np.empty(0)
         if (prior := energy.truncated) is not None:
-            least, edge = prior.ceilings.copy(), prior.pairs[:, 0]
-            np.minimum.at(least, edge, prior.costs)
-            least[np.isinf(least)] = 0
-            listed = prior.costs / _UNIT - least[edge] / _UNIT
+            counts, least = np.diff(prior.firsts), np.where(np.isinf(self.costs), 0, self.costs)
+            listed = prior.costs / UNIT
+            least[counts > 0] = np.minimum.reduceat(listed, prior.firsts[:-1][counts > 0])
+            listed -= least.repeat(counts)
+            self.costs = (self.costs - least).reshape(-1, 1, 1)
             # What a pair's probability has over the ceiling's: never negative, so no sum cancels.
             with np.errstate(over="ignore"):
-                gains = np.exp(-listed * _UNIT) * -np.expm1(prior.costs - prior.ceilings[edge])
+                gains = listed * -UNIT
+                np.exp(gains, out=gains)
+                gains -= np.exp(self.costs * -UNIT).repeat(counts)
             heads, partners, numbers = energy.lists
-            self.lists = heads, partners, listed[numbers], gains[numbers]
-            self.costs = (self.costs - least / _UNIT).reshape(-1, 1, 1)
-            self.constant += (least / _UNIT).sum()
+            self.lists = heads, partners, numbers, listed, gains
+            self.constant += least.sum()
         elif energy.is_potts:
             # A Potts table has one row: the costs of equal and of different labels.
             self.constant += np.minimum(self.costs, 0)[rows].sum()
@@ -70,24 +74,52 @@ class GraphMessages:
             raise ValueError(INFEASIBLE)
         return change
 
+    def settle(self) -> None:
+        """Bring `heard` up to date, where sweeps keep the messages in another form."""
+
     def read(self) -> tuple[np.ndarray, np.ndarray, float | None]:
+        self.settle()
         beliefs = _beliefs(self.unary, self.heard, self.starts)
         least = beliefs.min(axis=1, keepdims=True)
         if np.isinf(least).any():
             raise ValueError(INFEASIBLE)
         with np.errstate(over="ignore"):
-            marginals = np.exp((least - beliefs) * _UNIT)
+            marginals = np.exp((least - beliefs) * UNIT)
         marginals /= marginals.sum(axis=1, keepdims=True)
         if self.maximise:
             labels = np.empty(len(beliefs), np.int64)
             self.draw(np.empty((0, len(labels))), labels)
             return labels, marginals, None
         free_energy = _free_energy(self.unary, self.heard, *self._graph(), False) + self.constant
-        return beliefs.argmin(axis=1), marginals, -float(free_energy) * _UNIT
+        return beliefs.argmin(axis=1), marginals, -float(free_energy) * UNIT
 
     def draw(self, chances: np.ndarray, labels: np.ndarray) -> bool:
         """Fill `labels` from (sweeps, n) uniform numbers. Return False at a dead end."""
-        return _label_in_turn(self.order, self.unary, self.heard, *self._graph(), chances, labels)
+        self.settle()
+        labels[:] = -1
+        return self._label(self.order, self.heard, chances, labels)
+
+    def decode(self, messages: np.ndarray, backwards: bool) -> np.ndarray:
+        """Label nodes by their numbers, given what each end of each edge hears, (2 m, L)."""
+        labels, order = np.full(len(self.order), -1), np.arange(len(self.order))
+        order = order[::-1].copy() if backwards else order
+        self._label(order, messages[self.sides] / UNIT, np.empty((0, 0)), labels)
+        return labels
+
+    def improve(self, labels: np.ndarray) -> np.ndarray:
+        """Give each node its best label given all others, until none changes."""
+        labels = labels.copy()
+        for _ in range(_MAX_IMPROVEMENTS):
+            before = labels.copy()
+            self._label(self.order, self.heard, np.empty((0, 0)), labels)
+            if (labels == before).all():
+                break
+        return labels
+
+    def _label(
+        self, order: np.ndarray, heard: np.ndarray, chances: np.ndarray, labels: np.ndarray
+    ) -> bool:
+        return _label_in_turn(order, self.unary, heard, *self._graph(), chances, labels)
 
     def _graph(self) -> tuple[tuple[np.ndarray, ...], np.ndarray, bool, tuple[np.ndarray, ...]]:
         slots = self.starts, self.neighbours, self.replies, self.rows, self.is_second
@@ -115,10 +147,10 @@ def _breadth_first(starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
 @kernel
 def _either(a: float, b: float, maximise: bool) -> float:
     """The cost of two alternatives: the lesser, or that of their summed probability."""
-    gap = abs(a - b) * _UNIT
+    gap = abs(a - b) * UNIT
     if maximise or not gap < 37:
         return min(a, b)
-    return min(a, b) - np.log(1 + np.exp(-gap)) / _UNIT
+    return min(a, b) - np.log(1 + np.exp(-gap)) / UNIT
 
 
 @kernel
@@ -132,14 +164,14 @@ def _send(
 ) -> None:
     """Write the cost of each of a neighbour's labels, given the costs `known` of the sender's."""
     size = len(known)
-    if potts and not maximise and table[0, 0] == 0 and table[0, 1] * _UNIT < 600:
+    if potts and not maximise and table[0, 0] == 0 and table[0, 1] * UNIT < 600:
         # The usual Potts pair is safe as probabilities, which take a third of the logarithms.
-        least, total, leak = _least(known), 0.0, np.exp(-table[0, 1] * _UNIT)
+        least, total, leak = _least(known), 0.0, np.exp(-table[0, 1] * UNIT)
         for a in range(size):
-            out[a] = np.exp((least - known[a]) * _UNIT)
+            out[a] = np.exp((least - known[a]) * UNIT)
             total += out[a]
         for b in range(size):
-            out[b] = least - np.log(leak * total + (1 - leak) * out[b]) / _UNIT
+            out[b] = least - np.log(leak * total + (1 - leak) * out[b]) / UNIT
         return
     if potts:  # Linear in the labels: all others are those before and those after.
         before = after = np.inf
@@ -159,8 +191,8 @@ def _send(
             total = 0.0
             for a in range(size):
                 cost = known[a] + (table[b, a] if is_second else table[a, b])
-                total += np.exp((least - cost) * _UNIT)
-            least -= np.log(total) / _UNIT
+                total += np.exp((least - cost) * UNIT)
+            least -= np.log(total) / UNIT
         out[b] = least
 
 
@@ -176,34 +208,34 @@ def _send_along(
     out: np.ndarray,
 ) -> None:
     """Like `_send`, but a truncated prior visits only its listed pairs."""
-    heads, partners, listed, gains = lists
+    heads, partners, numbers, listed, gains = lists
     if not len(heads):
         _send(known, costs[row], potts, is_second, maximise, out)
         return
     size, side = len(known), 2 * row + 1 - is_second
     least, ceiling = _least(known), costs[row, 0, 0]
-    if not maximise and ceiling * _UNIT < 600:
+    if not maximise and ceiling * UNIT < 600:
         # The ceiling's share of every message keeps these probabilities from rounding to 0.
         odds, total = np.empty(size), 0.0
         for a in range(size):
-            odds[a] = np.exp((least - known[a]) * _UNIT)
+            odds[a] = np.exp((least - known[a]) * UNIT)
             total += odds[a]
-        floor = total * np.exp(-ceiling * _UNIT)
-        unlisted = least - np.log(floor) / _UNIT
+        floor = total * np.exp(-ceiling * UNIT)
+        unlisted = least - np.log(floor) / UNIT
         for b in range(size):
             gain = 0.0
             for entry in range(heads[side, b], heads[side, b + 1]):
-                gain += gains[entry] * odds[partners[entry]]
-            out[b] = least - np.log(floor + gain) / _UNIT if gain else unlisted
+                gain += gains[numbers[entry]] * odds[partners[entry]]
+            out[b] = least - np.log(floor + gain) / UNIT if gain else unlisted
         return
     for a in range(0 if maximise else size):
         least = _either(least, known[a], maximise) if a else known[0]
     for b in range(size):
         best = least + ceiling
         for entry in range(heads[side, b], heads[side, b + 1]):
-            cost = listed[entry]
+            cost = listed[numbers[entry]]
             if not maximise:
-                cost -= np.log(-np.expm1((cost - ceiling) * _UNIT)) / _UNIT
+                cost -= np.log(-np.expm1((cost - ceiling) * UNIT)) / UNIT
             best = _either(best, known[partners[entry]] + cost, maximise)
         out[b] = best
 
@@ -273,10 +305,10 @@ def _sweep(
                 if new < np.inf:
                     new = min(new, _CEILING)
                     # A gap that no probability survives would take for ever to close by halves.
-                    if abs(new - old) * _UNIT < 745:
+                    if abs(new - old) * UNIT < 745:
                         new += damping * (old - new)
                 if abs(new - old) > _ROUNDING * min(old, new):
-                    change = max(change, min(abs(new - old) * _UNIT, 1e308))
+                    change = max(change, min(abs(new - old) * UNIT, 1e308))
                 heard[reply, label] = new
     return change
 
@@ -309,10 +341,9 @@ def _label_in_turn(
     do not mix two optima.
     """
     starts, neighbours, _, rows, is_second = slots
-    heads, partners, listed, _ = lists
+    heads, partners, numbers, listed, _ = lists
     size, permitted = unary.shape[1], True
     own, pair = np.empty(size), np.empty(size)
-    labels[:] = -1
     for turn in range(max(1, len(chances))):
         for node in order:
             for a in range(size):
@@ -326,7 +357,7 @@ def _label_in_turn(
                     side = 2 * row + 1 - is_second[slot]
                     pair[:] = costs[row, 0, 0]
                     for entry in range(heads[side, b], heads[side, b + 1]):
-                        pair[partners[entry]] = listed[entry]
+                        pair[partners[entry]] = listed[numbers[entry]]
                     for a in range(size):
                         own[a] += pair[a]
                 elif potts:
@@ -344,7 +375,7 @@ def _label_in_turn(
             if len(chances) and permitted:
                 total = 0.0
                 for a in range(size):
-                    gap = (own[a] - least) * _UNIT
+                    gap = (own[a] - least) * UNIT
                     total += np.exp(-gap) if gap < 45 else 0.0
                     own[a] = total
                 for a in range(size):

@@ -104,31 +104,30 @@ def _within_range(
 ) -> int:
     """Count the compatible pairs, and write as many as there is room for."""
     found = 0
+    ranked, sums = np.empty((len(periods), poses.shape[1])), np.empty(poses.shape[1])
     for edge in range(len(edges)):
         first, second = edges[edge, 0], edges[edge, 1]
+        for rank in range(sizes[second]):
+            for axis in range(len(periods)):
+                ranked[axis, rank] = poses[second, orders[second, rank], axis]
         for a in range(sizes[first]):
-            reach = np.inf if periods[0] else reaches[edge, a, 0]
-            low, high = 0, sizes[second]
-            while low < high:
-                middle = (low + high) // 2
-                if poses[second, orders[second, middle], 0] < centres[edge, a, 0] - reach:
-                    low = middle + 1
-                else:
-                    high = middle
-            for rank in range(low, sizes[second]):
-                b, square = orders[second, rank], 0.0
-                if poses[second, b, 0] > centres[edge, a, 0] + reach:
-                    break
-                for axis in range(len(periods)):
-                    gap = poses[second, b, axis] - centres[edge, a, axis]
-                    if periods[axis]:
-                        gap -= periods[axis] * np.floor(gap / periods[axis] + 0.5)
-                    square += (gap / reaches[edge, a, axis]) ** 2
-                    if square >= 1:
-                        break
-                if square < 1:
+            centre, reach = centres[edge, a, 0], np.inf if periods[0] else reaches[edge, a, 0]
+            low = high = 0
+            for rank in range(sizes[second]):
+                low += ranked[0, rank] < centre - reach
+                high += ranked[0, rank] <= centre + reach
+            sums[: high - low] = 0
+            for axis in range(len(periods)):
+                near, centre, period = ranked[axis, low:high], centres[edge, a, axis], periods[axis]
+                scale, turns = 1 / reaches[edge, a, axis], 1 / period if period else 0.0
+                for index in range(len(near)):
+                    gap = near[index] - centre
+                    gap = (gap - period * np.rint(gap * turns)) * scale
+                    sums[index] += gap * gap
+            for index in range(high - low):
+                if sums[index] < 1:
                     if found < len(pairs):
-                        pairs[found, 0], pairs[found, 1], pairs[found, 2] = edge, a, b
-                        squares[found] = square
+                        pairs[found, 0], pairs[found, 1] = edge, a
+                        pairs[found, 2], squares[found] = orders[second, low + index], sums[index]
                     found += 1
     return found

@@ -10,6 +10,7 @@ from learnseg.inference.binary_messages import binary_messages
 from learnseg.inference.energy import Energy
 from learnseg.inference.graph_messages import GraphMessages
 from learnseg.inference.result import Result, is_max
+from learnseg.inference.truncated_messages import TruncatedMessages
 
 
 class Messages(Protocol):
@@ -56,11 +57,16 @@ def belief_propagation(
     ([[0, 0, 0]], 1.0, True)
     """
     maximise = is_max(mode)
-    messages: Messages = binary_messages(energy, maximise) or GraphMessages(energy, maximise)
+    messages: Messages = binary_messages(energy, maximise) or graph_messages(energy, maximise)
     changes, converged = iterate(messages.sweep, max_iter, tolerance, damping)
     labels, marginals, log_z = messages.read()
     labels, marginals = labels.reshape(energy.shape), marginals.reshape(energy.unary.shape)
     return Result(labels, energy(labels), marginals, converged, changes, log_z)
+
+
+def graph_messages(energy: Energy, maximise: bool) -> GraphMessages:
+    """Return messages that suit any number of labels."""
+    return (GraphMessages if energy.truncated is None else TruncatedMessages)(energy, maximise)
 
 
 def iterate(

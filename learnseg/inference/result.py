@@ -25,6 +25,8 @@ class Result:
     log_z : float or None
         The log of the sum of exp(-energy) over all labellings. Sum-product gives Bethe's
         approximation, `exact` the true value, and other solvers None.
+    lower_bound : float or None
+        No labelling has less energy. Given by generalised BP and the SOCP relaxation.
     """
 
     labels: np.ndarray
@@ -33,6 +35,7 @@ class Result:
     converged: bool = True
     changes: np.ndarray = field(default_factory=lambda: np.empty(0))
     log_z: float | None = None
+    lower_bound: float | None = None
 
     @property
     def iterations(self) -> int:

@@ -5,8 +5,7 @@ from numbers import Integral
 import numpy as np
 
 from learnseg.inference.energy import Energy
-from learnseg.inference.graph_messages import GraphMessages
-from learnseg.inference.propagation import iterate
+from learnseg.inference.propagation import graph_messages, iterate
 
 _ATTEMPTS = 100
 
@@ -50,7 +49,7 @@ def sample(
     for name, count in ("n", n), ("gibbs_sweeps", gibbs_sweeps):
         if not isinstance(count, Integral) or count < 0:
             raise ValueError(f"{name} must be a whole number, 0 or more, not {count!r}")
-    rng, messages = np.random.default_rng(random_state), GraphMessages(energy, maximise=False)
+    rng, messages = np.random.default_rng(random_state), graph_messages(energy, maximise=False)
     iterate(messages.sweep, max_iter, tolerance, damping)
     draws = np.empty((n, energy.n_nodes), np.int64)
     for draw in draws:

@@ -18,6 +18,7 @@ class TruncatedPrior:
     ----------
     pairs : ndarray of shape (k, 3)
         Each compatible pair's edge, its first node's label and its second node's label.
+        They are stored in order of edge.
     costs : ndarray of shape (k,)
         Each at most its edge's ceiling.
     ceilings : ndarray of shape (m,)
@@ -50,6 +51,9 @@ class TruncatedPrior:
             raise ValueError("costs must be finite, and ceilings finite or +inf")
         if (costs > ceilings[pairs[:, 0]]).any():
             raise ValueError("a compatible pair costs more than its edge's ceiling")
+        if (pairs[1:, 0] < pairs[:-1, 0]).any():
+            order = np.argsort(pairs[:, 0], kind="stable")
+            pairs, costs = pairs[order], costs[order]
         for name, value in ("pairs", pairs), ("costs", costs), ("ceilings", ceilings):
             value.flags.writeable = False  # Kernels index with these.
             object.__setattr__(self, name, value)
@@ -58,6 +62,22 @@ class TruncatedPrior:
     def n_labels(self) -> int:
         """The fewest labels that the pairs need."""
         return int(max(self.pairs[:, 1].max(initial=0), self.pairs[:, 2].max(initial=0))) + 1
+
+    @cached_property
+    def firsts(self) -> np.ndarray:
+        """Edge e has the pairs from `firsts[e]` up to `firsts[e + 1]`."""
+        return np.searchsorted(self.pairs[:, 0], np.arange(len(self.ceilings) + 1))
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """The pairs' labels as (2, k) unsigned integers, which index fastest."""
+        return self.pairs[:, 1:].T.astype(np.uint32, order="C")
+
+    def paid(self, labels: np.ndarray) -> np.ndarray:
+        """Return each edge's cost, given its ends' labels (m, 2)."""
+        if labels.shape != (len(self.ceilings), 2):
+            raise ValueError(f"give two labels for each of the {len(self.ceilings)} edges")
+        return _look_up(self.firsts, self.ends, self.costs, self.ceilings.copy(), labels)
 
     def lists(self, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return `heads`, `partners` and `numbers`, which list each label's compatible pairs.
@@ -85,6 +105,19 @@ def pad_costs(rows: Sequence[ArrayLike]) -> np.ndarray:
     costs = np.full((len(rows), sizes.max()), np.inf)
     costs[np.arange(sizes.max()) < sizes[:, None]] = np.concatenate(rows)
     return costs
+
+
+@kernel
+def _look_up(
+    firsts: np.ndarray, ends: np.ndarray, costs: np.ndarray, paid: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    for edge in range(len(paid)):
+        a, b = labels[edge, 0], labels[edge, 1]
+        for pair in range(firsts[edge], firsts[edge + 1]):
+            if ends[0, pair] == a and ends[1, pair] == b:
+                paid[edge] = costs[pair]
+                break
+    return paid
 
 
 @kernel

@@ -4,6 +4,7 @@ from learnseg.segmenters.base import Patch, Segmenter
 from learnseg.segmenters.baselines import GrabCut, MeanMask
 from learnseg.segmenters.instances import draw_overlay
 from learnseg.segmenters.objects import TrainingObject, training_objects
+from learnseg.segmenters.seeds import segment_from_seeds
 from learnseg.segmenters.windows import MAX_WINDOWS, check_window
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "TrainingObject",
     "check_window",
     "draw_overlay",
+    "segment_from_seeds",
     "training_objects",
 ]

@@ -1,0 +1,120 @@
+"""Segmentation from object and background seeds, by the plain or the contrast-dependent MRF."""
+
+from numbers import Integral
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+from skimage.graph import MCP_Geometric
+
+from learnseg.grouping import ColourModel
+from learnseg.grouping.evidence import as_rgb, image_edge, shrink, working_shape
+from learnseg.inference import graph_cut
+from learnseg.labels import annotator_maps, ignored_pixels
+from learnseg.segmenters.colour_cut import cut_energy, pair_weights
+
+_GROWING_PIXELS = 16_000
+_FLAT_COST = 0.1  # A step over a flat area, as a share of the mean step.
+_OWN_RIM = 0.25  # The rim is the object's below this ratio of the distances to the two sides.
+_SEED_SHARE = 0.2
+
+
+def segment_from_seeds(
+    image: ArrayLike,
+    seeds: Any,
+    *,
+    prior: float = 0.5,
+    contrast: float = 8.0,
+    grow: bool = True,
+    n_iterations: int = 2,
+) -> np.ndarray:
+    """Cut out the object that some pixels are marked on. One pixel a side is enough.
+
+    Parameters
+    ----------
+    image : array of shape (H, W) or (H, W, 3)
+    seeds : array of shape (H, W), or a list with one an annotator
+        0 for unlabelled, 1 for object and 2 for background.
+    prior : float
+        The cost of different labels at adjacent pixels.
+    contrast : float
+        Their further cost if they have one colour. With 0, this is the plain MRF.
+    grow : bool
+        Learn colours also from the pixels that are easily reached from the seeds.
+    n_iterations : int
+        The number of cuts. Each after the first learns the colours of the one before.
+
+    Returns
+    -------
+    bool ndarray of shape (H, W)
+        The object. Seeds keep their labels, and each piece of the object holds a seed.
+
+    Examples
+    --------
+    >>> image = np.pad(np.full((8, 8), 200, np.uint8), 6)
+    >>> seeds = np.zeros((20, 20), int)
+    >>> seeds[10, 10], seeds[2, 2] = 1, 2
+    >>> int(segment_from_seeds(image, seeds).sum())
+    64
+    """
+    if not isinstance(n_iterations, Integral) or n_iterations < 1:
+        raise ValueError(f"n_iterations must be a whole number, 1 or more, not {n_iterations!r}")
+    colours = as_rgb(image)
+    sides = _read_seeds(seeds, colours.shape[:2])
+    weights = pair_weights(colours, prior, contrast)
+    shares = [side / side.sum() for side in sides]
+    if grow:
+        shares = [
+            _blend(s, g, _SEED_SHARE) for s, g in zip(shares, _grown(colours, sides), strict=True)
+        ]
+    examples = shares
+    for _ in range(n_iterations):
+        inside, outside = (ColourModel.fit(colours, side).cost(colours) for side in examples)
+        log_odds = np.select(sides, [np.inf, -np.inf], outside - inside)
+        labels = graph_cut(cut_energy(log_odds, weights)).labels
+        pieces = cv2.connectedComponents(labels.astype(np.uint8))[1]
+        mask = np.isin(pieces, pieces[sides[0]])
+        examples = [_blend(s, m, _SEED_SHARE) for s, m in zip(shares, (mask, ~mask), strict=True)]
+    return mask
+
+
+def _read_seeds(seeds: Any, shape: tuple[int, ...]) -> list[np.ndarray]:
+    """Return the object's seeds and the background's."""
+    (inside,), unlabelled = (
+        annotator_maps(seeds, "scribbles"),
+        ignored_pixels(seeds, "scribbles", None),
+    )
+    assert unlabelled is not None
+    if inside.shape != shape:
+        raise ValueError(f"the seeds have shape {inside.shape}, but the image {shape}")
+    sides = [inside, ~inside & ~unlabelled]
+    for side, name in zip(sides, ("object (1)", "background (2)"), strict=True):
+        if not side.any():
+            raise ValueError(f"the seeds mark no {name} pixel; each side needs at least one")
+    return sides
+
+
+def _blend(known: np.ndarray, guessed: np.ndarray, share: float) -> np.ndarray:
+    return share * known + (1 - share) / (guessed.sum() or 1) * guessed
+
+
+def _grown(colours: np.ndarray, sides: list[np.ndarray]) -> list[np.ndarray]:
+    """Weigh pixels by how much nearer they are to one side, on paths that pay for edges."""
+    full = colours.shape[:2]
+    shape = working_shape(full, _GROWING_PIXELS)
+    small = shrink(colours, shape)
+    steps = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)).sum(2, float)
+    paths = MCP_Geometric(steps + _FLAT_COST * (steps.mean() or 1))
+
+    def distances(starts: np.ndarray) -> np.ndarray:
+        return paths.find_costs(np.unique(starts, axis=0))[0].copy()
+
+    inside, outside = (distances(np.argwhere(side) * shape // full) for side in sides)
+    # A few seeds miss most of the background's colours, which the image's rim usually shows.
+    rim = image_edge(np.arange(inside.size).reshape(shape))
+    rim = rim[(inside > _OWN_RIM * outside).ravel()[rim]]
+    if len(rim):
+        outside = np.minimum(outside, distances(np.column_stack(np.unravel_index(rim, shape))))
+    lead = cv2.resize((outside - inside) / (outside + inside + 1e-9), full[::-1])
+    return [lead.clip(0), (-lead).clip(0)]
