@@ -1,0 +1,165 @@
+"""Learn the parts' tree, exemplars and pose ranges from their masks in the model's frame."""
+
+import cv2
+import numpy as np
+from scipy import ndimage
+from scipy.cluster.hierarchy import fcluster, linkage
+
+from learnseg.objcut.parts import CUES, N_TEXTONS, Links, Part
+from learnseg.objcut.placements import origin_of, points_of, to_xy
+
+_SMALLEST_AREA = 4
+_EXEMPLARS, _TRUNK_EXEMPLARS = 12, 48
+_PROTOTYPES, _TRUNK_PROTOTYPES = 3, 6
+_OUTLINE_POINTS = 64
+# Added to the spreads of x, y, log scale and rotation, which a few like figures understate.
+_LEAST_SPREAD = np.array([2.5, 2.5, 0.07, 0.1])
+_LEAST_LINK_SPREAD = np.array([1.2, 1.2, 0.1, 0.15])
+_JOINT_SHARE = 0.45  # Of a joint's spread; its parent's exemplar explains the rest.
+
+
+def usable(crops: np.ndarray) -> np.ndarray:
+    """Say which of (n_figures, n_parts, H, W) masks are large enough to learn from."""
+    return crops.sum(axis=(2, 3)) >= _SMALLEST_AREA
+
+
+def learn_geometry(crops: np.ndarray, layers: np.ndarray) -> tuple[list[Part], Links]:
+    """Return parts with no appearance yet. Each must be `usable` in some figure."""
+    present, origin = usable(crops), origin_of(crops[0, 0])
+    grown = np.array([[_grow(mask) for mask in figure] for figure in crops])
+    parents = _tree(crops, grown, present)
+    joints = np.full(present.shape, np.nan, complex)
+    for figure, part in np.argwhere(present):
+        parent = grown[figure, parents[part]] if parents[part] >= 0 else grown[figure, part]
+        joints[figure, part] = _joint(grown[figure, part], parent) - origin
+    joints = np.where(present, joints, np.nanmean(joints, axis=0))
+    logs = np.column_stack(
+        [_log_factors(*pair) for pair in zip(crops.swapaxes(0, 1), present.T, strict=True)]
+    )
+    relative = (joints[:, None] - joints[..., None]) * np.exp(-logs)[..., None]
+    poses, wholes = np.concatenate([to_xy(joints), to_xy(logs)], axis=2), crops.any(axis=1)
+    parts = []
+    for part, parent in enumerate(parents):
+        seen = np.flatnonzero(present[:, part])
+        masks = crops[seen, part]
+        shifts, factors = joints[seen, part] + origin, np.exp(logs[seen, part])
+        chosen, prototypes = _choose(masks, factors, trunk=parent < 0)
+        n_inside = int(np.clip(masks.sum() / len(masks) / 6, 16, 160))
+        traced = [
+            _trace(masks[i], wholes[seen[i]], shifts[i], factors[i], n_inside) for i in chosen
+        ]
+        outlines, rims, interiors = (np.array(one, np.float32) for one in zip(*traced, strict=True))
+        anchors = to_xy(relative[seen[chosen], part]).astype(np.float32)
+        own = poses[seen, part]
+        pose = np.array([own.mean(axis=0), np.hypot(own.std(axis=0), _LEAST_SPREAD)])
+        blank = np.zeros(N_TEXTONS), np.zeros(len(CUES))
+        tables = outlines, rims, interiors, anchors, prototypes, pose, *blank
+        parts.append(Part(parent, int(layers[part]), *tables))
+    edges = _edges(parents, joints.mean(axis=0))
+    spreads = np.zeros((len(edges), 4))
+    for spread, (first, second) in zip(spreads, edges, strict=True):
+        share = _JOINT_SHARE if parents[second] == first else 1
+        spread[:2] = share * to_xy(relative[:, first, second]).std(axis=0)
+        spread[2:] = to_xy(logs[:, second] - logs[:, first]).std(axis=0)
+    return parts, Links(edges, np.hypot(spreads, _LEAST_LINK_SPREAD))
+
+
+def _grow(mask: np.ndarray) -> np.ndarray:
+    return cv2.dilate(mask.astype(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
+
+
+def _tree(crops: np.ndarray, grown: np.ndarray, present: np.ndarray) -> list[int]:
+    """From the largest part outwards, hang each part from the one that it most often touches."""
+    count = crops.shape[1]
+    touches, centres = np.zeros((count, count)), np.zeros(count, complex)
+    for figure, there in zip(grown, present, strict=True):
+        flat = figure[:, figure.any(axis=0)].astype(np.float32)
+        touches += (flat @ flat.T > 0) & np.outer(there, there)
+    for part in range(count):
+        centres[part] = np.mean([points_of(m).mean() for m in crops[present[:, part], part]])
+    costs = 1 - touches / (present.T.astype(float) @ present + 1)
+    costs += 0.001 * abs(centres[:, None] - centres)
+    parents, depths = [-1] * count, np.full(count, np.inf)
+    depths[crops.sum(axis=(0, 2, 3)).argmax()] = 0
+    for _ in range(count - 1):
+        offers = np.where(np.isinf(depths), costs + 0.15 * depths[:, None], np.inf)
+        parent, part = divmod(int(offers.argmin()), count)
+        parents[part], depths[part] = parent, depths[parent] + 1
+    return parents
+
+
+def _edges(parents: list[int], joints: np.ndarray) -> np.ndarray:
+    edges = {(parent, part) for part, parent in enumerate(parents) if parent >= 0}
+    for part, parent in enumerate(parents):
+        if siblings := [s for s, other in enumerate(parents) if other == parent and s != part]:
+            nearest = siblings[abs(joints[siblings] - joints[part]).argmin()]
+            edges.add((min(part, nearest), max(part, nearest)))
+    return np.array(sorted(edges), np.int64).reshape(-1, 2)
+
+
+def _joint(part: np.ndarray, parent: np.ndarray) -> complex:
+    """The middle of where a part meets its parent, or else comes nearest to it."""
+    if not parent.any():
+        parent = part
+    gaps = cv2.distanceTransform((~parent).view(np.uint8), cv2.DIST_L2, 3)[part]
+    return points_of(part)[gaps <= gaps.min()].mean()
+
+
+def _log_factors(masks: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Log scale + i rotation against the part's mean, from second moments."""
+    centred = [points - points.mean() for points in map(points_of, masks[present])]
+    squares = np.array([np.mean(abs(points) ** 2) for points in centred])
+    axes = np.array([np.mean(points**2) for points in centred]) / squares
+    # A round part has no axis. Exemplars keep what a pose leaves, and half of any change in size.
+    trust = np.minimum(abs(axes) / 0.4, 1) * (abs(axes.mean()) > 0.2)
+    logs = np.zeros(len(masks), complex)
+    logs[present] = (np.log(squares) - np.log(squares).mean()) / 4
+    logs[present] += 0.5j * trust * np.angle(axes * axes.mean().conj())
+    return logs
+
+
+def _choose(masks: np.ndarray, factors: np.ndarray, trunk: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the figures that give exemplars, and each exemplar's prototype."""
+    sectors = np.exp(-2j * np.pi * np.arange(24) / 24)
+    profiles = []
+    for mask, factor in zip(masks, factors, strict=True):
+        points = points_of(mask)
+        along = ((points - points.mean())[:, None] / factor * sectors).real
+        profiles.append([*along.max(axis=0), *2 * along.clip(0).mean(axis=0)])
+    table = np.array(profiles)
+    chosen, _ = _medoids(table, _TRUNK_EXEMPLARS if trunk else _EXEMPLARS)
+    tops, groups = _medoids(table[chosen], _TRUNK_PROTOTYPES if trunk else _PROTOTYPES)
+    return chosen, tops[groups]
+
+
+def _medoids(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Cluster the rows; return each cluster's most central row, and each row's cluster."""
+    if len(rows) <= count:
+        return np.arange(len(rows)), np.arange(len(rows))
+    groups = np.unique(fcluster(linkage(rows, "ward"), count, "maxclust"), return_inverse=True)[1]
+    members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
+    central = [m[np.square(rows[m] - rows[m].mean(axis=0)).sum(axis=1).argmin()] for m in members]
+    return np.array(central), groups
+
+
+def _trace(
+    mask: np.ndarray, whole: np.ndarray, joint: complex, factor: complex, n_inside: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return an exemplar's outline, rim and interior."""
+    contours = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
+    columns, rows = max(contours, key=len)[:, 0].T
+    outline = columns + 1j * rows
+    exposed = _grow(~whole)[rows, columns]
+    rim = np.flatnonzero(exposed) if exposed.sum() >= 4 else np.arange(len(outline))
+    rim = _evenly(rim, max(n_inside // 3, 12))
+    down, across = np.gradient(ndimage.gaussian_filter(mask.astype(float), 1.2))
+    normals = np.angle(-(across + 1j * down)[rows[rim], columns[rim]] / factor)
+    points = points_of(mask)
+    inside = points[(np.arange(0.5, n_inside) * 0.618034 % 1 * len(points)).astype(int)]
+    posed = _evenly(outline, _OUTLINE_POINTS), outline[rim], inside
+    polygon, edge, interior = (to_xy((one - joint) / factor) for one in posed)
+    return polygon, np.column_stack([edge, normals]), interior
+
+
+def _evenly(items: np.ndarray, count: int) -> np.ndarray:
+    return items[(np.arange(0.5, count) * len(items) / count).astype(int)]

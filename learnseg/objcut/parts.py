@@ -1,0 +1,162 @@
+"""A pictorial structure's parts, and the links between them. Lengths are in the model's frame."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from learnseg._consistency import require, require_table
+from learnseg.objcut.placements import MAX_REACH, from_xy
+from learnseg.pixels.storage import storable
+
+N_TEXTONS = 24
+CUES = ("outline", "texture", "inside", "inner rim", "outer rim")
+_RIM_WIDTH = 1.5
+_FARTHEST = 4 * MAX_REACH
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One part's exemplars and appearance. Points are (x, y) from its joint, before any pose.
+
+    Attributes
+    ----------
+    parent : int
+        The part that it hangs from, or -1 for the trunk.
+    layer : int
+        It hides parts of lower layers.
+    outlines : (n_exemplars, n, 2) array
+    rims : (n_exemplars, n, 3) array
+        Points where the outline is the whole figure's too, and their outward normals in radians.
+    interiors : (n_exemplars, n, 2) array
+        Evenly spread points, in an order that keeps each prefix evenly spread.
+    joints : (n_exemplars, n_parts, 2) array
+        Where each exemplar expects every part's joint.
+    prototypes : (n_exemplars,) array
+        The exemplar above each in the cascade's tree; those at the top name themselves.
+    pose : (2, 4) array
+        The mean and the standard deviation of x, y, log scale and rotation.
+    texture : (N_TEXTONS,) array
+        Each texton's log likelihood ratio against the background.
+    weights : (5,) array
+        Of the `CUES` in a pose's log likelihood.
+    """
+
+    parent: int
+    layer: int
+    outlines: np.ndarray
+    rims: np.ndarray
+    interiors: np.ndarray
+    joints: np.ndarray
+    prototypes: np.ndarray
+    pose: np.ndarray
+    texture: np.ndarray
+    weights: np.ndarray
+
+    def __post_init__(self) -> None:
+        require_table("parent", np.array(self.parent), (), int, -1)
+        require_table("layer", np.array(self.layer), (), int, 0)
+        count = len(self.prototypes)
+        require_table("prototypes", self.prototypes, (count,), int, 0, count - 1)
+        for name, width in ("outlines", 2), ("rims", 3), ("interiors", 2), ("joints", 2):
+            table = getattr(self, name)
+            shape = (count, *table.shape[1:2], width)
+            require_table(name, table, shape, float, -_FARTHEST, _FARTHEST)
+            require(table.ndim == 3 and table.size, f"a part has no {name}")
+        require_table("pose", self.pose, (2, 4), float, -_FARTHEST, _FARTHEST)
+        require_table("mean scale and rotation", self.pose[0, 2:], (2,), float, -4, 4)
+        require_table("spread of position", self.pose[1, :2], (2,), float, 1e-3, MAX_REACH)
+        require_table("spread of scale and rotation", self.pose[1, 2:], (2,), float, 1e-3, 2)
+        require_table("texture", self.texture, (N_TEXTONS,), float, -100, 100)
+        require_table("weights", self.weights, (len(CUES),), float, 0, 1000)
+
+    @cached_property
+    def polygons(self) -> np.ndarray:
+        return from_xy(self.outlines)
+
+    @cached_property
+    def areas(self) -> np.ndarray:
+        """Each exemplar's pixels: those on the outline count whole."""
+        following = np.roll(self.polygons, -1, axis=1)
+        enclosed = abs((self.polygons.conj() * following).imag.sum(axis=1))
+        return (enclosed + abs(following - self.polygons).sum(axis=1)) / 2 + 1
+
+    @cached_property
+    def inside(self) -> np.ndarray:
+        return from_xy(self.interiors)
+
+    @cached_property
+    def normals(self) -> np.ndarray:
+        return self.rims[..., 2].astype(float)
+
+    @cached_property
+    def bands(self) -> np.ndarray:
+        """The rim's points just inside the outline, on it, and just outside."""
+        steps = np.array([-_RIM_WIDTH, 0, _RIM_WIDTH])[:, None, None]
+        return from_xy(self.rims) + (steps + 0.5) * np.exp(1j * self.normals)
+
+    @cached_property
+    def anchors(self) -> np.ndarray:
+        return from_xy(self.joints)
+
+
+@dataclass(frozen=True)
+class Poses:
+    """Poses of one part: exemplars, joints' positions, and factors of scale and rotation."""
+
+    exemplars: np.ndarray
+    positions: np.ndarray
+    factors: np.ndarray
+
+    def __getitem__(self, index: np.ndarray | slice) -> "Poses":
+        return Poses(self.exemplars[index], self.positions[index], self.factors[index])
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.exemplars, self.positions, self.factors
+
+    @cached_property
+    def coordinates(self) -> np.ndarray:
+        """(n, 4): x, y, log scale and rotation."""
+        rest = np.log(abs(self.factors)), np.angle(self.factors)
+        return np.column_stack([self.positions.real, self.positions.imag, *rest])
+
+    def outline(self, part: Part, index: int) -> np.ndarray:
+        return self.positions[index] + self.factors[index] * part.polygons[self.exemplars[index]]
+
+    def joints(self, part: Part, other: int) -> np.ndarray:
+        """Where each pose expects the joint of the part numbered `other`."""
+        return self.positions + self.factors * part.anchors[self.exemplars, other]
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Links:
+    """The pairs of parts that the prior joins: each part and its parent, and near siblings.
+
+    Attributes
+    ----------
+    edges : (m, 2) array
+    spreads : (m, 4) array
+        Standard deviations of the second part's joint from where the first expects it, and of the
+        differences in log scale and in rotation.
+    """
+
+    edges: np.ndarray
+    spreads: np.ndarray
+
+    def __post_init__(self) -> None:
+        require_table("edges", self.edges, (len(self.edges), 2), int, 0)
+        require_table("spreads", self.spreads, (len(self.edges), 4), float, 1e-3, MAX_REACH)
+
+    def spread(self, first: int, second: int) -> np.ndarray:
+        return self.spreads[self.edges.tolist().index([first, second])]
+
+
+def from_trunk(parents: list[int]) -> list[int]:
+    """Order the parts so that parents come first. Those that reach no trunk are left out."""
+    order = [part for part, parent in enumerate(parents) if parent < 0][:1]
+    for done in order:
+        order.extend(part for part, parent in enumerate(parents) if parent == done)
+    return order

@@ -1,0 +1,240 @@
+"""The root of the cascade: a coarse template that prunes position, scale and mirroring."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy import linalg
+
+from learnseg._consistency import require, require_table
+from learnseg._jit import kernel
+from learnseg.objcut.orientations import N_ORIENTATIONS, oriented_edges
+from learnseg.objcut.placements import UNIT, Placement, Reach, points_of, reach_of, to_xy
+from learnseg.pixels.storage import storable
+
+Box = tuple[float, float, float, float]
+
+_CELL = 4
+_ZOOM = 28 / UNIT  # The template's pixels to one of the frame's.
+_N_CHANNELS = N_ORIENTATIONS + 1
+_MIRRORED_CHANNELS = [*(-np.arange(N_ORIENTATIONS) % N_ORIENTATIONS), N_ORIENTATIONS]
+_STEP = 2 ** (1 / 6)
+_LARGEST, _SMALLEST = 1.25, 0.2  # The figure's box, as a share of the image.
+_FINEST_SCALE = 0.3
+_LONGEST_LEVEL = 1000
+_HINT_WEIGHT = 2.0
+
+_MOST_CELLS = 320
+_CLUTTER_WINDOWS = 12_000
+_MINED_IMAGES = 150
+_SHRINKAGE = 0.5
+_HARD_SHARE = 0.5
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class RootTemplate:
+    """A linear score of oriented edges: about 1 on figures, and about -1 on the hardest clutter.
+
+    Attributes
+    ----------
+    weights : (channels, rows, columns) array
+    bias : float
+    extent : (4,) array
+        The mean figure's box in the model's frame.
+    zoom : float
+        The template's pixels to one of the frame's.
+    """
+
+    weights: np.ndarray
+    bias: float
+    extent: np.ndarray
+    zoom: float
+
+    def __post_init__(self) -> None:
+        require_table("weights", self.weights, (_N_CHANNELS, *self.weights.shape[-2:]), float)
+        require(0 < self.weights[0].size <= 4 * _MOST_CELLS, "the root template has a wrong size")
+        require_table("bias", np.array(self.bias), (), float)
+        require_table("zoom", np.array(self.zoom), (), float, 0.01, 1)
+        require_table("extent", self.extent, (4,), float, -1e4, 1e4)
+        require((self.extent[2:] - self.extent[:2] >= 1).all(), "the root's extent is empty")
+
+    @classmethod
+    def learn(
+        cls, images: Sequence[np.ndarray], masks: Sequence[np.ndarray], rng: np.random.Generator
+    ) -> "RootTemplate":
+        """Fit a linear discriminant against the images' own clutter, then against its mistakes."""
+        truths = [Placement.of(mask) for mask in masks]
+        points = [to_xy(t.to_frame(points_of(m))) for t, m in zip(truths, masks, strict=True)]
+        extent = np.mean([[*xy.min(axis=0), *xy.max(axis=0) + 1] for xy in points], axis=0)
+        reach = np.array(reach_of(masks, margin=0))
+        zoom = min(_ZOOM, _CELL * (_MOST_CELLS / (4 * reach.prod() + 1)) ** 0.5)
+        columns, rows = np.maximum(np.rint(2 * reach * zoom / _CELL).astype(int), 4)
+        root = cls(np.zeros((_N_CHANNELS, rows, columns), np.float32), 0.0, extent, float(zoom))
+        pairs = list(zip(images, truths, strict=True))
+        figures = np.array([root._window(i, _jittered(t, rng)) for i, t in pairs for _ in range(4)])
+        pairs = [pairs[index] for index in rng.permutation(len(pairs))[:_MINED_IMAGES]]
+        each = _CLUTTER_WINDOWS // len(pairs)
+        clutter = np.concatenate([root._clutter(_scrambled(i, rng), each, rng) for i, _ in pairs])
+        spread = np.cov(clutter.T, dtype=np.float32)
+        spread[np.diag_indices_from(spread)] += _SHRINKAGE * spread.diagonal().mean() + 1e-6
+        root = root._discriminant(figures, clutter, spread, clutter.mean(axis=0))
+        hard = np.concatenate([root._mistakes(image, truth, rng) for image, truth in pairs])
+        # The few hard windows and figures add to the spread only as far as their number warrants.
+        for group in hard, figures[::4]:
+            centred = group - group.mean(axis=0)
+            spread += centred.T @ centred / (len(group) + 1000)
+        against = _HARD_SHARE * hard.mean(axis=0) + (1 - _HARD_SHARE) * clutter.mean(axis=0)
+        return root._discriminant(figures, hard, spread, against)
+
+    def find(
+        self, pixels: np.ndarray, count: int, hint: Box | None = None
+    ) -> tuple[list[Placement], np.ndarray]:
+        """Return up to `count` distinct placements and their scores, the best first."""
+        both = self.weights, self.weights[_MIRRORED_CHANNELS, :, ::-1]
+        found = []
+        for scale, cells, corner, pitch in self._levels(pixels):
+            for mirrored, weights in enumerate(both):
+                scores = _correlate(cells, np.ascontiguousarray(weights, np.float32)) + self.bias
+                peaks = np.flatnonzero(scores == cv2.dilate(scores, np.ones((3, 3), np.uint8)))
+                for peak in peaks[np.argsort(-scores.flat[peaks], kind="stable")[:3]]:
+                    row, column = divmod(int(peak), scores.shape[1])
+                    x, y = corner + pitch * (
+                        _summit(scores[row], column),
+                        _summit(scores[:, column], row),
+                    )
+                    found.append(
+                        (
+                            float(scores[row, column]),
+                            Placement(complex(x, y), scale, bool(mirrored)),
+                        )
+                    )
+        bonus = [_HINT_WEIGHT * overlap(self.box(p), hint) if hint else 0 for _, p in found]
+        kept: list[tuple[float, Placement]] = []
+        for index in np.argsort(-np.add([score for score, _ in found], bonus), kind="stable"):
+            score, one = found[index]
+            rivals = (other for _, other in kept if other.mirrored == one.mirrored)
+            if all(overlap(self.box(one), self.box(other)) < 0.65 for other in rivals):
+                kept.append((score, one))
+            if len(kept) == count:
+                break
+        return [one for _, one in kept], np.array([score for score, _ in kept])
+
+    def box(self, placement: Placement) -> Box:
+        """The mean figure's box in the image."""
+        corners = to_xy(placement.to_image(self.extent[::2] + 1j * self.extent[1::2]))
+        x0, y0, x1, y1 = map(float, (*corners.min(axis=0), *corners.max(axis=0)))
+        return x0, y0, x1, y1
+
+    def _levels(
+        self, pixels: np.ndarray
+    ) -> Iterator[tuple[float, np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield a scale, padded cells, the first window's centre, and the windows' pitch."""
+        size = np.array(pixels.shape[1::-1])
+        fits = size / (self.extent[2:] - self.extent[:2])
+        largest = max(_LARGEST * fits.min(), size.max() * self.zoom / _LONGEST_LEVEL)
+        smallest = max(
+            _SMALLEST * fits.min(), size.max() * self.zoom / _LONGEST_LEVEL, _FINEST_SCALE
+        )
+        count = 1 + max(int(np.log(largest / smallest) / np.log(_STEP)), 0)
+        window = np.array(self.weights.shape[:0:-1])
+        for scale in largest / _STEP ** np.arange(count)[::-1]:
+            counts = np.maximum(np.rint(size * self.zoom / scale / _CELL).astype(int), 1)
+            shrinking = counts[0] * _CELL < pixels.shape[1]
+            how = cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
+            level = cv2.resize(pixels, counts * _CELL, interpolation=how)
+            if 2 * level.shape[1] <= pixels.shape[1]:
+                pixels = level  # Later levels are smaller still, so they start from this one.
+            across, down = pad = np.maximum(window // 4, (window - counts + 1) // 2)
+            cells = np.pad(_cells(level), ((0, 0), (down, down), (across, across)), "edge")
+            pitch = size / counts
+            yield float(scale), cells, (window / 2 - pad) * pitch - 0.5, pitch
+
+    def _window(self, pixels: np.ndarray, at: Placement) -> np.ndarray:
+        """The cells that `find` would weigh at this placement."""
+        rows, columns = self.weights.shape[1:]
+        scale = at.scale / self.zoom
+        # A crop's side is odd and loses its last pixel, which would shift it by half a pixel.
+        centre = at.centre + scale * complex(-0.5 if at.mirrored else 0.5, 0.5)
+        reach: Reach = ((columns + 2) * _CELL // 2, (rows + 2) * _CELL // 2)
+        crop = Placement(centre, scale, at.mirrored).crop(pixels, reach, cv2.BORDER_REFLECT)
+        return _cells(crop)[:, 1:-1, 1:-1].ravel()
+
+    def _clutter(self, pixels: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        levels = [cells for _, cells, _, _ in self._levels(pixels)]
+        rows, columns = self.weights.shape[1:]
+        windows = []
+        for index in rng.integers(len(levels), size=count):
+            y, x = rng.integers(np.subtract(levels[index].shape[1:], (rows - 1, columns - 1)))
+            windows.append(levels[index][:, y : y + rows, x : x + columns].ravel())
+        return np.array(windows)
+
+    def _mistakes(
+        self, pixels: np.ndarray, truth: Placement, rng: np.random.Generator
+    ) -> np.ndarray:
+        found = self.find(pixels, 8)[0]
+        wrong = [p for p in found if overlap(self.box(p), self.box(truth)) < 0.45][:4]
+        other = _scrambled(pixels, rng)
+        windows = [self._window(pixels, one) for one in wrong]
+        return np.array(windows + [self._window(other, one) for one in self.find(other, 4)[0]])
+
+    def _discriminant(
+        self, figures: np.ndarray, others: np.ndarray, spread: np.ndarray, against: np.ndarray
+    ) -> "RootTemplate":
+        weights = linalg.cho_solve(linalg.cho_factor(spread), figures.mean(axis=0) - against)
+        high, low = figures.mean(axis=0) @ weights, others.mean(axis=0) @ weights
+        gain = 2 / max(high - low, 1e-6)
+        weights = (gain * weights).reshape(self.weights.shape).astype(np.float32)
+        return RootTemplate(weights, float(1 - gain * high), self.extent, self.zoom)
+
+
+def overlap(first: Box, second: Box) -> float:
+    """Two boxes' intersection over their union."""
+    width = max(min(first[2], second[2]) - max(first[0], second[0]), 0)
+    shared = width * max(min(first[3], second[3]) - max(first[1], second[1]), 0)
+    areas = sum((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in (first, second))
+    return shared / max(areas - shared, 1e-9)
+
+
+def _cells(pixels: np.ndarray) -> np.ndarray:
+    """Contrast-normalised directions and the contrast itself, as (channels, rows, columns)."""
+    cells = np.ascontiguousarray(oriented_edges(pixels, _CELL).transpose(2, 0, 1))
+    energy = np.square(cells).sum(axis=0)
+    level = np.sqrt(abs(cv2.blur(energy, (3, 3)))) + 2
+    return np.sqrt(np.concatenate([cells, np.sqrt(energy)[None]]) / level)
+
+
+def _jittered(placement: Placement, rng: np.random.Generator) -> Placement:
+    shift = complex(*rng.uniform(-1.5, 1.5, 2)) * placement.scale
+    return Placement(placement.centre + shift, placement.scale * rng.uniform(0.96, 1.04))
+
+
+def _scrambled(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An image on its side or upside down is clutter, with no upright figure."""
+    return np.ascontiguousarray(np.rot90(pixels, int(rng.integers(1, 4))))
+
+
+def _summit(line: np.ndarray, peak: int) -> float:
+    """Refine a maximum with a parabola."""
+    if not 0 < peak < len(line) - 1:
+        return peak
+    before, top, after = line[peak - 1 : peak + 2].tolist()
+    return peak + 0.5 * (after - before) / max(2 * top - before - after, 1e-6)
+
+
+@kernel
+def _correlate(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    n_channels, rows, columns = weights.shape
+    height, width = cells.shape[1] - rows + 1, cells.shape[2]
+    # Rows are run together, so that the inner loop is long; wrapped windows are cut off after.
+    scores = np.zeros(height * width, np.float32)
+    length = height * width - columns + 1
+    for channel in range(n_channels):
+        plane = cells[channel].ravel()
+        for row in range(rows):
+            for column in range(columns):
+                weight, shifted = weights[channel, row, column], plane[row * width + column :]
+                for index in range(length):
+                    scores[index] += weight * shifted[index]
+    return scores.reshape(height, width)[:, : width - columns + 1].copy()
