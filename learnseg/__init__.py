@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from learnseg.metrics import evaluate_boundaries, evaluate_regions
     from learnseg.models import load
     from learnseg.nicrf import NICRF
+    from learnseg.objcut import ObjCut
     from learnseg.occlusion import OcclusionDetector, discover_objects
     from learnseg.segmenters import GrabCut, MeanMask, segment_from_seeds
 
@@ -24,6 +25,7 @@ _HOMES = {
     "MultiscalePb": "edges",
     "PbLite": "edges",
     "NICRF": "nicrf",
+    "ObjCut": "objcut",
     "OcclusionDetector": "occlusion",
     "GrabCut": "segmenters",
     "MeanMask": "segmenters",
@@ -51,6 +53,7 @@ _PACKAGES = (
     "labels",
     "metrics",
     "nicrf",
+    "objcut",
     "occlusion",
     "pixels",
     "segmenters",
@@ -64,6 +67,7 @@ __all__ = [
     "GrabCut",
     "MeanMask",
     "MultiscalePb",
+    "ObjCut",
     "OcclusionDetector",
     "PbLite",
     "Sobel",

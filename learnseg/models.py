@@ -11,6 +11,7 @@ from learnseg.edges import BEL, Canny, GPb, MultiscalePb, PbLite, Sobel
 from learnseg.edges.shipped import SHIPPED
 from learnseg.io import read_model
 from learnseg.nicrf import NICRF
+from learnseg.objcut import ObjCut
 from learnseg.occlusion import OcclusionDetector
 from learnseg.segmenters import GrabCut, MeanMask
 
@@ -26,7 +27,8 @@ SHIPPED_MODELS = (
 )
 BOUNDARY_METHODS = ("sobel", "canny", "pb-lite", "pb", "gpb", "edges-paper", "edges-fast", "edges")
 _ESTIMATORS: dict[str, Any] = {
-    kind.__name__: kind for kind in (BEL, GPb, MeanMask, MultiscalePb, NICRF, OcclusionDetector)
+    kind.__name__: kind
+    for kind in (BEL, GPb, MeanMask, MultiscalePb, NICRF, ObjCut, OcclusionDetector)
 }
 
 
@@ -77,6 +79,8 @@ METHODS: dict[str, Callable[[], Any]] = {
     "mean-mask": MeanMask,
     "nicrf": NICRF,
     "nicrf-paper": NICRF.paper,
+    "objcut": ObjCut,
+    "objcut-paper": ObjCut.paper,
     "bel": BEL,
     "bel-fast": BEL.fast,
     "bel-paper": BEL.paper,

@@ -1,0 +1,131 @@
+"""Whole-object outlines: the shape model for classes that do not bend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import cv2
+import numpy as np
+from scipy.special import softmax
+
+from learnseg._consistency import require, require_table
+from learnseg.objcut.orientations import oriented_edges
+from learnseg.objcut.shapes import Proposals, Shape, ShapeModel, Views
+from learnseg.pixels.storage import storable
+from learnseg.segmenters.frames import Box, Frame
+
+_POINTS = 160
+_MOST = 200
+_CELL = 3
+_EDGES = Frame(32 * _CELL, 32 * _CELL, 0.15, 0.15)
+_AREAS = Frame(40, 40, 0.15, 0.15)
+# Each box is also tried shifted and scaled, by these shares of its size.
+_MOVES = [(*shift, 1.0) for shift in product((0, -0.04, 0.04), repeat=2)]
+_MOVES += [(0, 0, 0.92), (0, 0, 1.08)]
+_OUTLINE_WEIGHT, _OVERLAP_WEIGHT = 50.0, 50.0
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Exemplars(ShapeModel):
+    """The training objects' outlines, as (n, points, 2) x and y in shares of their boxes.
+
+    They are matched, either way round, about the box of the `Views`; without one, the image's.
+
+    Examples
+    --------
+    >>> mask = np.pad(np.tri(30, dtype=bool), 10)
+    >>> image = np.dstack([mask[:, ::-1] * np.uint8(200)] * 3)
+    >>> Exemplars.from_masks([mask]).propose(image, Views(box=(10, 10, 40, 40))).best().mirrored
+    True
+    """
+
+    outlines: np.ndarray
+
+    def __post_init__(self) -> None:
+        require_table("outlines", self.outlines, (len(self.outlines), _POINTS, 2), float, 0, 1)
+        require(0 < len(self.outlines) <= _MOST, "bad number of exemplars")
+
+    @classmethod
+    def from_masks(cls, masks: Sequence[np.ndarray]) -> "Exemplars":
+        """Keep the outline of the largest piece of up to 200 masks, which face one way."""
+        outlines = []
+        for index in np.linspace(0, len(masks) - 1, min(len(masks), _MOST)).astype(int):
+            mask = np.asarray(masks[index], np.uint8)
+            contours = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
+            require(contours, "an empty mask has no outline")
+            points = max(contours, key=cv2.contourArea)[:, 0]
+            chosen = points[np.arange(_POINTS) * len(points) // _POINTS]
+            outlines.append((chosen - points.min(axis=0)) / np.ptp(points, axis=0).clip(1))
+        return cls(np.array(outlines, np.float32))
+
+    def propose(self, pixels: np.ndarray, views: Views | None = None) -> Proposals:
+        views = views or Views()
+        corners = np.reshape(views.box or (0, 0, *pixels.shape[1::-1]), (2, 2))
+        centre, size = corners.mean(axis=0), corners[1] - corners[0]
+        boxes = [
+            tuple(np.ravel(centre + size * (x, y) + np.outer((-0.5, 0.5), size * scale)).tolist())
+            for x, y, scale in _MOVES
+        ]
+        edges = np.array([_edges(_EDGES.crop(pixels, box)) for box in boxes])
+        return _Matches(self, pixels.shape[:2], boxes, edges @ self._templates[0].T, views)
+
+    def shape(self, index: int, box: Box, size: tuple[int, int], weight: float = 1.0) -> Shape:
+        """Stretch an exemplar to a box. Indices past the last are the mirror images."""
+        mirrored, index = divmod(index, len(self.outlines))
+        points = abs((mirrored, 0) - self.outlines[index])
+        outline = box[:2] + points * (np.subtract(box[2:], box[:2]) - 1)
+        pose = *outline.mean(axis=0), np.sqrt(np.subtract(box[2:], box[:2]).prod()), 0
+        return Shape(size, (outline,), np.zeros(1, int), np.array([pose]), bool(mirrored), weight)
+
+    @cached_property
+    def _templates(self) -> tuple[np.ndarray, np.ndarray]:
+        box, edges, areas = (0, 0, 100, 100), [], []
+        for index in range(2 * len(self.outlines)):
+            mask = self.shape(index, box, (100, 100)).mask
+            edges.append(_edges(cv2.convertScaleAbs(_EDGES.crop(mask, box), alpha=100)[..., None]))
+            areas.append(_AREAS.crop(mask, box).ravel())
+        return np.array(edges), np.array(areas)
+
+
+class _Matches(Proposals):
+    """Every exemplar in every box. The score is the best correlation of outline and edges."""
+
+    def __init__(
+        self, model: Exemplars, size: tuple, boxes: list, correlations: np.ndarray, views: Views
+    ) -> None:
+        self._model, self._size, self._boxes = model, size, boxes
+        self.score = float(correlations.max())
+        self._logs = _OUTLINE_WEIGHT * correlations + self._agreement(views.probability)
+
+    def best(self, labelling: np.ndarray | None = None) -> Shape:
+        return self._shape(int(np.argmax(self._logs + self._agreement(labelling))), 1.0)
+
+    def sample(
+        self, n: int, rng: np.random.Generator, labelling: np.ndarray | None = None
+    ) -> list[Shape]:
+        chances = softmax(np.ravel(self._logs + self._agreement(labelling)).astype(float))
+        counts = rng.multinomial(n, chances)
+        drawn = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        return [self._shape(int(index), counts[index] / n) for index in drawn]
+
+    def _shape(self, index: int, weight: float) -> Shape:
+        box, exemplar = divmod(index, self._logs.shape[1])
+        return self._model.shape(exemplar, self._boxes[box], self._size, float(weight))
+
+    def _agreement(self, areas: np.ndarray | None) -> np.ndarray | float:
+        if areas is None:
+            return 0.0
+        masks, areas = self._model._templates[1], areas.astype(np.float32)
+        seen = np.array([_AREAS.crop(areas, box).ravel() for box in self._boxes])
+        shared = seen @ masks.T
+        union = seen.sum(axis=1)[:, None] + masks.sum(axis=1) - shared
+        return _OVERLAP_WEIGHT * shared / (union + 1e-6)
+
+
+def _edges(crop: np.ndarray) -> np.ndarray:
+    """Oriented edges as a unit vector, in which texture, with its every direction, cancels."""
+    cells = np.sqrt(cv2.GaussianBlur(oriented_edges(crop, _CELL), (3, 3), 0.7))
+    cells -= cells.mean(axis=2, keepdims=True)
+    return cells.ravel() / (np.linalg.norm(cells) + 1e-6)
