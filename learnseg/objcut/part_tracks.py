@@ -1,5 +1,7 @@
 """Follow rigid parts through a clip, and see which hides which."""
 
+from itertools import combinations
+
 import cv2
 import numpy as np
 from scipy import ndimage
@@ -71,6 +73,23 @@ class PartTracks:
             shift = self.shifts[time, part] / views.zoom + views.corners[time]
             distances[part] = moved(outer - inner, turn, shift, mask.shape, 1e3)
         return mask & (distances <= np.maximum(distances.min(axis=0), 1))
+
+    def fused(self) -> "PartTracks":
+        """Join the parts that meet in the thick of the object and hardly turn against each other.
+
+        A body that turns away from the camera looks like slices that slide together.
+        """
+        depth = cv2.distanceTransform(self.shapes.any(axis=0).view(np.uint8), cv2.DIST_L2, 3)
+        grown, names = ndimage.maximum_filter(self.shapes, (1, 3, 3)), np.arange(len(self.shapes))
+        for first, second in combinations(self._joints, 2):
+            seam = depth[grown[first] & grown[second]].max(initial=0)
+            bend = np.angle(self.turns[:, first] / self.turns[:, second]).std()
+            if seam > 0.8 * depth.max() and bend < 0.12:
+                names[names == names[second]] = names[first]
+        if len(set(names)) == len(names):
+            return self
+        parts = np.where(depth > 0, names[self.shapes.argmax(axis=0)], -1)
+        return PartTracks(self.views, parts, len(names))
 
     def _follow(self, time: int, step: int) -> None:
         views, before = self.views, time - step

@@ -78,8 +78,8 @@ def figures_from_videos(
     --------
     >>> from learnseg.datasets import make_walkers
     >>> figures = figures_from_videos([make_walkers(1, n_frames=4)[0].frames], n_parts=5)
-    >>> len(figures), figures[0].parts.shape
-    (4, (5, 120, 160))
+    >>> len(figures), figures[0].mask.shape
+    (4, (120, 160))
     """
     check_scalar(n_parts, "n_parts", Integral, min_val=1, max_val=32)
     if isinstance(clips, Clip):
@@ -94,7 +94,7 @@ def figures_from_videos(
         for start, frames, masks in _sightings(sequences[clip], names[clip], n_jobs):
             views, flipped = CloseUps.of(frames, masks), False
             if first is None:
-                first = tracks = PartTracks(views, RigidParts(views).cut(n_parts), n_parts)
+                first = tracks = PartTracks(views, RigidParts(views).cut(n_parts), n_parts).fused()
             else:
                 if flipped := _faces_away(views, first.views):
                     frames, masks = frames[:, :, ::-1], masks[:, :, ::-1]
@@ -134,7 +134,7 @@ def _excerpts(length: int) -> list[range]:
 def _sightings(
     clip: Sequence[Any], name: str, n_jobs: int | None
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Yield the first frame's number, the frames and the masks of each run that shows the object."""
+    """Yield the start, the frames and the masks of each run that shows the object."""
     seen = False
     for excerpt in _excerpts(len(clip)):
         frames = _read(clip, excerpt, name)
