@@ -61,7 +61,9 @@ def train_boundaries(
         # Earlier stages only prepare the ground, and are fitted three times over.
         trees = n_trees if stage == n_stages - 1 else max(n_trees // 3, 1)
         design = Design("marks", "candidates", features, _SETTLED if stage else 0.0)
-        plan.append((design, _booster(trees, len(examples), seed, n_jobs)))
+        booster = _booster(trees, len(examples), seed, n_jobs)
+        # The first stage reads its features at every candidate, so it gets fewer.
+        plan.append((design, booster.set_params(feature_budget=200 if stage else 90)))
     try:
         return train_classifier(examples, plan, np.random.default_rng(seed), n_jobs)
     except OneClassError as error:

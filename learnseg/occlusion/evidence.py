@@ -4,6 +4,7 @@ No cue depends on the direction of time or of the motion, and the camera's motio
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -27,7 +28,7 @@ MOTION = Given("motion", 9, N_JOINT_CUES + 2 * N_SIDE_CUES, (1, 2, 3, 4, 5, 6))
 MOVING_REGIONS = Given("moving regions", 1, 15, (1, 2, 3, 4, 5))
 
 _WEAKEST_EDGE = 0.012
-_MOST_SITES = 24_000
+_MOST_SITES = 18_000
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
@@ -128,7 +129,7 @@ class _Fields:
         # Least squares, under which the far frames count most.
         weights, is_near = offsets / np.square(offsets).sum(), np.abs(offsets) == 1
         flows = motion.flows.view(np.complex64)[..., 0]
-        self.smooth = sum(flow * weight for flow, weight in zip(flows, weights, strict=True))
+        self.smooth: Any = sum(flow * weight for flow, weight in zip(flows, weights, strict=True))
         near = flows[is_near] * offsets[is_near, None, None]
         self.near = (near[0] + near[-1]) * np.float32(0.5)
         self.unsteadiness = np.abs(near[0] - self.smooth) + np.abs(near[-1] - self.smooth)

@@ -31,8 +31,8 @@ def dense_flow(
     margins = (0, max(_LEAST_SIDE - height, 0)), (0, max(_LEAST_SIDE - width, 0))
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     search.setFinestScale(0)
-    search.setPatchStride(4)
-    search.setGradientDescentIterations(12)
+    search.setPatchStride(5)
+    search.setGradientDescentIterations(10)
     search.setVariationalRefinementIterations(2)
     start = None if guess is None else np.pad(guess, (*margins, (0, 0)), "edge")
     padded = (np.pad(image, margins, "edge") for image in (first, second))
@@ -107,7 +107,8 @@ class Motion:
             for n, frame in enumerate(clip.frames)
         }
         greys = {offset: brightness(frame) for offset, frame in frames.items()}
-        flows, cameras = {}, {}
+        flows: dict[int, np.ndarray] = {}
+        cameras: dict[int, np.ndarray] = {}
 
         def measure(offset: int) -> None:
             nearer = max((n for n in flows if 0 < n / offset < 1), key=abs, default=None)
@@ -145,7 +146,7 @@ class Motion:
         """
         places = pixel_grid(flow.shape) + self.cameras[index] + flow
         other = self.textures[index + 1]
-        warped = cv2.remap(other, places, None, cv2.INTER_LINEAR, borderValue=np.nan)  # type: ignore[call-overload]
+        warped = cv2.remap(other, places, None, cv2.INTER_LINEAR, borderValue=np.nan)
         return np.abs(warped - self.textures[0])
 
     @cached_property

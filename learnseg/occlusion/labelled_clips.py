@@ -46,7 +46,7 @@ class LabelledClip:
 
         # Each labelled pixel moves to its new place, so that lines stay thin and none is lost.
         rows, columns = np.nonzero(self.marks)
-        marks = np.zeros(size[::-1], np.float32)
+        marks: Any = np.zeros(size[::-1], np.float32)
         places = [
             ((index + 0.5) * new / old).astype(int)
             for index, new, old in zip((rows, columns), marks.shape, self.marks.shape, strict=True)
@@ -93,7 +93,7 @@ def labelled_clips(clips: Any, labels: Any, fronts: Any, ignore: Any) -> Sequenc
 def _read(clip: Clip, label: Any, front: Any, ignore: Any, target: str) -> LabelledClip:
     # Clips that start alike are one scene, which cross-validation must keep together.
     group = crc32(np.ascontiguousarray(clip.frames[0]).data)
-    clip, marks = excerpt(clip), np.mean(soft_labels(label, target), axis=0, dtype=np.float32)
+    clip, marks = excerpt(clip), np.asarray(np.mean(soft_labels(label, target), axis=0), np.float32)
     shape = clip.frames[0].shape[:2]
     require(marks.shape == shape, f"its frames have shape {shape} but its label {marks.shape}")
     ignored = ignored_pixels(label, target, ignore)

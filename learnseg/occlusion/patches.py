@@ -6,6 +6,7 @@ hidden on one side of the reference is seen on the other.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,7 +18,7 @@ from learnseg.features.gradients import blur
 from learnseg.grouping import basins
 from learnseg.occlusion.flow import Motion, lengths, pixel_grid
 
-_SWEEPS = 3
+_SWEEPS = 2
 _SAMPLES = 14
 _SMOOTHNESS = 3.0
 # Grey levels: the most that one pixel can count, and what one outside the frame counts.
@@ -82,8 +83,8 @@ class Patches:
 
         The result is `(2, len(STRIPS), n_places)`: in the better direction of time, then the worse.
         """
-        arrays = (np.ascontiguousarray(array, np.float32) for array in (places, normals))
-        return _strip_errors(self._frames, *arrays, self.flows[patches])
+        places, normals = (np.ascontiguousarray(one, np.float32) for one in (places, normals))
+        return _strip_errors(self._frames, places, normals, self.flows[patches])
 
 
 def _frames(motion: Motion) -> tuple:
@@ -92,7 +93,7 @@ def _frames(motion: Motion) -> tuple:
     gains = np.empty(len(motion.offsets), np.float32)
     for index, other in enumerate(motion.others):
         ends = starts + motion.cameras[index, ::4, ::4] + motion.flows[index, ::4, ::4]
-        seen = cv2.remap(other, ends, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        seen = cv2.remap(other, ends, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         gains[index] = np.median((own + 1.0) / (seen + 1.0))
     return motion.colours, motion.cameras, motion.offsets, gains
 
@@ -126,8 +127,8 @@ def _mean_flows(labels: np.ndarray, count: int, flows: np.ndarray) -> np.ndarray
 
 @kernel
 def _errors(
-    frames: tuple, columns: np.ndarray, rows: np.ndarray, count: int, flows: np.ndarray, which: int
-) -> tuple[float, float]:
+    frames: tuple, columns: np.ndarray, rows: np.ndarray, count: Any, flows: np.ndarray, which: Any
+) -> tuple:
     """The mean error of `flows[which]` at some pixels: in the better direction, and the worse."""
     colours, cameras, offsets, gains = frames
     last_row, last_column = np.float32(colours.shape[1] - 1), np.float32(colours.shape[2] - 1)

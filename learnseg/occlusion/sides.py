@@ -56,7 +56,7 @@ def front_directions(
     sums = np.zeros(((height + 1) // 2, (width + 1) // 2, 3), np.float32)
     ballots = np.column_stack([votes * sites.sine, votes * sites.cosine, np.ones_like(votes)])
     np.add.at(sums, (sites.rows // 2, sites.columns // 2), ballots * np.sqrt(weights[likely, None]))
-    pooled = sum(blur(sums, sigma) * np.float32(weight) for sigma, weight in _POOLING)
+    pooled = np.sum([blur(sums, sigma) * np.float32(weight) for sigma, weight in _POOLING], axis=0)
     return cv2.resize(pooled[..., :2] / (pooled[..., 2:] + np.float32(0.01)), (width, height))
 
 
