@@ -67,7 +67,7 @@ def subgraphs(quick):
     }
     rows = {}
     for name, solve in solvers.items():
-        count = 1 if quick else 3 if "triangles" in name else 20
+        count = 1 if quick else 20
         rows[name], seconds = {"Problems a level": count}, []
         solve(subgraph_problem(0, 0.005)[0])
         for noise in (0.03,) if quick else (0.03, 0.07):

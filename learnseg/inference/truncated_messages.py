@@ -53,7 +53,7 @@ def _peak(values: np.ndarray) -> float:
     bits, peak = values.view(np.int64), 0
     for index in range(len(bits)):
         peak = max(peak, bits[index])
-    return np.int64(peak).view(np.float64)  # type: ignore[return-value]
+    return np.int64(peak).view(np.float64)
 
 
 @kernel
