@@ -27,6 +27,8 @@ METHODS = {
     "occlusions-paper": "learnseg.occlusion:OcclusionDetector.paper",
     "nicrf": "learnseg.nicrf:NICRF",
     "nicrf-paper": "learnseg.nicrf:NICRF.paper",
+    "objcut": "learnseg.objcut:ObjCut",
+    "objcut-paper": "learnseg.objcut:ObjCut.paper",
     "mean-mask": "learnseg.segmenters:MeanMask",
 }
 
@@ -96,7 +98,7 @@ def train(
     ] = None,
     jobs: Jobs = -1,
 ) -> None:
-    """Train a detector or a segmenter on labelled images or clips, and save it."""
+    """Train a detector or a segmenter on images or clips, and save it."""
     from learnseg.cli.train_objects import choose_objects
     from learnseg.io import pair_files
     from learnseg.occlusion import OcclusionDetector
@@ -123,12 +125,19 @@ def train(
     datasets = list(dict.fromkeys(datasets or []))
     if from_clips and images:
         raise typer.BadParameter(f"{method} learns from video; give --videos, not --images")
-    if not from_clips and (videos or len(datasets) > 1):
-        raise typer.BadParameter(f"{method} learns from --images or one --dataset of still images")
+    watches = hasattr(model, "fit_video")
+    if not from_clips and ((videos and not watches) or len(datasets) > 1):
+        others = "--images, --videos" if watches else "--images"
+        raise typer.BadParameter(f"{method} learns from {others} or one --dataset of still images")
+    extras = images, labels, ignore, datasets, split, windows, per_object is not None
+    if watches and videos and any(extras):
+        raise typer.BadParameter(f"{method} learns from --videos alone, with no labels or images")
     _check_output(output)
     open_data = partial(_open_data, images, labels, ignore, next(iter(datasets), None), split)
     if from_clips:
         _fit_from_clips(model, method, videos, labels, ignore, datasets, split, target)
+    elif videos:
+        _fit_from_videos(model, method, videos)
     elif isinstance(model, Segmenter):
         data = open_data()
         files = [file for file, _ in pair_files(images, labels)] if images and labels else []
@@ -179,6 +188,16 @@ def _fit_from_clips(
         if videos and labels:
             sets.append(open_clips(videos, labels, ignore, Path(scratch)))
         fit_occlusions(model, method, sets, target)
+
+
+def _fit_from_videos(model: Any, method: str, videos: Path) -> None:
+    from learnseg.io import read_frames
+    from learnseg.io.clip_folders import list_clips
+
+    paths = [videos] if videos.is_file() else list_clips(videos)
+    clips = [read_frames(path) for path in paths]
+    say(f"Training {method} on {len(clips)} clip{'s' * (len(clips) > 1)}, with no labels.")
+    model.fit_video(clips, names=[str(path) for path in paths])
 
 
 def _check_output(output: Path) -> None:

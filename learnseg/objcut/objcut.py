@@ -23,6 +23,8 @@ from learnseg.objcut.shapes import Proposals, Shape, ShapeModel
 from learnseg.objcut.sightings import Sighting, best_box, look_closer
 from learnseg.objcut.structure import PictorialStructure
 from learnseg.objcut.training import as_rgb, lined_up
+from learnseg.objcut.variations import varied
+from learnseg.objcut.video_figures import figures_from_videos
 from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.saveable import Saveable
 from learnseg.segmenters.base import Patch, Segmenter
@@ -44,6 +46,7 @@ _ALONE = Terms(shape=0.5, colour=1.0, prior=0.5, contrast=4.0)
 _WITH_CLASSIFIER = Terms(shape=0.1, colour=0.15, prior=0.1, contrast=1.0)
 # A pixel classifier that has seen fewer individuals knows them, and not their class.
 _FEWEST_INDIVIDUALS = 8
+_MOST_VARIED = 600
 _EMPTY_SCENES, _KNOWN_OBJECTS = 40, 12
 _REFUSED_SCENES = 0.75
 _LEAST_MARGIN = 1.0
@@ -178,6 +181,27 @@ class ObjCut(Segmenter, Saveable):
         self._fit(lined_up(objects), None, len({one.group for one in objects}))
         self.input_format_ = input_format
         return self
+
+    def fit_video(self, clips: Sequence[Any], *, names: Sequence[str] | None = None) -> Self:
+        """Learn a class from videos of it in motion, with no labels.
+
+        Parts come from rigid motion, and layers from what hides what. The model also sees copies in
+        other builds, poses, coats and scenes, one for every four of `n_copies`.
+
+        Parameters
+        ----------
+        clips : sequence
+            Each is a `Clip` or a sequence of frames, in which one object moves against the scene.
+            The first decides the parts, so it should be the clearest.
+        names : sequence of str, optional
+            What errors call the clips.
+        """
+        self._check_parameters()
+        figures = figures_from_videos(clips, names=names, n_jobs=self.n_jobs)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        copies = varied(figures, min(self.n_copies // 4, _MOST_VARIED), rng)
+        seen = figures[:: -(-8 * len(figures) // len(copies))]
+        return self._fit_figures([*seen, *copies], len(copies))
 
     def _fit_figures(self, figures: Sequence[Figure], n_individuals: int = 1) -> Self:
         """Learn from figures whose parts are known, and which show this many individuals."""
