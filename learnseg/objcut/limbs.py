@@ -1,6 +1,7 @@
 """Cut one silhouette into a torso and limbs, at its skeleton's branches and joints."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
@@ -45,7 +46,7 @@ def cut_limbs(mask: np.ndarray) -> Skeleton:
         parent = markers[tuple(path[0])] - 1
         jointed = abs(np.diff(points)).sum() > _SHORTEST_JOINTED
         ends = [0, _joint(points), len(path) - 1] if jointed else [0, len(path) - 1]
-        for start, stop in zip(ends, ends[1:], strict=False):
+        for start, stop in pairwise(ends):
             parents.append(parent)
             joints.append(points[start])
             parent = len(parents) - 1

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from learnseg import inference
-from learnseg.objcut.lookups import mean_under
 from learnseg.objcut.parts import Links, Part, Poses
 from learnseg.objcut.placements import paint
 
@@ -17,7 +16,7 @@ SOLVERS: dict[str, Callable[[inference.Energy], inference.Result]] = {
 }
 _RANGE = 5.0  # Standard deviations at which the prior is truncated.
 _POTTS_RANGE = 2.5
-_CEILING = _RANGE**2 / 2
+_CEILING = 6.0
 
 
 class PartField:
@@ -45,9 +44,9 @@ class PartField:
         if start is None:
             alone = [self._unary(part, gain) for part in range(len(self.parts))]
             start = SOLVERS[solver](self._energy(alone)).labels
-        labels, _, unaries = self._settle(start, gain)
-        again = self._settle(SOLVERS[solver](self._energy(unaries)).labels, gain)
-        labels, cost, unaries = min(again, (labels, _, unaries), key=lambda found: found[1])
+        first = self._settle(start, gain)
+        second = self._settle(SOLVERS[solver](self._energy(first[2])).labels, gain)
+        labels, cost, unaries = min(first, second, key=lambda found: found[1])
         return labels, cost, self._energy(unaries)
 
     @cached_property
@@ -75,9 +74,7 @@ class PartField:
         return inference.Energy.graph(unaries, self.links.edges, self._prior)
 
     def _unary(self, index: int, gain: np.ndarray) -> np.ndarray:
-        part, poses = self.parts[index], self.poses[index]
-        areas = part.areas[poses.exemplars] * abs(poses.factors) ** 2
-        return self.costs[index] - areas * mean_under(gain, part.inside, *poses.arrays)
+        return self.costs[index] - self.poses[index].covered(self.parts[index], gain)
 
     def _settle(
         self, start: np.ndarray, gain: np.ndarray

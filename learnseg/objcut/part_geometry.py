@@ -9,8 +9,8 @@ from learnseg.objcut.parts import CUES, N_TEXTONS, Links, Part
 from learnseg.objcut.placements import origin_of, points_of, to_xy
 
 _SMALLEST_AREA = 4
-_EXEMPLARS, _TRUNK_EXEMPLARS = 12, 48
-_PROTOTYPES, _TRUNK_PROTOTYPES = 3, 6
+_EXEMPLARS, _TRUNK_EXEMPLARS = 16, 80
+_PROTOTYPES, _TRUNK_PROTOTYPES = 4, 12
 _OUTLINE_POINTS = 64
 # Added to the spreads of x, y, log scale and rotation, which a few like figures understate.
 _LEAST_SPREAD = np.array([2.5, 2.5, 0.07, 0.1])
@@ -33,9 +33,10 @@ def learn_geometry(crops: np.ndarray, layers: np.ndarray) -> tuple[list[Part], L
         parent = grown[figure, parents[part]] if parents[part] >= 0 else grown[figure, part]
         joints[figure, part] = _joint(grown[figure, part], parent) - origin
     joints = np.where(present, joints, np.nanmean(joints, axis=0))
-    logs = np.column_stack(
-        [_log_factors(*pair) for pair in zip(crops.swapaxes(0, 1), present.T, strict=True)]
-    )
+    logs = np.zeros(present.shape, complex)
+    for part, seen in enumerate(present.T):
+        pivots = joints[seen, part] + origin
+        logs[seen, part] = _log_factors(crops[seen, part], pivots, turns=parents[part] >= 0)
     relative = (joints[:, None] - joints[..., None]) * np.exp(-logs)[..., None]
     poses, wholes = np.concatenate([to_xy(joints), to_xy(logs)], axis=2), crops.any(axis=1)
     parts = []
@@ -105,17 +106,17 @@ def _joint(part: np.ndarray, parent: np.ndarray) -> complex:
     return points_of(part)[gaps <= gaps.min()].mean()
 
 
-def _log_factors(masks: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """Log scale + i rotation against the part's mean, from second moments."""
-    centred = [points - points.mean() for points in map(points_of, masks[present])]
-    squares = np.array([np.mean(abs(points) ** 2) for points in centred])
-    axes = np.array([np.mean(points**2) for points in centred]) / squares
+def _log_factors(masks: np.ndarray, joints: np.ndarray, turns: bool) -> np.ndarray:
+    """Log scale + i rotation against the part's mean, from its moments about its joint."""
+    arms = [points_of(mask) - joint for mask, joint in zip(masks, joints, strict=True)]
+    sizes = np.log([np.var(points) for points in arms]) / 2
+    axes = np.sqrt([np.mean(points**2) / np.mean(abs(points) ** 2) for points in arms])
+    pointing = np.array([points.mean() for points in arms])
+    # An axis has two ends. Take the one that the part reaches to, or else the usual one.
+    axes *= np.where((axes.conj() * (pointing + pointing.mean() / 2)).real < 0, -1, 1)
     # A round part has no axis. Exemplars keep what a pose leaves, and half of any change in size.
-    trust = np.minimum(abs(axes) / 0.4, 1) * (abs(axes.mean()) > 0.2)
-    logs = np.zeros(len(masks), complex)
-    logs[present] = (np.log(squares) - np.log(squares).mean()) / 4
-    logs[present] += 0.5j * trust * np.angle(axes * axes.mean().conj())
-    return logs
+    trust = np.minimum(abs(axes) / 0.6, 1) ** 2 * turns
+    return (sizes - sizes.mean()) / 2 + 1j * trust * np.angle(axes * axes.mean().conj())
 
 
 def _choose(masks: np.ndarray, factors: np.ndarray, trunk: bool) -> tuple[np.ndarray, np.ndarray]:

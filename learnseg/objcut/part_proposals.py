@@ -12,19 +12,24 @@ from learnseg.objcut.cascade import putative_poses
 from learnseg.objcut.part_cues import Cues
 from learnseg.objcut.part_field import PartField
 from learnseg.objcut.placements import UNIT, Placement
+from learnseg.objcut.roots import overlap
 from learnseg.objcut.shapes import Proposals, Shape, Views
 
 if TYPE_CHECKING:
     from learnseg.objcut.structure import PictorialStructure
 
 _N_ROOTS = 6
-_SEARCHED_ROOTS = 2
-_ROOT_MARGIN = 0.5
-_ROOT_WEIGHT = 40.0
-_N_POSES = 48
+_SEARCHED_ROOTS = 3
+_LEAST_OVERLAP = 0.25
+_SURE = 0.4  # A root that scores this much places the figure better than a box does.
+_BOX_HANDICAP = 0.15
+_ROOT_MARGIN = 0.4
+_ROOT_WEIGHT = 120.0
+_PRESENT = -0.4  # New figures score less than those that the root was fitted to.
+_N_POSES = {"bp": 64, "gbp": 64, "socp": 24}  # The cone program grows with their square.
 # What a pixel of the frame is worth, in log likelihood, when its label is certain.
-_COLOUR_GAIN = 0.05
-_LABEL_GAIN = 0.1
+_COLOUR_GAIN = 0.08
+_LABEL_GAIN = 0.2
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class PartProposals(Proposals):
     boxes : (n, 4) array
         The mean figure's ``(x0, y0, x1, y1)`` at the root's best placements, the best first.
     box_scores : (n,) array
-        About 1 for a typical figure, and about -1 for hard clutter.
+        About 1 for a training figure, and about -1 for hard clutter.
     score : float
         The detection score, which is above 0 if the object is taken to be present.
     """
@@ -62,9 +67,12 @@ class PartProposals(Proposals):
         self._model, self._pixels, self._views = model, pixels, views
         self._check("boundaries", views.boundaries)
         self._check("probability", views.probability)
+        if views.box is not None:
+            sides = np.diff(np.reshape(views.box, (2, 2)), axis=0)
+            require(np.isfinite(sides).all() and (sides > 0).all(), "the box must have an area")
         self._roots, self.box_scores = roots or model.root.find(pixels, _N_ROOTS, views.box)
         self.boxes = np.array([model.root.box(one) for one in self._roots])
-        self.score = float(self.box_scores.max())
+        self.score = float(self.box_scores.max()) - _PRESENT
 
     def given(self, views: Views) -> "PartProposals":
         """Search the parts on better evidence, without running the root template again."""
@@ -92,24 +100,38 @@ class PartProposals(Proposals):
 
     @cached_property
     def _match(self) -> _Match:
-        roots = list(zip(self._roots, self.box_scores, strict=True))[:_SEARCHED_ROOTS]
-        roots = [(at, score) for at, score in roots if score >= self.box_scores[0] - _ROOT_MARGIN]
-        probability = self._views.probability
-        if probability is not None and (probability > 0.5).sum() > UNIT:
-            # The map places the figure better than the root can, but does not say how it faces.
-            placed = Placement.of(probability > 0.5)
-            scores = {at.mirrored: score for at, score in roots[::-1]}
-            roots = [(replace(placed, mirrored=side), score) for side, score in scores.items()]
-        matches = [(self._search(at), score) for at, score in roots]
+        matches = [(self._search(at), score) for at, score in self._placements()]
         return min(matches, key=lambda pair: pair[0].cost - _ROOT_WEIGHT * pair[1])[0]
+
+    def _placements(self) -> list[tuple[Placement, float]]:
+        """Where the parts are worth a search, and the root's opinion of each place."""
+        root, box, probability = self._model.root, self._views.box, self._views.probability
+        roots = list(zip(self._roots, self.box_scores.tolist(), strict=True))
+        if box is not None:
+            roots = [one for one in roots if overlap(root.box(one[0]), box) > _LEAST_OVERLAP]
+        roots = [one for one in roots if one[1] >= roots[0][1] - _ROOT_MARGIN]
+        best = {at.mirrored: (at, score) for at, score in roots[::-1]}
+        # A map or a box places the figure, but does not say which way it faces.
+        facings = {side: score for side, (_, score) in best.items()} or {False: 0.0, True: 0.0}
+        if probability is not None and (probability > 0.5).sum() > UNIT:
+            placed = Placement.of(probability > 0.5)
+            return [(replace(placed, mirrored=side), score) for side, score in facings.items()]
+        if box is not None:
+            boxed = [
+                (root.place(box, side), score - _BOX_HANDICAP)
+                for side, score in facings.items()
+                if score < _SURE
+            ]
+            return [*best.values(), *boxed]
+        return roots[:_SEARCHED_ROOTS]
 
     def _search(self, at: Placement) -> _Match:
         model = self._model
         cues = Cues.read(self._pixels, at, self._views, model.occupancy, model.textons)
-        poses, costs = putative_poses(model.parts, model.links, cues, _N_POSES)
-        field = PartField(model.parts, model.links, poses, costs, model.prior)
         worth = _COLOUR_GAIN if self._views.probability is None else _LABEL_GAIN
         gain = worth * (2 * cues.probability - 1)
+        poses, costs = putative_poses(model.parts, model.links, cues, gain, _N_POSES[model.solver])
+        field = PartField(model.parts, model.links, poses, costs, model.prior)
         return _Match(at, field, gain, *field.solve(gain, model.solver))
 
     def _given(self, labelling: np.ndarray | None) -> _Match:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from learnseg._consistency import require, require_table
+from learnseg.objcut.lookups import mean_under
 from learnseg.objcut.placements import MAX_REACH, from_xy
 from learnseg.pixels.storage import storable
 
@@ -124,6 +125,11 @@ class Poses:
 
     def outline(self, part: Part, index: int) -> np.ndarray:
         return self.positions[index] + self.factors[index] * part.polygons[self.exemplars[index]]
+
+    def covered(self, part: Part, gain: np.ndarray) -> np.ndarray:
+        """Sum a float32 crop under each pose."""
+        areas = part.areas[self.exemplars] * abs(self.factors) ** 2
+        return areas * mean_under(gain, part.inside, *self.arrays)
 
     def joints(self, part: Part, other: int) -> np.ndarray:
         """Where each pose expects the joint of the part numbered `other`."""

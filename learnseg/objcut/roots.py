@@ -10,10 +10,9 @@ from scipy import linalg
 from learnseg._consistency import require, require_table
 from learnseg._jit import kernel
 from learnseg.objcut.orientations import N_ORIENTATIONS, oriented_edges
-from learnseg.objcut.placements import UNIT, Placement, Reach, points_of, reach_of, to_xy
+from learnseg.objcut.placements import UNIT, Placement, Reach, from_xy, points_of, reach_of, to_xy
 from learnseg.pixels.storage import storable
-
-Box = tuple[float, float, float, float]
+from learnseg.segmenters.frames import Box
 
 _CELL = 4
 _ZOOM = 28 / UNIT  # The template's pixels to one of the frame's.
@@ -110,7 +109,9 @@ class RootTemplate:
                             Placement(complex(x, y), scale, bool(mirrored)),
                         )
                     )
-        bonus = [_HINT_WEIGHT * overlap(self.box(p), hint) if hint else 0 for _, p in found]
+        bonus = [
+            _HINT_WEIGHT * overlap(self.box(p), hint) if hint is not None else 0 for _, p in found
+        ]
         kept: list[tuple[float, Placement]] = []
         for index in np.argsort(-np.add([score for score, _ in found], bonus), kind="stable"):
             score, one = found[index]
@@ -126,6 +127,13 @@ class RootTemplate:
         corners = to_xy(placement.to_image(self.extent[::2] + 1j * self.extent[1::2]))
         x0, y0, x1, y1 = map(float, (*corners.min(axis=0), *corners.max(axis=0)))
         return x0, y0, x1, y1
+
+    def place(self, box: Box, mirrored: bool) -> Placement:
+        """The placement at which the mean figure fills a box."""
+        given, own = np.reshape(box, (2, 2)), self.extent.reshape(2, 2)
+        scale = float(np.diff(given, axis=0).prod() / np.diff(own, axis=0).prod()) ** 0.5
+        offset = Placement(0j, scale, mirrored).to_image(from_xy(own.mean(axis=0)))
+        return Placement(complex(from_xy(given.mean(axis=0)) - offset), scale, mirrored)
 
     def _levels(
         self, pixels: np.ndarray
