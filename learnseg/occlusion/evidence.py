@@ -142,7 +142,7 @@ class _Fields:
         self.sharp = velocities.view(np.complex64)[:, 0].take(patches.labels)
         ranges = cv2.morphologyEx(self.motions[..., :2].copy(), cv2.MORPH_GRADIENT, _NEIGHBOURS)
         self.jumps = lengths(ranges)
-        slopes = (derivatives(part, 1) for part in (self.smooth.real, self.smooth.imag))
+        slopes = (derivatives(np.asarray(part(self.smooth)), 1) for part in (np.real, np.imag))
         self.smooth_jumps = cv2.magnitude(*(cv2.magnitude(*pair) for pair in slopes)) / self.spread
         errors = np.array([blur(cv2.patchNaNs(error.copy(), 4), 1) for error in motion.errors])
         self.errors = np.dstack([errors.min(axis=0), errors.max(axis=0)])

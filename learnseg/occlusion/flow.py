@@ -21,6 +21,7 @@ _CAMERA_SAMPLES = 1200
 # From this many pixels a frame, the third frame away is too different to match.
 _FAST = 3.0
 _LEAST_MOVING_PIXELS = 25
+_SURROUND = 15
 
 
 def dense_flow(
@@ -137,7 +138,7 @@ class Motion:
     def textures(self) -> np.ndarray:
         """The reference and then the others, as float32 without slow changes of exposure."""
         frames = (frame.astype(np.float32) for frame in (self.reference, *self.others))
-        return np.array([frame - 0.8 * cv2.blur(frame, (15, 15)) for frame in frames])
+        return np.array([frame - 0.8 * cv2.blur(frame, (_SURROUND, _SURROUND)) for frame in frames])
 
     def mismatch(self, index: int, flow: np.ndarray) -> np.ndarray:
         """Return how unlike the reference another frame is, with `flow` on top of the camera's.
@@ -162,7 +163,9 @@ class Motion:
         """
         for index, flow in reversed(list(enumerate(self.flows))):
             still, own = self.mismatch(index, np.zeros_like(flow)), self.errors[index]
-            seen = np.isfinite(still + own)
+            # Near either frame's edge, the textures differ for lack of surroundings.
+            seen = np.isfinite(still + own).view(np.uint8)
+            seen = cv2.erode(seen, np.ones((_SURROUND, _SURROUND), np.uint8), borderValue=(0,))
             still, own = (blur(np.where(seen, error, 0), 2) for error in (still, own))
             better = still > 1.5 * own + 1.5 + 0.5 * np.median(own[::4, ::4])
             if np.count_nonzero(better & (lengths(flow) > 0.4)) >= _LEAST_MOVING_PIXELS:
