@@ -38,15 +38,15 @@ def arguments(description, parts=None):
     return parser.parse_args()
 
 
-def timed(function, *args, **kwargs):
-    start = time.perf_counter()
+def timed(function, *args, clock=time.perf_counter, **kwargs):
+    start = clock()
     result = function(*args, **kwargs)
-    return result, time.perf_counter() - start
+    return result, clock() - start
 
 
-def median_seconds(functions, repeats):
+def median_seconds(functions, repeats, clock=time.perf_counter):
     """Time named functions in turn, after a warm-up, so that all see the same machine."""
-    rounds = [[timed(function)[1] for function in functions.values()] for _ in range(repeats + 1)]
+    rounds = [[timed(one, clock=clock)[1] for one in functions.values()] for _ in range(repeats + 1)]
     return dict(zip(functions, np.median(rounds[1:], axis=0).tolist(), strict=True))
 
 

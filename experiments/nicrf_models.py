@@ -5,7 +5,7 @@ from functools import partial
 
 import cv2
 import numpy as np
-from measuring import ROOT, arguments, keep, median_seconds, peak_gigabytes, tabulate, timed
+from measuring import ROOT, arguments, keep, median_seconds, peak_gigabytes, tabulate
 
 import learnseg as ls
 from learnseg.datasets import load_dataset
@@ -17,8 +17,8 @@ TRIAL = {"n_samples": 200, "n_rounds": 10}
 def train(name, quick):
     data = load_dataset(CLASSES[name], "train").subset(slice(8 if quick else None))
     model = ls.NICRF(n_jobs=2, **TRIAL if quick else {})
-    _, seconds = timed(model.fit, data.inputs, data.labels)
-    costs = {"Training, s": seconds, "CPU s": time.process_time(), "Peak GB": peak_gigabytes()}
+    model.fit(data.inputs, data.labels)
+    costs = {"Processor seconds": time.process_time(), "Peak GB": peak_gigabytes()}
     tabulate(f"nicrf-training.{name}", {name: costs}, quick, {"parameters": model.get_params()})
     if not quick:
         model.save(ROOT / "learnseg" / "shipped" / f"{name}.h5")
@@ -66,7 +66,8 @@ def speed(quick):
         inputs = list(load_dataset(dataset, "val").inputs[: 2 if quick else None : 2])
         fitted = {k: v.set_params(n_jobs=1) for k, v in methods(name, quick).items()}
         del fitted["mean-mask"]
-        seconds = median_seconds({k: partial(v.predict, inputs) for k, v in fitted.items()}, 1)
+        runs = {method: partial(model.predict, inputs) for method, model in fitted.items()}
+        seconds = median_seconds(runs, 1, time.process_time)
         for method, total in seconds.items():
             rows[f"{dataset}: {method}"] = {
                 "One thread, ms": 1000 * total / len(inputs),

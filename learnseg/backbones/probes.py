@@ -11,7 +11,7 @@ from learnseg.features.resampling import resized
 SUBCELLS = 4
 
 _NEIGHBOUR_CODES = 16
-_RIDGE = 10.0
+_RIDGES = (8, 32, 128, 512)
 
 
 def probe_inputs(codes: np.ndarray) -> np.ndarray:
@@ -48,7 +48,23 @@ def moments(codes: np.ndarray, targets: Sequence[np.ndarray], labelled: np.ndarr
     return np.hstack([inputs.T @ inputs, inputs.T @ by_cell.reshape(len(known), -1)[known]])
 
 
-def solve(total: np.ndarray) -> np.ndarray:
-    size = len(total)
-    gram = total[:, :size] + _RIDGE * np.eye(size)
-    return np.ascontiguousarray(linalg.solve(gram, total[:, size:], assume_a="sym"), np.float32)
+def fit_probes(folds: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the weights for the summed `moments` of all folds, and those without each fold."""
+    total = np.sum(folds, axis=0)
+    if len(folds) == 1:  # A lone photograph has no others to be guessed from.
+        weights = _solve(total, _RIDGES[1])
+        return weights, [weights]
+    trials = {ridge: [_solve(total - own, ridge) for own in folds] for ridge in _RIDGES}
+    ridge = min(trials, key=lambda ridge: sum(map(_error, folds, trials[ridge])))
+    return _solve(total, ridge), trials[ridge]
+
+
+def _solve(sums: np.ndarray, ridge: float) -> np.ndarray:
+    size = len(sums)
+    factor = linalg.cho_factor(sums[:, :size] + ridge * np.eye(size))
+    return np.ascontiguousarray(linalg.cho_solve(factor, sums[:, size:]), np.float32)
+
+
+def _error(sums: np.ndarray, weights: np.ndarray) -> float:
+    """The squared error, less a part that no weights change."""
+    return np.sum(weights * (sums[:, : len(sums)] @ weights - 2 * sums[:, len(sums) :]))

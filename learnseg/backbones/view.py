@@ -94,19 +94,17 @@ def learn_view(
         codes = _reduce(maps, axes, example.image.shape)
         return codes, probes.moments(codes, list(example.targets.values()), example.labelled)
 
-    folds = draw_folds([example.group for example in examples], _FOLDS, rng)
+    folds = list(filter(None, draw_folds([example.group for example in examples], _FOLDS, rng)))
     fold_of = {index: number for number, fold in enumerate(folds) for index in fold}
-    all_codes, sums = [], [np.float64(0)] * _FOLDS
+    all_codes, sums = [], [np.zeros(1)] * len(folds)
     encoded = track(thread_map(encode, range(len(examples)), n_jobs), "Backbone", len(examples))
     for index, (codes, moments) in enumerate(encoded):
         all_codes.append(codes)
         sums[fold_of[index]] = sums[fold_of[index]] + moments
-    total: Any = sum(sums)
-    # A lone photograph has no others to be guessed from.
-    held_out = [probes.solve(total - own * (sum(map(bool, folds)) > 1)) for own in sums]
+    weights, held_out = probes.fit_probes(sums)
     tokens = [Tokens(c, probes.guess(c, held_out[fold_of[i]])) for i, c in enumerate(all_codes)]
     identity = backbone, n_channels, network.digest, network.signature
-    return BackboneView(*identity, stored, probes.solve(total)), tokens
+    return BackboneView(*identity, stored, weights), tokens
 
 
 def _principal_axes(maps: Sequence[np.ndarray], size: int) -> np.ndarray:
