@@ -19,6 +19,7 @@ from learnseg.objcut.em import Outcome, Terms, run_em
 from learnseg.objcut.exemplars import Exemplars
 from learnseg.objcut.figures import Figure
 from learnseg.objcut.locating import Locator
+from learnseg.objcut.roots import RootTemplate
 from learnseg.objcut.shapes import Proposals, Shape, ShapeModel
 from learnseg.objcut.sightings import Sighting, best_box, look_closer
 from learnseg.objcut.structure import PictorialStructure
@@ -48,7 +49,7 @@ _WITH_CLASSIFIER = Terms(shape=0.1, colour=0.15, prior=0.1, contrast=1.0)
 _FEWEST_INDIVIDUALS = 8
 _MOST_VARIED = 600
 _EMPTY_SCENES, _KNOWN_OBJECTS = 40, 12
-_REFUSED_SCENES = 0.75
+_REFUSED_SCENES = 0.7
 _LEAST_MARGIN = 1.0
 _SUREST = 1e-3
 
@@ -144,8 +145,8 @@ class ObjCut(Segmenter, Saveable):
         colour_weight: float = 1.0,
         smoothness: float = 1.0,
         threshold: float | None = 0.0,
-        n_copies: int = 1600,
-        n_rounds: int = 350,
+        n_copies: int = 2000,
+        n_rounds: int = 400,
         random_state: int | np.random.RandomState | None = 0,
         n_jobs: int | None = -1,
     ) -> None:
@@ -220,7 +221,12 @@ class ObjCut(Segmenter, Saveable):
         seed = int(check_random_state(self.random_state).randint(2**31))
         shapes = self._learn_shapes(objects, figures, seed)
         clutter = Clutter(objects)
-        locator = Locator.learn(objects, clutter, seed, self.n_jobs)
+        if isinstance(shapes, PictorialStructure):
+            root = shapes.root
+        else:
+            images, masks = [one.pixels for one in objects], [one.mask for one in objects]
+            root = RootTemplate.learn(images, masks, np.random.default_rng(seed))
+        locator = Locator.learn(root, objects, clutter, seed, self.n_jobs)
         appearance = self._learn_appearance(objects, n_individuals, seed)
 
         self.clutter_score_ = _clutter_score(

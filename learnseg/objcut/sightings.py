@@ -22,13 +22,13 @@ _MARGIN = 0.22
 _WINDOW_SLACK = 0.1
 _RIVALS = 4
 # A box whose score is this far below the best one's is not classified.
-_HOPELESS = 0.7
+_HOPELESS = 1.0
 # What is added to the locator's score for a sure map, for boundaries on the mask's outline and
 # anywhere in it (sky and walls have none), and for the log of its share of the image.
 _CUE_WEIGHTS = (5.0, 1.5, 2.5, 0.2)
 _SQUARE = np.ones((3, 3), np.uint8)
 # Boxes miss thin ends such as tails, and the classifier copes better with one that is too large.
-_GROW = 0.06
+_GROW = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ def best_box(
 ) -> Candidate | None:
     """Return the likeliest box in or near a window, or None if that is too small for any."""
     search = Excerpt.of(pixels, widened(window, _WINDOW_SLACK), _SEARCH_SIDE, 1)
-    found = locator.find(search.pixels, _RIVALS)
+    found = locator.find(search.pixels)[:_RIVALS]
     if not found:
         return None
     if isinstance(appearance, NICRF):
@@ -93,7 +93,7 @@ def _verified(
     edges = (boundaries[where].sum() / (where.sum() + 1) for where in (outline, mask))
     cues = _sureness(probability), *edges, np.log(mask.mean() + 1e-3)
     score = locator.judge(pixels, box, one.mirrored) + np.dot(_CUE_WEIGHTS, cues)
-    return Candidate(box, float(score), one.mirrored)
+    return one._replace(box=box, score=float(score + one.root_score))
 
 
 def _probability(model: NICRF, pixels: np.ndarray, box: Box, mirrored: bool) -> np.ndarray:
