@@ -20,7 +20,7 @@ def _steepest_slopes(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     across, down = np.zeros((height, width), np.float32), np.zeros((height, width), np.float32)
     for y in range(1, height - 1):
         for x in range(1, width - 1):
-            most, best_x, best_y = -1, 0, 0
+            most, best_x, best_y = np.int64(-1), np.int64(0), np.int64(0)
             for channel in range(n_channels):
                 dx = np.int64(pixels[y, x + 1, channel]) - np.int64(pixels[y, x - 1, channel])
                 dy = np.int64(pixels[y + 1, x, channel]) - np.int64(pixels[y - 1, x, channel])

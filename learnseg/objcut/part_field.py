@@ -16,7 +16,7 @@ SOLVERS: dict[str, Callable[[inference.Energy], inference.Result]] = {
 }
 _RANGE = 5.0  # Standard deviations at which the prior is truncated.
 _POTTS_RANGE = 2.5
-_CEILING = 6.0
+_CEILING = 4.5
 
 
 class PartField:

@@ -38,7 +38,7 @@ def learn_geometry(crops: np.ndarray, layers: np.ndarray) -> tuple[list[Part], L
         pivots = joints[seen, part] + origin
         logs[seen, part] = _log_factors(crops[seen, part], pivots, turns=parents[part] >= 0)
     relative = (joints[:, None] - joints[..., None]) * np.exp(-logs)[..., None]
-    poses, wholes = np.concatenate([to_xy(joints), to_xy(logs)], axis=2), crops.any(axis=1)
+    poses, wholes = np.concatenate([to_xy(joints), to_xy(logs)], axis=2), crops.max(axis=1)
     parts = []
     for part, parent in enumerate(parents):
         seen = np.flatnonzero(present[:, part])
@@ -128,7 +128,10 @@ def _choose(masks: np.ndarray, factors: np.ndarray, trunk: bool) -> tuple[np.nda
         along = ((points - points.mean())[:, None] / factor * sectors).real
         profiles.append([*along.max(axis=0), *2 * along.clip(0).mean(axis=0)])
     table = np.array(profiles)
-    chosen, _ = _medoids(table, _TRUNK_EXEMPLARS if trunk else _EXEMPLARS)
+    # The oddest shapes are mostly parts that were carried to the wrong place.
+    oddness = abs(table - np.median(table, axis=0)).sum(axis=1)
+    usual = np.argsort(oddness, kind="stable")[: len(table) - (0 if trunk else len(table) // 12)]
+    chosen = usual[_medoids(table[usual], _TRUNK_EXEMPLARS if trunk else _EXEMPLARS)[0]]
     tops, groups = _medoids(table[chosen], _TRUNK_PROTOTYPES if trunk else _PROTOTYPES)
     return chosen, tops[groups]
 

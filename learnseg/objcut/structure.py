@@ -113,7 +113,7 @@ class PictorialStructure(ShapeModel):
         shown = usable(crops).any(axis=0)
         require(shown.any(), "the figures' parts are too small to learn from")
         layers = np.rint(np.median([figure.layers for figure in figures], axis=0))[shown]
-        crops, wholes = crops[:, shown], crops.any(axis=1)
+        crops, wholes = crops[:, shown], crops.max(axis=1)
         occupancy = cv2.GaussianBlur(wholes.mean(axis=0, dtype=np.float32), (0, 0), 1.5).clip(0, 1)
         textons = learn_textons(images, placements, reach, rng)
         cues = [Cues.read(f.image, at, Views(), occupancy, textons) for f, at in pairs]
