@@ -8,7 +8,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-RUNNABLE = "baselines boosting cache compare datasets features inference nicrf reports segmenting training"
+RUNNABLE = """
+    baselines boosting cache compare datasets features inference nicrf objects occlusion-paper
+    occlusions reports seeds segmenting training video
+"""
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUNNABLE.split())])

@@ -135,7 +135,8 @@ class WindowTrainer:
             n_samples=n_samples,
             batch_samples=max(n_samples // 12, 2000),
             batch_features=120,
-            feature_budget=level.n_features,
+            # Choosing features would take a small model longer than fitting it.
+            feature_budget=level.n_features if n_trees >= 40 else None,
             random_state=int(self.rng.integers(2**31)),
             n_jobs=self.n_jobs,
         )
