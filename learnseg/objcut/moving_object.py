@@ -60,7 +60,7 @@ def largest_piece(mask: np.ndarray) -> np.ndarray:
 
 def pulled(plane: np.ndarray, flow: np.ndarray) -> np.ndarray:
     """Return the value of `plane` at the place where each pixel flows."""
-    return cv2.remap(plane, pixel_grid(flow.shape) + flow, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+    return cv2.remap(plane, pixel_grid(flow.shape) + flow, None, cv2.INTER_LINEAR)
 
 
 @cache
@@ -200,7 +200,7 @@ def _novelty(pixels: np.ndarray, views: list[tuple[np.ndarray, np.ndarray]]) -> 
         colours, shown = np.ascontiguousarray(view[..., :3]), view[..., 3] == 255
         # Any colour within a pixel will do, as no homography fits a real scene exactly.
         excess = cv2.subtract(pixels, cv2.dilate(colours, square))
-        excess += cv2.subtract(cv2.erode(colours, square), pixels)
+        excess = cv2.add(excess, cv2.subtract(cv2.erode(colours, square), pixels))
         error = excess.mean(axis=2) + 0.3 * cv2.absdiff(pixels, colours).mean(axis=2)
         same += shown * np.exp(-np.square(blur(error.astype(np.float32), 0.8) / 8))
         seen += shown

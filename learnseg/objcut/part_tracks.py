@@ -81,7 +81,8 @@ class PartTracks:
         """
         depth = cv2.distanceTransform(self.shapes.any(axis=0).view(np.uint8), cv2.DIST_L2, 3)
         grown, names = ndimage.maximum_filter(self.shapes, (1, 3, 3)), np.arange(len(self.shapes))
-        for first, second in combinations(self._joints, 2):
+        thick = [k for k in self._joints if depth[self.shapes[k]].mean() > 0.3 * depth.max()]
+        for first, second in combinations(thick, 2):
             seam = depth[grown[first] & grown[second]].max(initial=0)
             bend = np.angle(self.turns[:, first] / self.turns[:, second]).std()
             if seam > 0.8 * depth.max() and bend < 0.12:
@@ -162,7 +163,7 @@ def joints_of(shapes: np.ndarray) -> dict[int, tuple[int, complex]]:
 
     The root is the thickest part; it is its own parent. Empty parts are left out.
     """
-    depth = cv2.distanceTransform(shapes.any(axis=0).view(np.uint8), cv2.DIST_L2, 3)
+    depth = cv2.distanceTransform(shapes.view(np.uint8).max(axis=0), cv2.DIST_L2, 3)
     root = int(np.argmax((shapes * depth).sum(axis=(1, 2))))
     joints = {root: (root, complex(points_of(shapes[root]).mean()))}
     grown = ndimage.maximum_filter(shapes, (1, 3, 3))

@@ -7,36 +7,46 @@ import numpy as np
 from scipy.special import expit
 
 from learnseg.features.gradients import blur
+from learnseg.objcut.close_ups import moved
 from learnseg.objcut.figures import Figure
 
-_ANY_HUE = 0.08  # How often a colour owes nothing to the video.
-_TILE_TRIES = 8
+_ANY_HUE = 0.05  # How often a colour owes nothing to the video.
+_TILE_TRIES = 12
 
 
-def new_coat(image: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def new_coat(figure: Figure, rng: np.random.Generator) -> np.ndarray:
     """Keep an object's shading, under two new colours in its own pattern, in blotches, or plain."""
-    picture = image / np.float32(255)
+    picture, mask = figure.image / np.float32(255), figure.mask
     centred = picture - picture[mask].mean(axis=0)
     along = centred @ np.linalg.eigh(centred[mask].T @ centred[mask])[1][:, -1]
     pattern = expit(6 * along / (along[mask].std() + 1e-3))[..., None]
     tones = [np.average(picture[mask], 0, side[mask, 0] + 1e-6) for side in (pattern, 1 - pattern)]
     flat = pattern * tones[0].mean() + (1 - pattern) * tones[1].mean()
-    shading = ((picture.mean(axis=2, keepdims=True) + 0.02) / (flat + 0.02)) ** rng.uniform(
-        0.5, 1.4
-    )
-    size, kind = np.sqrt(mask.sum()), rng.random()
-    if kind > 0.15:
-        rows = np.nonzero(mask)[0]
-        lowness = (np.arange(len(mask))[:, None, None] - rows.mean()) / (rows.std() + 1)
-        field = _blotches(mask.shape, size * rng.uniform(0.1, 0.35), rng)
-        field += rng.uniform(0, 1.2) * lowness.astype(np.float32) - rng.uniform(0, 4)
-        pattern = expit(rng.uniform(4, 16) * field)
+    shading = (picture.mean(axis=2, keepdims=True) + 0.02) / (flat + 0.02)
+    size, rows = np.sqrt(mask.sum()), np.nonzero(mask)[0]
+    lowness = (np.arange(len(mask))[:, None, None] - rows.mean()) / (rows.std() + 1)
+    if rng.random() > 0.1:
+        field = _blotches(mask.shape, size * rng.uniform(0.08, 0.35), rng)
+        field += rng.uniform(0, 1.4) * lowness.astype(np.float32) - rng.uniform(0, 2.8)
+        # A face or a leg may have a colour of its own.
+        own = rng.uniform(1.5, 4, len(figure.parts)) * (rng.random(len(figure.parts)) < 0.25)
+        own[figure.parts.sum(axis=(1, 2)).argmax()] = 0
+        field += blur(own[figure.part_map].astype(np.float32) * mask, size / 30)[..., None]
+        if rng.random() < 0.4:  # So may the underside.
+            field += 4 * _side(mask, 1j * size * rng.uniform(0.06, 0.2))
+        pattern = expit(rng.uniform(4, 25) * field)
     # The second colour is the lighter of the object's own, and most often stays light.
     dark, light = sorted(tones, key=np.mean)
-    first = _tinted(dark if rng.random() < 0.85 else light, 0.07, 0.9, rng)
+    first = _tinted(dark if rng.random() < 0.85 else light, 0.08, 0.9, rng)
     second = _tinted(light, 0.3 if rng.random() < 0.2 else 0.75, 1, rng)
-    lighting = np.exp(rng.uniform(0, 0.25) * _blotches(mask.shape, size / 2, rng))
-    return (shading * lighting * (first + pattern * (second - first))).astype(np.float32)
+    # Sunlight has a colour, leaves deep shade, and shows the grain of the coat.
+    away = _side(mask, size * rng.uniform(0.04, 0.2) * np.exp(1j * np.pi * rng.random()))
+    shade = np.maximum(expit(5 * (_blotches(mask.shape, size / 3, rng) - 1)), away)
+    shade *= rng.uniform(-0.2, 0.9, 1).clip(0)
+    grain = rng.uniform(0, 0.12) * _blotches(mask.shape, 3, rng)
+    lighting = (1 - shade) * np.exp(grain + rng.normal(0.03, 0.06) * np.array([1, 0.2, -1.6]))
+    coat = lighting * (first + pattern * (second - first))
+    return (shading ** rng.uniform(0.25, 1.2) * coat).astype(np.float32)
 
 
 def new_scene(figures: Sequence[Figure], mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -57,14 +67,14 @@ def new_scene(figures: Sequence[Figure], mask: np.ndarray, rng: np.random.Genera
 def _backdrop(
     figures: Sequence[Figure], shape: tuple[int, ...], rng: np.random.Generator, far: bool = False
 ) -> np.ndarray:
-    figure = figures[rng.integers(len(figures))]
+    figure = figures[int(rng.integers(len(figures)))]
     mask = figure.mask
     size = np.maximum(np.array(mask.shape) // 4, 1)
     corners = rng.integers(0, mask.shape - size + 1, (_TILE_TRIES, 2))
     boxes = [np.s_[y : y + size[0], x : x + size[1]] for y, x in corners]
     # Even ground is preferred, since one odd thing would be repeated all over the scene.
-    costs = [300 * mask[box].mean() + figure.image[box].std(axis=(0, 1)).mean() for box in boxes]
-    tile = figure.image[boxes[np.argmin(costs + rng.normal(0, 12, len(costs)))]] / np.float32(255)
+    costs = [3000 * mask[box].mean() + figure.image[box].std(axis=(0, 1)).mean() for box in boxes]
+    tile = figure.image[boxes[np.argmin(costs + rng.normal(0, 9, len(costs)))]] / np.float32(255)
     turn = rng.choice([0, 90]) * far + rng.normal(0, 8)
     matrix = cv2.getRotationMatrix2D((0, 0), turn, np.exp(rng.uniform(-0.2, 1)))
     tile = cv2.warpAffine(tile, matrix, shape[::-1], borderMode=cv2.BORDER_REFLECT)
@@ -74,7 +84,9 @@ def _backdrop(
     if far and rng.random() < 0.12:  # A sky, or a wall.
         return np.full_like(tile, _with_hue(rng.uniform(0, 360), 0.25 * rng.random(), 0.9))
     lighting = np.exp(rng.uniform(0, 0.3 + 0.5 * far) * _blotches(shape, rng.uniform(8, 60), rng))
-    return (tile * lighting * (colour / tone)).astype(np.float32)
+    tile = tile * lighting * (colour / tone)
+    # Bright spots keep their hue, which clipping would turn white.
+    return (tile / np.maximum(tile.max(axis=2, keepdims=True), 1)).astype(np.float32)
 
 
 def _tinted(
@@ -97,6 +109,12 @@ def _tinted(
 def _with_hue(hue: float, saturation: float, value: float) -> np.ndarray:
     colour = np.array([[[hue % 360, min(saturation, 0.92), value]]], np.float32)
     return cv2.cvtColor(colour, cv2.COLOR_HSV2RGB)[0, 0]
+
+
+def _side(mask: np.ndarray, step: complex) -> np.ndarray:
+    """(H, W, 1): 1 where a `step` of x + iy leaves the mask, with a soft border."""
+    beyond = moved(mask.astype(np.float32), 1, -step, mask.shape)
+    return 1 - blur(beyond, abs(step) / 5)[..., None]
 
 
 def _blotches(shape: tuple[int, ...], size: float, rng: np.random.Generator) -> np.ndarray:

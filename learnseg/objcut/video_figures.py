@@ -105,10 +105,10 @@ def figures_from_videos(
             for times in np.array_split(np.arange(len(frames)), min(quota, len(frames))):
                 time = int(times[tracks.fits[times].argmin()])
                 parts = tracks.masks(time, masks[time])
-                found.append((frames[time].copy(), parts, clip, start + time, flipped))
-    used = np.any([parts.any(axis=(1, 2)) for _, parts, *_ in found], axis=0)
+                found.append((frames[time].copy(), parts, (clip, start + time, flipped)))
+    used = np.any([parts.any(axis=(1, 2)) for _, parts, _ in found], axis=0)
     layers = layers_from(hides[np.ix_(used, used)])
-    return [VideoFigure(image, parts[used], layers, *origin) for image, parts, *origin in found]
+    return [VideoFigure(image, parts[used], layers, *origin) for image, parts, origin in found]
 
 
 def _frames_of(clip: Any, name: str) -> Sequence[Any]:
@@ -154,7 +154,8 @@ def _sightings(
 
 
 def _read(clip: Sequence[Any], excerpt: range, name: str) -> np.ndarray:
-    frames, shape = [], None
+    frames: list[np.ndarray] = []
+    shape = None
     for number in excerpt:
         frame = check_image(clip[number])
         shape = shape or frame.shape[:2]
