@@ -57,26 +57,16 @@ class PartProposals(Proposals):
         The detection score, which is above 0 if the object is taken to be present.
     """
 
-    def __init__(
-        self,
-        model: "PictorialStructure",
-        pixels: np.ndarray,
-        views: Views,
-        roots: tuple[list[Placement], np.ndarray] | None = None,
-    ) -> None:
+    def __init__(self, model: "PictorialStructure", pixels: np.ndarray, views: Views) -> None:
         self._model, self._pixels, self._views = model, pixels, views
         self._check("boundaries", views.boundaries)
         self._check("probability", views.probability)
         if views.box is not None:
             sides = np.diff(np.reshape(views.box, (2, 2)), axis=0)
             require(np.isfinite(sides).all() and (sides > 0).all(), "the box must have an area")
-        self._roots, self.box_scores = roots or model.root.find(pixels, _N_ROOTS, views.box)
+        self._roots, self.box_scores = model.root.find(pixels, _N_ROOTS, views.box)
         self.boxes = np.array([model.root.box(one) for one in self._roots])
         self.score = float(self.box_scores.max()) - _PRESENT
-
-    def given(self, views: Views) -> "PartProposals":
-        """Search the parts on better evidence, without running the root template again."""
-        return PartProposals(self._model, self._pixels, views, (self._roots, self.box_scores))
 
     def best(self, labelling: np.ndarray | None = None) -> Shape:
         match = self._given(labelling)

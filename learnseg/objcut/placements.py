@@ -30,11 +30,11 @@ class Placement:
         return cls(complex(points.mean()), len(points) ** 0.5 / UNIT, mirrored)
 
     def to_image(self, points: np.ndarray) -> np.ndarray:
-        return self.centre + self.scale * (-points.conj() if self.mirrored else points)
+        return self.centre + self.scale * (-np.conj(points) if self.mirrored else points)
 
     def to_frame(self, points: np.ndarray) -> np.ndarray:
         moved = (points - self.centre) / self.scale
-        return -moved.conj() if self.mirrored else moved
+        return -np.conj(moved) if self.mirrored else moved
 
     def crop(
         self, plane: np.ndarray, reach: Reach, border: int = cv2.BORDER_CONSTANT
