@@ -42,6 +42,7 @@ _HOMES = {
     "segment_regions": "grouping",
 }
 _PACKAGES = (
+    "backbones",
     "boosting",
     "compare",
     "datasets",

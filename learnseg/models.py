@@ -25,7 +25,6 @@ SHIPPED_MODELS = (
     "car",
     "occlusions",
 )
-BOUNDARY_METHODS = ("sobel", "canny", "pb-lite", "pb", "gpb", "edges-paper", "edges-fast", "edges")
 _ESTIMATORS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (BEL, GPb, MeanMask, MultiscalePb, NICRF, ObjCut, OcclusionDetector)
@@ -63,7 +62,7 @@ def load(model: str | os.PathLike[str], *, backbone: Any = None, device: str = "
         estimator = _ESTIMATORS[kind]._restore(parameters, state)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{model}: the model is inconsistent: {error}") from error
-    if getattr(estimator, "backbone", None) is None:
+    if not estimator.pretrained:
         require(backbone is None, f"{model} was trained without a backbone")
         return estimator
     estimator.set_params(backbone=backbone or estimator.backbone, device=device)._check_backbone()

@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[1]
 
 
 RUNNABLE = """
+    backbones pictorial-structures
     baselines boosting cache compare datasets features inference nicrf objects occlusion-paper
     occlusions reports seeds segmenting training video
 """

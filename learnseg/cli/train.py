@@ -93,6 +93,12 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Set a parameter; may be repeated."),
     ] = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|DIR", help="A pretrained network, from Hugging Face or a folder."
+        ),
+    ] = None,
     cache: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep image views here for later runs.")
     ] = None,
@@ -106,6 +112,8 @@ def train(
 
     source = WindowSource(windows, annotations, categories, min_score)
     parameters = {"n_jobs": jobs, **dict(map(parse_setting, settings or []))}
+    if backbone is not None:
+        parameters["backbone"] = backbone
     if cache is not None:
         parameters["cache"] = cache
     model = resolve_name(METHODS[method])()

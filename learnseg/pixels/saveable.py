@@ -30,6 +30,11 @@ class Saveable(BaseEstimator):
         if "_FITTED" in vars(cls):
             cls._KIND = storable(cls).__name__
 
+    @property
+    def pretrained(self) -> bool:
+        """Whether the model has a backbone, which reports mark."""
+        return getattr(self, "backbone", None) is not None
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `learnseg.load` reads."""
         if self._FITTED:

@@ -1,0 +1,166 @@
+import os
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from scipy.ndimage import map_coordinates
+from sklearn.base import clone
+
+import learnseg as ls
+from learnseg.backbones import Backbone, open_network, probes
+from learnseg.backbones.tokens import CUES_A_LAYER, Tokens
+from learnseg.datasets import make_shapes
+from learnseg.features.picture import Picture
+from learnseg.features.sites import Sites
+from learnseg.io import FeatureCache
+from learnseg.pixels.scene import Scene
+
+QUICK = {"n_stages": 1, "augment": 0, "holdout": 0, "booster_params": {"n_trees": 15}}
+IMAGES, LABELS = make_shapes(4, 64, 0)
+
+
+def colours(image):
+    small = cv2.resize(image, None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA)
+    return [small / 255, np.cos(small[::2, ::2, :2] / 40)]
+
+
+@pytest.fixture(scope="module")
+def bel():
+    return ls.BEL.fast(backbone=colours, n_jobs=1, **QUICK).fit(IMAGES, LABELS)
+
+
+def test_a_backbone_tells_what_the_pixels_do_not():
+    """Only the backbone knows which of two equal squares is the labelled one."""
+    image, mask = np.zeros((64, 96, 3), np.uint8), np.zeros((64, 96), bool)
+    image[16:48, 8:40] = image[16:48, 56:88] = 200
+    images, masks = [image.copy() for _ in range(6)], [mask.copy() for _ in range(6)]
+    for k in range(6):
+        images[k][0, 0] = k % 2
+        masks[k][16:48, 8 + 48 * (k % 2) : 40 + 48 * (k % 2)] = True
+
+    def secret(image):
+        return masks[image[0, 0, 0]][::8, ::8, None]
+
+    model = ls.BEL.fast(backbone=secret, target="areas", **QUICK).fit(images, masks)
+    assert model.score(images[:2], masks[:2]) > 0.95
+
+
+def test_a_function_is_passed_again_and_must_be_the_same(bel, tmp_path):
+    bel.save(path := tmp_path / "model.h5")
+    found = ls.load(path, backbone=colours).detect(IMAGES[0])
+    np.testing.assert_array_equal(found, bel.detect(IMAGES[0]))
+    with pytest.raises(ValueError, match=r"load\(path, backbone="):
+        ls.load(path)
+    with pytest.raises(ValueError, match="other weights"):
+        ls.load(path, backbone=lambda image: colours(255 - image))
+    with pytest.raises(ValueError, match="without a backbone"):
+        ls.load("edges", backbone=colours)
+
+
+def test_the_cache_spares_the_backbone_and_changes_nothing(bel, tmp_path):
+    shapes = []
+
+    def counted(image):
+        shapes.append(image.shape[:2])
+        return colours(image)
+
+    model = clone(bel).set_params(backbone=counted, cache=FeatureCache(tmp_path), n_jobs=2)
+    for _ in range(2):
+        model.fit(IMAGES, LABELS)
+    assert shapes.count((64, 64)) == len(IMAGES)
+    np.testing.assert_array_equal(model.detect(IMAGES[0]), bel.detect(IMAGES[0]))
+
+
+@pytest.mark.parametrize("shape", [(5, 5), (70, 9, 3)])
+def test_small_images(bel, shape):
+    assert bel.detect(np.zeros(shape, np.uint8)).shape == shape[:2]
+
+
+@pytest.mark.parametrize("answer", [np.zeros((4, 4)), [], np.full((2, 2, 2), np.nan)])
+def test_bad_maps_are_named(answer):
+    with pytest.raises(ValueError, match="backbone"):
+        ls.BEL(backbone=lambda image: answer, holdout=0).fit(IMAGES, LABELS)
+
+
+def test_nicrf_takes_one(tmp_path):
+    masks = [cv2.circle(np.zeros((48, 48), "u1"), (20 + k, 24), 12, 1, -1) > 0 for k in range(6)]
+    images = [np.dstack([mask * np.uint8(150)] * 3) for mask in masks]
+    model = ls.NICRF(backbone=colours, n_cells=256, n_samples=24, n_rounds=100, n_jobs=1)
+    model.fit(images, masks).save(tmp_path / "model.h5")
+    assert ls.load(tmp_path / "model.h5", backbone=colours).score(images, masks) > 0.85
+
+
+def test_distances_equal_interpolation():
+    rng = np.random.default_rng(0)
+    codes = rng.normal(0, 0.1, (5, 7, 2, 20)).astype(np.float16)
+    angle = rng.uniform(0, 7, (40, 56)).astype(np.float32)
+    sites = Sites.marked(rng.random((40, 56)) < 0.1, np.cos(angle), np.sin(angle))
+    scene = Scene(Picture(np.zeros((40, 56, 1), np.uint8)))
+    _, cues = Tokens(codes, ()).given["backbone"](scene, sites)
+    centre = (np.array([sites.rows, sites.columns]) + 0.5) / 8 - 0.5
+    planes = np.moveaxis(codes[:, :, 1].astype(float), 2, 0)
+    ahead, behind = (
+        np.array([map_coordinates(p, at, order=1, mode="nearest") for p in planes])
+        for at in (centre + step * np.array([sites.sine, sites.cosine]) for step in (0.8, -0.8))
+    )
+    expected = 0.5 * np.sqrt(1e5) * np.linalg.norm(ahead - behind, axis=0)
+    np.testing.assert_allclose(cues[CUES_A_LAYER + 1], expected, atol=1.1)
+
+
+def test_the_probe_places_labels_within_a_cell():
+    rng = np.random.default_rng(0)
+    targets = rng.random((3, 160, 160)).astype(np.float32)
+    codes = (targets - 0.5).reshape(3, 40, 4, 40, 4).transpose(0, 1, 3, 2, 4)
+    codes = codes.reshape(3, 40, 40, 1, 16)
+    folds = [probes.moments(codes[k], [targets[k]], np.ones((160, 160), bool)) for k in (0, 1)]
+    (guess,) = probes.guess(codes[2], probes.fit_probes(folds)[0])
+    assert np.corrcoef(guess.ravel(), targets[2].ravel())[0, 1] > 0.99
+
+
+def test_the_core_needs_no_torch():
+    code = (
+        "import sys, learnseg as ls; ls.load('edges'); assert 'torch' not in sys.modules\n"
+        "sys.modules['torch'] = None\n"
+        "try: ls.load('edges-deep')\nexcept ImportError as error: print(error)"
+    )
+    assert "learnseg[deep]" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def save_tiny_network(folder, seed):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "patch_size": 8}
+    model = transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).eval()
+    model.save_pretrained(folder)
+    return model
+
+
+def test_dropping_late_layers_keeps_the_early_ones(tmp_path):
+    whole = save_tiny_network(tmp_path, 0)
+    pixels = (IMAGES[0] / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    batch = sys.modules["torch"].from_numpy(pixels.transpose(2, 0, 1)[None]).float()
+    expected = whole(batch, output_hidden_states=True).hidden_states[2][0, 1:].detach().numpy()
+    network = open_network(Backbone(tmp_path, (1, 2), precision="float32"), 3, "cpu", None)
+    np.testing.assert_allclose(network.maps(IMAGES[0])[1].reshape(64, 16), expected, atol=2e-3)
+
+
+def test_a_folder_may_move_but_not_change(bel, tmp_path):
+    save_tiny_network(tmp_path / "a", 0)
+    model = clone(bel).set_params(backbone=tmp_path / "a").fit(IMAGES, LABELS)
+    model.save(path := tmp_path / "model.h5")
+    expected = model.detect(IMAGES[0])
+    (tmp_path / "a").rename(tmp_path / "b")
+    moved = ls.load(path, backbone=tmp_path / "b")
+    np.testing.assert_array_equal(moved.detect(IMAGES[0]), expected)
+    save_tiny_network(tmp_path / "a", 1)
+    with pytest.raises(ValueError, match="other weights"):
+        ls.load(path)
+
+
+@pytest.mark.skipif(not os.environ.get("LEARNSEG_HUB"), reason="LEARNSEG_HUB is not set")
+def test_networks_from_the_hub():
+    network = open_network(Backbone("timm/resnet18.a1_in1k"), 3, "cpu", None)
+    assert [one.shape for one in network.maps(IMAGES[0])] == [(8, 8, 128), (4, 4, 256)]
+    assert ls.load("edges-deep").score(*make_shapes(2, 200, 0)) > 0.6
