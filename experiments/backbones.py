@@ -23,16 +23,15 @@ from learnseg.compare import Run
 from learnseg.datasets import load_dataset
 
 DINO = "facebook/dinov2-small"
-CHOSEN = Backbone(DINO)
 CHOICES = {
     "None": None,
-    "ResNet-18, stages 2 and 3": Backbone("timm/resnet18.a1_in1k"),
-    "DINOv2-small, layers 4, 8, 12": Backbone(DINO, (4, 8, 12)),
-    "The same in float32": Backbone(DINO, (4, 8, 12), precision="float32"),
+    "ResNet-18, stages 2 and 3": Backbone("timm/resnet18.a1_in1k", zoom=1),
+    "DINOv2-small, layers 4, 8, 12": Backbone(DINO, (4, 8, 12), zoom=1),
+    "The same in float32": Backbone(DINO, (4, 8, 12), zoom=1, precision="float32"),
     "The same at zoom 0.7": Backbone(DINO, (4, 8, 12), zoom=0.7),
-    "Layers 3, 6, 9": Backbone(DINO, (3, 6, 9)),
+    "Layers 3, 6, 9": Backbone(DINO, (3, 6, 9), zoom=1),
     "Layers 3, 6, 9 at zoom 1.3": Backbone(DINO, (3, 6, 9), zoom=1.3),
-    "Layers 2, 4, 6": Backbone(DINO, (2, 4, 6)),
+    "Layers 2, 4, 6": Backbone(DINO, (2, 4, 6), zoom=1),
 }
 
 
@@ -59,7 +58,7 @@ def choices(quick):
 def train(quick):
     """`edges-deep`, with no cache."""
     data = spaced(load_dataset("bsds500", "trainval"), 2 if quick else 300)
-    model = ls.BEL(backbone=CHOSEN, target="lines", holdout=0, n_jobs=2)
+    model = ls.BEL(backbone=DINO, target="lines", augment=1, holdout=0, n_jobs=2)
     model.fit(data.images, data.labels)
     costs = {"Processor seconds": time.process_time(), "Peak GB": peak_gigabytes()}
     tabulate("backbone-training", {"edges-deep": costs}, quick)
@@ -81,7 +80,7 @@ def curve(quick):
     """Test ODS against the number of training images. The last point is the shipped models'."""
     data, rows = load_dataset("bsds500", "train"), {}
     test = spaced(load_dataset("bsds500", "val"), 1) if quick else load_dataset("bsds500", "test")
-    kinds = {"BEL()": (None, "edges"), "With the backbone": (CHOSEN, "edges-deep")}
+    kinds = {"BEL()": (None, "edges"), "With the backbone": (DINO, "edges-deep")}
     for count in (2,) if quick else (3, 10, 30):
         some, rows[count] = spaced(data, count), {}
         for name, (backbone, _) in kinds.items():
@@ -105,8 +104,8 @@ def objects(name, count, quick):
     """Mean IoU, in tight windows where the set has them. A backbone needs few training copies."""
     data = load_dataset(name, "train")
     data = spaced(data, 4 if quick else count or len(data))
-    sizes = {"n_samples": 40 if quick else 240 if count else 660, "n_rounds": 400}
-    kind = ls.NICRF if data.windows is not None else ls.ObjCut
+    kind, copies = (ls.ObjCut, "n_copies") if data.windows is None else (ls.NICRF, "n_samples")
+    sizes = {copies: 40 if quick else 160 if count else 500}
     model = kind(backbone=DINO, **sizes).fit(data.inputs, data.labels)
     test = spaced(load_dataset(name, "val"), 2) if quick else load_dataset(name, "test")
     label = f"{name.title()}, {kind.__name__} from {len(data)} objects"

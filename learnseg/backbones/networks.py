@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from threading import Lock
 from typing import Any
@@ -32,7 +32,8 @@ class Backbone:
     layers : tuple of int, optional
         The blocks or stages to read, from 1. Later ones are not run.
     zoom : float, optional
-        The size of the network's input, relative to the image; by default 1, or 1.5 for a window.
+        The size of the network's input, relative to the image; by default 1.25, 1 for a function,
+        and 1.5 for a window.
     precision : {"auto", "float32", "bfloat16"}
         "auto" is bfloat16 on a processor that has instructions for it.
     """
@@ -65,7 +66,8 @@ class Network:
 
     run: Callable[[np.ndarray, int], list[np.ndarray]]
     digest: str
-    settings: Any
+    backbone: Backbone  # With its defaults filled in.
+    dtype: str
     cache: FeatureCache | None
     n_channels: int
 
@@ -78,7 +80,7 @@ class Network:
 
         if self.cache is None:
             return list(compute().values())
-        key = self.digest or self.signature, self.settings
+        key = self.digest or self.signature, self.backbone.layers, self.backbone.zoom, self.dtype
         return [m for _, m in sorted(self.cache.fetch(pixels, "backbone", key, compute).items())]
 
     @cached_property
@@ -95,9 +97,12 @@ class Network:
 def open_network(
     backbone: Backbone, n_channels: int, device: str, cache: FeatureCache | None
 ) -> Network:
-    source, zoom = backbone.source, backbone.zoom or 1.0
+    source = backbone.source
+    zoom = backbone.zoom or (1.0 if callable(source) else 1.25)
     if callable(source):
-        return Network(partial(_call, source, zoom), "", zoom, cache, n_channels)
+        return Network(
+            partial(_call, source, zoom), "", Backbone(source, None, zoom), "", cache, n_channels
+        )
     require(source != FUNCTION, "the backbone was a function; pass it: load(path, backbone=...)")
     with _opening:
         model = _pretrained(
@@ -108,7 +113,8 @@ def open_network(
         rgb = pixels if pixels.shape[2] == 3 else np.dstack([brightness(pixels)] * 3)
         return model(rgb, zoom, n_threads)
 
-    return Network(run, model.digest, (model.layers, zoom, str(model.dtype)), cache, n_channels)
+    settled = replace(backbone, layers=model.layers, zoom=zoom)
+    return Network(run, model.digest, settled, str(model.dtype), cache, n_channels)
 
 
 def _stamp(source: Any) -> tuple:

@@ -59,7 +59,7 @@ class Pretrained:
             model = _build(folder, weights).eval()
         self._patch = None if hasattr(model.config, "depths") else model.config.patch_size
         depth = model.config.num_hidden_layers if self._patch else len(model.config.depths)
-        usual = (depth * k // 3 for k in (1, 2, 3)) if self._patch else (depth - 2, depth - 1)
+        usual = (depth * k // 4 for k in (1, 2, 3)) if self._patch else (depth - 2, depth - 1)
         self.layers = layers or tuple(sorted({max(layer, 1) for layer in usual}))
         require(max(self.layers) <= depth, f"{source} has only {depth} layers")
         for blocks in model.modules():

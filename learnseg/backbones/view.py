@@ -103,7 +103,7 @@ def learn_view(
         sums[fold_of[index]] = sums[fold_of[index]] + moments
     weights, held_out = probes.fit_probes(sums)
     tokens = [Tokens(c, probes.guess(c, held_out[fold_of[i]])) for i, c in enumerate(all_codes)]
-    identity = backbone, n_channels, network.digest, network.signature
+    identity = network.backbone, n_channels, network.digest, network.signature
     return BackboneView(*identity, stored, weights), tokens
 
 
