@@ -23,6 +23,8 @@ SHIPPED_MODELS = (
     "gpb",
     "pedestrian",
     "car",
+    "horse",
+    "cow",
     "occlusions",
 )
 _ESTIMATORS: dict[str, Any] = {

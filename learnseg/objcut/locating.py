@@ -24,7 +24,7 @@ _CELL = 5
 _BOX_CELLS = 130
 _SHORTLIST = 14
 _POSITIVES = 1600
-_MINED_IMAGES = 100
+_MINED_IMAGES, _FEWEST_MINED = 100, 12
 _SOFTNESS = 3.0
 # There are more small boxes than large ones, so a small one is likelier to score well by chance.
 _SIZE_WEIGHT = 0.3
@@ -78,7 +78,8 @@ class Locator:
         n_positives = len(seen)
         chosen = [objects[index] for index in rng.permutation(len(objects))[:_MINED_IMAGES]]
         scenes: list[tuple[np.ndarray, Box | None]] = [(one.pixels, one.window) for one in chosen]
-        scenes += [(make(rng), None) for _ in chosen for make in (clutter.image, clutter.scene)]
+        makers = (clutter.image, clutter.scene) * max(len(chosen), _FEWEST_MINED)
+        scenes += [(make(rng), None) for make in makers]
         for some in thread_map(locator._mistakes, scenes, n_jobs):
             seen += some
         return replace(locator, review=_separate(np.array(seen), n_positives, seed))

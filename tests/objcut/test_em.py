@@ -1,0 +1,62 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from learnseg.objcut import Exemplars, Views
+from learnseg.objcut.em import Terms, expected_log_odds, run_em
+from learnseg.objcut.excerpts import Excerpt
+
+BOX = 15, 15, 55, 55
+WEDGE = np.pad(np.tri(40, dtype=bool), 15)
+DISC = cv2.circle(np.zeros((70, 70), np.uint8), (35, 35), 20, 1, -1) > 0
+MODEL = Exemplars.from_masks([WEDGE, DISC])
+TERMS = Terms(shape=0.5, colour=1, prior=0.5, contrast=4)
+
+
+def painted(mask):
+    noise = np.random.default_rng(0).integers(30, size=(*mask.shape, 3))
+    return (np.where(mask[..., None], (200, 40, 40), (40, 120, 40)) + noise).astype(np.uint8)
+
+
+def cut(image, terms=TERMS):
+    proposals, rng = MODEL.propose(image, Views(box=BOX)), np.random.default_rng(0)
+    return run_em(image, proposals, terms, n_samples=8, n_iterations=5, rng=rng)
+
+
+def test_the_unaries_are_the_weighted_mean_of_each_samples_own():
+    image = painted(WEDGE)
+    samples = [MODEL.shape(k, BOX, (70, 70), weight) for k, weight in enumerate((0.5, 0.3, 0.2))]
+    each = [s.weight * expected_log_odds(image, [replace(s, weight=1.0)], TERMS) for s in samples]
+    assert np.allclose(expected_log_odds(image, samples, TERMS), sum(each), atol=1e-4)
+
+
+def test_colour_mends_the_shape_and_shape_rejects_a_far_patch_of_that_colour():
+    truth, patch = WEDGE.copy(), np.zeros_like(WEDGE)
+    truth[30:40, 11:15], patch[2:12, 56:68] = True, True
+    image = painted(truth | patch)
+    outcome = cut(image)
+    assert (outcome.labels != truth).sum() < 15
+    assert len(outcome.energies) < 5
+    assert cut(image, replace(TERMS, shape=0)).labels[patch].all()
+    assert not cut(image, Terms(5, 0, 0.5, 0)).labels[30:40, 11].any()
+
+
+@pytest.mark.parametrize("mask", [WEDGE, WEDGE[:, ::-1], DISC])
+def test_exemplars_follow_edges_or_a_labelling(mask):
+    by_edges = MODEL.propose(painted(mask), Views(box=BOX)).best()
+    blind = MODEL.propose(np.zeros((70, 70, 3), np.uint8), Views(box=BOX))
+    samples = blind.sample(30, np.random.default_rng(0), mask)
+    assert sum(one.weight for one in samples) == pytest.approx(1)
+    for shape in by_edges, blind.best(mask), samples[0]:
+        assert (shape.mask != mask).sum() < 0.15 * mask.sum()
+
+
+def test_an_excerpt_leads_back_to_its_image():
+    excerpt = Excerpt.of(painted(WEDGE), (10, 5, 60, 70), 114, 2)
+    assert excerpt.pixels.shape == (130, 100, 3)
+    assert excerpt.box_in_image(excerpt.box_here(BOX)) == pytest.approx(BOX)
+    shape = MODEL.shape(0, excerpt.box_here(BOX), (130, 100))
+    assert (excerpt.shape_in_image(shape).mask != WEDGE).sum() < 0.1 * WEDGE.sum()
+    assert np.array_equal(excerpt.patch(excerpt.pixels[..., 0] > 135).whole_mask((70, 70)), WEDGE)

@@ -1,0 +1,128 @@
+import copy
+
+import cv2
+import numpy as np
+import pytest
+from skimage import data
+from sklearn.exceptions import NotFittedError
+
+import learnseg as ls
+from learnseg.objcut import ObjCut, objcut
+
+
+def iou(found, truth):
+    return (found & truth).sum() / (found | truth).sum()
+
+
+def ground(seed, size):
+    noise = np.random.default_rng(seed).normal(size=(size[0] // 4, size[1] // 4, 3))
+    return ((70, 140, 60) + 14 * cv2.resize(noise, size[::-1])).clip(0, 255).astype(np.uint8)
+
+
+def ball(seed, size=(80, 100), centre=(50, 40), radius=22):
+    mask = cv2.circle(np.zeros(size, np.uint8), centre, radius, 1, -1) > 0
+    image = ground(seed, size)
+    image[mask] = 190 + 5 * (seed % 9), 60, 40
+    return image, mask
+
+
+def horse(left=20, mirrored=False):
+    mask = np.zeros((200, 400), bool)
+    mask[40:171, left : left + 160] = cv2.resize(1.0 - data.horse(), (160, 131)) > 0.5
+    image = ground(0, mask.shape)
+    image[mask] = image[mask] // 2 + np.uint8([70, 0, 5])
+    return (image[:, ::-1], mask[:, ::-1]) if mirrored else (image, mask)
+
+
+@pytest.fixture(scope="module")
+def balls():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(objcut, "_EMPTY_SCENES", 6)
+        return ObjCut(shapes="exemplars", n_jobs=1).fit(*zip(*map(ball, range(3)), strict=True))
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return ls.load("horse")
+
+
+def test_a_class_that_looks_the_same_upside_down_is_found(balls):
+    image, mask = ball(7, (120, 200), (150, 70), 30)
+    assert iou(balls.segment(image), mask) > 0.95
+    assert not balls.segment(ground(8, (120, 200))).any()
+
+
+def test_few_photographs_train_no_pixel_classifier(balls):
+    assert isinstance(balls.appearance_, ls.BEL)
+
+
+def test_a_large_image_gets_its_outline_at_full_size(balls):
+    image, mask = ball(5, (1200, 1600), (600, 500), 380)
+    assert iou(balls.segment(image), mask) > 0.985
+
+
+def test_a_window_chooses_among_objects(balls):
+    (first, left), (second, right) = ball(4), ball(5, radius=26)
+    image, blank = np.hstack([first, second]), np.zeros_like(left)
+    assert iou(balls.segment(image, (20, 10, 80, 70)), np.hstack([left, blank])) > 0.9
+    assert iou(balls.segment(image, (115, 5, 185, 75)), np.hstack([blank, right])) > 0.9
+
+
+def test_a_saved_model_gives_the_same_bits(balls, tmp_path):
+    balls.save(tmp_path / "ball.h5")
+    image = ball(6)[0]
+    again = ls.load(tmp_path / "ball.h5").segment_proba(image)
+    assert again.any() and np.array_equal(again, balls.segment_proba(image))
+
+
+def test_an_inconsistent_file_is_refused(balls, tmp_path):
+    broken = copy.copy(balls)
+    broken.shapes_ = balls.locator_
+    broken.save(tmp_path / "ball.h5")
+    with pytest.raises(ValueError, match="bad shapes_"):
+        ls.load(tmp_path / "ball.h5")
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_the_shipped_horse_is_found_off_centre(shipped, mirrored):
+    image, mask = horse(mirrored=mirrored)
+    found = shipped.analyze(image)
+    assert iou(found.mask, mask) > 0.85 and found.score > 0
+    assert np.array_equal(found.mask, shipped.segment(image))
+    assert np.array_equal(found.part_map >= 0, found.mask) and len(np.unique(found.part_map)) > 4
+    assert found.weights.sum() == pytest.approx(1) and len(found.weights) == len(found.samples)
+    assert iou(found.samples[0].mask, mask) > 0.6
+    assert found.samples[0].mirrored != mirrored  # This silhouette faces right.
+    assert 1 <= len(found.energies) <= shipped.n_iterations
+
+
+def test_an_image_without_the_object_gives_nothing_unless_told_otherwise(shipped):
+    found = shipped.analyze(data.coffee())
+    assert found.score < 0 and not found.mask.any() and not found.samples
+    assert (found.part_map == -1).all()
+    assert copy.copy(shipped).set_params(threshold=None).analyze(data.coffee()).samples
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 300), (3000, 3), (30, 30)])
+def test_blank_images_of_any_size_are_empty(shipped, size):
+    mask = shipped.segment(np.full(size, 90, np.uint8))
+    assert mask.shape == size and not mask.any()
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"shapes": "mean"}, {"unaries": "rgb"}, {"n_samples": 0}, {"threshold": np.nan}],
+)
+def test_bad_parameters_are_named(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        ObjCut(**bad).fit(*zip(ball(0)))
+
+
+def test_bad_data_is_named():
+    image, mask = ball(0)
+    with pytest.raises(ValueError, match="grey or RGB"):
+        ObjCut().fit([np.dstack([image, image])], [mask])
+    with pytest.raises(ValueError, match="16 pixels"):
+        ObjCut().fit(*zip(ball(0, radius=1)))
+    with pytest.raises(NotFittedError):
+        ObjCut.paper().segment(image)
