@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+import learnseg as ls
 from learnseg._lazy import LazySequence
-from learnseg.datasets import make_walkers
+from learnseg.datasets import load_dataset, make_walkers
 from learnseg.objcut.part_tracks import layers_from
 from learnseg.objcut.variations import varied
 from learnseg.objcut.video_figures import figures_from_videos
@@ -96,3 +97,8 @@ def test_copies_keep_their_parts_and_change_their_colours(figures):
         assert len(copy.parts) == len(figures[0].parts)
         assert not copy.mask[[0, -1]].any()
     assert np.ptp([copy.image[copy.mask].mean() for copy in copies]) > 60
+
+
+def test_the_shipped_cow_cuts_out_cows_of_other_colours(data_root):
+    cows = load_dataset("cows", "val").subset(slice(3))
+    assert ls.load("cow").score(cows.inputs, cows.labels) > 0.88
