@@ -94,7 +94,7 @@ def scores(quick):
         "grabcut": ls.GrabCut(),
     }
     trial = {"split": "val", "limit": 2} if quick else {"split": "test"}
-    keep("horses", ls.compare_methods(methods, "horses", n_jobs=1, **trial), quick)
+    keep("horses", ls.compare_methods(methods, "horses", **trial), quick)
 
 
 def ablations(quick):

@@ -25,7 +25,7 @@ class Clutter:
         self._objects, self._paint_out = objects, _survives_turning(objects)
 
     def image(self, rng: np.random.Generator) -> np.ndarray:
-        one = self._objects[rng.integers(len(self._objects))]
+        one = self._objects[int(rng.integers(len(self._objects)))]
         pixels = _painted_out(one.pixels, one.mask) if self._paint_out else one.pixels
         return np.ascontiguousarray(np.rot90(pixels, int(rng.integers(1, 4))))
 

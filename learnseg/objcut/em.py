@@ -69,7 +69,8 @@ def run_em(
     pairs = pair_weights(pixels, terms.prior, terms.contrast)
     if boundaries is not None:
         pairs *= np.exp(-_BOUNDARY_HOLD * boundaries)
-    labels, energies = None, []
+    labels: np.ndarray | None = None
+    energies = []
     for _ in range(n_iterations):
         if n_samples == 1:
             samples = [proposals.best(labels)]
@@ -79,7 +80,7 @@ def run_em(
         cut = graph_cut(cut_energy(log_odds, pairs))
         energies.append(float(cut.energy))
         before, labels = labels, cut.labels.astype(bool)
-        if not labels.any() or np.array_equal(before, labels):  # type: ignore[arg-type]
+        if not labels.any() or (before is not None and np.array_equal(before, labels)):
             break
     assert labels is not None
     return Outcome(labels, log_odds, samples, energies)

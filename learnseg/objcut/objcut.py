@@ -324,7 +324,7 @@ class ObjCut(Segmenter, Saveable):
     def _check_fitted_state(self) -> None:
         kinds = InputFormat, Locator, ShapeModel, NICRF | BEL | None, float, int
         for name, kind in zip(self._FITTED, kinds, strict=True):
-            require(isinstance(getattr(self, name), kind), f"bad {name}")  # type: ignore[arg-type]
+            require(isinstance(getattr(self, name), kind), f"bad {name}")
         require(np.isfinite(self.clutter_score_) and self.seed_ >= 0, "bad threshold or seed")
         if isinstance(self.appearance_, NICRF):
             require(self.appearance_.refinement_ is not None, "bad pixel classifier")
