@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# Idle threads that spin would starve the tests that run beside them.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 
