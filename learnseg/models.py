@@ -6,14 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import learnseg
 from learnseg._consistency import require
-from learnseg.edges import BEL, Canny, GPb, MultiscalePb, PbLite, Sobel
 from learnseg.edges.shipped import SHIPPED
 from learnseg.io import read_model
-from learnseg.nicrf import NICRF
-from learnseg.objcut import ObjCut
-from learnseg.occlusion import OcclusionDetector
-from learnseg.segmenters import GrabCut, MeanMask
 
 SHIPPED_MODELS = (
     "edges",
@@ -27,10 +23,8 @@ SHIPPED_MODELS = (
     "cow",
     "occlusions",
 )
-_ESTIMATORS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (BEL, GPb, MeanMask, MultiscalePb, NICRF, ObjCut, OcclusionDetector)
-}
+# By name, so that loading one model does not import every method.
+_ESTIMATORS = ("BEL", "GPb", "MeanMask", "MultiscalePb", "NICRF", "ObjCut", "OcclusionDetector")
 
 
 def load(model: str | os.PathLike[str], *, backbone: Any = None, device: str = "cpu") -> Any:
@@ -61,8 +55,8 @@ def load(model: str | os.PathLike[str], *, backbone: Any = None, device: str = "
     if kind not in _ESTIMATORS:
         raise ValueError(f"{model} holds a {kind} model, which this version of learnseg lacks")
     try:
-        estimator = _ESTIMATORS[kind]._restore(parameters, state)
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        estimator = getattr(learnseg, kind)._restore(parameters, state)
+    except Exception as error:  # Checks on arbitrary values can fail in any way.
         raise ValueError(f"{model}: the model is inconsistent: {error}") from error
     if not estimator.pretrained:
         require(backbone is None, f"{model} was trained without a backbone")
@@ -73,17 +67,17 @@ def load(model: str | os.PathLike[str], *, backbone: Any = None, device: str = "
 
 # Each makes a method that reports can name. The last ones come fitted.
 METHODS: dict[str, Callable[[], Any]] = {
-    "sobel": Sobel,
-    "canny": Canny,
-    "pb-lite": PbLite,
-    "grabcut": GrabCut,
-    "mean-mask": MeanMask,
-    "nicrf": NICRF,
-    "nicrf-paper": NICRF.paper,
-    "objcut": ObjCut,
-    "objcut-paper": ObjCut.paper,
-    "bel": BEL,
-    "bel-fast": BEL.fast,
-    "bel-paper": BEL.paper,
+    "sobel": lambda: learnseg.Sobel(),
+    "canny": lambda: learnseg.Canny(),
+    "pb-lite": lambda: learnseg.PbLite(),
+    "grabcut": lambda: learnseg.GrabCut(),
+    "mean-mask": lambda: learnseg.MeanMask(),
+    "nicrf": lambda: learnseg.NICRF(),
+    "nicrf-paper": lambda: learnseg.NICRF.paper(),
+    "objcut": lambda: learnseg.ObjCut(),
+    "objcut-paper": lambda: learnseg.ObjCut.paper(),
+    "bel": lambda: learnseg.BEL(),
+    "bel-fast": lambda: learnseg.BEL.fast(),
+    "bel-paper": lambda: learnseg.BEL.paper(),
     **{name: partial(load, name) for name in SHIPPED_MODELS},
 }

@@ -14,6 +14,7 @@ DEPTH = 6
 N_SPLITS, N_LEAVES = 2**DEPTH - 1, 2**DEPTH
 
 _BLOCK = 3072
+_BRANCHES = np.arange(8, dtype=np.int8)
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def add_leaves(
     Every sample takes every split and keeps the outcomes on its own path. In vectors, that is
     several times faster than walking down the tree sample by sample.
     """
-    branches = np.arange(8).astype(np.int8)
+    branches = _BRANCHES.copy()  # Writable like the leaves, or `_three_levels` compiles twice.
     for offset in range(0, len(totals), _BLOCK):
         start, sums = first + offset, totals[offset : offset + _BLOCK]
         at_root = np.zeros(len(sums), np.int8)

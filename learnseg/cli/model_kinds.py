@@ -2,20 +2,21 @@
 
 from typing import Any
 
+import learnseg
+from learnseg.edges.detector import Detector
 from learnseg.models import load
-from learnseg.occlusion import OcclusionDetector
-from learnseg.segmenters import Segmenter
 
 
 def load_for(command: str, name: str) -> Any:
     """Load a shipped model or a file that `command` can use."""
     model = load(name)
-    if isinstance(model, Segmenter):
-        does, home = "segments objects", "segment"
-    elif isinstance(model, OcclusionDetector):
-        does, home = "finds occlusions in video", "occlusions"
-    else:
+    # Each test imports its package, so the commonest comes first.
+    if isinstance(model, Detector):
         does, home = "finds boundaries or areas in still images", "edges"
+    elif isinstance(model, learnseg.segmenters.Segmenter):
+        does, home = "segments objects", "segment"
+    else:
+        does, home = "finds occlusions in video", "occlusions"
     if home != command:
         raise ValueError(f"{name} {does}; use it with `learnseg {home}`")
     return model

@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from skimage.morphology import reconstruction
+import skimage  # Its subpackages load on first use.
 
+from learnseg._checks import without_alpha
 from learnseg.edges.detector import FixedDetector
 from learnseg.features.gradients import derivatives, magnitude
 from learnseg.features.intensity import to_uint8
@@ -52,9 +53,9 @@ class Canny(FixedDetector):
         crests = keep_crests(soft, across / slope, down / slope, 1.0)
         # A pixel survives a threshold if a path to a strong enough one stays above the lower.
         ceiling = np.minimum(crests / np.float32(self.low_ratio), 1)
-        return reconstruction(crests, ceiling).astype(np.float32)
+        return skimage.morphology.reconstruction(crests, ceiling).astype(np.float32)
 
     def _slopes(self, image: Any) -> tuple[np.ndarray, np.ndarray]:
         if not (self.sigma > 0 and 0 < self.low_ratio <= 1):
             raise ValueError("sigma must be positive, and low_ratio in (0, 1]")
-        return derivatives(brightness(to_uint8(image)), self.sigma)
+        return derivatives(brightness(to_uint8(without_alpha(image))), self.sigma)

@@ -37,7 +37,14 @@ def _central_differences(plane: np.ndarray) -> Slopes:
     return across, down
 
 
-@kernel
 def magnitude(across: np.ndarray, down: np.ndarray) -> np.ndarray:
     """OpenCV's is no quicker, and its last bit varies from call to call."""
-    return np.sqrt(across * across + down * down)
+    lengths = np.empty(across.shape, across.dtype)
+    _write_lengths(across.ravel(), down.reshape(across.shape).ravel(), lengths.ravel())
+    return lengths
+
+
+@kernel
+def _write_lengths(across: np.ndarray, down: np.ndarray, lengths: np.ndarray) -> None:
+    for i in range(len(lengths)):
+        lengths[i] = np.sqrt(across[i] * across[i] + down[i] * down[i])
