@@ -8,6 +8,7 @@ from measuring import ROOT, arguments, keep, peak_gigabytes, tabulate
 
 import learnseg as ls
 from learnseg.datasets import load_dataset, make_layered_clips
+from learnseg.datasets.still_lifes import make_still_life
 from learnseg.features.gradients import derivatives
 from learnseg.io.clips import Clip
 
@@ -37,6 +38,12 @@ def train(quick):
         clips.append(scene.clip)
         labels.append(scene.boundaries)
         fronts.append(scene.layers)
+    # Middlebury has few small steps in depth, and few solids in front of their like.
+    rng = np.random.default_rng(0)
+    for scene in (make_still_life(rng) for _ in range(1 if quick else 16)):
+        clips.append(scene.clip)
+        labels.append(scene.boundaries)
+        fronts.append(scene.disparities)
     settings = {"n_trees": 6, "augment": 0} if quick else {}
     model = ls.OcclusionDetector(n_jobs=1, **settings)
     seconds = processor_seconds(lambda: model.fit(clips, labels, fronts))
@@ -97,6 +104,7 @@ def front(quick):
 def speed(quick):
     model, clip = ls.load("occlusions").set_params(n_jobs=1), load_dataset("davis", "val").clips[0]
     frames = list(clip.frames)
+    small = [cv2.resize(frame, (533, 300), interpolation=cv2.INTER_AREA) for frame in frames]
     pair = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames[3:5]]
     # The preset alone stops at half resolution.
     full, preset = (cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM) for _ in range(2))
@@ -106,6 +114,7 @@ def speed(quick):
         "One DIS flow, medium, half resolution": lambda: preset.calc(*pair, None),
         "occlusions, seven frames": lambda: model.analyze(frames),
         "occlusions, two frames": lambda: model.analyze(frames[3:5]),
+        "occlusions, seven frames of 533×300, swept": lambda: model.analyze(small),
     }
     rounds = [list(map(processor_seconds, functions.values())) for _ in range(2 if quick else 8)]
     seconds = dict(zip(functions, np.median(rounds[1:], axis=0).tolist(), strict=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from learnseg.pixels.examples import hold_some
 from learnseg.pixels.scene import Scene
 
 _CLOSURE = 0.5
+# Large frames are not swept for parallax, so some of the examples must do without.
+_SWEPT = (True,) * 6 + (False,)
 
 
 @storable
@@ -55,8 +58,9 @@ class DenseModel:
     ) -> "DenseModel":
         edges, (altering, holding) = quick_detector(), np.random.default_rng(seed).spawn(2)
         copies = (copy for item in items for copy in with_altered_copies(item, augment, altering))
+        jobs = zip(copies, cycle(_SWEPT))
         examples = hold_some(
-            thread_map(lambda copy: measured(copy, edges), copies, n_jobs), holding
+            thread_map(lambda job: measured(job[0], edges, job[1]), jobs, n_jobs), holding
         )
         boundaries = train_boundaries(examples, n_stages, n_trees, seed, n_jobs)
         return cls(edges, boundaries, train_sides(examples, n_trees, seed, n_jobs))

@@ -38,9 +38,9 @@ class ClipExample(Example):
         return super().nbytes + self.evidence_bytes
 
 
-def measured(item: LabelledClip, edges: BEL) -> ClipExample:
+def measured(item: LabelledClip, edges: BEL, sweep: bool) -> ClipExample:
     image = item.clip.frames[item.clip.reference]
-    evidence = MotionEvidence.measure(image, Picture(image), Motion.of(item.clip), edges)
+    evidence = MotionEvidence.measure(image, Picture(image), Motion.of(item.clip), edges, sweep)
     marks, labelled = cv2.dilate(item.marks * item.labelled, _NEAR), item.labelled > 0
     sides = None
     if item.front is not None:

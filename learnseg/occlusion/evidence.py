@@ -3,7 +3,7 @@
 No cue depends on the direction of time or of the motion, and the camera's motion is taken out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -16,6 +16,8 @@ from learnseg.features.gradients import blur, derivatives
 from learnseg.features.picture import Picture
 from learnseg.features.sites import Sites
 from learnseg.occlusion.flow import Motion, lengths
+from learnseg.occlusion.parallax import Parallax
+from learnseg.occlusion.parallax_cues import N_PARALLAX_CUES, parallax_cues, speed_steps
 from learnseg.occlusion.patches import Patches
 from learnseg.pixels.appearance import appearance_planes
 from learnseg.pixels.context import Given
@@ -23,10 +25,12 @@ from learnseg.pixels.partings import partings
 from learnseg.pixels.scene import Scene
 from learnseg.pixels.siting import SITINGS
 
-N_JOINT_CUES, N_SIDE_CUES = 36, 28
-MOTION = Given("motion", 9, N_JOINT_CUES + 2 * N_SIDE_CUES, (1, 2, 3, 4, 5, 6))
-MOVING_REGIONS = Given("moving regions", 1, 15, (1, 2, 3, 4, 5))
+N_JOINT_CUES, N_SIDE_CUES = N_PARALLAX_CUES + 36, 28
+MOTION = Given("motion", 10, N_JOINT_CUES + 2 * N_SIDE_CUES, (1, 2, 3, 4, 5, 6))
+MOVING_REGIONS = Given("moving regions", 1, 18, (1, 2, 3, 4, 5))
 
+# Rows of `joint`: three sizes of the step in parallax, the patches' jump, and its gain in matching.
+_POOLED_CUES = [3, 6, 19, -3, -2]
 _WEAKEST_EDGE = 0.012
 _MOST_SITES = 18_000
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
@@ -60,19 +64,21 @@ class MotionEvidence:
 
     @classmethod
     def measure(
-        cls, image: np.ndarray, picture: Picture, motion: Motion, detector: BEL
+        cls, image: np.ndarray, picture: Picture, motion: Motion, detector: BEL, sweep: bool = True
     ) -> "MotionEvidence":
         """`picture` is that of the reference frame, `image`; it keeps what later stages need."""
         scene = Scene(picture)
         for stage in detector.classifier_.stages:
             scene.maps["marks"] = stage.apply(scene, 1)
         edges = scene.maps["marks"]
-        fields = _Fields(motion, Patches.of(motion, edges))
+        parallax = Parallax.of(motion) if sweep else None
+        sharpest = replace(motion, flows=parallax.flows) if parallax else motion
+        fields = _Fields(motion, Patches.of(sharpest, edges))
 
         candidates = SITINGS["candidates"].find(scene, "none")
-        promise = candidates.read(edges) + 0.05 * fields.read(fields.jumps, candidates, 0).clip(
-            0, 1
-        )
+        steps = speed_steps(parallax) if parallax else np.zeros_like(fields.jumps)
+        sliding = fields.read(np.maximum(fields.jumps, steps), candidates, 0).clip(0, 1)
+        promise = candidates.read(edges) + 0.05 * sliding
         chosen = np.sort(np.argsort(-promise, kind="stable")[:_MOST_SITES])
         chosen = chosen[promise[chosen] > _WEAKEST_EDGE]
         sites = candidates[chosen]
@@ -80,10 +86,14 @@ class MotionEvidence:
         motions = fields.motions[:: 2 - motion.halvings, :: 2 - motion.halvings]
         regions = _Regions(edges, sites, motions, 1.5)
         joint, sides = _cues(fields, sites, sites.read(edges), regions)
+        swept = np.zeros((N_PARALLAX_CUES, len(sites)), np.uint8)
+        if parallax:
+            swept = _log(parallax_cues(parallax, edges, sites, fields.places, regions.mean))
+        joint = np.vstack([joint[:1], swept, joint[1:]])
         figure = (motions[..., 2:].sum(axis=2) * np.float32(1.2)).clip(0, 1)
         planes = [
             cv2.dilate(_root(edges), _NEIGHBOURS),
-            *map(_root, (fields.jumps / 2, fields.smooth_jumps * 2)),
+            *map(_root, (fields.jumps / 2, fields.smooth_jumps * 2, steps / 2)),
             *(_root(fields.motions[..., channel] / 3) for channel in (2, 3)),
             _root(fields.errors[..., 1] / 40),
             *appearance_planes(Picture(cv2.pyrDown(image)), figure),
@@ -109,7 +119,7 @@ class MotionEvidence:
         order = np.argsort(regions.sides[:, 0], axis=0)[:, None]
         smaller_first = np.take_along_axis(regions.sides, order, axis=0)
         pooled = [regions.mean(self.sites.read(marks)) * 255, regions.mean(self.joint[0])]
-        pooled += [regions.mean(cue) for cue in self.joint[-3:-1]]
+        pooled += [regions.mean(cue) for cue in self.joint[_POOLED_CUES]]
         cues = np.vstack([regions.joint, *smaller_first, _bytes(pooled)])
         return [cv2.dilate(level, _NEIGHBOURS)], self._for_all(cues, len(sites))
 

@@ -155,7 +155,7 @@ def _warped(frame: np.ndarray, flow: np.ndarray) -> np.ndarray:
     size = frame.shape[1::-1]
     zooms = np.divide(size, flow.shape[1::-1]).astype(np.float32)
     places = pixel_grid(frame.shape) + cv2.resize(flow * zooms, size)
-    return cv2.remap(frame, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return cv2.remap(frame, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 
 def _lab(image: np.ndarray) -> np.ndarray:

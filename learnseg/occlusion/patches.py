@@ -61,7 +61,7 @@ class Patches:
         starts = np.append(0, np.cumsum(np.bincount(owners)))
         flows = _mean_flows(labels, count, motion.flows)
         neighbours = borders.indptr.astype(np.int64), borders.indices.astype(np.int64), borders.data
-        frames = _frames(motion)
+        frames = motion.colours, motion.cameras, motion.offsets, exposure_gains(motion)
         _adopt_motions(frames, pixels, starts, *neighbours, flows)
         return cls(labels, borders, flows, frames)
 
@@ -87,15 +87,15 @@ class Patches:
         return _strip_errors(self._frames, places, normals, self.flows[patches])
 
 
-def _frames(motion: Motion) -> tuple:
-    """What the kernels match with. A gain for each frame undoes its change of exposure."""
+def exposure_gains(motion: Motion) -> np.ndarray:
+    """Return the factor that undoes each other frame's change of exposure."""
     starts, own = pixel_grid(motion.reference.shape)[::4, ::4], motion.reference[::4, ::4]
     gains = np.empty(len(motion.offsets), np.float32)
     for index, other in enumerate(motion.others):
         ends = starts + motion.cameras[index, ::4, ::4] + motion.flows[index, ::4, ::4]
         seen = cv2.remap(other, ends, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         gains[index] = np.median((own + 1.0) / (seen + 1.0))
-    return motion.colours, motion.cameras, motion.offsets, gains
+    return gains
 
 
 def _borders(labels: np.ndarray, count: int, relief: np.ndarray) -> csr_array:

@@ -1,0 +1,158 @@
+"""Sharp motion for scenes in which everything slides along one axis, as under parallax.
+
+One speed for each pixel then explains all the frames. Every value of it is tried, and the costs
+are smoothed by Hirschmüller's semi-global matching.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from learnseg.features.gradients import blur
+from learnseg.occlusion.flow import Motion, lengths, pixel_grid
+from learnseg.occlusion.patches import exposure_gains
+from learnseg.occlusion.sweeping import cheapest_levels, matching_costs, path_costs
+
+# Larger frames have no time to spare.
+_MOST_PIXELS = 320_000
+_LEAST_SIDE = 16
+_SAMPLES = 3000
+_MOST_LEVELS = 80
+_LEVEL_STEP = 0.5  # Pixels in the farthest frame.
+# What a change of one level costs, and a jump where the colour changes by 0 to 255 grey levels.
+_SLANT = np.int16(30)
+_JUMPS = (60 + 400 / (1 + np.arange(256) / 1.5)).astype(np.int16)
+
+
+@dataclass(frozen=True)
+class Parallax:
+    """The result of a sweep, as float32 maps at the size of the flow.
+
+    Attributes
+    ----------
+    speeds : (h, w) array
+        Pixels a frame along the axis, from an arbitrary plane and with an arbitrary sign.
+    costs : (h, w) array
+        How badly the frames match at that speed, from 0 to 1.
+    doubts : (h, w) array
+        The best speed's cost as a share of that of the best distinct rival.
+    excess : (h, w) array
+        How much worse than the dense flow the speeds explain the frames, in grey levels.
+    flows : (n, h, w, 2) array
+        Like those of `Motion`, which stay wherever they are clearly better.
+    """
+
+    speeds: np.ndarray
+    costs: np.ndarray
+    doubts: np.ndarray
+    excess: np.ndarray
+    flows: np.ndarray
+
+    @classmethod
+    def of(cls, motion: Motion) -> "Parallax | None":
+        """Return None if the frames are too large or small, or the flow fits no camera."""
+        shape = motion.reference.shape
+        if motion.reference.size * 4**motion.halvings > _MOST_PIXELS or min(shape) < _LEAST_SIDE:
+            return None
+        cameras, directions, sampled = _slide(motion)
+        farthest = lengths(directions).max()
+        if farthest < 0.1 or np.abs(cameras[..., :2] - np.eye(2)).max() > 0.4:
+            return None
+        low, high = np.percentile(sampled, [0.2, 99.8])
+        margin = 0.15 * (high - low) + 2 / farthest
+        count = min(int((high - low + 2 * margin) * farthest / _LEVEL_STEP), _MOST_LEVELS)
+        levels = np.linspace(low - margin, high + margin, count, dtype=np.float32)
+        volume = _cost_volume(motion, cameras, directions, levels)
+        best, costs, doubts = cheapest_levels(_smoothed(volume, motion.colours[0]), volume)
+        speeds = levels[0] + cv2.medianBlur(best, 5) * (levels[1] - levels[0])
+
+        grid = pixel_grid(shape)
+        places = cv2.merge([grid, np.ones_like(speeds), speeds])
+        ends = [cv2.transform(places, one) for one in np.dstack([cameras, directions])]
+        flows = np.array(ends) - grid - motion.cameras
+        errors = np.array([motion.mismatch(index, flow) for index, flow in enumerate(flows)])
+        excess = blur(np.nan_to_num(errors - motion.errors).clip(-10, 10).mean(axis=0), 3)
+        np.copyto(flows, motion.flows, where=excess[..., None] > 1.5)
+        return cls(speeds, blur(costs, 1), blur(doubts, 1), excess, flows)
+
+
+def _slide(motion: Motion) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Fit where a pixel goes in frame n as `cameras[n] @ (x, y, 1) + directions[n] * speed`.
+
+    Return those two, and the speeds of some pixels that fit.
+    """
+    shape = motion.reference.shape
+    step = int(np.clip(np.sqrt(motion.reference.size / _SAMPLES), 1, min(shape) // 4))
+    sampled = np.s_[step // 2 :: step, step // 2 :: step]
+    grid = pixel_grid(shape)[sampled].astype(float)
+    own, whole = motion.flows[:, *sampled], motion.flows[:, *sampled] + motion.cameras[:, *sampled]
+    per_frame = motion.offsets / np.square(motion.offsets).sum()
+    velocities = np.tensordot(per_frame, own, 1).reshape(-1, 2)
+    # Long vectors are often errors, so they count no more than the rest.
+    units = velocities / (lengths(velocities)[:, None] + 0.5)
+    speeds = np.tensordot(per_frame, whole, 1) @ np.linalg.eigh(units.T @ units)[1][:, 1]
+    # Matching favours level surfaces, so the commonest slope becomes level.
+    speeds -= grid @ [np.median(np.diff(speeds, axis=axis)) / step for axis in (1, 0)]
+    speeds -= np.median(speeds)
+    terms = np.dstack([grid, np.ones_like(speeds), speeds]).reshape(-1, 4)
+    ends, weights = np.dstack(list(grid + whole)).reshape(len(terms), -1), np.ones(len(terms))
+    for _ in range(8):
+        fit = np.linalg.lstsq(terms.T * weights @ terms, terms.T * weights @ ends, rcond=None)[0]
+        errors = np.linalg.norm(terms @ fit - ends, axis=1)
+        weights = (1 + np.square(errors / (np.median(errors) + 0.03))) ** -2
+    fit = fit.T.reshape(-1, 2, 4)
+    return fit[..., :3], fit[..., 3], terms[errors <= np.percentile(errors, 90), 3]
+
+
+def _cost_volume(
+    motion: Motion, cameras: np.ndarray, directions: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """Without its camera's motion, a frame only has to be shifted for each level."""
+    height, width = motion.reference.shape
+    axis = directions[lengths(directions).argmax()] / lengths(directions).max()
+    shifts = (
+        levels[:, None, None] * np.linalg.solve(cameras[..., :2], directions[..., None])[..., 0]
+    )
+    reach = np.array([width, height]) // 2
+    shifts = shifts.clip(-reach, reach)
+    margins = np.abs(shifts).max(axis=(0, 1)).astype(int) + 2
+    size, flags = margins * 2 + (width, height), cv2.WARP_INVERSE_MAP | cv2.INTER_CUBIC
+    others = []
+    for frame, camera, gain in zip(
+        motion.colours[1:], cameras, exposure_gains(motion), strict=True
+    ):
+        matrix = np.column_stack([camera[:, :2], camera @ [*-margins, 1]])
+        warped = cv2.warpAffine(frame * gain, matrix, size, flags=flags, borderValue=(np.nan,) * 3)
+        others.append(_planes(warped, axis))
+    return matching_costs(
+        _planes(motion.colours[0], axis),
+        np.array(others),
+        (shifts + margins).astype(np.float32),
+        (motion.offsets > 0).astype(np.int64),
+    )
+
+
+def _planes(frame: np.ndarray, axis: np.ndarray) -> np.ndarray:
+    """Colours, and the slope of brightness along the axis and across it."""
+    # Interpolation averages noise away, which would otherwise favour shifts of half a pixel.
+    colours = cv2.GaussianBlur(frame.astype(np.float32), (3, 3), 0.5)
+    grey = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
+    across, down = (cv2.Sobel(grey, -1, dx, 1 - dx, ksize=1) for dx in (1, 0))
+    x, y = axis.astype(np.float32)
+    return np.array([*cv2.split(colours), across * x + down * y, down * x - across * y])
+
+
+def _smoothed(volume: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """Sum the paths from all four sides."""
+
+    def along_columns(costs: np.ndarray, colours: np.ndarray) -> np.ndarray:
+        changes = cv2.split(cv2.absdiff(colours, np.roll(colours, 1, axis=0)))
+        return path_costs(costs, _JUMPS[np.max(changes, axis=0)], _SLANT)
+
+    image = cv2.GaussianBlur(image, (3, 3), 0.6)
+    totals = along_columns(volume, image)
+    turned = along_columns(np.array([cv2.transpose(one) for one in volume]), cv2.transpose(image))
+    for plane, other in zip(totals, turned, strict=True):
+        plane += cv2.transpose(other)
+    return totals
