@@ -8,20 +8,27 @@ import numpy as np
 from PIL import Image
 
 MAX_PIXELS = 150_000_000
+MAX_CHANNELS = 4096
+MAX_VALUES = 2_000_000_000  # In all channels of an image, or all arrays of a MATLAB file.
 
 _COLOUR_CHANNELS = (1, 3, 4)
 # A last axis longer than this is taken for a side of the image when the first could be colour.
 _USUAL_CHANNELS = 16
 
 
-def check_size(height: int, width: int) -> None:
-    """Refuse an image that is empty or has more than `MAX_PIXELS`."""
+def check_size(height: int, width: int, channels: int = 1) -> None:
+    """Refuse an image that is empty or over a limit."""
     if height == 0 or width == 0:
         raise ValueError(f"the image is empty ({width}×{height} pixels)")
     if height * width > MAX_PIXELS:
         raise ValueError(
             f"the image has {width}×{height} pixels, over the limit of "
             f"{MAX_PIXELS // 10**6} megapixels"
+        )
+    if channels > MAX_CHANNELS or height * width * channels > MAX_VALUES:
+        raise ValueError(
+            f"the image has {channels} channels of {width}×{height} pixels, over the limit of "
+            f"{MAX_CHANNELS} channels or {MAX_VALUES:,} values"
         )
 
 
@@ -91,6 +98,22 @@ def split_picture(picture: Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
 def full_scale(dtype: np.dtype) -> int:
     """The value of white in this dtype."""
     return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
+
+
+def is_alpha(channel: np.ndarray) -> bool:
+    """Whether a last channel is transparency, which is mostly clear or opaque, and not data."""
+    return bool(np.mean((channel == 0) | (channel == full_scale(channel.dtype))) > 0.5)
+
+
+def without_alpha(image: Any) -> np.ndarray:
+    """Return `check_image`, laid on white as files are if its last of 2 or 4 channels is alpha."""
+    image = check_image(image)
+    if image.shape[2] not in (2, 4):
+        return image
+    colour, last = image[..., :-1], image[..., -1]
+    if image.itemsize > 2 and last.max() == 255 and image.min() >= 0 and image.max() == 255:
+        colour, last = np.rint(colour).astype(np.uint8), np.rint(last).astype(np.uint8)
+    return over_white(colour, last) if last.any() and is_alpha(last) else image
 
 
 def over_white(colour: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:

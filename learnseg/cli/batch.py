@@ -1,5 +1,6 @@
 """Turning many input images into one output file each, without losing anything."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,21 +9,24 @@ from learnseg._progress import track
 from learnseg.cli.messages import report_error
 from learnseg.io import IMAGE_SUFFIXES, check_writable, list_files
 from learnseg.io.images import is_own_image
-from learnseg.io.predictions import hierarchy_path
+from learnseg.io.predictions import hierarchy_path, is_own_ucm
+from learnseg.io.stacks import with_slices
 
 
-def plan_outputs(inputs: Sequence[Path], folder: Path, written: bool = True) -> dict[Path, Path]:
+def plan_outputs(
+    command: str, inputs: Sequence[Path], folder: Path, written: bool = True
+) -> dict[Path, Path]:
     """Map each image, given directly or in a folder, to `folder/<stem>.png`.
 
     Raises before any work is done if an output would replace an input, another output, or any
-    file that learnseg did not write. Outputs that will not be `written` replace nothing.
+    file that `command` did not write. Outputs that will not be `written` replace nothing.
     """
     sources = _gather(inputs)
     outputs = {source: folder / f"{source.stem}.png" for source in sources.values()}
     claimed: dict[str, Path] = {}
     for source, output in outputs.items():
         # Case is ignored because the file systems of macOS and Windows ignore it.
-        rival = claimed.setdefault(output.name.casefold(), source)
+        rival = claimed.setdefault(str(output.resolve()).casefold(), source)
         if rival != source:
             raise ValueError(
                 f"{rival} and {source} would both be written to {output}; "
@@ -32,7 +36,7 @@ def plan_outputs(inputs: Sequence[Path], folder: Path, written: bool = True) -> 
             continue
         if output.resolve() in sources:
             raise ValueError(f"the input {output} would be overwritten; choose another folder")
-        _check_replaceable(output, output)
+        check_own_image(output, command)
     if written:
         check_writable(next(iter(outputs.values())))
     return outputs
@@ -45,9 +49,18 @@ def check_hierarchies(outputs: dict[Path, Path]) -> None:
     for path, output in paths.items():
         if path.resolve() in sources:
             raise ValueError(f"the input {path} would be overwritten; choose another folder")
-        # A hierarchy bears no mark of its writer, so the map that it belongs to vouches for it.
-        _check_replaceable(path, output)
-    check_writable(next(iter(paths)))
+        check_writable(path)
+        # Users' scripts call `write_ucm` too, so the map that it belongs to must vouch for it.
+        if path.exists() and not (is_own_ucm(path) and output.exists()):
+            raise _foreign(path, "edges")
+
+
+def check_own_image(path: Path, command: str) -> None:
+    """Raise unless `path` is free, or holds an unchanged image that `command` wrote."""
+    if path.exists():
+        check_writable(path)
+        if not is_own_image(path, command):
+            raise _foreign(path, command)
 
 
 def share_threads(jobs: int, n_files: int) -> tuple[int, int]:
@@ -65,7 +78,9 @@ def run_batch(
     def attempt(source: Path) -> tuple[Path, Exception | None]:
         try:
             convert(source, outputs[source])
-        except (ExceptionGroup, MemoryError, OSError, ValueError) as error:
+        except Exception as error:
+            if os.environ.get("LEARNSEG_DEBUG"):
+                raise
             return source, error
         return source, None
 
@@ -77,11 +92,11 @@ def run_batch(
     return failures
 
 
-def _check_replaceable(path: Path, its_map: Path) -> None:
-    if path.exists() and not is_own_image(its_map):
-        raise ValueError(
-            f"{path}, which learnseg did not write, would be overwritten; choose another folder"
-        )
+def _foreign(path: Path, command: str) -> ValueError:
+    return ValueError(
+        f"{path}, which `learnseg {command}` did not write or which has been edited, would be "
+        "overwritten; move it, or choose another folder"
+    )
 
 
 def _gather(inputs: Sequence[Path]) -> dict[Path, Path]:
@@ -91,6 +106,6 @@ def _gather(inputs: Sequence[Path]) -> dict[Path, Path]:
         files = list_files(given, IMAGE_SUFFIXES) if given.is_dir() else [given]
         if not files:
             raise ValueError(f"{given} holds no images (subfolders are not searched)")
-        for file in files:
+        for file in with_slices(files):
             sources.setdefault(file.resolve(), file)
     return sources

@@ -11,7 +11,7 @@ from learnseg.cli.options import Images, Jobs
 def edges(
     inputs: Images,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="Gets one <stem>.png an image.")
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Gets a PNG an image or slice.")
     ],
     model: Annotated[
         str, typer.Option(metavar="NAME|FILE", help="A shipped model, or a file from `train`.")
@@ -36,7 +36,7 @@ def edges(
 
     if regions and not thin:
         raise typer.BadParameter("closed boundaries are always thin", param_hint="--no-thin")
-    outputs = plan_outputs(inputs, output)
+    outputs = plan_outputs("edges", inputs, output)
     if regions:
         check_hierarchies(outputs)
     elif stale := [path for path in map(hierarchy_path, outputs.values()) if path.exists()]:
@@ -50,7 +50,9 @@ def edges(
         found = detector.detect(read_image(source), thin=thin and not regions)
         hierarchy = segment_regions(found) if regions else None
         # The map comes first: after an interruption, a hierarchy without one would seem foreign.
-        write_image(destination, found if hierarchy is None else hierarchy.boundaries)
+        write_image(
+            destination, found if hierarchy is None else hierarchy.boundaries, made_by="edges"
+        )
         if hierarchy is not None:
             write_ucm(hierarchy_path(destination), hierarchy.ucm2)
 

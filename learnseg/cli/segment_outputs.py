@@ -11,6 +11,8 @@ from learnseg.cli.windows import window_error
 from learnseg.io import check_writable, read_image, write_image
 from learnseg.io.coco import coco_result, encode_mask, is_own_results, write_coco_results
 from learnseg.io.detections import Detection
+from learnseg.io.orientation import as_stored
+from learnseg.io.turned_windows import upright_detections
 from learnseg.segmenters import Patch, Segmenter, check_window, draw_overlay
 from learnseg.segmenters.instances import instance_map
 from learnseg.segmenters.windows import check_window_count
@@ -57,6 +59,7 @@ class Segmentation:
         detections = self.windows[source]
         check_window_count(len(detections))
         image = read_image(source)
+        detections = upright_detections(detections, source, image.shape)
         errors = [window_error(one, image.shape) for one in detections]
         good = {k: one for k, one in enumerate(detections, 1) if errors[k - 1] is None}
         if good or not detections:
@@ -81,8 +84,7 @@ class Segmentation:
             found = self.segmenter.segment_patches(image, asked)
             for detection, patch in zip(good.values(), found, strict=True):
                 if self.destinations.results:
-                    runs = encode_mask(patch.mask, patch.top, patch.left, image.shape)
-                    entries.append(coco_result(detection, source, runs))
+                    entries.append(_coco_entry(detection, patch, source, image.shape))
                 yield patch
 
         boxes = [check_window(window, image.shape) for window in asked]
@@ -91,7 +93,18 @@ class Segmentation:
         numbers = np.array([0, *good], np.min_scalar_type(max(good, default=0)))
         instances = numbers[instance_map(patches(), boxes, scores, image.shape)]
         if mask_file := self.destinations.masks.get(source):
-            write_image(mask_file, instances if self.numbered else instances > 0)
+            write_image(mask_file, instances if self.numbered else instances > 0, made_by="segment")
         if overlay_file := self.destinations.overlays.get(source):
-            write_image(overlay_file, draw_overlay(image, instances))
+            write_image(overlay_file, draw_overlay(image, instances), made_by="segment")
         self.results[source] = entries
+
+
+def _coco_entry(
+    detection: Detection, patch: Patch, source: Path, shape: tuple[int, ...]
+) -> dict[str, Any]:
+    if detection.turned is None:
+        return coco_result(detection, source, encode_mask(patch.mask, patch.top, patch.left, shape))
+    # COCO's tools compare results with the annotation file, so these go the same way up.
+    orientation, listed = detection.turned
+    mask = as_stored(patch.whole_mask(shape), orientation)
+    return coco_result(listed, source, encode_mask(mask, 0, 0, mask.shape))

@@ -10,6 +10,7 @@ from learnseg._lazy import LazySequence
 from learnseg.cli.messages import say
 from learnseg.cli.windows import WindowSource, some_of, window_error
 from learnseg.datasets import Dataset
+from learnseg.io.turned_windows import upright_detections
 from learnseg.labels import marked_pixels
 from learnseg.segmenters.objects import instance_ids, tight_windows, training_mask
 
@@ -73,8 +74,9 @@ def _listed(source: WindowSource, files: Sequence[Path], labels: Sequence[Any]) 
     choices = []
     for item, file in enumerate(files):
         shape = labels[item].shape if found[file] else ()
-        errors += [f"{file}: {e}" for one in found[file] if (e := window_error(one, shape))]
-        choices += [(item, one.window) for one in found[file]]
+        windows = upright_detections(found[file], file, shape)
+        errors += [f"{file}: {e}" for one in windows if (e := window_error(one, shape))]
+        choices += [(item, one.window) for one in windows]
     if errors:
         raise ExceptionGroup("bad windows", [ValueError(error) for error in dict.fromkeys(errors)])
     return choices

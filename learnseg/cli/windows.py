@@ -57,7 +57,9 @@ class WindowSource:
         assert self.file is not None
         index = None if self.annotations is None else read_coco_index(self.annotations)
         is_coco = self.file.suffix.lower() == ".json"
-        listed = read_coco_windows(self.file, index) if is_coco else read_window_table(self.file)
+        listed = (
+            read_coco_windows(self.file, index) if is_coco else read_window_table(self.file, images)
+        )
         owners = match_names((one.image for one in listed), images, self.file.parent)
         if listed and not owners:
             raise ValueError(
@@ -101,7 +103,7 @@ def window_error(detection: "Detection", shape: tuple[int, ...]) -> str | None:
         height, width = detection.size
         return (
             f"the annotation file says {width}×{height}, but the image is {shape[1]}×{shape[0]} "
-            "when upright; its windows are for a resized copy, or ignore its EXIF rotation"
+            "when upright; its windows are for a resized or turned copy"
         )
     try:
         check_window(detection.window, shape)

@@ -9,6 +9,7 @@ from learnseg.io import read_prediction, read_regions
 from learnseg.io.folders import annotator_groups, assign_partners, stem_key
 from learnseg.io.matlab import is_matlab
 from learnseg.io.predictions import HIERARCHY_FOLDER
+from learnseg.io.stacks import split_slice
 
 
 class PredictionFolder:
@@ -28,7 +29,8 @@ class PredictionFolder:
         return read_prediction(self.maps[index]), regions
 
     def digest(self) -> str:
-        return digest([*map(file_digest, self.maps)], [*map(file_digest, self.hierarchies)])
+        maps = dict.fromkeys(split_slice(path)[0] for path in self.maps)
+        return digest([*map(file_digest, maps)], [*map(file_digest, self.hierarchies)])
 
 
 def files_by_item(folder: Path, ids: Sequence[str]) -> list[list[Path]]:

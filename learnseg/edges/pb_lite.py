@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from learnseg._checks import without_alpha
 from learnseg._consistency import require
 from learnseg.edges.canny import Canny
 from learnseg.edges.detector import FixedDetector
@@ -62,7 +63,7 @@ class PbLite(FixedDetector):
 
     def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
         require(len(self.radii) and 1 <= self.n_bins <= 256, "give radii, and 1 to 256 bins")
-        return map_in_tiles(self._strength, brightness(to_uint8(image)), n_jobs)
+        return map_in_tiles(self._strength, brightness(to_uint8(without_alpha(image))), n_jobs)
 
     def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray:
         return soft * (Canny().detect(image) > _FAINTEST_EDGE)

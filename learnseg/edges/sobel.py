@@ -5,6 +5,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from learnseg._checks import without_alpha
 from learnseg.edges.detector import FixedDetector
 from learnseg.features import suppress
 from learnseg.features.intensity import to_uint8
@@ -32,7 +33,7 @@ class Sobel(FixedDetector):
         self.n_jobs = n_jobs
 
     def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
-        grey = brightness(to_uint8(image))
+        grey = brightness(to_uint8(without_alpha(image)))
         size = np.hypot(cv2.Sobel(grey, cv2.CV_32F, 1, 0), cv2.Sobel(grey, cv2.CV_32F, 0, 1))
         return size / max(size.max(), np.float32(1))
 

@@ -1,5 +1,6 @@
 """Bring pixel values of any type to the 8 bits that views are computed from."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from learnseg._checks import check_image
 from learnseg._consistency import require
+
+logger = logging.getLogger("learnseg")
 
 # Resizing and sharpening push floats a little past 1 or 255.
 _OVERSHOOT = 1.5
@@ -36,12 +39,13 @@ def to_uint8(image: np.ndarray, window: Window | None = None) -> np.ndarray:
     """Return `image` as `(H, W, C)` uint8.
 
     Without a `window`, 8- and 16-bit types span their own range, as in scikit-image. Floats and
-    wider integers have no useful range of their own, and may hold 0 to 1 or 0 to 255.
+    wider integers have no useful range of their own, and may hold 0 to 1 or 0 to 255. A
+    16-bit image whose peak is from 1,024 to 4,095 is 12-bit data.
     """
     image = check_image(image)
     if window is None and image.dtype == np.uint8:
         return np.ascontiguousarray(image)
-    low, high = _limits(image, window) if window else (0, _full_scale(image))
+    low, high = _limits(image, window) if window else _usual_limits(image)
     scaled = np.empty(image.shape, np.uint8)
     for start in range(0, len(image), 64):
         rows = (image[start : start + 64].astype(np.float64) - low) * (255 / (high - low))
@@ -57,6 +61,12 @@ def fit_window(images: Iterable[np.ndarray]) -> Window | None:
     whites, ranges = zip(*map(_measure, map(check_image, images)), strict=True)
     if set(whites) == {255}:
         return None
+    deep = [one.max() for own, one in zip(whites, ranges, strict=True) if own > 255]
+    if 255 in whites and deep and 0 < max(deep) < 2**12:
+        raise ValueError(
+            f"The set mixes 8-bit images with 16-bit ones that hold nothing above {max(deep):g}, "
+            "which would be nearly black beside them. Scale them all to one range."
+        )
     if len({one.shape for one in ranges}) > 1:
         raise ValueError("The images differ in their number of channels.")
     white = max(whites) or float(max(np.abs(one).max() for one in ranges) <= _OVERSHOOT)
@@ -119,15 +129,23 @@ def _limits(image: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def _full_scale(image: np.ndarray) -> float:
+def _usual_limits(image: np.ndarray) -> tuple[float, float]:
     low, high, white = float(image.min()), float(image.max()), _white(image)
-    if white > 255 and low < high < 2**12:
-        raise ValueError(
-            f"This 16-bit image holds nothing above {high:g}, so it is either nearly black or "
-            f"data of fewer bits. {_ADVICE}"
+    # Multiples of 257 are 8-bit values that were widened, however dark.
+    if white > 255 and low < high < 2**14 and (image % 257).any():
+        if low >= 0 and 2**10 <= high < 2**12:
+            return 7.5, 7.5 + 255 * 16  # Rounding then keeps the top 8 of the 12 bits.
+        if high < 2**12:
+            raise ValueError(
+                f"This 16-bit image holds nothing above {high:g}, so it is either nearly black or "
+                f"data of fewer bits. {_ADVICE}"
+            )
+        logger.warning(
+            "A 16-bit image stays under 16,384, and is taken to be dark. If it is 14-bit data, "
+            "multiply it by 4."
         )
     if not white and low >= -0.5 and high <= _OVERSHOOT:
-        return 1
+        return 0, 1
     if low >= -high / 2 and (white or high <= _OVERSHOOT * 255):
-        return white or 255
+        return 0, white or 255
     raise ValueError(f"This {image.dtype} image holds values from {low:g} to {high:g}. {_ADVICE}")

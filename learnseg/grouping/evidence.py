@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from learnseg._checks import check_image
+from learnseg._checks import without_alpha
 from learnseg.features.gradients import blur
 from learnseg.features.intensity import to_uint8
 from learnseg.io.soft_maps import as_soft_map
@@ -55,7 +55,7 @@ class Evidence:
 
 def as_rgb(image: ArrayLike) -> np.ndarray:
     """Return a grey or RGB image as (H, W, 3) uint8."""
-    pixels = to_uint8(check_image(image))
+    pixels = to_uint8(without_alpha(image))
     if pixels.shape[2] not in (1, 3):
         raise ValueError(f"the image must be grey or RGB, but has {pixels.shape[2]} channels")
     return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)

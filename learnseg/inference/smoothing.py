@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from learnseg._checks import check_image, full_scale
+from learnseg._checks import check_image, full_scale, without_alpha
 from learnseg.inference.energy import Energy, check_offsets, overlap
 from learnseg.inference.propagation import belief_propagation
 
@@ -34,7 +34,7 @@ def contrast_weights(image: ArrayLike, offsets: ArrayLike = EIGHT_NEIGHBOURS) ->
     >>> contrast_weights([[0, 0, 9]], [(0, 1)]).astype(float).round(2).tolist()
     [[[1.0, 0.37, 0.0]]]
     """
-    image, offsets = check_image(image), check_offsets(offsets)
+    image, offsets = without_alpha(image), check_offsets(offsets)
     low, high = float(image.min()), float(image.max())
     planes = np.empty((image.shape[2], *image.shape[:2]), np.float32)
     for plane, channel in zip(planes, np.moveaxis(image, 2, 0), strict=True):

@@ -4,7 +4,7 @@ from learnseg.io.atomic import atomic_write, check_writable
 from learnseg.io.feature_cache import FeatureCache, as_cache
 from learnseg.io.folders import IMAGE_SUFFIXES, list_files, pair_files
 from learnseg.io.frames import read_frames
-from learnseg.io.images import read_image, write_image
+from learnseg.io.images import read_image, read_stack, write_image
 from learnseg.io.labels import read_labels, read_segmentations
 from learnseg.io.model_files import read_model, write_model
 from learnseg.io.predictions import read_prediction, read_regions, read_ucm, write_ucm
@@ -26,6 +26,7 @@ __all__ = [
     "read_record",
     "read_regions",
     "read_segmentations",
+    "read_stack",
     "read_ucm",
     "write_image",
     "write_model",

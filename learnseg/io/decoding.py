@@ -1,13 +1,15 @@
 """The one decoder behind images, labels and predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from learnseg._checks import MAX_PIXELS, check_size, full_scale, split_picture
+from learnseg._checks import MAX_PIXELS, check_size, is_alpha, split_picture
+from learnseg.io.stacks import split_slice
+from learnseg.io.tiff_slices import has_rows_as_pages, is_tiff, tiff_slices
 
 _GREY, _RGB = tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB
 
@@ -24,18 +26,12 @@ class Raster:
     negative: bool = False  # `colour` is 255 less the stored values.
 
 
-def decode(file: Path) -> Raster:
-    """Decode a file that holds one image. Its size is checked first."""
-    with file.open("rb") as stream:
-        is_tiff = stream.read(2) in (b"II", b"MM")
-    if is_tiff:
-        with tifffile.TiffFile(file) as tiff:
-            channel_axis = _channel_axis(tiff)
-            if _holds_plain_samples(tiff.series[0].keyframe):
-                return _decode_samples(tiff.series[0], channel_axis)
-            if tiff.series[0].ndim > len(tiff.series[0].keyframe.shape):
-                raise ValueError("channels stored as pages must be uncompressed or use Deflate")
+def decode(path: Path) -> Raster:
+    """Decode a file that holds one image, or a slice of a stack. Its size is checked first."""
+    file, index = split_slice(path)
     try:
+        if is_tiff(file):
+            return _decode_tiff(file, index)
         with Image.open(file) as picture:
             return _decode_file(picture, file)
     except UnidentifiedImageError:
@@ -54,7 +50,7 @@ def decode_picture(picture: Image.Image) -> Raster:
         colour = colour[..., :1]
     # Asked after loading, because Pillow has by then turned a TIFF itself and dropped the tag.
     tags = picture.getexif()
-    lossy = picture.format in ("JPEG", "MPO", "WEBP")
+    lossy = picture.format in ("JPEG", "MPO", "WEBP") or picture.info.get("compression") == "jpeg"
     photometric = tags.get(ExifTags.Base.PhotometricInterpretation)
     negative = picture.format == "TIFF" and photometric == 0 and picture.mode in ("1", "L")
     return Raster(colour, alpha, indices, tags.get(ExifTags.Base.Orientation, 1), lossy, negative)
@@ -65,77 +61,88 @@ def is_grey(colour: np.ndarray) -> bool:
     return bool((colour[..., 1:] == colour[..., :1]).all())
 
 
-def upright(array: np.ndarray, orientation: int) -> np.ndarray:
-    """Turn stored pixels the way a viewer shows them, given their EXIF orientation."""
-    if orientation in (5, 6, 7, 8):
-        array = array.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
-        array = array[:, ::-1]
-    if orientation in (3, 4, 7, 8):
-        array = array[::-1]
-    return np.ascontiguousarray(array)
-
-
 def _decode_file(picture: ImageFile.ImageFile, file: Path) -> Raster:
     check_size(picture.height, picture.width)
-    # The further frames of a camera's JPEG, and the pages of a TIFF that got here, are previews.
+    # The further frames of a camera's JPEG, and a TIFF's other pages, are not animation.
     if picture.format not in ("MPO", "TIFF") and getattr(picture, "n_frames", 1) > 1:
         raise ValueError("an animation, not one image; save each frame as a file")
-    deep_colour = picture.mode in ("RGB", "RGBA") and ";16" in str(picture.tile)
+    depth_mark = "'RGB', 65535" if picture.format == "PPM" else ";16"
+    deep_colour = picture.mode in ("RGB", "RGBA") and depth_mark in str(picture.tile)
     raster = decode_picture(picture)
-    if not (deep_colour and picture.format in ("PNG", "TIFF")):
+    if picture.format == "WEBP" and b"VP8L" in file.read_bytes()[: 2**16]:
+        return replace(raster, lossy=False)
+    if not (deep_colour and picture.format in ("PNG", "PPM", "TIFF")):
         return raster
 
     import cv2  # Pillow keeps only 8 bits of each colour.
 
-    bgra = np.asarray(cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_UNCHANGED))
+    page = picture.tell()
+    data = np.fromfile(file, np.uint8)
+    bgra = np.asarray(cv2.imdecodemulti(data, cv2.IMREAD_UNCHANGED, range=(page, page + 1))[1][0])
     alpha = bgra[..., 3] if bgra.shape[2] == 4 else None
     return Raster(bgra[..., 2::-1], alpha, orientation=raster.orientation)
 
 
-def _channel_axis(tiff: tifffile.TiffFile) -> int | None:
-    """Find a TIFF's axis of channels, refusing stacks and oversize images."""
-    if not tiff.series:
-        raise ValueError("the TIFF file is damaged or holds no image")
-    series = tiff.series[0]
-    others = [axis for axis, name in enumerate(series.axes) if name not in "YX"]
-    # tifffile, and so scikit-image, stores an (H, W, C) array as H pages and notes the shape.
-    if series.kind == "shaped" and series.axes == "QYX" and series.shape[2] < min(series.shape[:2]):
-        others = [2] if series.shape[2] <= 32 else others
-    slices = sum(other.shape == series.shape for other in tiff.series)
-    for axis in others:
-        if axis != others[-1] or (axis != 2 and series.axes[axis] not in "CS"):
-            slices *= series.shape[axis]
-    if slices > 1:
-        raise ValueError(f"a stack of {slices} slices, not one image; save each slice as a file")
-    check_size(*[side for axis, side in enumerate(series.shape) if axis not in others])
-    return others[-1] if others else None
-
-
-def _holds_plain_samples(page: tifffile.TiffPage) -> bool:
-    """Whether to use tifffile, which has every dtype and any number of channels.
-
-    Pillow has the palettes, CMYK, LZW and JPEG that tifffile lacks.
-    """
-    if page.photometric == _GREY and page.samplesperpixel > 2:
-        return True
-    return (
-        page.photometric in (_GREY, _RGB)
-        and page.bitspersample in (8, 16, 32, 64)
-        and page.compression in tifffile.TIFF.DECOMPRESSORS
-        and page.predictor in (1, 2)
+def _decode_tiff(file: Path, index: int | None) -> Raster:
+    slices = tiff_slices(file)
+    if index is None and len(slices) > 1:
+        raise ValueError(f"a stack of {len(slices)} slices, not one image; use read_stack")
+    if index is not None and index >= len(slices):
+        raise ValueError(f"the stack has only {len(slices)} slices")
+    with tifffile.TiffFile(file) as tiff:
+        parts = [_decode_page(tiff, number, file) for number in slices[index or 0]]
+        if len(parts) == 1:
+            return parts[0]
+        planes = np.concatenate([part.colour for part in parts], axis=2)
+        rows_first = index is None and has_rows_as_pages(tiff.series[0])
+    return Raster(
+        np.moveaxis(planes, 2, 0) if rows_first else planes, None, None, parts[0].orientation
     )
 
 
-def _decode_samples(series: tifffile.TiffPageSeries, channel_axis: int | None) -> Raster:
-    page, samples = series.keyframe, series.asarray()
-    if channel_axis is not None:
-        samples = np.moveaxis(samples, channel_axis, -1)
-    samples = np.atleast_3d(samples)
+def _decode_page(tiff: tifffile.TiffFile, number: int, file: Path) -> Raster:
+    """tifffile has every dtype and any number of channels; Pillow has palettes, CMYK and LZW."""
+    page = tiff.pages[number].aspage()
+    plain = page.photometric in (_GREY, _RGB) and page.bitspersample in (8, 16, 32, 64)
+    codecs = tifffile.TIFF.DECOMPRESSORS, tifffile.TIFF.UNPREDICTORS
+    if plain and page.compression in codecs[0] and page.predictor in (1, 2):
+        raster = _decode_samples(page)
+    elif not plain or _suits_pillow(page):
+        with Image.open(file) as picture:
+            picture.seek(number)
+            raster = _decode_file(picture, file)
+    elif page.compression in codecs[0] and page.predictor in codecs[1]:
+        raster = _decode_samples(page)
+    else:
+        raise ValueError(
+            f"a TIFF of {page.samplesperpixel} {page.dtype} channels with this compression "
+            f"({tifffile.COMPRESSION(page.compression).name}) needs the imagecodecs package: "
+            "run `pip install imagecodecs`, or save it uncompressed"
+        )
+    # Writers tag any fourth channel as alpha, infrared too.
+    if plain and raster.alpha is not None and not is_alpha(raster.alpha):
+        return replace(raster, colour=np.dstack([raster.colour, raster.alpha]), alpha=None)
+    return raster
+
+
+def _suits_pillow(page: tifffile.TiffPage) -> bool:
+    """Pillow refuses other grey and RGB pages, or drops some of their channels."""
+    colours = page.samplesperpixel - _has_alpha(page)
+    if page.photometric == _RGB:
+        return colours == 3 and page.dtype in (np.uint8, np.uint16)
+    return page.bitspersample <= (8 if _has_alpha(page) else 32) and colours == 1
+
+
+def _has_alpha(page: tifffile.TiffPage) -> bool:
+    if not page.extrasamples:  # OpenCV writes RGBA without the tag.
+        return page.photometric == _RGB and page.samplesperpixel == 4
+    return len(page.extrasamples) == 1 and page.extrasamples[0] != tifffile.EXTRASAMPLE.UNSPECIFIED
+
+
+def _decode_samples(page: tifffile.TiffPage) -> Raster:
+    samples = page.asarray(squeeze=False)  # Planes, depth, height, width, interleaved samples.
+    samples = np.moveaxis(samples[:, 0], 0, 2).reshape(page.imagelength, page.imagewidth, -1)
     orientation = int(page.tags.valueof("Orientation", 1))
-    # Writers tag any fourth channel as alpha, infrared too; real alpha is mostly clear or opaque.
-    if len(page.extrasamples) == 1 and page.extrasamples[0] != tifffile.EXTRASAMPLE.UNSPECIFIED:
-        last = samples[..., -1]
-        if np.mean((last == 0) | (last == full_scale(last.dtype))) > 0.5:
-            return Raster(samples[..., :-1], last, orientation=orientation)
+    if _has_alpha(page):
+        return Raster(samples[..., :-1], samples[..., -1], orientation=orientation)
     return Raster(samples, orientation=orientation)

@@ -31,6 +31,8 @@ class Detection:
         The image's, according to an annotation file.
     problem : str or None
         Why the entry could not be read. Its window is then NaN.
+    turned : (EXIF orientation, Detection) or None
+        If the window was turned with its image: how, and the entry as it is listed.
     """
 
     image: str
@@ -42,6 +44,7 @@ class Detection:
     image_id: int | str | None = None
     size: tuple[int, int] | None = None
     problem: str | None = None
+    turned: "tuple[int, Detection] | None" = None
 
     @property
     def category_keys(self) -> set[str]:

@@ -5,7 +5,9 @@ import unicodedata
 from collections.abc import Collection, Container
 from pathlib import Path
 
-from learnseg.io.reading import PathLike
+from learnseg.io.reading import PathLike, reading
+from learnseg.io.stacks import PAGE_ENDING, split_slice, with_slices
+from learnseg.io.tiff_slices import is_tiff, tiff_slices
 
 # HEIC is listed though it cannot be decoded, so that such photographs are reported, not skipped.
 IMAGE_SUFFIXES = frozenset(
@@ -21,6 +23,7 @@ _ENDINGS = [
     re.compile(f"(.+?){ending}")
     for ending in ("", _ROLE, rf"{_ROLE}[ ._-]?(\d+)", _NUMBER, _NUMBER + _ROLE)
 ]
+_ROLE_ENDINGS = _ENDINGS[1:3]
 
 
 def list_files(folder: PathLike, suffixes: Collection[str] = READABLE_SUFFIXES) -> list[Path]:
@@ -46,7 +49,8 @@ def pair_files(
     """Pair each image or prediction with its label files.
 
     The partners of ``a.jpg`` are ``a.png``, ``a_mask.png`` or ``a_gt.png``; for several annotators
-    ``a_1.png``, ``a_2.png``, or one such file in each subfolder of `partner_folder`.
+    ``a_1.png``, ``a_2.png``, or one such file in each subfolder of `partner_folder`. TIFF
+    stacks are paired slice by slice, as ``a.tif/a_page001.tif`` and so on, which the readers take.
 
     Parameters
     ----------
@@ -67,14 +71,14 @@ def pair_files(
     """
     folder, partner_folder = Path(folder), Path(partner_folder)
     if folder.is_file() and partner_folder.is_file():
-        return [(folder, [partner_folder])]
-    files, groups = list_files(folder), annotator_groups(partner_folder)
+        return _pair_slices(folder, partner_folder)
+    files, groups = with_slices(list_files(folder)), annotator_groups(partner_folder)
     # Labels that lie beside their images are told from them by a suffix such as _mask.
     stems = {stem_key(file) for file in files}
-    beside = [file for file in files if _is_label_of(file, stems)]
+    beside = [file for file in files if _owner(file, stems, _ROLE_ENDINGS)]
     shared = folder.samefile(partner_folder)
     if shared:
-        files, groups = [file for file in files if file not in beside], [beside]
+        files, groups = sorted(set(files) - set(beside), key=_natural_order), [beside]
     if not files:
         raise ValueError(f"{folder} holds no images")
     by_stem: dict[str, Path] = {}
@@ -84,10 +88,24 @@ def pair_files(
 
     partners: dict[str, list[Path]] = {stem: [] for stem in by_stem}
     strays = [stray for group in groups for stray in assign_partners(group, partners)]
-    if required:
-        _refuse_unpaired([by_stem[s] for s in by_stem if not partners[s]], partner_folder)
-    _refuse_unpaired(strays, folder)
+    alone = [by_stem[stem] for stem in by_stem if required and not partners[stem]]
+    has_stacks = any(split_slice(file)[1] is not None for file in alone + strays)
+    if has_stacks:
+        _refuse_damaged_stacks(alone + strays)
+    _refuse_unpaired(alone, partner_folder, has_stacks)
+    _refuse_unpaired(strays, folder, has_stacks)
     return [(file, partners[stem]) for stem, file in by_stem.items()]
+
+
+def _pair_slices(file: Path, partner: Path) -> list[tuple[Path, list[Path]]]:
+    slices, others = with_slices([file]), with_slices([partner])
+    if len(slices) != len(others):
+        _refuse_damaged_stacks([file, partner])
+        raise ValueError(
+            f"{file} and {partner} differ in their number of slices: "
+            f"{len(slices)} and {len(others)}"
+        )
+    return [(one, [other]) for one, other in zip(slices, others, strict=True)]
 
 
 def _entries(folder: PathLike) -> list[Path]:
@@ -107,21 +125,21 @@ def stem_key(path: Path) -> str:
 
 def annotator_groups(folder: Path) -> list[list[Path]]:
     if files := list_files(folder):
-        return [files]
-    return [list_files(entry) for entry in _entries(folder) if entry.is_dir()]
+        return [with_slices(files)]
+    return [with_slices(list_files(entry)) for entry in _entries(folder) if entry.is_dir()]
 
 
-def _is_label_of(file: Path, stems: Container[str]) -> bool:
-    match = re.fullmatch(rf"(.+?){_ROLE}(?:[ ._-]?\d+)?", stem_key(file))
-    return match is not None and match[1] in stems
-
-
-def _owner(file: Path, stems: Container[str]) -> tuple[str, int | None] | None:
+def _owner(
+    file: Path, stems: Container[str], endings: list[re.Pattern[str]] = _ENDINGS
+) -> tuple[str, int | None] | None:
     """Return the stem that a partner belongs to, and its annotator's number if it has one."""
-    for ending in _ENDINGS:
-        match = ending.fullmatch(stem_key(file))
-        if match and match[1] in stems:
-            return match[1], int(match[2]) if ending.groups == 2 else None
+    name, page = stem_key(file), ""
+    if found := PAGE_ENDING.search(name):  # a_mask_page001 belongs to a_page001.
+        name, page = name[: found.start()], found[0]
+    for ending in endings:
+        match = ending.fullmatch(name)
+        if match and match[1] + page in stems:
+            return match[1] + page, int(match[2]) if ending.groups == 2 else None
     return None
 
 
@@ -146,7 +164,20 @@ def assign_partners(files: list[Path], partners: dict[str, list[Path]]) -> list[
     return strays
 
 
-def _refuse_unpaired(files: list[Path], other_folder: Path) -> None:
+def _refuse_damaged_stacks(files: list[Path]) -> None:
+    """A damaged stack is listed as one image, so its name would seem to be at fault."""
+    for file in files:
+        if file.is_file() and is_tiff(file):
+            with reading(file):
+                tiff_slices(file)
+
+
+def _refuse_unpaired(files: list[Path], other_folder: Path, has_stacks: bool) -> None:
     if files:
         more = f" (nor have {len(files) - 1} more)" if len(files) > 1 else ""
+        if has_stacks:
+            more += (
+                "; a stack pairs with a stack of the same name and as many slices, or with a file "
+                "a slice, named like a_page001.png"
+            )
         raise ValueError(f"{files[0]} has no file with a matching name in {other_folder}{more}")

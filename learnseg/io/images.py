@@ -1,16 +1,21 @@
 """Reading and writing images."""
 
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, PngImagePlugin
 
 from learnseg._checks import check_image, over_white
+from learnseg._lazy import LazySequence
 from learnseg.io.atomic import atomic_write
-from learnseg.io.decoding import decode, upright
+from learnseg.io.decoding import Raster, decode
+from learnseg.io.orientation import upright
 from learnseg.io.reading import PathLike, reading
+from learnseg.io.stacks import with_slices
 
-_SOFTWARE = "learnseg"
+_STAMP = "learnseg"
 
 
 def read_image(path: PathLike) -> np.ndarray:
@@ -32,12 +37,32 @@ def read_image(path: PathLike) -> np.ndarray:
         If the file is damaged, too large or a stack. The message starts with the path.
     """
     with reading(path) as file:
-        raster = decode(file)
-        image = check_image(over_white(raster.colour, raster.alpha))
+        return shown_pixels(decode(file))
+
+
+def read_stack(path: PathLike) -> Sequence[np.ndarray]:
+    """Open a TIFF stack. Each slice is read by `read_image` when it is asked for.
+
+    Parameters
+    ----------
+    path : path
+        Any other image gives a sequence of one.
+
+    Returns
+    -------
+    sequence of ndarray of shape (H, W) or (H, W, C)
+    """
+    with reading(path) as file:
+        return LazySequence(read_image, with_slices([file]))
+
+
+def shown_pixels(raster: Raster) -> np.ndarray:
+    """Return what `read_image` makes of a decoded file."""
+    image = check_image(over_white(raster.colour, raster.alpha))
     return upright(image[..., 0] if image.shape[2] == 1 else image, raster.orientation)
 
 
-def write_image(path: PathLike, image: np.ndarray) -> None:
+def write_image(path: PathLike, image: np.ndarray, *, made_by: str | None = None) -> None:
     """Write an image atomically, in the format that the extension names.
 
     Parameters
@@ -45,6 +70,8 @@ def write_image(path: PathLike, image: np.ndarray) -> None:
     path : path
     image : ndarray of shape (H, W) or (H, W, 3 or 4)
         uint8 and grey uint16 are written as they are; bool, and floats in [0, 1], as 8 bits.
+    made_by : str, optional
+        Stamp a PNG as the output of this command, which may then replace it.
     """
     file_format = Image.registered_extensions().get(Path(path).suffix.lower())
     if file_format not in Image.SAVE:
@@ -64,16 +91,27 @@ def write_image(path: PathLike, image: np.ndarray) -> None:
             "use uint8, bool or floats in [0, 1] with 1, 3 or 4 channels, or grey uint16"
         )
     picture = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
-    notes = PngImagePlugin.PngInfo()
-    notes.add_text("Software", _SOFTWARE)
+    notes = None if made_by is None else stamped_notes(picture, made_by)
     with atomic_write(path) as stream:
         picture.save(stream, file_format, pnginfo=notes)
 
 
-def is_own_image(path: PathLike) -> bool:
-    """Whether this is a PNG from `write_image`, which a later run may safely replace."""
+def stamped_notes(picture: Image.Image, made_by: str) -> PngImagePlugin.PngInfo:
+    """The notes of a PNG that `is_own_image` looks for."""
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text(_STAMP, _stamp(picture, made_by))
+    return notes
+
+
+def is_own_image(path: PathLike, made_by: str) -> bool:
+    """Whether this PNG is as the command wrote it, so that a later run may safely replace it."""
     try:
         with Image.open(path) as picture:
-            return picture.info.get("Software") == _SOFTWARE
-    except OSError:
+            return _STAMP in picture.info and picture.info[_STAMP] == _stamp(picture, made_by)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         return False
+
+
+def _stamp(picture: Image.Image, made_by: str) -> str:
+    # Editors keep a PNG's notes, so the checksum is what tells a corrected copy.
+    return f"{made_by} {zlib.crc32(picture.tobytes()):08x}"

@@ -1,17 +1,15 @@
 """Reading labels. What their values mean is decided in `learnseg.labels`."""
 
-import logging
 import os
 from collections.abc import Sequence
 
 import numpy as np
 
-from learnseg.io.decoding import decode, upright
+from learnseg.io.decoding import decode
 from learnseg.io.label_colours import label_values
 from learnseg.io.matlab import cell_maps, is_matlab, pick, read_variables
+from learnseg.io.orientation import is_drawn_as_stored, is_turned, swaps_sides, upright
 from learnseg.io.reading import PathLike, reading
-
-logger = logging.getLogger("learnseg")
 
 
 def read_labels(
@@ -35,8 +33,7 @@ def read_labels(
     """
     if not isinstance(path, str | os.PathLike):
         return _read_all(path, "Boundaries", image)
-    maps, is_list = _read_maps(path, "Boundaries")
-    maps = maps if image is None else _align(maps, path, image)
+    maps, is_list = _read_maps(path, "Boundaries", image)
     return maps if is_list else maps[0]
 
 
@@ -58,8 +55,7 @@ def read_segmentations(path: PathLike | Sequence[PathLike]) -> list[np.ndarray]:
 def _read_all(paths: Sequence[PathLike], field: str, image: PathLike | None) -> list[np.ndarray]:
     found: list[np.ndarray] = []
     for path in paths:
-        maps, _ = _read_maps(path, field)
-        found += maps if image is None else _align(maps, path, image)
+        found += _read_maps(path, field, image)[0]
         if found[-1].shape != found[0].shape:
             raise ValueError(
                 f"{path} is {_size(found[-1].shape)} but {paths[0]} is {_size(found[0].shape)}"
@@ -67,33 +63,42 @@ def _read_all(paths: Sequence[PathLike], field: str, image: PathLike | None) -> 
     return found
 
 
-def _read_maps(path: PathLike, field: str) -> tuple[list[np.ndarray], bool]:
-    """Return the file's maps, and whether it is of a kind that holds several."""
+def _read_maps(path: PathLike, field: str, image: PathLike | None) -> tuple[list[np.ndarray], bool]:
+    """Return the file's upright maps, and whether it is of a kind that holds several."""
     with reading(path) as file:
-        if not is_matlab(file):
+        if is_matlab(file):
+            name, value = pick(read_variables(file), "groundTruth", "segs")
+            maps = cell_maps(value, field if name == "groundTruth" else None)
+            is_list, orientation = value.dtype.kind in "OV", 1
+        else:
             raster = decode(file)
-            return [upright(label_values(raster), raster.orientation)], False
-        name, value = pick(read_variables(file), "groundTruth", "segs")
-        return cell_maps(value, field if name == "groundTruth" else None), value.dtype.kind in "OV"
+            maps, is_list, orientation = [label_values(raster)], False, raster.orientation
+    if image is not None:
+        orientation = _aligning_turn(maps[0], orientation, path, image)
+    return [upright(label, orientation) for label in maps], is_list
 
 
-def _align(maps: list[np.ndarray], path: PathLike, image: PathLike) -> list[np.ndarray]:
+def _aligning_turn(label: np.ndarray, own: int, path: PathLike, image: PathLike) -> int:
+    """Return the orientation that lays a label, tagged with `own`, on its upright image."""
     with reading(image) as file:
         raster = decode(file)
-    stored = raster.colour.shape[:2]
-    shown = stored[::-1] if raster.orientation in (5, 6, 7, 8) else stored
-    if maps[0].shape == shown:
-        if shown == stored and raster.orientation in range(2, 9):
-            logger.warning(
-                "%s has an EXIF rotation that keeps its size; %s is taken to be drawn on the "
-                "image as viewers show it",
-                image,
-                path,
+    stored, turn = raster.colour.shape[:2], raster.orientation
+    shown = stored[::-1] if swaps_sides(turn) else stored
+    if is_turned(turn) and not is_turned(own) and label.shape == shown == stored:
+        as_stored = is_drawn_as_stored(label, raster.colour, turn)
+        if as_stored is None:
+            raise ValueError(
+                f"{image} has an EXIF rotation that keeps its size, and its edges do not tell "
+                f"which way up {path} was drawn; save the image the way up that it was labelled, "
+                "with no EXIF rotation"
             )
-        return maps
-    if maps[0].shape == stored:
-        return [upright(label, raster.orientation) for label in maps]
-    raise ValueError(f"{path} is {_size(maps[0].shape)} but its image {image} is {_size(shown)}")
+        return turn if as_stored else 1
+    # Editors that turn the pixels upright may still copy the photograph's tag to the label.
+    for orientation in (own, turn, 1 if own == turn else own):
+        if (label.shape[::-1] if swaps_sides(orientation) else label.shape) == shown:
+            return orientation
+    size = _size(upright(label, own).shape)
+    raise ValueError(f"{path} is {size} but its image {image} is {_size(shown)}")
 
 
 def _size(shape: tuple[int, ...]) -> str:

@@ -5,13 +5,15 @@ from pathlib import Path
 import numpy as np
 
 from learnseg.io.atomic import atomic_write
-from learnseg.io.decoding import is_grey
-from learnseg.io.images import read_image
+from learnseg.io.decoding import decode, is_grey
+from learnseg.io.images import shown_pixels
 from learnseg.io.matlab import cell_maps, is_matlab, pick, read_variables
 from learnseg.io.reading import PathLike, reading
 
 # Hierarchies lie in this subfolder of their maps, so that each folder has one file an image.
 HIERARCHY_FOLDER = "ucm2"
+# A MATLAB file starts with 116 bytes of free text.
+_OWN_HEADER = b"MATLAB 5.0 MAT-file, written by learnseg".ljust(116)
 
 
 def read_prediction(path: PathLike) -> np.ndarray | list[np.ndarray]:
@@ -20,7 +22,7 @@ def read_prediction(path: PathLike) -> np.ndarray | list[np.ndarray]:
     Parameters
     ----------
     path : path
-        A grey image, or a MATLAB file with ``ucm2``, ``segs`` or a single matrix.
+        A lossless grey image, or a MATLAB file with ``ucm2``, ``segs`` or a single matrix.
 
     Returns
     -------
@@ -33,7 +35,13 @@ def read_prediction(path: PathLike) -> np.ndarray | list[np.ndarray]:
             if name == "segs":
                 return cell_maps(value)
             return np.ascontiguousarray(check_ucm(value)[2::2, 2::2]) if name == "ucm2" else value
-    image = np.atleast_3d(read_image(path))
+        raster = decode(file)
+        image = np.atleast_3d(shown_pixels(raster))
+    if raster.lossy:
+        raise ValueError(
+            f"{path}: the map is saved as JPEG or lossy WebP, whose ripples count as false "
+            "boundaries and lower the score; save the detector's output as PNG"
+        )
     if not is_grey(image):
         raise ValueError(f"{path}: a boundary map must be grey, but this image is in colour")
     return np.ascontiguousarray(image[..., 0])
@@ -90,6 +98,14 @@ def write_ucm(path: PathLike, ucm2: np.ndarray) -> None:
     check_ucm(ucm2)
     with atomic_write(path) as stream:
         savemat(stream, {"ucm2": ucm2}, do_compression=True)
+        stream.seek(0)
+        stream.write(_OWN_HEADER)
+
+
+def is_own_ucm(path: Path) -> bool:
+    """Whether this file comes from `write_ucm`."""
+    with path.open("rb") as stream:
+        return stream.read(len(_OWN_HEADER)) == _OWN_HEADER
 
 
 def hierarchy_path(map_path: Path) -> Path:

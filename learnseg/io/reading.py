@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from learnseg.io.stacks import split_slice
+
 PathLike = str | os.PathLike[str]
 
 
@@ -13,7 +15,7 @@ def reading(path: PathLike) -> Iterator[Path]:
     """Turn a failure to make sense of the file into a ValueError that starts with its path."""
     file = Path(path)
     # A missing or forbidden file keeps the system's own error, which names it.
-    with file.open("rb") as stream:
+    with split_slice(file)[0].open("rb") as stream:
         if not stream.read(1):
             raise ValueError(f"{file}: the file is empty")
     try:

@@ -12,7 +12,8 @@ from PIL import Image, ImageSequence
 
 from learnseg._checks import check_image, over_white
 from learnseg.io.containers import check_container
-from learnseg.io.decoding import decode_picture, upright
+from learnseg.io.decoding import decode_picture
+from learnseg.io.orientation import upright
 
 MAX_FRAMES = 1_000_000
 MAX_FRAME_PIXELS = 36_000_000

@@ -6,10 +6,13 @@ import json
 import logging
 import math
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from learnseg.io.detections import Detection
+from learnseg.io.detections import Detection, match_names
 from learnseg.io.reading import PathLike, reading
 
 logger = logging.getLogger("learnseg")
@@ -27,16 +30,26 @@ _OPTIONAL = {
     "score": ("score", "confidence"),
     "category": ("category", "categoryid", "class", "label"),
 }
+_TOTALS = re.compile(
+    r"(grand |sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|count|mean|average)\W*", re.I
+)
+# What spreadsheets on Windows and macOS call plain CSV.
+_CODE_PAGES = (
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1257"),
+    *("mac_roman", "cp850", "cp932", "gbk", "cp949", "cp950"),
+)
 # 1,234 or 1.234: a coordinate whose mark may set off either thousands or decimals.
 _TWO_FACED = re.compile(r"[-+]?[1-9]\d?[.,]\d{3}")
 
 
-def read_window_table(path: PathLike) -> list[Detection]:
+def read_window_table(path: PathLike, images: Collection[Path] = ()) -> list[Detection]:
     """Read a CSV file with the columns ``image,x0,y0,x1,y1`` and perhaps ``score,category``.
 
     Parameters
     ----------
     path : path
+    images : collection of Path, optional
+        The files that it should name. They tell the encoding of a table that is not in Unicode.
 
     Returns
     -------
@@ -47,7 +60,7 @@ def read_window_table(path: PathLike) -> list[Detection]:
         raw = file.read_bytes()
         if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise ValueError("this is a workbook; save the sheet as CSV")
-        text = raw.decode(json.detect_encoding(raw), errors="replace")
+        text = raw.decode(_encoding(raw, images, file.parent), errors="replace")
         delimiter, n_above, header = _find_header(text)
         columns = _columns(header)
         reader = _rows(text, delimiter)
@@ -56,6 +69,7 @@ def read_window_table(path: PathLike) -> list[Detection]:
             for row in islice(reader, n_above + 1, None)
             if "".join(row).strip() and _keys(row) != header
         ]
+        rows = [row for row in rows if not _is_total(row[1], columns["image"], images, file.parent)]
     numeric = [columns[key] for key in columns if key not in ("image", "category")]
     numbers = [row[column] for _, row in rows for column in numeric if column < len(row)]
     mark = _decimal_mark(numbers, delimiter)
@@ -70,6 +84,35 @@ def read_window_table(path: PathLike) -> list[Detection]:
         else:
             detections.append(_detection(cells, place, mark))
     return detections
+
+
+def _encoding(raw: bytes, images: Collection[Path], base: Path) -> str:
+    """Unicode if the bytes are that, and else the code page that finds the most images."""
+    unicode = json.detect_encoding(raw)
+    with suppress(UnicodeDecodeError):
+        raw.decode(unicode)
+        return unicode
+    if unicode != "utf-8":
+        return unicode
+    text = raw.decode("latin-1")  # One character a byte, so that a cell gives its bytes back.
+    delimiter, _, header = _find_header(text)
+    column = _columns(header)["image"]
+    cells = {row[column].encode("latin-1") for row in _rows(text, delimiter) if column < len(row)}
+    foreign = sorted(cell.strip() for cell in cells if not cell.isascii())
+    found = {}
+    for encoding in (unicode, *_CODE_PAGES):
+        names = [cell.decode(encoding, errors="replace") for cell in foreign]
+        owners = match_names(names, images, base)
+        found[encoding] = [owners.get(name) for name in names]
+    counts = {encoding: len(foreign) - some.count(None) for encoding, some in found.items()}
+    best = [encoding for encoding in found if counts[encoding] == max(counts.values())]
+    return best[0] if all(found[encoding] == found[best[0]] for encoding in best) else unicode
+
+
+def _is_total(row: list[str], column: int, images: Collection[Path], base: Path) -> bool:
+    """Whether a row is a spreadsheet's summary, and not an image that is called so."""
+    name = (row[column] if column < len(row) else "") or next(filter(None, row))
+    return bool(_TOTALS.fullmatch(name)) and not match_names([name], images, base)
 
 
 def _rows(text: str, delimiter: str) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.labels.borders import object_outlines, region_borders
 from learnseg.labels.ignoring import covered_pixels
+from learnseg.labels.scribbles import scribble_votes
 from learnseg.labels.strokes import line_pixels, thin_if_thick
 from learnseg.labels.targets import check_target
 from learnseg.labels.values import marks, value_kind
@@ -30,7 +31,7 @@ def annotator_maps(label: Any, target: str) -> list[np.ndarray]:
     """
     arrays = annotator_arrays(label)
     if check_target(target) == "scribbles":
-        return [_scribble_votes(arrays) > 0]
+        return [scribble_votes(arrays) > 0]
     return [_wanted_pixels(array, target) for array in arrays]
 
 
@@ -74,7 +75,7 @@ def ignored_pixels(label: Any, target: str, ignore: Any = None) -> np.ndarray | 
     arrays = annotator_arrays(label)
     covered = covered_pixels(ignore, arrays[0].shape)
     if target == "scribbles":
-        return covered | (_scribble_votes(arrays) == 0)
+        return covered | (scribble_votes(arrays) == 0)
     if target in ("outline", "regions"):
         # An object that was drawn only as far as the mask seems to end there.
         return cv2.dilate(covered.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
@@ -95,18 +96,3 @@ def _wanted_pixels(label: np.ndarray, target: str) -> np.ndarray:
             'JPEG-damaged; save it as PNG, or use the target "outline" for a mask'
         )
     return region_borders(label)
-
-
-def _scribble_votes(labels: list[np.ndarray]) -> np.ndarray:
-    """Annotators who say object, less those who say background."""
-    votes = np.zeros(labels[0].shape, np.int16)
-    for label in labels:
-        other = label[(label != 0) & (label != 1) & (label != 2)]
-        if other.size:
-            raise ValueError(
-                "scribbles must be 0 (unlabelled), 1 (object) or 2 (background), "
-                f"but the label holds {other[0]}"
-            )
-        votes += label == 1
-        votes -= label == 2
-    return votes

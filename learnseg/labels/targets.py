@@ -20,7 +20,8 @@ _MEANINGS = {
     "areas": "areas, whose marked (bright) pixels are the ones to find",
     "outline": "masks or instances, whose outlines are the lines to find",
     "regions": "segmentations, whose borders are the lines to find",
-    "scribbles": "scribbles, with 0 for unlabelled, 1 for object and 2 for background",
+    "scribbles": "scribbles, with 0 for unlabelled, 1 for object and 2 for background; in "
+    "colour, the object is green, or else red",
 }
 TARGETS = tuple(_MEANINGS)
 # These are found pixel by pixel; the others are lines, which are thinned and matched.
@@ -72,7 +73,7 @@ def resolve_target(
     ------
     ValueError
         Under "auto", if a label has several classes or none marks anything. Except for "regions"
-        and "scribbles", if a label holds only the lower, nonzero value of two-valued labels.
+        and "scribbles", if one label marks what is the nonzero background of another.
     """
     if target != "auto":
         check_target(target)

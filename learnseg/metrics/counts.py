@@ -176,8 +176,15 @@ def _sweep(
 
 def check_shapes(prediction: NDArray, truth: NDArray) -> None:
     """Refuse a prediction that does not have its truth's size."""
-    if prediction.shape != truth.shape or truth.ndim != 2:
-        raise ValueError(
-            f"the prediction has shape {prediction.shape} and the truth {truth.shape}, but they "
-            "must be 2-D and equal"
+    if prediction.shape == truth.shape and truth.ndim == 2:
+        return
+    advice = "Save maps at the size of their images: resizing one afterwards loses points"
+    if prediction.shape == truth.shape[::-1]:
+        advice = (
+            "One is turned: maps follow a photograph's EXIF rotation, and labels may not. "
+            "`learnseg compare` has the images, and turns such labels"
         )
+    raise ValueError(
+        f"the prediction has shape {prediction.shape} and the truth {truth.shape}, but they "
+        f"must be 2-D and equal. {advice}"
+    )

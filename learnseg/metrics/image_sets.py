@@ -89,8 +89,8 @@ def _from_folders(
     files = list(truth_files)
     read_truth = read_segmentations if target == "regions" else read_labels
     labels = LazySequence(read_truth, list(truth_files.values()))
-    if target == "auto" and all(is_matlab(paths[0]) for paths in truth_files.values()):
-        target = "lines"
+    # Berkeley truth is known to be lines of 0 and 1, and is slow to read twice.
+    is_berkeley = target == "auto" and all(is_matlab(paths[0]) for paths in truth_files.values())
     origins = [str(file) for file in files]
     masks = LazySequence(lambda file: read_labels(mask_files.get(file, [])) or None, files)
     return ImageSet(
@@ -99,7 +99,7 @@ def _from_folders(
         predictions=LazySequence(read, files),
         truths=labels,
         ignore=masks,
-        target=_choose_target(labels, masks, origins, target),
+        target="lines" if is_berkeley else _choose_target(labels, masks, origins, target),
     )
 
 

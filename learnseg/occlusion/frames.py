@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from learnseg._checks import check_image, check_sequence
+from learnseg._checks import check_sequence, without_alpha
 from learnseg._consistency import require
 from learnseg.io.clips import Clip
 from learnseg.pixels import InputFormat
@@ -30,7 +30,7 @@ def excerpt(clip: Clip) -> Clip:
     """Read the frames within `REACH` of the reference, as `(H, W, 3)` uint8."""
     first = max(clip.reference - REACH, 0)
     numbers = range(first, min(clip.reference + REACH + 1, len(clip.frames)))
-    frames = [check_image(clip.frames[number]) for number in numbers]
+    frames = [without_alpha(clip.frames[number]) for number in numbers]
     height, width = frames[clip.reference - first].shape[:2]
     for number, frame in zip(numbers, frames, strict=True):
         require(

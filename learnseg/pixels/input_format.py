@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from learnseg._checks import check_image
+from learnseg._checks import MAX_CHANNELS, check_image, without_alpha
 from learnseg._consistency import require
 from learnseg.features.intensity import Window, fit_window, to_uint8
 from learnseg.features.picture import brightness
@@ -19,7 +19,9 @@ class InputFormat:
     window: Window | None
 
     def __post_init__(self) -> None:
-        require(isinstance(self.n_channels, int) and self.n_channels > 0, "bad channel count")
+        require(
+            0 < self.n_channels <= MAX_CHANNELS, f"images must have 1 to {MAX_CHANNELS} channels"
+        )
         fits = self.window is None or len(self.window.low) in (1, self.n_channels)
         require(fits, "bad range of values")
 
@@ -42,7 +44,7 @@ class InputFormat:
         """Return `image` as `(H, W, n_channels)` uint8."""
         image = check_image(image)
         if image.shape[2] != self.n_channels:
-            image = _without_opaque_alpha(image)
+            image = without_alpha(_without_opaque_alpha(image))
         if image.shape[2] != self.n_channels and {image.shape[2], self.n_channels} != {1, 3}:
             raise ValueError(
                 f"The model was trained on images of {self.n_channels} channels, "

@@ -111,10 +111,28 @@ def test_windows_lie_on_the_upright_image(run):
     Image.fromarray(np.rot90(IMAGE)).save("images/a.png", exif=tags)
     assert run(*SEGMENT, *COCO_FILES)[0] == 0
     assert (read_labels("out/a.png") == IDS).all()
-    Image.fromarray(IMAGE).save("images/a.png", exif=tags)
+    write_image("images/a.png", np.rot90(IMAGE))
     status, said = run(*SEGMENT, *COCO_FILES)
     assert status == 1
     assert "says 80×60, but the image is 60×80" in said[-1]
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+def test_windows_for_the_stored_pixels_turn_with_them(run, orientation):
+    formats = ["--format", "png", "--format", "coco"]
+    assert run(*SEGMENT, *COCO_FILES, *formats)[0] == 0
+    unturned = json.loads(Path("out/segments.json").read_text())
+    tags = Image.Exif()
+    tags[274] = orientation
+    for name, pixels in {"images/a.png": IMAGE, "ids.png": IDS}.items():
+        Image.fromarray(pixels).save(name, exif=tags)
+    assert run(*SEGMENT, *COCO_FILES, *formats)[0] == 0
+    assert (read_labels("out/a.png") == read_labels("ids.png")).all()
+    assert json.loads(Path("out/segments.json").read_text()) == unturned
+    assert run(*TRAIN, *COCO_FILES)[0] == 0
+    status, said = run(*SEGMENT, "--windows", "w.csv")
+    assert status == 1
+    assert "EXIF rotation makes it 60×80" in said[-1]
 
 
 @pytest.mark.parametrize(

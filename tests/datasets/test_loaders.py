@@ -4,7 +4,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from learnseg.datasets import load_dataset, load_folders, make_shapes
-from learnseg.io import read_segmentations, write_image
+from learnseg.io import read_image, read_segmentations, write_image
 from learnseg.labels import annotator_maps, region_borders
 
 MASK = np.tri(6, 9, dtype=np.uint8) * 255
@@ -69,7 +69,9 @@ def test_ignore_masks_with_labels_beside_their_images(tmp_path):
     np.testing.assert_equal(list(data.ignore), [MASK])
 
 
-@pytest.mark.parametrize(("drawn_on", "tagged"), [("stored", 0), ("stored", 1), ("shown", 0)])
+@pytest.mark.parametrize(
+    ("drawn_on", "tagged"), [("stored", 0), ("stored", 1), ("shown", 0), ("shown", 1)]
+)
 @pytest.mark.parametrize("orientation", [6, 8])
 def test_labels_stay_aligned_with_a_rotated_photograph(tmp_path, drawn_on, tagged, orientation):
     exif = Image.Exif()
@@ -80,6 +82,23 @@ def test_labels_stay_aligned_with_a_rotated_photograph(tmp_path, drawn_on, tagge
     data = load_folders(tmp_path, tmp_path)
     assert data.images[0].shape == (9, 6)
     assert (data.labels[0] == data.images[0]).all()
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_edges_tell_which_way_up_a_label_is_when_sizes_cannot(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    mask = np.zeros((64, 64), np.uint8)
+    mask[5:22, 30:58] = 255
+    noise = np.random.default_rng(0).integers(60, size=mask.shape, dtype=np.uint8)
+    Image.fromarray(mask // 2 + noise).save(tmp_path / "a.png", exif=exif)
+    shown = read_image(tmp_path / "a.png") > 100
+    for label in mask, shown:
+        write_image(tmp_path / "a_mask.png", label)
+        assert (load_folders(tmp_path, tmp_path).labels[0] == 255 * shown).all()
+    Image.fromarray(noise).save(tmp_path / "a.png", exif=exif)
+    with pytest.raises(ValueError, match=r"EXIF rotation.*which way up .*a_mask\.png"):
+        load_folders(tmp_path, tmp_path).labels[0]
 
 
 def test_a_label_of_another_size_is_named(tmp_path):

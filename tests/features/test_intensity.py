@@ -23,11 +23,22 @@ def test_every_usual_type_gives_the_same_bytes(image):
     np.testing.assert_array_equal(to_uint8(image, fit_window([image])), BYTES)
 
 
-@pytest.mark.parametrize("image", [TWELVE_BITS, BYTES * 30.0, BYTES / 127.5 - 1])
+@pytest.mark.parametrize("image", [TWELVE_BITS // 4, BYTES * 30.0, BYTES / 127.5 - 1])
 def test_an_unusual_range_needs_a_window(image):
     with pytest.raises(ValueError, match="train a model on images of this range"):
         to_uint8(image)
     np.testing.assert_array_equal(to_uint8(image, fit_window([image])), BYTES)
+
+
+def test_twelve_bits_need_no_window_and_fourteen_are_pointed_out(caplog):
+    for image in TWELVE_BITS, np.uint16(np.rint(BYTES * (4095 / 255))), np.int16(TWELVE_BITS):
+        np.testing.assert_array_equal(to_uint8(image), BYTES)
+    np.testing.assert_array_equal(to_uint8(np.uint16(BYTES // 20) * 257), BYTES // 20)
+    assert not caplog.text
+    to_uint8(TWELVE_BITS * 4)
+    assert "14-bit" in caplog.text
+    with pytest.raises(ValueError, match="mixes 8-bit images with 16-bit"):
+        fit_window([BYTES, TWELVE_BITS])
 
 
 def test_the_window_is_fixed_for_the_set_and_survives_a_cast():

@@ -1,5 +1,6 @@
 import struct
 import zlib
+from importlib.util import find_spec
 
 import cv2
 import numpy as np
@@ -46,6 +47,14 @@ def test_transparent_pixels_are_white(tmp_path):
     assert read_image(tmp_path / "a.png").tolist() == [[[9] * 3, [255] * 3]]
 
 
+def test_opencv_rgba_tiffs_and_deep_ppm(tmp_path):
+    for colour in RGB, DEEP:
+        cv2.imwrite(str(tmp_path / "a.tif"), cv2.cvtColor(colour, cv2.COLOR_RGB2BGRA))
+        assert_reads_as(tmp_path / "a.tif", colour)
+        cv2.imwrite(str(tmp_path / "a.ppm"), colour[..., ::-1])
+        assert_reads_as(tmp_path / "a.ppm", colour)
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])  # OpenCV's TIFFs use LZW.
 def test_sixteen_bits_are_kept(tmp_path, name):
     cv2.imwrite(str(tmp_path / name), DEEP[..., ::-1])
@@ -72,6 +81,17 @@ def test_sixteen_bits_are_kept(tmp_path, name):
 def test_scientific_tiffs(tmp_path, stored, options, expected):
     tifffile.imwrite(tmp_path / "a.tif", stored, **options)
     assert_reads_as(tmp_path / "a.tif", expected)
+
+
+@pytest.mark.skipif(find_spec("imagecodecs") is not None, reason="imagecodecs reads these")
+@pytest.mark.parametrize(("photometric", "channels"), [("minisblack", 6), ("rgb", 5)])
+def test_a_missing_codec_is_named(tmp_path, photometric, channels):
+    options = {"photometric": photometric, "planarconfig": "contig"}
+    tifffile.imwrite(tmp_path / "a.tif", BANDS[..., :channels], **options)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as tiff:
+        tiff.pages[0].tags["Compression"].overwrite(tifffile.COMPRESSION.LZW)
+    with pytest.raises(ValueError, match=r"a\.tif.*LZW.*pip install imagecodecs"):
+        read_image(tmp_path / "a.tif")
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -99,5 +99,14 @@ def test_files_of_the_wrong_kind_are_explained(tmp_path):
     with pytest.raises(ValueError, match=r"ucm\.mat: expected groundTruth.*holds ucm2"):
         read_labels(tmp_path / "ucm.mat")
     (tmp_path / "new.mat").write_bytes(b"MATLAB 7.3".ljust(124) + b"\x00\x02IM")
-    with pytest.raises(ValueError, match=r"new\.mat.*'-v7'"):
+    with pytest.raises(ValueError, match=r"new\.mat.*damaged"):
         read_labels(tmp_path / "new.mat")
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.webp"])
+def test_a_lossy_prediction_is_refused(tmp_path, name):
+    Image.fromarray(IDS * 100).save(tmp_path / name)
+    with pytest.raises(ValueError, match=f"{name}.*JPEG.*as PNG"):
+        read_prediction(tmp_path / name)
+    Image.fromarray(IDS * 100).save(tmp_path / "b.webp", lossless=True)
+    assert (read_prediction(tmp_path / "b.webp") == IDS * 100).all()

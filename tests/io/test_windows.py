@@ -70,6 +70,27 @@ def test_bad_tables(tmp_path, content, cause):
         table(tmp_path, content)
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("café", "cp1252"), ("café", "mac_roman"), ("łódź", "cp1250"), ("表示", "cp932")],
+)
+def test_the_images_tell_a_tables_code_page(tmp_path, name, encoding):
+    (tmp_path / "w.csv").write_bytes(CLEAN.replace("café", name).encode(encoding))
+    found = read_window_table(tmp_path / "w.csv", [Path(f"{name}.jpg"), Path("b.jpg")])
+    assert [(one.image, one.problem) for one in found] == [(name, None), ("b", None)]
+
+
+def test_a_name_that_fits_two_images_in_two_code_pages_is_not_guessed(tmp_path):
+    (tmp_path / "w.csv").write_bytes(CLEAN.replace("é", "è").encode("cp1252"))
+    found = read_window_table(tmp_path / "w.csv", [Path("cafè.jpg"), Path("cafč.jpg")])
+    assert "CSV UTF-8" in found[0].problem
+
+
+def test_a_total_row_is_skipped_unless_an_image_has_that_name(tmp_path):
+    assert len(table(tmp_path, CLEAN + "Total,1,2,80,90\nSumme:,,,80,\n")) == 2
+    assert len(read_window_table(tmp_path / "w.csv", [Path("total.jpg")])) == 3
+
+
 def test_names_find_their_images(tmp_path):
     images = [tmp_path / "val" / name for name in ("a.1.JPG", "007.png")]
     names = ["a.1", "A.1.jpg", "C:\\data\\val\\a.1.jpg", "7", "val/007.png"]

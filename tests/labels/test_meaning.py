@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from learnseg._lazy import LazySequence
 from learnseg.datasets import load_dataset, make_shapes
 from learnseg.io import read_labels, read_segmentations
 from learnseg.labels import annotator_maps, marked_pixels, resolve_target, soft_labels
@@ -163,10 +162,12 @@ def test_constant_labels_that_are_not_in_doubt_pass():
         assert resolve_target([ones, AREA + 1], target) == target
 
 
-def test_a_given_target_reads_one_label_if_the_background_is_zero():
-    read = []
-    resolve_target(LazySequence(lambda index: read.append(index) or AREA, range(9)), "areas")
-    assert read == [0]
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("others", [[AREA + 1], [AREA + 1, np.ones(AREA.shape, int)]])
+def test_a_set_that_mixes_zero_one_and_one_two_is_refused(others, order):
+    with pytest.raises(ValueError, match="1 is the background of labels"):
+        resolve_target([AREA.astype(int), *others][::order], "areas")
+    assert resolve_target([AREA.astype(int), AREA * 255, AREA * 2], "areas") == "areas"
 
 
 @pytest.mark.parametrize("on_white", [False, True])

@@ -63,7 +63,7 @@ def test_every_encoding_of_a_perfect_map_scores_one(prediction):
         (LINE - 0.5, r"scale it to \[0, 1\]"),
         (np.where(LINE, np.inf, 0), r"scale it to \[0, 1\]"),
         (np.where(LINE, np.nan, 0), "NaN"),
-        (np.dstack([LINE] * 3), "2-D"),
+        (np.dstack([LINE, LINE, 0 * LINE]), "2-D"),
         (LINE[1:], "shape"),
     ],
 )
