@@ -1,4 +1,5 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 
 
 RUNNABLE = """
-    backbones pictorial-structures
+    backbones objcut pictorial-structures
     baselines boosting cache compare datasets features inference nicrf objects occlusion-paper
     occlusions reports seeds segmenting training video
 """
@@ -33,3 +34,8 @@ def test_links_lead_to_files():
 def test_the_tables_are_those_of_the_records():
     script = [sys.executable, ROOT / "experiments" / "tables.py", "--quick"]
     assert subprocess.check_output(script, text=True) == "", "run experiments/tables.py"
+
+
+def test_the_api_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
+    assert page == (ROOT / "docs" / "api.md").read_text("utf-8"), "run docs/make_api.py"

@@ -10,7 +10,7 @@ from learnseg.features.resampling import resized, zoomed
 from learnseg.features.spreading import snap_to_colours
 from learnseg.objcut.shapes import Shape
 from learnseg.segmenters.base import Patch
-from learnseg.segmenters.frames import Box, _spans
+from learnseg.segmenters.frames import Box, pixel_spans
 
 _LONGEST_SIDE = 1200
 # Within this factor of the wanted size, an image is better left as it is.
@@ -28,7 +28,7 @@ class Excerpt:
     @classmethod
     def of(cls, image: np.ndarray, box: Box, side: float, most_zoom: float) -> "Excerpt":
         """Show what lies under `box` with about the area of a square of this `side`."""
-        place = _spans(box, image.shape)
+        place = pixel_spans(box, image.shape)
         part = image[place]
         zoom = side / np.sqrt(part.shape[0] * part.shape[1])
         zoom = min(zoom, most_zoom, _LONGEST_SIDE / max(part.shape[:2]))

@@ -56,7 +56,7 @@ class Locator:
         require(isinstance(self.root, RootTemplate), "bad root")
         rows, columns = (min(max(side // _CELL - 4, 1), 64) for side in self.mean_mask.shape)
         require_table("mean_mask", self.mean_mask, _frame(rows, columns).shape, float, 0, 1)
-        require_table("review", self.review, (_review_size(rows, columns),), float)
+        require_table("review", self.review, (_review_size(rows, columns),), float, -1e6, 1e6)
 
     @classmethod
     def learn(

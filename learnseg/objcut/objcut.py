@@ -13,6 +13,7 @@ from learnseg._consistency import require
 from learnseg._parallel import thread_map
 from learnseg.edges import BEL
 from learnseg.edges.shipped import quick_detector
+from learnseg.io.feature_cache import CacheLike
 from learnseg.nicrf import NICRF
 from learnseg.objcut.clutter import Clutter
 from learnseg.objcut.em import Outcome, Terms, run_em
@@ -28,6 +29,7 @@ from learnseg.objcut.variations import varied
 from learnseg.objcut.video_figures import figures_from_videos
 from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.saveable import Saveable
+from learnseg.pixels.storage import is_of_kind
 from learnseg.segmenters.base import Patch, Segmenter
 from learnseg.segmenters.frames import Box
 from learnseg.segmenters.objects import TrainingObject, tight_windows, training_objects
@@ -104,6 +106,9 @@ class ObjCut(Segmenter, Saveable):
         The detection score above which the object is present. None takes it to be in every image.
     n_copies, n_rounds : int
         The pixel classifier's training crops, and the trees of its largest stage.
+    backbone, device, cache
+        A frozen network for the pixel classifier, as in `NICRF`. With one, any number of
+        photographs is enough.
     random_state : int, RandomState or None
     n_jobs : int or None
 
@@ -147,6 +152,9 @@ class ObjCut(Segmenter, Saveable):
         threshold: float | None = 0.0,
         n_copies: int = 2000,
         n_rounds: int = 400,
+        backbone: Any = None,
+        device: str = "cpu",
+        cache: CacheLike = None,
         random_state: int | np.random.RandomState | None = 0,
         n_jobs: int | None = -1,
     ) -> None:
@@ -160,6 +168,9 @@ class ObjCut(Segmenter, Saveable):
         self.threshold = threshold
         self.n_copies = n_copies
         self.n_rounds = n_rounds
+        self.backbone = backbone
+        self.device = device
+        self.cache = cache
         self.random_state = random_state
         self.n_jobs = n_jobs
 
@@ -250,10 +261,10 @@ class ObjCut(Segmenter, Saveable):
     ) -> NICRF | BEL | None:
         if self.unaries == "colours":
             return None
-        if n_individuals < _FEWEST_INDIVIDUALS:
+        if n_individuals < _FEWEST_INDIVIDUALS and self.backbone is None:
             return quick_detector()
         classifier = NICRF(n_samples=self.n_copies, n_rounds=self.n_rounds)
-        classifier.set_params(random_state=seed, n_jobs=self.n_jobs)
+        classifier.set_params(random_state=seed, n_jobs=self.n_jobs, **self._network_settings())
         inputs = [(one.pixels, one.window) for one in objects]
         return classifier.fit(inputs, [one.mask for one in objects])
 
@@ -275,7 +286,9 @@ class ObjCut(Segmenter, Saveable):
 
     def _prepare(self, image: Any) -> np.ndarray:
         self._check_parameters()
-        return as_rgb(super()._prepare(image))
+        pixels = as_rgb(super()._prepare(image))
+        self._check_backbone()
+        return pixels
 
     def _patch(self, pixels: np.ndarray, window: Box) -> Patch:
         sighting = self._detect(pixels, window)[1]
@@ -312,7 +325,15 @@ class ObjCut(Segmenter, Saveable):
             boundaries=sighting.views.boundaries,
         )
 
+    def _network_settings(self) -> dict[str, Any]:
+        return {"backbone": self.backbone, "device": self.device, "cache": self.cache}
+
+    def _check_backbone(self) -> None:
+        if self.backbone is not None and isinstance(self.appearance_, NICRF):
+            self.appearance_.set_params(**self._network_settings())._check_backbone()
+
     def _check_parameters(self) -> None:
+        require(self.backbone is None or self.unaries == "pixels", "colours take no backbone")
         for name, (kind, least, most) in _RANGES.items():
             check_scalar(getattr(self, name), name, kind, min_val=least, max_val=most)
             require(np.isfinite(getattr(self, name)), f"{name} must be a number")
@@ -324,10 +345,12 @@ class ObjCut(Segmenter, Saveable):
     def _check_fitted_state(self) -> None:
         kinds = InputFormat, Locator, ShapeModel, NICRF | BEL | None, float, int
         for name, kind in zip(self._FITTED, kinds, strict=True):
-            require(isinstance(getattr(self, name), kind), f"bad {name}")
+            require(is_of_kind(getattr(self, name), kind), f"bad {name}")
         require(np.isfinite(self.clutter_score_) and self.seed_ >= 0, "bad threshold or seed")
         if isinstance(self.appearance_, NICRF):
             require(self.appearance_.refinement_ is not None, "bad pixel classifier")
+            channels = self.appearance_.input_format_.n_channels
+            require(channels == self.input_format_.n_channels, "its parts differ in channels")
 
 
 def _clutter_score(

@@ -52,9 +52,11 @@ class RootTemplate:
     zoom: float
 
     def __post_init__(self) -> None:
-        require_table("weights", self.weights, (_N_CHANNELS, *self.weights.shape[-2:]), float)
+        require_table(
+            "weights", self.weights, (_N_CHANNELS, *self.weights.shape[-2:]), float, -1e6, 1e6
+        )
         require(0 < self.weights[0].size <= 4 * _MOST_CELLS, "the root template has a wrong size")
-        require_table("bias", np.array(self.bias), (), float)
+        require_table("bias", np.array(self.bias), (), float, -1e6, 1e6)
         require_table("zoom", np.array(self.zoom), (), float, 0.01, 1)
         require_table("extent", self.extent, (4,), float, -1e4, 1e4)
         require((self.extent[2:] - self.extent[:2] >= 1).all(), "the root's extent is empty")

@@ -68,7 +68,7 @@ class Frame:
         """
         x0, y0, x1, y1 = self.extent(window)
         # Two pixels more, for the interpolation.
-        rows, columns = _spans((x0 - 2, y0 - 2, x1 + 2, y1 + 2), array.shape)
+        rows, columns = pixel_spans((x0 - 2, y0 - 2, x1 + 2, y1 + 2), array.shape)
         is_image, part = array.dtype == np.uint8, array[rows, columns]
         part = part if is_image else part.astype(np.float32)
         steps, size = np.array([x1 - x0, y1 - y0]) / self.shape[::-1], part.shape[1::-1]
@@ -98,7 +98,7 @@ class Frame:
     ) -> tuple[int, int, np.ndarray]:
         """Return the top, the left and the float32 values of the pixels that a map covers."""
         x0, y0, x1, y1 = extent = self.extent(window)
-        rows, columns = _spans(extent, shape)
+        rows, columns = pixel_spans(extent, shape)
         zoom = np.divide(cells.shape[::-1], (x1 - x0, y1 - y0))
         origin = (np.array([columns.start - x0, rows.start - y0]) + 0.5) * zoom - 0.5
         size = columns.stop - columns.start, rows.stop - rows.start
@@ -118,7 +118,7 @@ def jittered(window: Box, rng: np.random.Generator, amount: float = 1.0) -> Box:
     return x0, y0, x1, y1
 
 
-def _spans(box: Box, shape: tuple[int, ...]) -> tuple[slice, slice]:
+def pixel_spans(box: Box, shape: tuple[int, ...]) -> tuple[slice, slice]:
     """The pixels under a box; the nearest one if it is outside."""
     last = np.array(shape[1::-1]) - 1
     left, top = np.floor(box[:2]).clip(0, last).astype(int).tolist()

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
-from learnseg._consistency import require_table
+from learnseg._consistency import require, require_table
 from learnseg._jit import kernel
 from learnseg.features.picture import Picture
 from learnseg.features.sites import edge_strength
@@ -28,12 +28,18 @@ def describe(picture: Picture, rough: np.ndarray | None = None) -> np.ndarray:
     """Return normalised histograms of edge directions, then a `rough` map of the object."""
     cells = _histograms(*edge_strength(picture))
     # The running sums of a blur can round to just under zero where the image is flat.
-    energy = cv2.blur(np.square(cells).sum(axis=2), (3, 3)).clip(0)
+    # Running sums can end just under zero.
+    energy = np.abs(cv2.blur(np.square(cells).sum(axis=2), (3, 3))).clip(0)
     parts = [np.sqrt(cells / (np.sqrt(energy) + 20)[..., None]).ravel()]
     if rough is not None:
         size = 2 * cells.shape[1], 2 * cells.shape[0]
         parts.append(cv2.resize(rough, size, interpolation=cv2.INTER_AREA).ravel())
     return np.concatenate(parts)
+
+
+def descriptor_size(height: int, width: int, rough: bool) -> int:
+    """The length of what `describe` returns."""
+    return -(-height // CELL) * -(-width // CELL) * (N_DIRECTIONS + 4 * rough)
 
 
 @storable
@@ -51,10 +57,11 @@ class ShapePrior:
 
     def __post_init__(self) -> None:
         size, n_modes = len(self.axes) - 1, len(self.modes) - 1
-        require_table("axes", self.axes, (size + 1, self.axes.shape[1]), float)
-        require_table("centres", self.centres, (len(self.centres), size), float)
-        require_table("weights", self.weights, (len(self.centres) + size + 1, n_modes), float)
-        require_table("modes", self.modes, (n_modes + 1, *self.modes.shape[1:3]), float)
+        require_table("axes", self.axes, (size + 1, self.axes.shape[1]), np.float16)
+        require_table("centres", self.centres, (len(self.centres), size), np.float16)
+        require_table("weights", self.weights, (len(self.centres) + size + 1, n_modes), np.float16)
+        require_table("modes", self.modes, (n_modes + 1, *self.modes.shape[1:3]), np.float16)
+        require(self.modes.ndim == 3 and self.modes.size, "the shape prior has no mask")
 
     @classmethod
     def learn(

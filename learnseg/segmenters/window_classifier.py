@@ -10,12 +10,13 @@ from learnseg.edges import BEL
 from learnseg.edges.shipped import edge_plane
 from learnseg.features.picture import Picture
 from learnseg.features.resampling import resized
+from learnseg.pixels.context import CONTEXTS
 from learnseg.pixels.scene import Scene
 from learnseg.pixels.stage import Stage
 from learnseg.pixels.storage import storable
-from learnseg.segmenters.crops import Crop, occupied_box, seen_in
+from learnseg.segmenters.crops import WINDOW, Crop, occupied_box, seen_in
 from learnseg.segmenters.frames import Box, Frame
-from learnseg.segmenters.shape_prior import ShapePrior
+from learnseg.segmenters.shape_prior import ShapePrior, descriptor_size
 
 
 @storable
@@ -35,13 +36,21 @@ class WindowClassifier:
     view: BackboneView | None = None
 
     def __post_init__(self) -> None:
-        parts = self.frame, self.detector, *self.priors, *self.stages
-        require(
-            tuple(map(type, parts)) == (Frame, BEL, *[ShapePrior] * 2, Stage, Stage), "bad parts"
-        )
         require_table("usual", self.usual, (4,), float, 0, 1)
         require(0 <= self.pull <= 1, "bad pull")
-        require(isinstance(self.view, BackboneView | None), "bad backbone")
+        height, width = self.frame.shape
+        require(height % 4 == width % 4 == 0, "the frame cannot be halved twice")
+        for prior, rough in zip(self.priors, (self.view is not None, True), strict=True):
+            size = descriptor_size(height // 2, width // 2, rough)
+            require(prior.axes.shape[1] == size, "a shape prior does not fit the frame")
+
+    def check_stages(self, n_channels: int, refinement: Stage) -> None:
+        """Raise ValueError unless its stages and a last one can run on crops of `n_channels`."""
+        for stage in (*self.stages, refinement):
+            stage.check_inputs(n_channels, [WINDOW, self.view.context] if self.view else [WINDOW])
+            design = stage.design
+            read = {CONTEXTS[c].reads for c in design.features.contexts if isinstance(c, str)}
+            require({design.output, *read} == {"areas"}, "a stage is not for areas")
 
     def crop(self, pixels: np.ndarray, window: Box, network: Network | None = None) -> Crop:
         image = self.frame.crop(pixels, window)
