@@ -29,6 +29,7 @@ def thread_map(
         return
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Result]] = deque()
+    interrupted = False
     try:
         for item in items:
             pending.append(pool.submit(function, item))
@@ -36,8 +37,12 @@ def thread_map(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        # A thread cannot be stopped, so after Ctrl-C the items in progress finish unattended.
+        pool.shutdown(wait=not interrupted, cancel_futures=True)
 
 
 def thread_each(

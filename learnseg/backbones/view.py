@@ -41,7 +41,7 @@ class BackboneView:
     def __post_init__(self) -> None:
         require(isinstance(self.backbone, Backbone) and self.axes, "bad backbone")
         for axes in self.axes:
-            require_table("axes", axes, (len(self.axes[0]), axes.shape[1]), float)
+            require_table("axes", axes, (len(self.axes[0]), axes.shape[1]), np.float16)
         cell = np.zeros((1, 1, len(self.axes), len(self.axes[0]) - 1))
         n_outputs = max(self.weights.shape[1] // probes.SUBCELLS**2, 1) * probes.SUBCELLS**2
         require_table("weights", self.weights, (probes.probe_inputs(cell).size, n_outputs), float)

@@ -1,7 +1,7 @@
 """The scikit-learn interface that every booster shares."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from learnseg.boosting.pools import ArraySource, Chunk, FeatureSource, Pool
 _PREDICTED_TOGETHER = 16_384
 
 
+@runtime_checkable
 class BinaryModel(Protocol):
     """A fitted two-class model: a frozen dataclass of flat arrays."""
 

@@ -1,7 +1,8 @@
 """Grow trees with xgboost, and copy them into flat arrays. Only this module imports it."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,11 @@ def grow_trees(
     """
     import xgboost
 
+    abandoned = threading.Event()
+
     def gradients(margins: np.ndarray, _: Any) -> list[np.ndarray]:
+        if abandoned.is_set():
+            raise CancelledError
         p = probability_of(margins / 2)
         # Rounded before weighting too, so that a weight of two is exactly a sample twice.
         steps = (np.rint(part / _GRADIENT_STEP) for part in (p - targets, p * (1 - p)))
@@ -48,7 +53,10 @@ def grow_trees(
 
     # GNU OpenMP's workers end with the thread that started them. Left alive, they hang forks.
     with ThreadPoolExecutor(1) as thread:
-        trees = thread.submit(train).result()["learner"]["gradient_booster"]["model"]["trees"]
+        try:
+            trees = thread.submit(train).result()["learner"]["gradient_booster"]["model"]["trees"]
+        finally:
+            abandoned.set()  # After Ctrl-C, the present tree is the last.
     gains = np.zeros(bins.shape[1])
     for tree in trees:
         inner = np.array(tree["left_children"]) >= 0

@@ -5,12 +5,14 @@ import io
 import re
 from pathlib import Path
 
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from learnseg import __version__
+from learnseg.cli.batch import check_own_image
 from learnseg.io import atomic_write, check_writable, list_files
 from learnseg.io.folders import stem_key
 from learnseg.io.frames import Frames
+from learnseg.io.images import stamped_notes
 from learnseg.models import SHIPPED_MODELS
 
 _STAMP = "learnseg-occlusions"
@@ -49,12 +51,11 @@ class OcclusionFiles:
                 if number is None and not self.frames.files:
                     continue  # Its name tells it from this video's results.
                 stamp = _stamp_of(file)
-                if stamp == self._stamp:
-                    continue
                 if folder in self._folders and self._is_written(number, only):
-                    self._check_replaceable(file, stamp)
-                    stale.append(file)
-                elif stamp is not None:
+                    self._check_replaceable(file)
+                    if stamp != self._stamp:
+                        stale.append(file)
+                elif stamp not in (None, self._stamp):
                     raise ValueError(
                         f"{file} comes from other frames or another model, and would stay among "
                         "the new results; remove the earlier ones, or choose another folder"
@@ -63,7 +64,7 @@ class OcclusionFiles:
 
     def encode(self, picture: Image.Image) -> bytes:
         """A stamped PNG, lightly compressed for speed."""
-        notes, stream = PngImagePlugin.PngInfo(), io.BytesIO()
+        notes, stream = stamped_notes(picture, "occlusions"), io.BytesIO()
         notes.add_text(_STAMP, self._stamp)
         picture.save(stream, "PNG", pnginfo=notes, compress_level=3)
         return stream.getvalue()
@@ -86,15 +87,10 @@ class OcclusionFiles:
             number < len(self.frames) if only is None else number == only
         )
 
-    def _check_replaceable(self, file: Path, stamp: str | None) -> None:
+    def _check_replaceable(self, file: Path) -> None:
         if file.resolve() in self._inputs:
             raise ValueError(f"the input {file} would be overwritten; choose another folder")
-        if stamp is None:
-            raise ValueError(
-                f"{file}, which `learnseg occlusions` did not write, would be overwritten; "
-                "choose another folder"
-            )
-        check_writable(file)
+        check_own_image(file, "occlusions")
 
 
 def _state(file: Path) -> tuple[str, int, int]:

@@ -59,10 +59,10 @@ def segment(
     source = WindowSource(windows, annotations, categories, min_score)
     given = [parse_window(text) for text in window or []]
     formats = formats or [Format.PNG]
-    outputs = plan_outputs(inputs, output, written=Format.PNG in formats)
+    outputs = plan_outputs("segment", inputs, output, written=Format.PNG in formats)
     destinations = Destinations(
         outputs if Format.PNG in formats else {},
-        plan_outputs(inputs, output / "overlays") if Format.OVERLAY in formats else {},
+        plan_outputs("segment", inputs, output / "overlays") if Format.OVERLAY in formats else {},
         output / "segments.json" if Format.COCO in formats else None,
     )
     destinations.check_results([file for file in (windows, annotations) if file])

@@ -3,11 +3,11 @@
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from learnseg._drafts import scratch_folder
 from learnseg.cli.messages import say
 from learnseg.cli.options import Jobs, parse_setting
 from learnseg.cli.windows import Annotations, Categories, MinScore, WindowsFile, WindowSource
@@ -192,9 +192,9 @@ def _fit_from_clips(
             "give --videos DIR --labels DIR [--ignore DIR], --dataset NAME [--split NAME], or both"
         )
     sets = [_open_data(None, None, None, name, split) for name in datasets]
-    with TemporaryDirectory(prefix="learnseg-") as scratch:
+    with scratch_folder("learnseg-") as scratch:
         if videos and labels:
-            sets.append(open_clips(videos, labels, ignore, Path(scratch)))
+            sets.append(open_clips(videos, labels, ignore, scratch))
         fit_occlusions(model, method, sets, target)
 
 

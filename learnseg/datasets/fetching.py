@@ -1,12 +1,12 @@
 """Downloading a public data set. Its checksum is not known, so its contents are checked."""
 
 import logging
-import tempfile
 from collections import deque
 from pathlib import Path
 
 import numpy as np
 
+from learnseg._drafts import scratch_folder
 from learnseg.datasets.archives import unpack
 from learnseg.datasets.catalogue import MANIFESTS, describe_miscount, find_manifest, open_split
 from learnseg.datasets.dataset import Dataset
@@ -62,8 +62,8 @@ def fetch_dataset(name: str, root: PathLike | None = None, *, address: str | Non
         raise FileExistsError(f"{place} is in the way and does not hold {manifest.name}; move it")
     top.mkdir(parents=True, exist_ok=True)
     # On the same disk, so that one rename puts it in place; hidden, so that no loader finds it.
-    with tempfile.TemporaryDirectory(prefix=".fetching-", dir=top) as scratch:
-        unpacked = Path(scratch) / manifest.folder
+    with scratch_folder(".fetching-", top) as scratch:
+        unpacked = scratch / manifest.folder
         source = address or manifest.address
         try:
             inner = _download(manifest, source, unpacked)

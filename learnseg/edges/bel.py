@@ -23,6 +23,7 @@ from learnseg.io.feature_cache import CacheLike, as_cache
 from learnseg.labels import AREA_TARGETS, TARGETS, describe_target, resolve_target
 from learnseg.pixels import InputFormat, Saveable
 from learnseg.pixels.boosters import BOOSTERS
+from learnseg.pixels.classifier import PixelClassifier
 from learnseg.pixels.tiles import map_in_tiles
 
 logger = logging.getLogger("learnseg")
@@ -227,8 +228,12 @@ class BEL(Detector, Saveable):
     def _check_fitted_state(self) -> None:
         require(self.target_ in TARGETS, "unknown target")
         require(isinstance(self.view_, BackboneView | None), "bad backbone")
-        channels = {stage.design.features.n_channels for stage in self.classifier_.stages}
-        require(channels == {self.input_format_.n_channels}, "the stages differ in channels")
+        require(isinstance(self.classifier_, PixelClassifier), "bad classifier")
+        require(isinstance(self.input_format_, InputFormat), "bad input format")
+        require(self.backbone is not None or self.view_ is None, "its backbone is not named")
+        given = [self.view_.context] if self.view_ else []
+        for stage in self.classifier_.stages:
+            stage.check_inputs(self.input_format_.n_channels, given)
 
     def _check_backbone(self) -> None:
         if self.view_:
@@ -255,8 +260,11 @@ class BEL(Detector, Saveable):
         check_scalar(self.closure_step, "closure_step", Integral, min_val=1, max_val=2)
         check_scalar(self.holdout, "holdout", Real, min_val=0, max_val=0.5)
         require(scales, "scales is empty")
+        require(len(scales) <= 16, "there are more than 16 scales")
         for scale in scales:
             check_scalar(scale, "each of scales", Real, min_val=0.125, max_val=2)
+        reals = self.tolerance, self.settled, self.closure, self.holdout, *scales
+        require(not np.isnan(reals).any(), "a parameter is NaN")
 
     def _scored_target(self) -> str:
         return self.target_

@@ -8,6 +8,7 @@ from itertools import product
 import cv2
 import numpy as np
 
+from learnseg._checks import MAX_CHANNELS
 from learnseg._parallel import thread_map
 from learnseg.features.gabor import gabor_energy
 from learnseg.features.gradients import blur, magnitude
@@ -128,6 +129,8 @@ def list_planes(views: Sequence[str], n_channels: int) -> list[tuple[str, tuple]
     """Return the view and the settings of each plane, for images of `n_channels`."""
     if isinstance(views, str) or not set(views) <= set(VIEWS):
         raise ValueError(f"The views must be a list of {', '.join(VIEWS)}; not {views!r}.")
+    if not 0 < n_channels <= MAX_CHANNELS or len(views) > 4 * len(VIEWS):
+        raise ValueError(f"Too many views, or not 1 to {MAX_CHANNELS} channels: {n_channels}.")
     n_colours = {1: 0, 3: 2}.get(n_channels, n_channels)
     planes = [(name, settings) for name in views for settings in VIEWS[name].settings(n_colours)]
     if not planes:

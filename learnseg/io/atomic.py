@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from learnseg._drafts import draft
 from learnseg.io.reading import PathLike
 
 
@@ -46,18 +47,16 @@ def atomic_write(path: PathLike, mode: str = "wb") -> Iterator[IO[Any]]:
     file = Path(path).resolve()
     file.parent.mkdir(parents=True, exist_ok=True)
     # Not tempfile: its files are private to their owner, whatever the umask.
-    draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open(mode, encoding=None if "b" in mode else "utf-8") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        if file.exists():
-            shutil.copymode(file, draft)
-        draft.replace(file)
+        with draft(file.with_name(f".{uuid.uuid4().hex}.tmp")) as unfinished:
+            with unfinished.open(mode, encoding=None if "b" in mode else "utf-8") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            if file.exists():
+                shutil.copymode(file, unfinished)
+            unfinished.replace(file)
     except OSError as error:
         if error.errno and error.filename is None:  # A full disk names no file.
             error.filename = str(path)
         raise
-    finally:
-        draft.unlink(missing_ok=True)

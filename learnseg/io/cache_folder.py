@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from learnseg._drafts import draft
+
 # Entries, and the drafts of entries. No other file in the folder is ever counted or deleted.
 _OWN = re.compile(r"learnseg-[0-9a-f]{64}\.(h5|[0-9a-f]{32}\.tmp)")
 # Every writer appends the size of what it adds, so that none has to list the folder to know it.
@@ -48,15 +50,12 @@ class CacheFolder:
             raise OSError(f"an entry of {size} bytes is larger than max_bytes")
         self.path.mkdir(parents=True, exist_ok=True)
         entry = self._entry(key)
-        draft = entry.with_suffix(f".{uuid.uuid4().hex}.tmp")
-        try:
-            with draft.open("xb") as stream:
+        with draft(entry.with_suffix(f".{uuid.uuid4().hex}.tmp")) as unfinished:
+            with unfinished.open("xb") as stream:
                 stream.writelines([contents, _seal(key, contents)])
-            _mark_used(draft)
+            _mark_used(unfinished)
             with suppress(FileNotFoundError):  # Another process has cleared the folder.
-                draft.replace(entry)
-        finally:
-            draft.unlink(missing_ok=True)
+                unfinished.replace(entry)
         # A loop, because others may write while this process evicts.
         while self._record(size) > self.max_bytes or self.path not in _listed:
             _listed.add(self.path)

@@ -4,13 +4,14 @@ import operator
 import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from learnseg._lazy import LazySequence
 from learnseg.io.folders import IMAGE_SUFFIXES, list_files, stem_key
@@ -150,6 +151,7 @@ class _Folder(Frames):
     def _frame(self, number: int) -> Any:
         if number >= len(self):
             return None
+        _check_declared_size(self.files[number])
         frame = read_image(self.files[number])
         try:
             return self._like_first(frame, self.files[number].name, self.files[0].name)
@@ -216,6 +218,16 @@ class _File(Frames):
     def _checked(self, pixels: Any, number: int) -> np.ndarray:
         with reading(self.path):
             return self._like_first(pixels(), f"frame {number}", "frame 0")
+
+
+def _check_declared_size(file: Path) -> None:
+    """What Pillow cannot open is left to `read_image`, and to the check on decoded frames."""
+    with (
+        suppress(OSError, Image.DecompressionBombError),
+        Image.open(file) as picture,
+        reading(file),
+    ):
+        check_frame_size(picture.height, picture.width)
 
 
 def sliding_windows(

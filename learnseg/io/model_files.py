@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,9 +14,11 @@ from learnseg.io.reading import PathLike, check_version, reading
 
 FORMAT = "learnseg-model"
 FORMAT_VERSION = 1
+MAX_MODEL_BYTES = 10**9
 
 _ARRAY = "$array"
 _NUMERIC = "biuf"
+_MAX_HEADER_BYTES = 10**7
 
 
 def write_model(
@@ -46,6 +49,8 @@ def write_model(
 
     contents = {"kind": kind, "parameters": parameters, "state": state}
     header = json.dumps(contents, default=set_aside, sort_keys=True)
+    _check_size(len(header), _MAX_HEADER_BYTES)
+    _check_size(sum(array.nbytes for array in arrays), MAX_MODEL_BYTES)
     buffer = io.BytesIO()
     # From its 1.10 format on, HDF5 has checksums on its own structures too.
     with h5py.File(buffer, "w", libver=("v110", "v110")) as file:
@@ -73,7 +78,7 @@ def read_model(path: PathLike) -> tuple[str, dict[str, Any], dict[str, Any]]:
     Raises
     ------
     ValueError
-        If the file is truncated, damaged, not a model or of a newer format.
+        If the file is truncated, damaged, not a model, of a newer format or over `MAX_MODEL_BYTES`.
     """
     with reading(path) as source:
         if not h5py.is_hdf5(source):
@@ -90,12 +95,28 @@ def _read_contents(file: h5py.File) -> tuple[str, dict[str, Any], dict[str, Any]
         raise ValueError("not a learnseg model file")
     check_version(np.asarray(file.attrs["format_version"]).item(), FORMAT_VERSION)
 
+    header = _find_array(file, "header", _MAX_HEADER_BYTES)[()].tobytes()
+    # Every mention of an array is counted before any is unpacked.
+    datasets: list[h5py.Dataset] = []
+
+    def find(node: dict[str, Any]) -> None:
+        if _ARRAY in node:
+            datasets.append(_find_array(file, f"array_{node[_ARRAY]}", MAX_MODEL_BYTES))
+
+    json.loads(header, object_hook=find)
+    _check_size(sum(dataset.nbytes for dataset in datasets), MAX_MODEL_BYTES)
+    unread = iter(datasets)
+
     def restore(node: dict[str, Any]) -> Any:
         if _ARRAY not in node:
             return node
-        return _read_array(file, f"array_{node[_ARRAY]}").reshape(node["shape"])
+        values = next(unread)[()]
+        if values.size != math.prod(node["shape"]):
+            raise TypeError("an array does not have the shape that the header gives")
+        array = values.reshape(node["shape"])
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
 
-    contents = json.loads(_read_array(file, "header").tobytes(), object_hook=restore)
+    contents = json.loads(header, object_hook=restore)
     return str(contents["kind"]), dict(contents["parameters"]), dict(contents["state"])
 
 
@@ -111,11 +132,22 @@ def _write_array(file: h5py.File, name: str, array: np.ndarray) -> None:
     )
 
 
-def _read_array(file: h5py.File, name: str) -> np.ndarray:
+def _find_array(file: h5py.File, name: str, max_bytes: int) -> h5py.Dataset:
     # HDF5 can point at other files, which a model from a stranger must not make us read.
     if not isinstance(file.get(name, getlink=True), h5py.HardLink):
         raise KeyError(f"{name} is missing")
     dataset = file[name]
+    if not isinstance(dataset, h5py.Dataset) or dataset.ndim != 1:
+        raise TypeError(f"{name} is not a flat array")
     if dataset.dtype.kind not in _NUMERIC or not dataset.fletcher32:
         raise TypeError(f"{name} is not a numeric array with a checksum")
-    return dataset[()]
+    _check_size(max(dataset.size, *dataset.chunks) * dataset.dtype.itemsize, max_bytes)
+    # HDF5 reads a chunk that was never written as zeros.
+    if dataset.id.get_num_chunks() * dataset.chunks[0] < dataset.size:
+        raise KeyError(f"a part of {name} is missing")
+    return dataset
+
+
+def _check_size(n_bytes: int, limit: int) -> None:
+    if n_bytes > limit:
+        raise ValueError(f"the model has {n_bytes:,} bytes of data, over the limit of {limit:,}")

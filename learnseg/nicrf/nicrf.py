@@ -290,6 +290,9 @@ class NICRF(Segmenter, Saveable):
         require_table("usual_box_", self.usual_box_, (2, 2), float, 0, 1)
         require((np.diff(self.usual_box_, axis=0) > 1e-4).all(), "usual_box_ is empty")
         if isinstance(unaries, WindowClassifier):
+            assert self.refinement_ is not None
+            unaries.check_stages(self.input_format_.n_channels, self.refinement_)
+            require(self.backbone is not None or unaries.view is None, "its backbone is not named")
             shape: tuple[int, ...] = unaries.frame.height // 2, unaries.frame.width // 2
         else:
             shape = unaries.bias.shape

@@ -18,7 +18,7 @@ from learnseg.occlusion.dense_training import (
     train_boundaries,
     train_sides,
 )
-from learnseg.occlusion.evidence import MotionEvidence
+from learnseg.occlusion.evidence import MOTION, MOVING_REGIONS, MotionEvidence
 from learnseg.occlusion.flow import Motion
 from learnseg.occlusion.labelled_clips import LabelledClip, with_altered_copies
 from learnseg.occlusion.sides import N_FEATURES, front_directions
@@ -45,6 +45,10 @@ class DenseModel:
         kinds = {(one.design.siting, one.design.features.n_channels) for one in stages}
         require(kinds == {("candidates", 3)}, "a stage is not for the edges of colour frames")
         require(self.sides is None or (self.sides.features < N_FEATURES).all(), "a cue is missing")
+        require(self.edges.view_ is None, "the detector of edges has a backbone")
+        for stage in self.boundaries.stages:
+            stage.check_inputs(3, (MOTION, MOVING_REGIONS))
+            require(stage.design.output == "marks", "a stage is not for boundaries")
 
     @classmethod
     def learn(

@@ -10,6 +10,7 @@ from learnseg._lazy import LazySequence
 from learnseg._parallel import blocks, thread_count, thread_each
 from learnseg.boosting import BinaryModel, Booster, Chunk
 from learnseg.features.sites import Sites
+from learnseg.pixels.context import Given
 from learnseg.pixels.examples import Example
 from learnseg.pixels.scene import Scene
 from learnseg.pixels.siting import SITINGS
@@ -85,6 +86,14 @@ class Stage:
 
     def __post_init__(self) -> None:
         require((self.model.features < len(self.design.features)).all(), "a feature is missing")
+
+    def check_inputs(self, n_channels: int, given: Sequence[Given]) -> None:
+        """Raise ValueError unless images of `n_channels` and these contexts are what it reads."""
+        features = self.design.features
+        require(features.n_channels == n_channels, "the stages differ in channels")
+        offered = {(one.name, one.n_planes, one.n_cues) for one in given}
+        read = {(c.name, c.n_planes, c.n_cues) for c in features.contexts if isinstance(c, Given)}
+        require(read <= offered, "a stage reads evidence that the model does not give")
 
     def apply(self, scene: Scene, n_jobs: int | None) -> np.ndarray:
         """Return this stage's `(H, W)` float32 map."""

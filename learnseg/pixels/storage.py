@@ -1,9 +1,12 @@
 """Fitted parts as nested dictionaries of arrays, which is what a model file holds."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
-from typing import Any, TypeVar
+from functools import cache
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from learnseg._consistency import require
 from learnseg.boosting import Forest, StumpTree
@@ -46,7 +49,8 @@ def storable(part: Part) -> Part:
     """Let model files hold a frozen dataclass, under the name of its class.
 
     Its fields may be numeric arrays, JSON values, other storable parts, `Saveable` estimators, and
-    tuples or dicts of these. A file may hold anything, so `__post_init__` must check them.
+    tuples or dicts of these. A file may hold anything: loading checks the fields against their
+    annotations, and `__post_init__` must check their values.
 
     Examples
     --------
@@ -102,7 +106,33 @@ def from_state(state: Any) -> Any:
     part = _PARTS[state["part"]]
     if hasattr(part, "_from_stored"):
         return part._from_stored(**values)
-    return part(**from_state(values))
+    values = from_state(values)
+    for name, kind in _annotations(part).items():
+        require(
+            name not in values or is_of_kind(values[name], kind), f"bad {name} in a {part.__name__}"
+        )
+    return part(**values)
+
+
+def is_of_kind(value: Any, kind: Any) -> bool:
+    """Whether a value from a file fits an annotation. Floats must be finite and models fitted."""
+    origin, members = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return any(is_of_kind(value, member) for member in members)
+    if origin is tuple and isinstance(value, tuple):
+        members = members[:1] * len(value) if members[-1] is Ellipsis else members
+        return len(value) == len(members) and all(map(is_of_kind, value, members))
+    if kind is float:
+        return type(value) in (int, float) and math.isfinite(value)
+    if kind is int:
+        return type(value) is int
+    fitted = all(hasattr(value, name) for name in getattr(kind, "_FITTED", ()))
+    return kind is Any or (isinstance(value, origin or kind) and fitted)
+
+
+@cache
+def _annotations(part: type) -> dict[str, Any]:
+    return get_type_hints(part)
 
 
 def _is_frozen(part: Any) -> bool:

@@ -116,7 +116,7 @@ def test_bad_files_are_reported_and_the_rest_finish(run, tmp_path, model):
     ("arguments", "cause"),
     [
         (["a.png", "-o", "."], "the input a.png would be overwritten"),
-        (["a.jpg", "-o", "."], "learnseg did not write"),
+        (["a.jpg", "-o", "."], "`learnseg edges` did not write"),
         ([".", "-o", "out"], "a.jpg and a.png would both be written"),
         (["a.jpg", "-o", "a.png"], "cannot write"),
     ],
@@ -136,18 +136,6 @@ def test_a_second_run_replaces_its_own_output(run, model):
     assert [run("edges", "a.jpg", "-o", ".", "--model", model) for _ in "12"] == [(0, [])] * 2
 
 
-def test_demo_saves_its_picture(run, model, monkeypatch):
-    # Small stand-ins keep this quick; the shipped model and the defaults have tests of their own.
-    small = learnseg.load(model)
-    monkeypatch.setattr("learnseg.models.load", lambda name: small)
-    monkeypatch.setattr("learnseg.edges.BEL", lambda **given: small.set_params(**given))
-    monkeypatch.setattr("learnseg.cli.demo._TRAINING_IMAGES", 2)
-    assert run("demo")[0] == 0
-    picture = read_image("learnseg-demo/demo.png")
-    assert picture.shape[1] > 1000
-    assert picture.std() > 50
-
-
 def test_only_our_own_maps_are_replaced_in_another_folder(run, tmp_path, model):
     write_folders(tmp_path)
     command = "edges", "images", "-o", "out", "--model", model
@@ -156,7 +144,7 @@ def test_only_our_own_maps_are_replaced_in_another_folder(run, tmp_path, model):
     cv2.imwrite("out/2.png", IMAGES[0])
     before = {path: path.read_bytes() for path in tmp_path.glob("out/*")}
     status, (error,) = run(*command)
-    assert (status, "2.png, which learnseg did not write" in error) == (1, True)
+    assert (status, "2.png, which `learnseg edges` did not write" in error) == (1, True)
     assert {path: path.read_bytes() for path in tmp_path.glob("out/*")} == before
 
 

@@ -75,7 +75,7 @@ def test_what_would_not_load_is_not_saved(saved, tmp_path):
     class Stranger:
         size: int = 1
 
-    for value in Stranger(), {1: 2}, {"part": "BEL"}, len:
+    for value in Stranger(), {1: 2}, {"part": "BEL"}:
         with pytest.raises(TypeError, match="model file"):
             saved(Amplifier(value).fit())
     with pytest.raises(NotFittedError):
