@@ -15,6 +15,7 @@ SHIPPED_MODELS = (
     "edges",
     "edges-fast",
     "edges-paper",
+    "edges-deep",
     "pb",
     "gpb",
     "pedestrian",
