@@ -49,11 +49,12 @@ class Pretrained:
         weights = {k: v for f in folder.glob("*.safetensors") for k, v in load_file(f).items()}
         require(weights, f"{source} has no weights in the safetensors format")
         # Names are left out, since saving a network again may change them.
-        digests = (sha256(w.flatten().view(torch.uint8).numpy()).digest() for w in weights.values())
+        as_bytes = (weight.flatten().view(torch.uint8).numpy().data for weight in weights.values())
+        digests = (sha256(one).digest() for one in as_bytes)
         self.digest = sha256(b"".join(sorted(digests))).hexdigest()
         settings = folder / "preprocessor_config.json"
         scaling = _IMAGENET | (json.loads(settings.read_bytes()) if settings.exists() else {})
-        self._mean, self._spread = (255 * np.float32(scaling[key]) for key in _IMAGENET)
+        self._mean, self._spread = (255 * np.array(scaling[key], np.float32) for key in _IMAGENET)
 
         with _no_bars_off_a_terminal():
             model = _build(folder, weights).eval()

@@ -93,7 +93,8 @@ def _plan(
     plan = []
     for number, (output, siting, contexts, settled) in enumerate(stages, 1):
         last, dense = number == len(stages), siting != "candidates"
-        inputs = bel.views, data.input_format.n_channels, [*contexts, *given]
+        seen: list[str | Given] = [*contexts, *given]
+        inputs = bel.views, data.input_format.n_channels, seen
         features: SteeredFeatures | UprightFeatures
         if bel.features == "upright":
             most = _HELD_UPRIGHT_FEATURES if bel.booster == "xgboost" else bel.n_features

@@ -64,7 +64,8 @@ def fit_pixel_field(model: "NICRF", objects: Sequence[TrainingObject], seed: int
 def run_pixel_field(model: "NICRF", pixels: np.ndarray, window: Box) -> tuple[Trial, Patch]:
     classifier, stage = model.unaries_, model.refinement_
     assert isinstance(classifier, WindowClassifier) and stage is not None
-    network = classifier.view and classifier.view.open(model.backbone, model.device, model.cache)
+    view = classifier.view
+    network = view.open(model.backbone, model.device, model.cache) if view else None
     crop, shape, areas = classifier.areas(classifier.crop(pixels, window, network))
     unaries, costs = _log_odds(areas), model.pairs_.look_up(crop.halved().image)
     result = solve(unaries, costs, model.weights_, model.n_iterations)
