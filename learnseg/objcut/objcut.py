@@ -347,6 +347,7 @@ class ObjCut(Segmenter, Saveable):
         for name, kind in zip(self._FITTED, kinds, strict=True):
             require(is_of_kind(getattr(self, name), kind), f"bad {name}")
         require(np.isfinite(self.clutter_score_) and self.seed_ >= 0, "bad threshold or seed")
+        require(self.input_format_.n_channels in (1, 3), "it is not for grey or RGB images")
         if isinstance(self.appearance_, NICRF):
             require(self.appearance_.refinement_ is not None, "bad pixel classifier")
             channels = self.appearance_.input_format_.n_channels
