@@ -22,7 +22,8 @@ from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.saveable import Saveable
 from learnseg.pixels.stage import Stage
 from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.boxes import Box
+from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.objects import TrainingObject, training_objects
 from learnseg.segmenters.window_classifier import WindowClassifier
 from learnseg.segmenters.windows import check_window

@@ -16,8 +16,9 @@ from learnseg.nicrf.field import solve
 from learnseg.nicrf.search import Trial, normalised_likelihood
 from learnseg.nicrf.weight_learning import learn_weights
 from learnseg.segmenters.base import Patch
+from learnseg.segmenters.boxes import Box
 from learnseg.segmenters.copies import draw_copies
-from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.objects import TrainingObject
 from learnseg.segmenters.window_classifier import WindowClassifier, apply_stage
 from learnseg.segmenters.window_training import WindowTrainer

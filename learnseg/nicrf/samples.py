@@ -7,7 +7,8 @@ import numpy as np
 
 from learnseg._parallel import thread_map
 from learnseg._progress import track
-from learnseg.segmenters.frames import Frame, jittered
+from learnseg.segmenters.boxes import jittered
+from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.objects import TrainingObject
 
 

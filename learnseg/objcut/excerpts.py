@@ -10,7 +10,7 @@ from learnseg.features.resampling import resized, zoomed
 from learnseg.features.spreading import snap_to_colours
 from learnseg.objcut.shapes import Shape
 from learnseg.segmenters.base import Patch
-from learnseg.segmenters.frames import Box, pixel_spans
+from learnseg.segmenters.boxes import Box, pixel_spans
 
 _LONGEST_SIDE = 1200
 # Within this factor of the wanted size, an image is better left as it is.
@@ -72,10 +72,3 @@ class Excerpt:
         if self.pitch.min() > _TOLERANCE:
             values = snap_to_colours(values, part, float(self.pitch.mean())).clip(0, 1)
         return Patch(self.place[0].start, self.place[1].start, values)
-
-
-def widened(box: Box, share: float) -> Box:
-    """Add this share of a box's width and height to each side."""
-    x0, y0, x1, y1 = box
-    across, down = share * (x1 - x0), share * (y1 - y0)
-    return x0 - across, y0 - down, x1 + across, y1 + down

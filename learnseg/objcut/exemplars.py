@@ -13,7 +13,8 @@ from learnseg._consistency import require, require_table
 from learnseg.objcut.orientations import oriented_edges
 from learnseg.objcut.shapes import Proposals, Shape, ShapeModel, Views
 from learnseg.pixels.storage import storable
-from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.boxes import Box
+from learnseg.segmenters.frames import Frame
 
 _POINTS = 160
 _MOST = 200

@@ -15,9 +15,10 @@ from learnseg.grouping.colours import ColourModel
 from learnseg.objcut.clutter import Clutter
 from learnseg.objcut.orientations import N_ORIENTATIONS, oriented_edges
 from learnseg.objcut.placements import Placement
-from learnseg.objcut.roots import RootTemplate, overlap
+from learnseg.objcut.roots import RootTemplate
 from learnseg.pixels.storage import storable
-from learnseg.segmenters.frames import Box, Frame, jittered
+from learnseg.segmenters.boxes import Box, jittered, median_aspect, overlap
+from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.objects import TrainingObject
 
 _CELL = 5
@@ -68,8 +69,7 @@ class Locator:
         n_jobs: int | None,
     ) -> "Locator":
         """Fit the review to objects in tight windows that face one way, and the root's mistakes."""
-        x0, y0, x1, y1 = np.transpose([one.window for one in objects])
-        aspect = np.median((x1 - x0) / (y1 - y0)).clip(0.2, 5)
+        aspect = median_aspect([one.window for one in objects]).clip(0.2, 5)
         rows, columns = (round((_BOX_CELLS * ratio) ** 0.5) for ratio in (1 / aspect, aspect))
         frame, rng = _frame(rows, columns), np.random.default_rng(seed)
         mean_mask = np.mean([frame.crop(one.mask, one.window) for one in objects], axis=0)

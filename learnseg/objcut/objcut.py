@@ -31,7 +31,7 @@ from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.saveable import Saveable
 from learnseg.pixels.storage import is_of_kind
 from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.frames import Box
+from learnseg.segmenters.boxes import Box
 from learnseg.segmenters.objects import TrainingObject, tight_windows, training_objects
 from learnseg.segmenters.windows import check_window
 

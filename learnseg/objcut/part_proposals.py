@@ -12,8 +12,8 @@ from learnseg.objcut.cascade import putative_poses
 from learnseg.objcut.part_cues import Cues
 from learnseg.objcut.part_field import PartField
 from learnseg.objcut.placements import UNIT, Placement
-from learnseg.objcut.roots import overlap
 from learnseg.objcut.shapes import Proposals, Shape, Views
+from learnseg.segmenters.boxes import overlap
 
 if TYPE_CHECKING:
     from learnseg.objcut.structure import PictorialStructure

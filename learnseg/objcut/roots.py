@@ -12,7 +12,7 @@ from learnseg._jit import kernel
 from learnseg.objcut.orientations import N_ORIENTATIONS, oriented_edges
 from learnseg.objcut.placements import UNIT, Placement, Reach, from_xy, points_of, reach_of, to_xy
 from learnseg.pixels.storage import storable
-from learnseg.segmenters.frames import Box
+from learnseg.segmenters.boxes import Box, overlap
 
 _CELL = 4
 _ZOOM = 28 / UNIT  # The template's pixels to one of the frame's.
@@ -197,14 +197,6 @@ class RootTemplate:
         gain = 2 / max(high - low, 1e-6)
         weights = (gain * weights).reshape(self.weights.shape).astype(np.float32)
         return RootTemplate(weights, float(1 - gain * high), self.extent, self.zoom)
-
-
-def overlap(first: Box, second: Box) -> float:
-    """Two boxes' intersection over their union."""
-    width = max(min(first[2], second[2]) - max(first[0], second[0]), 0)
-    shared = width * max(min(first[3], second[3]) - max(first[1], second[1]), 0)
-    areas = sum((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in (first, second))
-    return shared / max(areas - shared, 1e-9)
 
 
 def _cells(pixels: np.ndarray) -> np.ndarray:

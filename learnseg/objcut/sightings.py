@@ -9,10 +9,10 @@ import numpy as np
 from learnseg.edges import BEL
 from learnseg.edges.shipped import edge_plane
 from learnseg.nicrf import NICRF
-from learnseg.objcut.excerpts import Excerpt, widened
+from learnseg.objcut.excerpts import Excerpt
 from learnseg.objcut.locating import Candidate, Locator
 from learnseg.objcut.shapes import Views
-from learnseg.segmenters.frames import Box
+from learnseg.segmenters.boxes import Box, widened
 from learnseg.segmenters.objects import tight_windows
 from learnseg.segmenters.window_classifier import WindowClassifier
 

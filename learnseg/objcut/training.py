@@ -6,8 +6,9 @@ import numpy as np
 
 from learnseg.features.resampling import resized
 from learnseg.objcut.dissection import facing_away
-from learnseg.objcut.excerpts import Excerpt, widened
+from learnseg.objcut.excerpts import Excerpt
 from learnseg.objcut.placements import Placement, reach_of
+from learnseg.segmenters.boxes import widened
 from learnseg.segmenters.objects import TrainingObject, tight_windows
 
 _MOST_OBJECTS = 600

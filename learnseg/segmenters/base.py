@@ -13,7 +13,7 @@ from learnseg._checks import check_sequence
 from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.pixels.input_format import InputFormat
-from learnseg.segmenters.frames import Box
+from learnseg.segmenters.boxes import Box
 from learnseg.segmenters.instances import instance_map
 from learnseg.segmenters.objects import check_pairing, naming_object, object_mask
 from learnseg.segmenters.windows import check_window, check_windows, split_input

@@ -14,7 +14,8 @@ from learnseg._consistency import require
 from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.saveable import Saveable
 from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.boxes import Box
+from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.objects import training_objects
 
 # The background that GrabCut sees, as shares of the window's width and height.

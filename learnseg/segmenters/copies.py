@@ -12,8 +12,9 @@ from learnseg._progress import track
 from learnseg.edges import BEL
 from learnseg.edges.shipped import edge_plane
 from learnseg.features.resampling import in_fours, resized
+from learnseg.segmenters.boxes import jittered
 from learnseg.segmenters.crops import Crop
-from learnseg.segmenters.frames import Frame, jittered
+from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.objects import TrainingObject
 
 # How much each copy's window errs, in turn.

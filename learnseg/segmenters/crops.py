@@ -13,7 +13,8 @@ from learnseg.features.sites import Sites
 from learnseg.features.spreading import spread
 from learnseg.pixels.context import Given
 from learnseg.pixels.scene import Evidence, Scene
-from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.boxes import Box
+from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.shape_prior import describe
 
 WINDOW = Given("window", 4, 16)

@@ -9,12 +9,8 @@ import numpy as np
 from learnseg._consistency import require
 from learnseg.features.resampling import in_fours
 from learnseg.pixels.storage import storable
+from learnseg.segmenters.boxes import Box, median_aspect, pixel_spans, widened
 
-Box = tuple[float, float, float, float]
-
-# A detector's errors: shifts as shares of the width and the height, and the range of scales.
-_SHIFTS = (0.15, 0.08)
-_SCALES = (0.9, 1.22)
 _MARGINS = (0.25, 0.14)
 
 
@@ -38,8 +34,7 @@ class Frame:
     @classmethod
     def around(cls, windows: Sequence[Box], n_cells: int) -> "Frame":
         """Return a frame of about `n_cells`, which are square for the median window."""
-        x0, y0, x1, y1 = np.transpose(windows)
-        aspect = np.median((x1 - x0) / (y1 - y0)) * (1 + 2 * _MARGINS[0]) / (1 + 2 * _MARGINS[1])
+        aspect = median_aspect(windows) * (1 + 2 * _MARGINS[0]) / (1 + 2 * _MARGINS[1])
         width = np.sqrt(n_cells * np.clip(aspect, 0.2, 5))
         return cls(4 * round(n_cells / width / 4), 4 * round(width / 4))
 
@@ -49,9 +44,7 @@ class Frame:
 
     def extent(self, window: Box) -> Box:
         """The window with its margins."""
-        x0, y0, x1, y1 = window
-        side, top = self.side_margin * (x1 - x0), self.top_margin * (y1 - y0)
-        return x0 - side, y0 - top, x1 + side, y1 + top
+        return widened(window, self.side_margin, self.top_margin)
 
     def window_of_view(self, window: Box, view: Box) -> Box:
         """The window whose extent is `view`, which is in shares of this `window`'s extent."""
@@ -106,21 +99,3 @@ class Frame:
         flags, border = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
         values = cv2.warpAffine(cells.astype(np.float32), matrix, size, None, flags, border)
         return rows.start, columns.start, values
-
-
-def jittered(window: Box, rng: np.random.Generator, amount: float = 1.0) -> Box:
-    """Return a window that errs as a detector does, or `amount` times as much."""
-    corners = np.reshape(window, (2, 2))
-    size = corners[1] - corners[0]
-    centre = corners.mean(axis=0) + amount * size * _SHIFTS * rng.uniform(-1, 1, 2)
-    half = size / 2 * rng.uniform(*_SCALES, 2) ** amount
-    x0, y0, x1, y1 = np.append(centre - half, centre + half).tolist()
-    return x0, y0, x1, y1
-
-
-def pixel_spans(box: Box, shape: tuple[int, ...]) -> tuple[slice, slice]:
-    """The pixels under a box; the nearest one if it is outside."""
-    last = np.array(shape[1::-1]) - 1
-    left, top = np.floor(box[:2]).clip(0, last).astype(int).tolist()
-    right, bottom = (np.ceil(box[2:]) - 1).clip(0, last).astype(int).tolist()
-    return slice(top, bottom + 1), slice(left, right + 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from learnseg.features.intensity import fit_window, to_uint8
 from learnseg.labels import region_borders
-from learnseg.segmenters.frames import Box
+from learnseg.segmenters.boxes import Box
 
 if TYPE_CHECKING:
     from learnseg.segmenters.base import Patch

@@ -15,7 +15,7 @@ from learnseg._lazy import LazySequence
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.labels.values import commonest_value, marks, value_kind
 from learnseg.pixels.input_format import InputFormat
-from learnseg.segmenters.frames import Box
+from learnseg.segmenters.boxes import Box, overlap, widened
 from learnseg.segmenters.windows import check_window, describe_window, split_input
 
 # PASCAL VOC and DAVIS draw this value around their instances, whose ids are small.
@@ -94,11 +94,8 @@ def object_mask(label: Any, window: Any, shape: tuple[int, ...]) -> np.ndarray:
         )
     if window is None or ids.dtype == bool or not ids.any():
         return ids.astype(bool, copy=False)
-    boxes, box = np.array(tight_windows(ids)), np.array(check_window(window, shape))
-    shared = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
-    overlap = shared.clip(0).prod(axis=1)
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) + (box[2:] - box[:2]).prod()
-    return ids == 1 + np.argmax(overlap / (areas - overlap))
+    box = check_window(window, shape)
+    return ids == 1 + np.argmax([overlap(own, box) for own in tight_windows(ids)])
 
 
 def training_mask(label: Any, window: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -110,11 +107,10 @@ def training_mask(label: Any, window: Any, shape: tuple[int, ...]) -> np.ndarray
         raise ValueError("the mask marks the whole image, and no background")
     if window is None:
         return mask
-    x0, y0, x1, y1 = box = check_window(window, shape)
+    box = check_window(window, shape)
     if not _under(mask, box).any():
         raise ValueError(f"the mask lies outside its window {describe_window(box)}")
-    side, top = _SLACK * (x1 - x0), _SLACK * (y1 - y0)
-    near = x0 - side, y0 - top, x1 + side, y1 + top
+    near = widened(box, _SLACK)
     if np.count_nonzero(_under(mask, near)) == np.count_nonzero(mask):
         return mask
     pieces, count = ndimage.label(mask, np.ones((3, 3)))

@@ -14,8 +14,9 @@ from learnseg.pixels.context import CONTEXTS
 from learnseg.pixels.scene import Scene
 from learnseg.pixels.stage import Stage
 from learnseg.pixels.storage import storable
+from learnseg.segmenters.boxes import Box
 from learnseg.segmenters.crops import WINDOW, Crop, occupied_box, seen_in
-from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.shape_prior import ShapePrior, descriptor_size
 
 

@@ -17,9 +17,10 @@ from learnseg.pixels import Design, Example, SteeredFeatures
 from learnseg.pixels.context import Given
 from learnseg.pixels.stage import Stage
 from learnseg.pixels.training import cross_fit, draw_folds
+from learnseg.segmenters.boxes import Box
 from learnseg.segmenters.copies import Copy
 from learnseg.segmenters.crops import WINDOW, occupied_box, seen_in
-from learnseg.segmenters.frames import Box, Frame
+from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.shape_prior import ShapePrior
 from learnseg.segmenters.window_classifier import WindowClassifier, better_view
 

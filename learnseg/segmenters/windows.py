@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from learnseg.segmenters.frames import Box
+from learnseg.segmenters.boxes import Box
 
 MAX_WINDOWS = 10_000
 
