@@ -27,12 +27,17 @@ class Clutter:
     def image(self, rng: np.random.Generator) -> np.ndarray:
         one = self._objects[int(rng.integers(len(self._objects)))]
         pixels = _painted_out(one.pixels, one.mask) if self._paint_out else one.pixels
-        return np.ascontiguousarray(np.rot90(pixels, int(rng.integers(1, 4))))
+        return turned_over(pixels, rng)
 
     def scene(self, rng: np.random.Generator) -> np.ndarray:
         """Return a mosaic of four images, which is about as busy as a street."""
         rows = [np.hstack([resized(self.image(rng), _TILE) for _ in range(2)]) for _ in range(2)]
         return np.vstack(rows)
+
+
+def turned_over(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An image on its side or upside down is clutter, with no upright figure."""
+    return np.ascontiguousarray(np.rot90(pixels, int(rng.integers(1, 4))))
 
 
 def _survives_turning(objects: Sequence[TrainingObject]) -> bool:

@@ -10,7 +10,8 @@ from learnseg._consistency import require
 from learnseg.objcut.figures import Figure
 from learnseg.objcut.limbs import Skeleton, cut_limbs
 from learnseg.objcut.lookups import mean_under
-from learnseg.objcut.placements import UNIT, Placement, origin_of, points_of, reach_of, to_xy
+from learnseg.objcut.placements import UNIT, Placement, origin_of, reach_of
+from learnseg.objcut.points import points_of, to_xy
 from learnseg.objcut.shape_context import match_shapes, outline_points
 
 _LARGEST_SCALE = 1.5

@@ -6,7 +6,8 @@ from scipy import ndimage
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from learnseg.objcut.parts import CUES, N_TEXTONS, Links, Part
-from learnseg.objcut.placements import origin_of, points_of, to_xy
+from learnseg.objcut.placements import origin_of
+from learnseg.objcut.points import points_of, to_xy
 
 _SMALLEST_AREA = 4
 _EXEMPLARS, _TRUNK_EXEMPLARS = 16, 80

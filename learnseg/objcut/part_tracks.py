@@ -6,15 +6,8 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from learnseg.objcut.close_ups import (
-    CloseUps,
-    as_complex,
-    as_pairs,
-    at,
-    moved,
-    points_of,
-    rigid_motion,
-)
+from learnseg.objcut.close_ups import CloseUps
+from learnseg.objcut.points import as_complex, as_pairs, at, moved, points_of, rigid_motion
 from learnseg.objcut.shape_context import match_shapes
 
 _UNLIKE = 30.0  # A colour difference that costs 1, the most that one can.

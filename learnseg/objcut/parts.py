@@ -7,7 +7,8 @@ import numpy as np
 
 from learnseg._consistency import require, require_table
 from learnseg.objcut.lookups import mean_under
-from learnseg.objcut.placements import MAX_REACH, from_xy
+from learnseg.objcut.placements import MAX_REACH
+from learnseg.objcut.points import from_xy
 from learnseg.pixels.storage import storable
 
 N_TEXTONS = 24

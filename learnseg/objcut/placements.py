@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from learnseg.objcut.points import points_of, to_xy
+
 UNIT = 48
 MAX_REACH = 8 * UNIT
 
@@ -55,19 +57,6 @@ class Placement:
 
     def crop_mask(self, mask: np.ndarray, reach: Reach) -> np.ndarray:
         return self.crop(mask.astype(np.float32), reach) >= 0.5
-
-
-def points_of(mask: np.ndarray) -> np.ndarray:
-    rows, columns = np.nonzero(mask)
-    return columns + 1j * rows
-
-
-def to_xy(points: np.ndarray) -> np.ndarray:
-    return np.stack([points.real, points.imag], axis=-1)
-
-
-def from_xy(pairs: np.ndarray) -> np.ndarray:
-    return pairs[..., 0].astype(float) + 1j * pairs[..., 1].astype(float)
 
 
 def origin_of(crop: np.ndarray) -> complex:

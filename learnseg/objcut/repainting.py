@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import expit
 
 from learnseg.features.gradients import blur
-from learnseg.objcut.close_ups import moved
 from learnseg.objcut.figures import Figure
+from learnseg.objcut.points import moved
 
 _ANY_HUE = 0.05  # How often a colour owes nothing to the video.
 _TILE_TRIES = 12

@@ -4,8 +4,9 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from learnseg.objcut.close_ups import SIDE, CloseUps, at, points_of, rigid_motion
+from learnseg.objcut.close_ups import SIDE, CloseUps
 from learnseg.objcut.moving_object import largest_piece
+from learnseg.objcut.points import at, points_of, rigid_motion
 
 _REACH = 30  # Frames on either side of the key frame.
 _WORST_MISS = 4.0

@@ -9,8 +9,10 @@ from scipy import linalg
 
 from learnseg._consistency import require, require_table
 from learnseg._jit import kernel
+from learnseg.objcut.clutter import turned_over
 from learnseg.objcut.orientations import N_ORIENTATIONS, oriented_edges
-from learnseg.objcut.placements import UNIT, Placement, Reach, from_xy, points_of, reach_of, to_xy
+from learnseg.objcut.placements import UNIT, Placement, Reach, reach_of
+from learnseg.objcut.points import from_xy, points_of, to_xy
 from learnseg.pixels.storage import storable
 from learnseg.segmenters.boxes import Box, overlap
 
@@ -77,7 +79,7 @@ class RootTemplate:
         figures = np.array([root._window(i, _jittered(t, rng)) for i, t in pairs for _ in range(4)])
         pairs = [pairs[index] for index in rng.permutation(len(pairs))[:_MINED_IMAGES]]
         each = _CLUTTER_WINDOWS // len(pairs)
-        clutter = np.concatenate([root._clutter(_scrambled(i, rng), each, rng) for i, _ in pairs])
+        clutter = np.concatenate([root._clutter(turned_over(i, rng), each, rng) for i, _ in pairs])
         spread = np.cov(clutter.T, dtype=np.float32)
         spread[np.diag_indices_from(spread)] += _SHRINKAGE * spread.diagonal().mean() + 1e-6
         root = root._discriminant(figures, clutter, spread, clutter.mean(axis=0))
@@ -185,7 +187,7 @@ class RootTemplate:
     ) -> np.ndarray:
         found = self.find(pixels, 8)[0]
         wrong = [p for p in found if overlap(self.box(p), self.box(truth)) < 0.45][:4]
-        other = _scrambled(pixels, rng)
+        other = turned_over(pixels, rng)
         windows = [self._window(pixels, one) for one in wrong]
         return np.array(windows + [self._window(other, one) for one in self.find(other, 4)[0]])
 
@@ -210,11 +212,6 @@ def _cells(pixels: np.ndarray) -> np.ndarray:
 def _jittered(placement: Placement, rng: np.random.Generator) -> Placement:
     shift = complex(*rng.uniform(-1.5, 1.5, 2)) * placement.scale
     return Placement(placement.centre + shift, placement.scale * rng.uniform(0.96, 1.04))
-
-
-def _scrambled(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """An image on its side or upside down is clutter, with no upright figure."""
-    return np.ascontiguousarray(np.rot90(pixels, int(rng.integers(1, 4))))
 
 
 def _summit(line: np.ndarray, peak: int) -> float:

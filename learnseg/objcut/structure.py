@@ -16,7 +16,8 @@ from learnseg.objcut.part_field import SOLVERS
 from learnseg.objcut.part_geometry import learn_geometry, usable
 from learnseg.objcut.part_proposals import PartProposals
 from learnseg.objcut.parts import N_TEXTONS, Links, Part, Poses, from_trunk
-from learnseg.objcut.placements import MAX_REACH, Placement, reach_of, to_xy
+from learnseg.objcut.placements import MAX_REACH, Placement, reach_of
+from learnseg.objcut.points import to_xy
 from learnseg.objcut.roots import RootTemplate
 from learnseg.objcut.shapes import Shape, ShapeModel, Views
 from learnseg.pixels.storage import storable

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from learnseg.features.gradients import blur
-from learnseg.objcut.close_ups import points_of
 from learnseg.objcut.figures import Figure
 from learnseg.objcut.part_tracks import joints_of
+from learnseg.objcut.points import points_of
 from learnseg.objcut.repainting import new_coat, new_scene
 
 _SIDE = 105  # At most, the object has the area of a square of this side.

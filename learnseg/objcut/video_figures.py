@@ -13,10 +13,11 @@ from learnseg._checks import check_image, check_sequence
 from learnseg._progress import track
 from learnseg.features.resampling import zoomed
 from learnseg.io.clips import Clip
-from learnseg.objcut.close_ups import CloseUps, as_complex, as_pairs, at, moved
+from learnseg.objcut.close_ups import CloseUps
 from learnseg.objcut.figures import Figure
 from learnseg.objcut.moving_object import moving_masks
 from learnseg.objcut.part_tracks import PartTracks, layers_from
+from learnseg.objcut.points import as_complex, as_pairs, at, moved
 from learnseg.objcut.rigid_parts import RigidParts
 from learnseg.objcut.shape_context import Match, match_shapes
 from learnseg.pixels import InputFormat

@@ -5,7 +5,8 @@ from scipy import ndimage, signal
 from learnseg.objcut.lookups import mean_along, mean_under
 from learnseg.objcut.orientations import oriented_edges
 from learnseg.objcut.part_cues import chamfer
-from learnseg.objcut.placements import Placement, origin_of, points_of
+from learnseg.objcut.placements import Placement, origin_of
+from learnseg.objcut.points import points_of
 from learnseg.objcut.roots import _correlate
 
 
