@@ -222,8 +222,7 @@ class NICRF(Segmenter, Saveable):
         """Return the mask of one window with all that led to it; the arguments are `segment`'s."""
         pixels = self._prepare(image)
         trial, patch = self._run(pixels, check_window(window, pixels.shape))
-        marginals = np.zeros(pixels.shape[:2], np.float32)
-        marginals[patch.place] = patch.values
+        marginals = patch.whole_map(pixels.shape)
         mask, unary = patch.whole_mask(pixels.shape), self.weights_.log_odds(trial.unaries)
         return WindowAnalysis(mask, marginals, unary, trial.window, trial.likelihood, trial.result)
 

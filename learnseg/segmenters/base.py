@@ -44,6 +44,12 @@ class Patch:
         mask[self.place] = self.mask
         return mask
 
+    def whole_map(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The probabilities in an image of `shape`."""
+        probabilities = np.zeros(shape[:2], np.float32)
+        probabilities[self.place] = self.values
+        return probabilities
+
 
 class Segmenter(BaseEstimator, ABC):
     """The base of the object segmenters.
@@ -82,10 +88,7 @@ class Segmenter(BaseEstimator, ABC):
     def segment_proba(self, image: Any, window: Any = None) -> np.ndarray:
         """Return each pixel's float32 probability of being the object's, as `segment` cuts it."""
         pixels = self._prepare(image)
-        patch = self._patch(pixels, check_window(window, pixels.shape))
-        probabilities = np.zeros(pixels.shape[:2], np.float32)
-        probabilities[patch.place] = patch.values
-        return probabilities
+        return self._patch(pixels, check_window(window, pixels.shape)).whole_map(pixels.shape)
 
     def segment_patches(self, image: Any, windows: Any) -> Iterator[Patch]:
         """Yield each window's own `Patch`, in order. They may overlap."""
