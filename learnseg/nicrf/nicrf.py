@@ -19,6 +19,7 @@ from learnseg.nicrf.pixel_field import fit_pixel_field, run_pixel_field
 from learnseg.nicrf.samples import draw_samples
 from learnseg.nicrf.search import Trial, local_search, normalised_likelihood, relative_box
 from learnseg.pixels.input_format import InputFormat
+from learnseg.pixels.parameters import check_ranges
 from learnseg.pixels.saveable import Saveable
 from learnseg.pixels.stage import Stage
 from learnseg.segmenters.base import Patch, Segmenter
@@ -270,9 +271,7 @@ class NICRF(Segmenter, Saveable):
 
     def _check_parameters(self) -> None:
         require(self.backbone is None or self.unaries == "pixels", "edgelets take no backbone")
-        for name, (kind, least, most) in _RANGES.items():
-            check_scalar(getattr(self, name), name, kind, min_val=least, max_val=most)
-            require(np.isfinite(getattr(self, name)), f"{name} must be a number")
+        check_ranges(self, _RANGES)
         for name in "inhomogeneous", "monotonic":
             check_scalar(getattr(self, name), name, (bool, np.bool_))
         require(self.unaries in ("pixels", "edgelets"), 'unaries must be "pixels" or "edgelets"')

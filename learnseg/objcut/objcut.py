@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, logit
-from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils import check_random_state
 
 from learnseg._consistency import require
 from learnseg._parallel import thread_map
@@ -28,6 +28,7 @@ from learnseg.objcut.training import as_rgb, lined_up
 from learnseg.objcut.variations import varied
 from learnseg.objcut.video_figures import figures_from_videos
 from learnseg.pixels.input_format import InputFormat
+from learnseg.pixels.parameters import check_ranges
 from learnseg.pixels.saveable import Saveable
 from learnseg.pixels.storage import is_of_kind
 from learnseg.segmenters.base import Patch, Segmenter
@@ -334,9 +335,7 @@ class ObjCut(Segmenter, Saveable):
 
     def _check_parameters(self) -> None:
         require(self.backbone is None or self.unaries == "pixels", "colours take no backbone")
-        for name, (kind, least, most) in _RANGES.items():
-            check_scalar(getattr(self, name), name, kind, min_val=least, max_val=most)
-            require(np.isfinite(getattr(self, name)), f"{name} must be a number")
+        check_ranges(self, _RANGES)
         require(self.shapes in ("parts", "exemplars"), 'shapes must be "parts" or "exemplars"')
         require(self.unaries in ("pixels", "colours"), 'unaries must be "pixels" or "colours"')
         finite = isinstance(self.threshold, Real) and np.isfinite(self.threshold)
