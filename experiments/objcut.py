@@ -15,7 +15,6 @@ from measuring import ROOT, WORK, arguments, keep, peak_gigabytes, tabulate, tim
 import learnseg as ls
 from learnseg.datasets import load_dataset
 from learnseg.objcut import Exemplars
-from learnseg.objcut.objcut import _patch_of
 from learnseg.segmenters import check_window
 from learnseg.segmenters.objects import tight_windows
 
@@ -69,7 +68,8 @@ def overlaps(variants, data):
         for name, model in variants.items():
             if model.shapes_ not in proposals:
                 proposals[model.shapes_] = model._propose(sighting)
-            patch = _patch_of(sighting, model._cut(sighting, proposals[model.shapes_]))
+            outcome = model._cut(sighting, proposals[model.shapes_])
+            patch = sighting.excerpt.patch(outcome.probabilities)
             rows[name].append(iou(patch.whole_mask(image.shape), truth > 0))
     return {name: np.array(row) for name, row in rows.items()}
 

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from learnseg.grouping.colours import ColourModel
 from learnseg.inference import graph_cut
 from learnseg.objcut.shapes import Proposals, Shape
 from learnseg.segmenters.colour_cut import cut_energy, pair_weights
 
+# No probability comes nearer than this to 0 or 1.
+SUREST = 1e-3
 # Distances are in units of this share of the square root of the shape's area.
 _UNIT = 0.04
 # Beyond these distances inside and outside, the shape term grows no more.
@@ -37,6 +40,11 @@ class Outcome:
     log_odds: np.ndarray
     samples: list[Shape]
     energies: list[float]
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """The cut says on which side of a half a pixel lies, and its unary how far."""
+        return (self.labels + expit(self.log_odds).clip(SUREST, 1 - SUREST)) / 2
 
 
 def run_em(

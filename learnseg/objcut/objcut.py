@@ -6,17 +6,17 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 from sklearn.utils import check_random_state
 
 from learnseg._consistency import require
-from learnseg._parallel import thread_map
 from learnseg.edges import BEL
 from learnseg.edges.shipped import quick_detector
 from learnseg.io.feature_cache import CacheLike
 from learnseg.nicrf import NICRF
+from learnseg.objcut.calibration import clutter_score
 from learnseg.objcut.clutter import Clutter
-from learnseg.objcut.em import Outcome, Terms, run_em
+from learnseg.objcut.em import SUREST, Outcome, Terms, run_em
 from learnseg.objcut.exemplars import Exemplars
 from learnseg.objcut.figures import Figure
 from learnseg.objcut.locating import Locator
@@ -51,10 +51,6 @@ _WITH_CLASSIFIER = Terms(shape=0.1, colour=0.15, prior=0.1, contrast=1.0)
 # A pixel classifier that has seen fewer individuals knows them, and not their class.
 _FEWEST_INDIVIDUALS = 8
 _MOST_VARIED = 600
-_EMPTY_SCENES, _KNOWN_OBJECTS = 40, 12
-_REFUSED_SCENES = 0.7
-_LEAST_MARGIN = 1.0
-_SUREST = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,7 +237,7 @@ class ObjCut(Segmenter, Saveable):
         locator = Locator.learn(root, objects, clutter, seed, self.n_jobs)
         appearance = self._learn_appearance(objects, n_individuals, seed)
 
-        self.clutter_score_ = _clutter_score(
+        self.clutter_score_ = clutter_score(
             objects, clutter, locator, appearance, seed, self.n_jobs
         )
         self.locator_, self.shapes_, self.appearance_ = locator, shapes, appearance
@@ -278,7 +274,7 @@ class ObjCut(Segmenter, Saveable):
         if sighting is None:
             return ObjectAnalysis(parts >= 0, score, [], np.empty(0), parts, np.empty(0))
         excerpt, outcome = sighting.excerpt, self._cut(sighting, self._propose(sighting))
-        mask = _patch_of(sighting, outcome).whole_mask(size)
+        mask = excerpt.patch(outcome.probabilities).whole_mask(size)
         parts[excerpt.place] = excerpt.nearest_labels(outcome.samples[0].part_map)
         parts[~mask] = -1
         samples = [excerpt.shape_in_image(sample) for sample in outcome.samples]
@@ -295,7 +291,7 @@ class ObjCut(Segmenter, Saveable):
         sighting = self._detect(pixels, window)[1]
         if sighting is None:
             return Patch(0, 0, np.zeros((1, 1), np.float32))
-        return _patch_of(sighting, self._cut(sighting, self._propose(sighting)))
+        return sighting.excerpt.patch(self._cut(sighting, self._propose(sighting)).probabilities)
 
     def _detect(self, pixels: np.ndarray, window: Box) -> tuple[float, Sighting | None]:
         best = best_box(pixels, window, self.locator_, self.appearance_)
@@ -322,7 +318,7 @@ class ObjCut(Segmenter, Saveable):
             n_samples=self.n_samples,
             n_iterations=self.n_iterations,
             rng=np.random.default_rng(self.seed_),
-            evidence=0.0 if probability is None else logit(probability.clip(_SUREST, 1 - _SUREST)),
+            evidence=0.0 if probability is None else logit(probability.clip(SUREST, 1 - SUREST)),
             boundaries=sighting.views.boundaries,
         )
 
@@ -351,30 +347,3 @@ class ObjCut(Segmenter, Saveable):
             require(self.appearance_.refinement_ is not None, "bad pixel classifier")
             channels = self.appearance_.input_format_.n_channels
             require(channels == self.input_format_.n_channels, "its parts differ in channels")
-
-
-def _clutter_score(
-    objects: list[TrainingObject],
-    clutter: Clutter,
-    locator: Locator,
-    appearance: NICRF | BEL | None,
-    seed: int,
-    n_jobs: int | None,
-) -> float:
-    """What busy scenes without the object seldom score, unless that would lose known objects."""
-
-    def score(pixels: np.ndarray) -> float:
-        best = best_box(pixels, check_window(None, pixels.shape), locator, appearance)
-        return best.score if best else 0.0
-
-    rng = np.random.default_rng([seed, 1])
-    scenes = [clutter.scene(rng) for _ in range(_EMPTY_SCENES)]
-    known = [objects[index].pixels for index in rng.permutation(len(objects))[:_KNOWN_OBJECTS]]
-    absent, present = (list(thread_map(score, some, n_jobs)) for some in (scenes, known))
-    return float(min(np.quantile(absent, _REFUSED_SCENES), np.median(present) - _LEAST_MARGIN))
-
-
-def _patch_of(sighting: Sighting, outcome: Outcome) -> Patch:
-    """The cut says on which side of a half a pixel lies, and its unary how far."""
-    leaning = expit(outcome.log_odds).clip(_SUREST, 1 - _SUREST)
-    return sighting.excerpt.patch((outcome.labels + leaning) / 2)
