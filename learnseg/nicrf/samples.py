@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from learnseg._parallel import thread_map
-from learnseg._progress import track
 from learnseg.segmenters.boxes import jittered
+from learnseg.segmenters.copies import choose_objects, copy_each
 from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.objects import TrainingObject
 
@@ -30,20 +29,17 @@ def draw_samples(
     n_jobs: int | None,
 ) -> Samples:
     """Return about `n_samples` crops in random order, with errors from none up to `jitter`."""
+
+    def copy(
+        one: TrainingObject, turn: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, int]:
+        window = jittered(one.window, rng, jitter * rng.uniform())
+        step = -1 if turn % 2 else 1
+        crop, mask = (frame.crop(part, window)[:, ::step] for part in (one.pixels, one.mask))
+        return crop, mask, one.group
+
     order = np.random.default_rng(seed)
-    chosen = np.sort(order.permutation(len(objects))[:n_samples]).tolist()
-    n_copies = n_samples // len(chosen)
-
-    def copies(index: int) -> list[tuple[np.ndarray, np.ndarray, int]]:
-        one, rng, made = objects[index], np.random.default_rng([seed, index]), []
-        for copy in range(n_copies):
-            window = jittered(one.window, rng, jitter * rng.uniform())
-            step = -1 if (copy + index) % 2 else 1
-            crop, mask = (frame.crop(part, window)[:, ::step] for part in (one.pixels, one.mask))
-            made.append((crop, mask, one.group))
-        return made
-
-    work = track(thread_map(copies, chosen, n_jobs), "Cropping", len(chosen))
-    made = [copy for some in work for copy in some]
+    chosen = choose_objects(len(objects), n_samples, order)
+    made = copy_each(copy, objects, chosen, n_samples // len(chosen), seed, n_jobs)
     shuffled = (made[index] for index in order.permutation(len(made)))
     return Samples(*map(np.stack, zip(*shuffled, strict=True)))

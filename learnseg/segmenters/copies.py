@@ -1,8 +1,9 @@
 """Varied training crops: mirrored, bent, blurred, and in windows that err as a detector's do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -16,6 +17,8 @@ from learnseg.segmenters.boxes import jittered
 from learnseg.segmenters.crops import Crop
 from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.objects import TrainingObject
+
+Made = TypeVar("Made")
 
 # How much each copy's window errs, in turn.
 _ERRORS = (0, 1, 0, 0.5, 1)
@@ -44,30 +47,53 @@ def draw_copies(
     n_jobs: int | None,
 ) -> list[Copy]:
     """Return about `count` copies, of a random choice of the objects if there are more."""
-    chosen = np.sort(np.random.default_rng(seed).permutation(len(objects))[:count]).tolist()
-    n_each = min(count // len(chosen), _MOST_COPIES)
 
-    def copies(index: int) -> list[Copy]:
-        one, rng, made = objects[index], np.random.default_rng([seed, index]), []
-        for turn in range(index, index + n_each):
-            window = jittered(one.window, rng, jitter * _ERRORS[turn % len(_ERRORS)])
-            inside = frame.inside(window, one.mask.shape).astype(np.float32)
-            columns, rows = _bent(frame, rng, mirrored=turn % 2 == 1)
-            bend = partial(_REMAP, map1=columns, map2=rows)
-            image, mask, inside = (
-                in_fours(bend, part)
-                for part in (frame.crop(one.pixels, window), frame.crop(one.mask, window), inside)
-            )
-            if rng.random() < _SHARE_BLURRED:
-                small = np.ceil(np.divide(mask.shape[::-1], rng.uniform(2, 4))).astype(int)
-                image = resized(resized(image, tuple(small.tolist())), mask.shape[::-1])
-            edges = edge_plane(detector, image)
-            crop = Crop(image, edges, inside > 0.5, edges)
-            made.append(Copy(crop, mask.clip(0, 1).astype(np.float16), one.group))
-        return made
+    def copy(one: TrainingObject, turn: int, rng: np.random.Generator) -> Copy:
+        window = jittered(one.window, rng, jitter * _ERRORS[turn % len(_ERRORS)])
+        inside = frame.inside(window, one.mask.shape).astype(np.float32)
+        columns, rows = _bent(frame, rng, mirrored=turn % 2 == 1)
+        bend = partial(_REMAP, map1=columns, map2=rows)
+        image, mask, inside = (
+            in_fours(bend, part)
+            for part in (frame.crop(one.pixels, window), frame.crop(one.mask, window), inside)
+        )
+        if rng.random() < _SHARE_BLURRED:
+            small = np.ceil(np.divide(mask.shape[::-1], rng.uniform(2, 4))).astype(int)
+            image = resized(resized(image, tuple(small.tolist())), mask.shape[::-1])
+        edges = edge_plane(detector, image)
+        crop = Crop(image, edges, inside > 0.5, edges)
+        return Copy(crop, mask.clip(0, 1).astype(np.float16), one.group)
+
+    chosen = choose_objects(len(objects), count, np.random.default_rng(seed))
+    n_each = min(count // len(chosen), _MOST_COPIES)
+    return copy_each(copy, objects, chosen, n_each, seed, n_jobs)
+
+
+def choose_objects(n_objects: int, count: int, rng: np.random.Generator) -> list[int]:
+    """Return the indices of all objects, or of a random `count` of them, in order."""
+    return np.sort(rng.permutation(n_objects)[:count]).tolist()
+
+
+def copy_each(
+    copy: Callable[[TrainingObject, int, np.random.Generator], Made],
+    objects: Sequence[TrainingObject],
+    chosen: list[int],
+    n_each: int,
+    seed: int,
+    n_jobs: int | None,
+) -> list[Made]:
+    """Call `copy(object, turn, rng)` `n_each` times for each chosen object.
+
+    Turns start at the object's index, so that single copies alternate too. Each object has its own
+    generator, so the result does not depend on `n_jobs`.
+    """
+
+    def copies(index: int) -> list[Made]:
+        one, rng = objects[index], np.random.default_rng([seed, index])
+        return [copy(one, turn, rng) for turn in range(index, index + n_each)]
 
     work = track(thread_map(copies, chosen, n_jobs), "Cropping", len(chosen))
-    return [copy for some in work for copy in some]
+    return [made for some in work for made in some]
 
 
 def _bent(frame: Frame, rng: np.random.Generator, mirrored: bool) -> list[np.ndarray]:
