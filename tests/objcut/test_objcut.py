@@ -7,7 +7,7 @@ from skimage import data
 from sklearn.exceptions import NotFittedError
 
 import learnseg as ls
-from learnseg.objcut import ObjCut, objcut
+from learnseg.objcut import ObjCut, calibration
 
 
 def iou(found, truth):
@@ -37,7 +37,7 @@ def horse(left=20, mirrored=False):
 @pytest.fixture(scope="module")
 def balls():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(objcut, "_EMPTY_SCENES", 6)
+        patch.setattr(calibration, "_EMPTY_SCENES", 6)
         return ObjCut(shapes="exemplars", n_jobs=1).fit(*zip(*map(ball, range(3)), strict=True))
 
 
