@@ -1,6 +1,6 @@
 """The mask of a clip's moving object in every frame, with no label."""
 
-from functools import cache
+from copy import copy
 
 import cv2
 import numpy as np
@@ -9,14 +9,11 @@ from scipy.special import logit
 
 from learnseg._parallel import thread_map
 from learnseg.boosting import GradientBoosting
-from learnseg.edges.shipped import SHIPPED
 from learnseg.features.gradients import blur
 from learnseg.features.picture import brightness
 from learnseg.grouping.colours import ColourModel
 from learnseg.inference import EIGHT_NEIGHBOURS, Energy, contrast_weights, graph_cut
-from learnseg.io import read_model
-from learnseg.occlusion import OcclusionDetector
-from learnseg.occlusion.discovery import discover_objects
+from learnseg.occlusion.discovery import discover_objects, shipped_detector
 from learnseg.occlusion.flow import dense_flow, pixel_grid
 
 _SEED_STEP = 4
@@ -63,16 +60,10 @@ def pulled(plane: np.ndarray, flow: np.ndarray) -> np.ndarray:
     return cv2.remap(plane, pixel_grid(flow.shape) + flow, None, cv2.INTER_LINEAR)
 
 
-@cache
-def _detector() -> OcclusionDetector:
-    model = OcclusionDetector._restore(*read_model(SHIPPED / "occlusions.h5")[1:])
-    return model.set_params(n_jobs=1)
-
-
 def _seeds(frames: np.ndarray, n_jobs: int | None) -> dict[int, np.ndarray]:
     """In some frames, the proposal that scores well and is most like those of the other frames."""
     times = range(min(_SEED_STEP, len(frames)) // 2, len(frames), _SEED_STEP)
-    detector = _detector()
+    detector = copy(shipped_detector()).set_params(n_jobs=1)
     found = thread_map(lambda t: discover_objects(frames, t, detector), times, n_jobs)
     choices = {
         time: sized

@@ -47,7 +47,7 @@ def discover_objects(
     """
     check_max_objects(max_objects)
     clip = as_clip(frames, reference)
-    analysis = (_shipped() if detector is None else detector).analyze(clip)
+    analysis = (shipped_detector() if detector is None else detector).analyze(clip)
     return objects_from(analysis, clip.frames[clip.reference], max_objects=max_objects)
 
 
@@ -64,5 +64,6 @@ def objects_from(
 
 
 @cache
-def _shipped() -> OcclusionDetector:
+def shipped_detector() -> OcclusionDetector:
+    """Return the shipped detector. Callers share it, so copy it before setting a parameter."""
     return OcclusionDetector._restore(*read_model(SHIPPED / "occlusions.h5")[1:])
