@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from learnseg._consistency import require
-from learnseg.features.picture import brightness
+from learnseg.features.picture import in_three_channels
 from learnseg.features.resampling import zoomed
 from learnseg.io.feature_cache import FeatureCache
 from learnseg.pixels.storage import FUNCTION, storable
@@ -110,8 +110,7 @@ def open_network(
         )
 
     def run(pixels: np.ndarray, n_threads: int) -> list[np.ndarray]:
-        rgb = pixels if pixels.shape[2] == 3 else np.dstack([brightness(pixels)] * 3)
-        return model(rgb, zoom, n_threads)
+        return model(in_three_channels(pixels), zoom, n_threads)
 
     settled = replace(backbone, layers=model.layers, zoom=zoom)
     return Network(run, model.digest, settled, str(model.dtype), cache, n_channels)

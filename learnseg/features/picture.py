@@ -82,3 +82,8 @@ def brightness(image: np.ndarray) -> np.ndarray:
     if image.shape[2] == 1:
         return np.ascontiguousarray(image[..., 0])
     return np.rint(image.mean(axis=2, dtype=np.float32)).astype(np.uint8)
+
+
+def in_three_channels(image: np.ndarray) -> np.ndarray:
+    """Return an RGB uint8 image as it is, and any other's `brightness` as RGB."""
+    return image if image.shape[2] == 3 else np.dstack([brightness(image)] * 3)

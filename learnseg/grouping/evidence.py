@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from learnseg._checks import without_alpha
 from learnseg.features.gradients import blur
 from learnseg.features.intensity import to_uint8
+from learnseg.features.picture import in_three_channels
 from learnseg.io.soft_maps import as_soft_map
 
 WORKING_PIXELS = 103_000  # Half the width and height of 480p video.
@@ -58,7 +59,7 @@ def as_rgb(image: ArrayLike) -> np.ndarray:
     pixels = to_uint8(without_alpha(image))
     if pixels.shape[2] not in (1, 3):
         raise ValueError(f"the image must be grey or RGB, but has {pixels.shape[2]} channels")
-    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+    return in_three_channels(pixels)
 
 
 def as_lines(boundaries: ArrayLike, shape: tuple[int, ...] | None = None) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from learnseg.features.picture import in_three_channels
 from learnseg.features.resampling import resized
 from learnseg.objcut.dissection import facing_away
 from learnseg.objcut.excerpts import Excerpt
@@ -21,7 +22,7 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
     """Return a grey or RGB `(H, W, C)` image as RGB."""
     if pixels.shape[2] not in (1, 3):
         raise ValueError(f"ObjCut needs grey or RGB images, not {pixels.shape[2]} channels")
-    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+    return in_three_channels(pixels)
 
 
 def lined_up(objects: Sequence[TrainingObject]) -> list[TrainingObject]:
