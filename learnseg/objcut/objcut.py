@@ -346,4 +346,4 @@ class ObjCut(Segmenter, Saveable):
         if isinstance(self.appearance_, NICRF):
             require(self.appearance_.refinement_ is not None, "bad pixel classifier")
             channels = self.appearance_.input_format_.n_channels
-            require(channels == self.input_format_.n_channels, "its parts differ in channels")
+            require(channels == 3, "its pixel classifier is not for RGB")  # `as_rgb` widens grey.

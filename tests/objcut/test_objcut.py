@@ -8,6 +8,7 @@ from sklearn.exceptions import NotFittedError
 
 import learnseg as ls
 from learnseg.objcut import ObjCut, calibration
+from learnseg.pixels import InputFormat
 
 
 def iou(found, truth):
@@ -73,6 +74,14 @@ def test_a_saved_model_gives_the_same_bits(balls, tmp_path):
     image = ball(6)[0]
     again = ls.load(tmp_path / "ball.h5").segment_proba(image)
     assert again.any() and np.array_equal(again, balls.segment_proba(image))
+
+
+def test_a_model_of_grey_images_loads_with_its_rgb_pixel_classifier(shipped, tmp_path):
+    grey = copy.copy(shipped)
+    grey.input_format_ = InputFormat(1, None)  # All that `fit` keeps of grey images being grey.
+    grey.save(tmp_path / "grey.h5")
+    again = ls.load(tmp_path / "grey.h5")
+    assert again.input_format_.n_channels == 1 and again.appearance_.input_format_.n_channels == 3
 
 
 def test_an_inconsistent_file_is_refused(balls, tmp_path):
