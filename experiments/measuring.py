@@ -46,7 +46,9 @@ def timed(function, *args, clock=time.perf_counter, **kwargs):
 
 def median_seconds(functions, repeats, clock=time.perf_counter):
     """Time named functions in turn, after a warm-up, so that all see the same machine."""
-    rounds = [[timed(one, clock=clock)[1] for one in functions.values()] for _ in range(repeats + 1)]
+    rounds = [
+        [timed(one, clock=clock)[1] for one in functions.values()] for _ in range(repeats + 1)
+    ]
     return dict(zip(functions, np.median(rounds[1:], axis=0).tolist(), strict=True))
 
 

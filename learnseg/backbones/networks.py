@@ -32,7 +32,7 @@ class Backbone:
     layers : tuple of int, optional
         The blocks or stages to read, from 1. Later ones are not run.
     zoom : float, optional
-        The size of the network's input, relative to the image; by default 1.25, 1 for a function,
+        The size of the network's input, relative to the image; by default 1.1, 1 for a function,
         and 1.5 for a window.
     precision : {"auto", "float32", "bfloat16"}
         "auto" is bfloat16 on a processor that has instructions for it.
@@ -98,7 +98,7 @@ def open_network(
     backbone: Backbone, n_channels: int, device: str, cache: FeatureCache | None
 ) -> Network:
     source = backbone.source
-    zoom = backbone.zoom or (1.0 if callable(source) else 1.25)
+    zoom = backbone.zoom or (1.0 if callable(source) else 1.1)
     if callable(source):
         return Network(
             partial(_call, source, zoom), "", Backbone(source, None, zoom), "", cache, n_channels
