@@ -1,6 +1,9 @@
 """The `learnseg` command. Commands import what they need when they run, to keep `--help` quick."""
 
+import atexit
 import functools
+import gc
+import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -10,6 +13,7 @@ import typer
 
 from learnseg import __version__
 from learnseg.cli import compare, datasets, demo, edges, evaluate, occlusions, segment, train
+from learnseg.cli.interrupts import INTERRUPTED, end_soon_after_ctrl_c, was_interrupted
 from learnseg.cli.messages import report_error, showing_log
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -22,6 +26,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "compare": compare.compare,
     "datasets": datasets.datasets,
 }
+
+_YOUNG_COLLECTIONS_PER_FULL = 1000
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -58,15 +64,29 @@ for _name, _command in _COMMANDS.items():
     app.command(_name)(_with_serial_opencv(_command))
 
 
+def _take_over_process() -> None:
+    """Settings for the program, which a caller of `main(arguments)` would not want."""
+    end_soon_after_ctrl_c()
+    # The libraries' objects all stay alive. Searching them for garbage, while they load and at
+    # exit, would take a quarter of a short run.
+    gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_PER_FULL)
+    atexit.register(gc.freeze)
+    logging.getLogger("learnseg.kernels").setLevel(logging.DEBUG)  # Says why a first run waits.
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default this process's, and return its exit status."""
     # xgboost's threads would spin while they wait, which makes training crawl on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        _take_over_process()
+        arguments = sys.argv[1:]
     try:
         with showing_log():
             return app(arguments or ["--help"], prog_name="learnseg", standalone_mode=False) or 0
     except Exception as error:
+        if was_interrupted():
+            return INTERRUPTED
         if os.environ.get("LEARNSEG_DEBUG"):
             raise
         report_error(error)

@@ -1,32 +1,47 @@
-"""A picture made of captioned rows of images."""
+"""A picture made of titled rows of captioned images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from learnseg.io import atomic_write
+from learnseg.io import write_image
 
-Row = tuple[str, Sequence[np.ndarray]]
+Panel = tuple[str, np.ndarray]
 
-_WIDTH_INCHES = 13
-_CAPTION_INCHES = 0.4
+# In inches.
+_WIDTH, _GAP, _TITLE, _CAPTION = 13, 0.08, 0.42, 0.3
 _BLACK_QUANTILE = 0.99
 
 
-def save_gallery(path: Path, rows: Sequence[Row]) -> None:
+def save_gallery(path: Path, rows: Mapping[str, Sequence[Panel]]) -> None:
     """Save rows of equal width as a PNG. 2-D images are maps in [0, 1], drawn dark on white."""
-    aspects = [[image.shape[1] / image.shape[0] for image in images] for _, images in rows]
-    heights = [_WIDTH_INCHES / sum(row) + _CAPTION_INCHES for row in aspects]
-    figure = Figure(figsize=(_WIDTH_INCHES, sum(heights)), layout="constrained")
-    bands = figure.subfigures(len(rows), squeeze=False, height_ratios=heights)
-    for band, (caption, images), widths in zip(bands.flat, rows, aspects, strict=True):
-        band.suptitle(caption, x=0.005, ha="left")
-        panels = band.subplots(1, len(images), squeeze=False, width_ratios=widths)
-        for panel, image in zip(panels.flat, images, strict=True):
+    heights = [
+        (_WIDTH - _GAP * (len(panels) + 1)) / sum(_aspect(image) for _, image in panels)
+        for panels in rows.values()
+    ]
+    top = sum(heights) + len(rows) * (_TITLE + _CAPTION)
+    figure = Figure(figsize=(_WIDTH, top), dpi=140)
+    inches = figure.dpi_scale_trans
+    for (title, panels), height in zip(rows.items(), heights, strict=True):
+        left, bottom = _GAP, top - _TITLE - height
+        figure.text(left, bottom + height + 0.1, title, size=13, weight="bold", transform=inches)
+        for caption, image in panels:
+            width = height * _aspect(image)
+            place = np.array([left, bottom, width, height]) / np.tile(figure.get_size_inches(), 2)
+            axes = figure.add_axes(tuple(place), xticks=[], yticks=[])
             # Lines one pixel wide fade when they are scaled down, so the strongest are black.
-            panel.imshow(image, cmap="gray_r", vmin=0, vmax=np.quantile(image, _BLACK_QUANTILE))
-            panel.set(xticks=[], yticks=[])
-    with atomic_write(path) as stream:
-        figure.savefig(stream, format="png", dpi=140)
+            axes.imshow(image, cmap="gray_r", vmin=0, vmax=np.quantile(image, _BLACK_QUANTILE))
+            axes.spines[:].set_color("0.75")
+            figure.text(left, bottom - 0.2, caption, size=11, color="0.2", transform=inches)
+            left += width + _GAP
+        top = bottom - _CAPTION
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    write_image(path, np.asarray(canvas.buffer_rgba())[..., :3], made_by="demo")
+
+
+def _aspect(image: np.ndarray) -> float:
+    return image.shape[1] / image.shape[0]
