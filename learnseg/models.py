@@ -55,8 +55,9 @@ def load(model: str | os.PathLike[str], *, backbone: Any = None, device: str = "
     kind, parameters, state = read_model(path)
     if kind not in _ESTIMATORS:
         raise ValueError(f"{model} holds a {kind} model, which this version of learnseg lacks")
+    estimator_class = getattr(learnseg, kind)
     try:
-        estimator = getattr(learnseg, kind)._restore(parameters, state)
+        estimator = estimator_class._restore(parameters, state)
     except Exception as error:  # Checks on arbitrary values can fail in any way.
         raise ValueError(f"{model}: the model is inconsistent: {error}") from error
     if not estimator.pretrained:

@@ -17,7 +17,7 @@ def detector(monkeypatch):
         return (np.diff(image, append=image[:, -1:]) != 0) * np.float32(0.8)
 
     model = SimpleNamespace(target_="lines", detect=detect, set_params=lambda **_: model)
-    monkeypatch.setattr("learnseg.models.load", lambda name: model)
+    monkeypatch.setattr("learnseg.cli.model_kinds.load_for", lambda command, name: model)
     return model
 
 
@@ -73,7 +73,7 @@ def test_only_our_own_hierarchies_are_replaced(run, tmp_path):
     theirs = tmp_path / "maps/ucm2/a.mat"
     theirs.parent.mkdir(parents=True)
     theirs.write_text("published")
-    assert "a.mat, which learnseg did not write" in run("edges images -o maps --regions")[2]
+    assert "a.mat, which `learnseg edges` did not write" in run("edges images -o maps --regions")[2]
     assert theirs.read_text() == "published"
     theirs.unlink()
     assert [run("edges images -o maps --regions")[0] for _ in range(2)] == [0, 0]
