@@ -10,7 +10,7 @@ from itertools import product
 
 import cv2
 import numpy as np
-from measuring import ROOT, WORK, arguments, keep, peak_gigabytes, tabulate, timed
+from measuring import ROOT, WORK, arguments, keep, peak_gigabytes, tabulate
 
 import learnseg as ls
 from learnseg.datasets import load_dataset
@@ -33,8 +33,8 @@ def horses(split, quick):
 def train(quick):
     data = horses("train", quick)
     model = ls.ObjCut(n_jobs=2, **{"n_copies": 100, "n_rounds": 10} if quick else {})
-    _, seconds = timed(model.fit, data.inputs, data.labels)
-    costs = {"Training, s": seconds, "CPU s": time.process_time(), "Peak GB": peak_gigabytes()}
+    model.fit(data.inputs, data.labels)
+    costs = {"Processor seconds": time.process_time(), "Peak GB": peak_gigabytes()}
     tabulate("objcut-training", {"horse": costs}, quick, {"parameters": model.get_params()})
     if not quick:
         model.save(ROOT / "learnseg" / "shipped" / "horse.h5")

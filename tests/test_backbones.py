@@ -142,7 +142,7 @@ def test_dropping_late_layers_keeps_the_early_ones(tmp_path):
     pixels = (IMAGES[0] / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     batch = sys.modules["torch"].from_numpy(pixels.transpose(2, 0, 1)[None]).float()
     expected = whole(batch, output_hidden_states=True).hidden_states[2][0, 1:].detach().numpy()
-    network = open_network(Backbone(tmp_path, (1, 2), precision="float32"), 3, "cpu", None)
+    network = open_network(Backbone(tmp_path, (1, 2), 1, "float32"), 3, "cpu", None)
     np.testing.assert_allclose(network.maps(IMAGES[0])[1].reshape(64, 16), expected, atol=2e-3)
 
 

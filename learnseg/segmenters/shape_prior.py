@@ -28,8 +28,7 @@ def describe(picture: Picture, rough: np.ndarray | None = None) -> np.ndarray:
     """Return normalised histograms of edge directions, then a `rough` map of the object."""
     cells = _histograms(*edge_strength(picture))
     # The running sums of a blur can round to just under zero where the image is flat.
-    # Running sums can end just under zero.
-    energy = np.abs(cv2.blur(np.square(cells).sum(axis=2), (3, 3))).clip(0)
+    energy = cv2.blur(np.square(cells).sum(axis=2), (3, 3)).clip(0)
     parts = [np.sqrt(cells / (np.sqrt(energy) + 20)[..., None]).ravel()]
     if rough is not None:
         size = 2 * cells.shape[1], 2 * cells.shape[0]

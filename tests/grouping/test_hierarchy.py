@@ -54,6 +54,6 @@ def test_bad_input():
     with pytest.raises(ValueError, match="NaN"):
         segment_regions(np.full((4, 4), np.nan))
     with pytest.raises(ValueError, match="2-D"):
-        segment_regions(np.zeros((4, 4, 3)))
+        segment_regions(np.zeros((4, 4, 3)) + np.array([0, 0.5, 1]))
     with pytest.raises(ValueError, match="threshold"):
         segment_regions(ring()).labels(128)
