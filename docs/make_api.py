@@ -8,8 +8,8 @@ import learnseg
 
 INTRODUCTION = """# API reference
 
-`docs/make_api.py` writes this page. `help(name)` gives each parameter and an example. Names marked ★
-are also at the top level, as in `learnseg.BEL`.
+`docs/make_api.py` writes this page. `help(name)` gives each parameter and an example. Names marked
+★ are also at the top level, as in `learnseg.BEL`.
 
 - Images are `(H, W)` or `(H, W, C)` in RGB order. Points are (row, column), and windows are
   `(x0, y0, x1, y1)`, half-open.

@@ -97,6 +97,7 @@ class Network:
 def open_network(
     backbone: Backbone, n_channels: int, device: str, cache: FeatureCache | None
 ) -> Network:
+    """Load a backbone for images of `n_channels`, fetching it from the hub if need be."""
     source = backbone.source
     zoom = backbone.zoom or (1.0 if callable(source) else 1.1)
     if callable(source):
