@@ -4,7 +4,7 @@ import time
 from copy import copy
 
 import numpy as np
-from measuring import ROOT, arguments, peak_gigabytes, tabulate, timed
+from measuring import ROOT, arguments, peak_gigabytes, tabulate
 
 import learnseg as ls
 from learnseg.datasets import load_dataset, make_walkers
@@ -24,8 +24,8 @@ def watch(model, quick):
 
 
 def cow(quick):
-    model, seconds = timed(watch, ObjCut(n_jobs=1, **COW), quick)
-    costs = {"Training, s": seconds, "CPU s": time.process_time(), "Peak GB": peak_gigabytes()}
+    model = watch(ObjCut(n_jobs=1, **COW), quick)
+    costs = {"Processor seconds": time.process_time(), "Peak GB": peak_gigabytes()}
     tabulate("objcut-video-training", {"cow": costs}, quick, {"parameters": model.get_params()})
     if not quick:
         model.set_params(n_jobs=-1, **CUT).save(ROOT / "learnseg" / "shipped" / "cow.h5")

@@ -132,7 +132,7 @@ def speed(quick):
         seconds.append(np.diff(clocks))
     flow, paper = np.median(seconds, axis=0).tolist()
     cost = {"Seconds": paper, "Times DIS": paper / flow, "Peak GB": peak_gigabytes()}
-    rows = {"DIS, medium, full resolution": {"Seconds": flow}, "`OcclusionDetector.paper()`": cost}
+    rows = {"DIS, medium, full resolution": {"Seconds": flow}, "OcclusionDetector.paper()": cost}
     tabulate("occlusion-paper-speed", rows, quick)
 
 

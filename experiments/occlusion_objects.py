@@ -75,10 +75,10 @@ def proposals(detector, quick):
     for _, clip, truth in davis(quick):
         image, found = clip.frames[clip.reference], detector.analyze(clip)
         for name, lines, front, flow in [
-            ("`edges-fast`", ls.load("edges-fast").detect(image), None, None),
+            ("edges-fast", ls.load("edges-fast").detect(image), None, None),
             ("Occlusion boundaries", found.boundaries, None, None),
             ("With their front sides", found.boundaries, found.front, None),
-            ("With flow too (`discover_objects`)", found.boundaries, found.front, found.flow),
+            ("With flow too (discover_objects)", found.boundaries, found.front, found.flow),
         ]:
             objects, seconds = timed(grouping.propose_objects, image, lines, front, flow=flow)
             overlaps = [float(iou(one.mask, truth)) for one in objects] or [0.0]
