@@ -18,10 +18,15 @@ INTRODUCTION = """# API reference
 """
 
 
+def repeatable(default):
+    """A set prints in another order each time."""
+    return tuple(sorted(default)) if isinstance(default, set | frozenset) else default
+
+
 def call(name, function):
     signature = inspect.signature(function)
     bare = [
-        one.replace(annotation=one.empty)
+        one.replace(annotation=one.empty, default=repeatable(one.default))
         for one in signature.parameters.values()
         if one.name != "self"
     ]
