@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing import current_process
 from typing import TypeVar
 
 from joblib import effective_n_jobs
@@ -16,7 +17,8 @@ _QUEUED_PER_THREAD = 4
 
 def thread_count(n_jobs: int | None) -> int:
     """Resolve `n_jobs` as scikit-learn does: None is one thread and -1 is every core."""
-    return 1 if n_jobs == 1 else int(effective_n_jobs(n_jobs))
+    # In a pool's worker process, joblib would also answer 1, but with a warning about itself.
+    return 1 if n_jobs == 1 or current_process().daemon else int(effective_n_jobs(n_jobs))
 
 
 def thread_map(

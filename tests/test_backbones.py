@@ -146,11 +146,14 @@ def test_dropping_late_layers_keeps_the_early_ones(tmp_path):
     np.testing.assert_allclose(network.maps(IMAGES[0])[1].reshape(64, 16), expected, atol=2e-3)
 
 
-def test_a_folder_may_move_but_not_change(bel, tmp_path):
+def test_a_folder_may_move_but_not_change(bel, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     save_tiny_network(tmp_path / "a", 0)
-    model = clone(bel).set_params(backbone=tmp_path / "a").fit(IMAGES, LABELS)
+    model = clone(bel).set_params(backbone="a").fit(IMAGES, LABELS)
     model.save(path := tmp_path / "model.h5")
     expected = model.detect(IMAGES[0])
+    monkeypatch.chdir(tmp_path.parent)
+    np.testing.assert_array_equal(ls.load(path).detect(IMAGES[0]), expected)
     (tmp_path / "a").rename(tmp_path / "b")
     moved = ls.load(path, backbone=tmp_path / "b")
     np.testing.assert_array_equal(moved.detect(IMAGES[0]), expected)

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-import skimage  # Its subpackages load on first use.
 
 from learnseg._checks import without_alpha
+from learnseg._jit import kernel
 from learnseg.edges.detector import FixedDetector
 from learnseg.features.gradients import derivatives, magnitude
 from learnseg.features.intensity import to_uint8
@@ -51,11 +51,31 @@ class Canny(FixedDetector):
         across, down = self._slopes(image)
         slope = np.maximum(magnitude(across, down), _FLAT)
         crests = keep_crests(soft, across / slope, down / slope, 1.0)
-        # A pixel survives a threshold if a path to a strong enough one stays above the lower.
-        ceiling = np.minimum(crests / np.float32(self.low_ratio), 1)
-        return skimage.morphology.reconstruction(crests, ceiling).astype(np.float32)
+        levels = np.pad(crests, 1)
+        ceiling = np.minimum(levels / np.float32(self.low_ratio), 1)
+        sites = np.flatnonzero(levels)
+        _hysteresis(levels, ceiling, sites[np.argsort(-levels.take(sites))])
+        return levels[1:-1, 1:-1].copy()
 
     def _slopes(self, image: Any) -> tuple[np.ndarray, np.ndarray]:
         if not (self.sigma > 0 and 0 < self.low_ratio <= 1):
             raise ValueError("sigma must be positive, and low_ratio in (0, 1]")
         return derivatives(brightness(to_uint8(without_alpha(image))), self.sigma)
+
+
+@kernel
+def _hysteresis(levels: np.ndarray, ceiling: np.ndarray, strongest_first: np.ndarray) -> None:
+    """A pixel survives a threshold if a path to a strong enough one stays above the lower.
+
+    The maps have a frame of zeros, which nothing enters.
+    """
+    width, found, most = levels.shape[1], levels.ravel(), ceiling.ravel()
+    for start in strongest_first:
+        pending = [start]
+        while pending:
+            pixel = pending.pop()
+            for row in range(pixel - width, pixel + width + 1, width):
+                for other in range(row - 1, row + 2):
+                    if min(found[pixel], most[other]) > found[other]:
+                        found[other] = min(found[pixel], most[other])
+                        pending.append(other)

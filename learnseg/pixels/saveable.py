@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from learnseg.io import write_model
-from learnseg.pixels.storage import from_state, storable, to_state
+from learnseg.pixels.storage import anchored, from_state, storable, to_state
 
 # These belong to the machine, not to the model, and a file has no say in them.
 _LOCAL = ("n_jobs", "cache", "device")
@@ -67,6 +67,8 @@ class Saveable(BaseEstimator):
             for name, value in self.get_params(deep=False).items()
             if name not in _LOCAL
         }
+        if "backbone" in parameters:
+            parameters["backbone"] = anchored(parameters["backbone"])
         fitted = all(hasattr(self, name) for name in self._FITTED)
         state = {name: to_state(getattr(self, name)) for name in self._FITTED} if fitted else None
         return {"part": self._KIND, "parameters": parameters, "state": state}

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
+from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -70,6 +71,14 @@ def storable(part: Part) -> Part:
         raise TypeError(f"model files already know a {name}, from {home}")
     _PARTS[name] = part
     return part
+
+
+def anchored(source: Any) -> Any:
+    """Make a backbone's folder absolute: from elsewhere, a relative one would be a hub's name."""
+    if isinstance(source, dict) and "source" in source:
+        return {**source, "source": anchored(source["source"])}
+    is_folder = isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir()
+    return str(Path(source).expanduser().absolute()) if is_folder else source
 
 
 def to_state(value: Any) -> Any:

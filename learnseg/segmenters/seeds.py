@@ -1,5 +1,6 @@
 """Segmentation from object and background seeds, by the plain or the contrast-dependent MRF."""
 
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from skimage.graph import MCP_Geometric
 
+from learnseg.features.resampling import resized
+from learnseg.features.spreading import snap_to_colours
 from learnseg.grouping import ColourModel
 from learnseg.grouping.evidence import as_rgb, image_edge, shrink, working_shape
 from learnseg.inference import graph_cut
 from learnseg.labels import annotator_maps, ignored_pixels
 from learnseg.segmenters.colour_cut import cut_energy, pair_weights
 
+_CUT_PIXELS = 320_000  # A cut takes about a kilobyte a pixel.
 _GROWING_PIXELS = 16_000
 _FLAT_COST = 0.1  # A step over a flat area, as a share of the mean step.
 _OWN_RIM = 0.25  # The rim is the object's below this ratio of the distances to the two sides.
@@ -62,6 +66,33 @@ def segment_from_seeds(
         raise ValueError(f"n_iterations must be a whole number, 1 or more, not {n_iterations!r}")
     colours = as_rgb(image)
     sides = _read_seeds(seeds, colours.shape[:2])
+    cut = partial(_cut, prior=prior, contrast=contrast, grow=grow, n_iterations=n_iterations)
+    full = colours.shape[:2]
+    shape = working_shape(full, _CUT_PIXELS)
+    if shape == full:
+        return cut(colours, sides)
+    small = [resized(side.astype(np.float32), shape[::-1]) > 0 for side in sides]
+    if not all((own & ~other).any() for own, other in (small, small[::-1])):
+        raise ValueError("the two sides' seeds are too close for so large an image; mark others")
+    rough = cut(shrink(colours, shape), [small[0] & ~small[1], small[1] & ~small[0]])
+    shares = resized(rough.astype(np.float32), full[::-1])
+    mask = snap_to_colours(shares, colours, full[0] / shape[0]) > 0.5
+    return _seeded((mask | sides[0]) & ~sides[1], sides[0])
+
+
+def _seeded(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    pieces = cv2.connectedComponents(mask.astype(np.uint8))[1]
+    return np.isin(pieces, pieces[seeds])
+
+
+def _cut(
+    colours: np.ndarray,
+    sides: list[np.ndarray],
+    prior: float,
+    contrast: float,
+    grow: bool,
+    n_iterations: int,
+) -> np.ndarray:
     weights = pair_weights(colours, prior, contrast)
     shares = [side / side.sum() for side in sides]
     if grow:
@@ -72,9 +103,7 @@ def segment_from_seeds(
     for _ in range(n_iterations):
         inside, outside = (ColourModel.fit(colours, side).cost(colours) for side in examples)
         log_odds = np.select(sides, [np.inf, -np.inf], outside - inside)
-        labels = graph_cut(cut_energy(log_odds, weights)).labels
-        pieces = cv2.connectedComponents(labels.astype(np.uint8))[1]
-        mask = np.isin(pieces, pieces[sides[0]])
+        mask = _seeded(graph_cut(cut_energy(log_odds, weights)).labels, sides[0])
         examples = [_blend(s, m, _SEED_SHARE) for s, m in zip(shares, (mask, ~mask), strict=True)]
     return mask
 

@@ -63,3 +63,11 @@ def test_the_cut_has_the_least_energy():
     energy = Energy.grid(np.dstack([odds, 0 * odds]), EIGHT_NEIGHBOURS, potts=weights)
     best = min(np.reshape(list(itertools.product((0, 1), repeat=8)), (-1, 2, 4)), key=energy)
     np.testing.assert_array_equal(colour_cut(image, odds, 0.2, 0.7).labels, best)
+
+
+def test_a_large_image_is_cut_small_and_outlined_in_full():
+    y, x = np.ogrid[:900, :1300]
+    disc, seeds = np.hypot(y - 400, x - 600) < 250, np.zeros((900, 1300), np.uint8)
+    seeds[400, 600], seeds[31, 47] = 1, 2
+    found = segment_from_seeds(np.where(disc, 200, 60).astype(np.uint8), seeds)
+    assert np.count_nonzero(found ^ disc) < np.pi * 250  # Half a pixel, all the way round.
