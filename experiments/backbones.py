@@ -100,21 +100,37 @@ def curve(quick):
         axes.figure.savefig(ROOT / "results" / "backbone-curve.png", dpi=110)
 
 
-def objects(name, count, quick):
+def windows(quick):
+    """NICRF from 171 copies of the fit pedestrians, scored on val."""
+    fit = spaced(load_dataset("pedestrians", "fit"), 4 if quick else 171)
+    val, rows = spaced(load_dataset("pedestrians", "val"), 1 if quick else 49), {}
+    for layers, zoom in ((3, 6, 9), 1.5), ((6, 9, 12), 1.5), ((3, 6, 9), 2.1), ((6, 9, 12), 2.1):
+        model = ls.NICRF(backbone=Backbone(DINO, layers, zoom), n_samples=16 if quick else 171)
+        score = model.fit(fit.inputs, fit.labels).score(val.inputs, val.labels)
+        rows.setdefault(f"Layers {layers}", {})[f"Zoom {zoom}"] = score
+        print(layers, zoom, score, flush=True)
+    tabulate("backbone-windows", rows, quick)
+
+
+def objects(name, count, tuned, quick):
     """Mean IoU, in tight windows where the set has them. A backbone needs few training copies."""
     data = load_dataset(name, "train")
     data = spaced(data, 4 if quick else count or len(data))
     kind, copies = (ls.ObjCut, "n_copies") if data.windows is None else (ls.NICRF, "n_samples")
     sizes = {copies: 40 if quick else 160 if count else 500}
-    model = kind(backbone=DINO, **sizes).fit(data.inputs, data.labels)
+    model = kind(backbone=Backbone(DINO, (6, 9, 12), 2.1) if tuned else DINO, **sizes).fit(
+        data.inputs, data.labels
+    )
     test = spaced(load_dataset(name, "val"), 2) if quick else load_dataset(name, "test")
-    label = f"{name.title()}, {kind.__name__} from {len(data)} objects"
+    label = f"{name.title()}, {kind.__name__} from {len(data)} objects" + ", tuned" * tuned
     row = {"IoU †": model.score(test.inputs, test.labels)}
-    tabulate(f"backbone-objects.{name}-{len(data)}", {label: row}, quick, sizes)
+    tabulate(f"backbone-objects.{name}-{len(data)}" + "_tuned" * tuned, {label: row}, quick, sizes)
 
 
-PARTS = {part.__name__: part for part in (choices, train, speed, curve)}
-PARTS |= {name: partial(objects, name, None) for name in ("pedestrians", "cars", "horses")}
-PARTS["ten-horses"] = partial(objects, "horses", 10)
+PARTS = {part.__name__: part for part in (choices, windows, train, speed, curve)}
+for suffix, tuned in ("", False), ("-tuned", True):
+    for name in "pedestrians", "cars", "horses":
+        PARTS[name + suffix] = partial(objects, name, None, tuned)
+    PARTS["ten-horses" + suffix] = partial(objects, "horses", 10, tuned)
 options = arguments(__doc__, PARTS)
 PARTS[options.part](options.quick)
