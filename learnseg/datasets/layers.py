@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from learnseg.datasets.clip_sizes import frame_shape
 from learnseg.datasets.shapes import distinct_colours, polygon_corners
 from learnseg.features.thinning import thin
 from learnseg.io.clips import Clip
@@ -70,12 +71,7 @@ def make_layered_clips(
     >>> scene.frames.shape, scene.reference, scene.front.shape
     ((3, 48, 64, 3), 1, (48, 64, 2))
     """
-    height, width = (int(side) for side in np.broadcast_to(size, 2))
-    if n < 1 or n_frames < 2 or min(height, width) < 16:
-        raise ValueError(
-            "need at least 1 clip of at least 2 frames and 16 pixels, "
-            f"not {n} of {n_frames} frames and {size} pixels"
-        )
+    height, width = frame_shape(n, size, n_frames, fewest_frames=2, shortest_side=16)
     rng = np.random.default_rng(random_state)
     return [_scene(height, width, n_frames, rng) for _ in range(n)]
 

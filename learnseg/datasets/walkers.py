@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from learnseg.datasets.clip_sizes import frame_shape
 from learnseg.datasets.shapes import distinct_colours
 
 _LEGS = ("far hind", "far fore", "near hind", "near fore")
@@ -69,12 +70,7 @@ def make_walkers(
     >>> walker.frames.shape, walker.masks.shape, walker.part_names[:3]
     ((3, 60, 80, 3), (3, 60, 80), ('torso', 'head', 'far hind thigh'))
     """
-    height, width = (int(side) for side in np.broadcast_to(size, 2))
-    if n < 1 or n_frames < 1 or min(height, width) < 32:
-        raise ValueError(
-            "need at least 1 clip of at least 1 frame and 32 pixels, "
-            f"not {n} of {n_frames} frames and {size} pixels"
-        )
+    height, width = frame_shape(n, size, n_frames, fewest_frames=1, shortest_side=32)
     rng = np.random.default_rng(random_state)
     return [_walker(height, width, n_frames, rng) for _ in range(n)]
 
