@@ -8,9 +8,9 @@ from measuring import ROOT, arguments, tabulate
 
 from learnseg.datasets import load_dataset
 from learnseg.nicrf import NICRF
-from learnseg.nicrf.edge_planes import N_PLANES
-from learnseg.nicrf.pair_tables import COST_UNIT
-from learnseg.nicrf.samples import draw_samples
+from learnseg.nicrf.crf import COST_UNIT
+from learnseg.nicrf.edgelet_unaries import draw_samples
+from learnseg.nicrf.edgelets import N_PLANES
 from learnseg.segmenters.objects import training_objects
 
 PAIRS = {

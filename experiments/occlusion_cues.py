@@ -12,10 +12,10 @@ from sklearn.metrics import roc_auc_score
 from learnseg.compare.plots import Trace, colour, plot_precision_recall, render
 from learnseg.datasets import load_dataset
 from learnseg.features import suppress
-from learnseg.features.gradients import derivatives
+from learnseg.features.filters import derivatives
 from learnseg.metrics import evaluate_boundaries
 from learnseg.occlusion import OcclusionDetector
-from learnseg.occlusion.local_model import LocalModel, measure_edges, on_boundary
+from learnseg.occlusion.local import LocalModel, measure_edges, on_boundary
 
 SETS = {"middlebury": "Middlebury", "davis": "DAVIS"}
 PAN = 3  # Pixels a frame, down and to the right.

@@ -8,8 +8,8 @@ from measuring import ROOT, arguments, keep, peak_gigabytes, tabulate
 
 import learnseg as ls
 from learnseg.datasets import load_dataset, make_layered_clips
-from learnseg.datasets.still_lifes import make_still_life
-from learnseg.features.gradients import derivatives
+from learnseg.datasets.moving_scenes import make_still_life
+from learnseg.features.filters import derivatives
 from learnseg.io.clips import Clip
 
 SETS = ("middlebury", "davis")

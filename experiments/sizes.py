@@ -21,7 +21,7 @@ from skimage import data
 import learnseg as ls
 from learnseg import features, grouping, inference
 from learnseg.io import write_image
-from learnseg.models import METHODS
+from learnseg.registry import METHODS
 
 SIZES = {"96×64": (96, 64), "481×321": (481, 321), "1521×1015": (1521, 1015)}
 

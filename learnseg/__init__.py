@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from learnseg.grouping import segment_regions
     from learnseg.io import read_frames, read_image, read_labels
     from learnseg.metrics import evaluate_boundaries, evaluate_regions
-    from learnseg.models import load
     from learnseg.nicrf import NICRF
     from learnseg.objcut import ObjCut
     from learnseg.occlusion import OcclusionDetector, discover_objects
+    from learnseg.registry import load
     from learnseg.segmenters import GrabCut, MeanMask, segment_from_seeds
 
 # Names load on first use, because numba and scikit-learn take a second to import.
@@ -34,7 +34,7 @@ _HOMES = {
     "discover_objects": "occlusion",
     "evaluate_boundaries": "metrics",
     "evaluate_regions": "metrics",
-    "load": "models",
+    "load": "registry",
     "read_frames": "io",
     "read_image": "io",
     "read_labels": "io",

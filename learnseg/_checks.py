@@ -1,4 +1,9 @@
-"""Checks on what callers pass in, with errors that name the cause."""
+"""Checks on what callers pass in, with errors that name the cause.
+
+Checks on stored arrays. Kernels index with them unchecked, so a bad one must not get in.
+
+Checking an estimator's numeric parameters against a table of ranges.
+"""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from sklearn.utils import check_scalar
 
 MAX_PIXELS = 150_000_000
 MAX_CHANNELS = 4096
@@ -124,3 +130,45 @@ def over_white(colour: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
     opacity = alpha[..., None] / np.float32(white)
     blend = colour * opacity + white * (1 - opacity)
     return (blend if colour.dtype.kind == "f" else np.rint(blend)).astype(colour.dtype)
+
+
+# Numba lacks half and long floats, and makes floats of uint64 indices.
+_DTYPES: dict[type, tuple[str, ...]] = {
+    int: ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"),
+    float: ("float32", "float64"),
+    np.float16: ("float16", "float32", "float64"),
+}
+
+
+def require(condition: object, fault: str) -> None:
+    """Raise a ValueError that states `fault` unless `condition` holds."""
+    if not condition:
+        raise ValueError(fault)
+
+
+def require_table(
+    name: str,
+    table: np.ndarray,
+    shape: tuple[int, ...],
+    kind: type[int] | type[float] | type[np.float16],
+    lowest: float = -np.inf,
+    highest: float = np.inf,
+) -> None:
+    """Require an array of this shape whose values are finite, of this kind and within bounds."""
+    require(
+        isinstance(table, np.ndarray)
+        and table.shape == shape
+        and table.dtype.name in _DTYPES[kind],
+        f"{name} must be an array of {kind.__name__} with shape {shape}",
+    )
+    require(
+        (np.isfinite(table) & (table >= lowest) & (table <= highest)).all(),
+        f"{name} must be finite and lie in [{lowest}, {highest}]",
+    )
+
+
+def check_ranges(model: object, ranges: Mapping[str, tuple[type, float, float]]) -> None:
+    """Require each named parameter to be of a kind, and from a least to a greatest value."""
+    for name, (kind, least, most) in ranges.items():
+        check_scalar(getattr(model, name), name, kind, min_val=least, max_val=most)
+        require(np.isfinite(getattr(model, name)), f"{name} must be a number")

@@ -9,13 +9,13 @@ from scipy.ndimage import map_coordinates
 from sklearn.base import clone
 
 import learnseg as ls
-from learnseg.backbones import Backbone, open_network, probes
-from learnseg.backbones.tokens import CUES_A_LAYER, Tokens
+from learnseg.backbones import Backbone, open_network
+from learnseg.backbones.view import CUES_A_LAYER, Tokens, fit_probes, guess, moments
 from learnseg.datasets import make_shapes
-from learnseg.features.picture import Picture
 from learnseg.features.sites import Sites
+from learnseg.features.views import ChannelCache
 from learnseg.io import FeatureCache
-from learnseg.pixels.scene import Scene
+from learnseg.pixels.contexts import StageInputs
 
 QUICK = {"n_stages": 1, "augment": 0, "holdout": 0, "booster_params": {"n_trees": 15}}
 IMAGES, LABELS = make_shapes(4, 64, 0)
@@ -97,7 +97,7 @@ def test_distances_equal_interpolation():
     codes = rng.normal(0, 0.1, (5, 7, 2, 20)).astype(np.float16)
     angle = rng.uniform(0, 7, (40, 56)).astype(np.float32)
     sites = Sites.marked(rng.random((40, 56)) < 0.1, np.cos(angle), np.sin(angle))
-    scene = Scene(Picture(np.zeros((40, 56, 1), np.uint8)))
+    scene = StageInputs(ChannelCache(np.zeros((40, 56, 1), np.uint8)))
     _, cues = Tokens(codes, ()).given["backbone"](scene, sites)
     centre = (np.array([sites.rows, sites.columns]) + 0.5) / 8 - 0.5
     planes = np.moveaxis(codes[:, :, 1].astype(float), 2, 0)
@@ -114,9 +114,9 @@ def test_the_probe_places_labels_within_a_cell():
     targets = rng.random((3, 160, 160)).astype(np.float32)
     codes = (targets - 0.5).reshape(3, 40, 4, 40, 4).transpose(0, 1, 3, 2, 4)
     codes = codes.reshape(3, 40, 40, 1, 16)
-    folds = [probes.moments(codes[k], [targets[k]], np.ones((160, 160), bool)) for k in (0, 1)]
-    (guess,) = probes.guess(codes[2], probes.fit_probes(folds)[0])
-    assert np.corrcoef(guess.ravel(), targets[2].ravel())[0, 1] > 0.99
+    folds = [moments(codes[k], [targets[k]], np.ones((160, 160), bool)) for k in (0, 1)]
+    (guessed,) = guess(codes[2], fit_probes(folds)[0])
+    assert np.corrcoef(guessed.ravel(), targets[2].ravel())[0, 1] > 0.99
 
 
 def test_the_core_needs_no_torch():

@@ -11,7 +11,7 @@ import pytest
 from skimage import data
 
 import learnseg as ls
-from learnseg.features.gradients import magnitude
+from learnseg.features.filters import magnitude
 
 IMAGES = [data.coffee()[top : top + 200, :300] for top in (0, 100, 200)]
 
@@ -20,7 +20,7 @@ import sys, numpy, learnseg.cli as cli
 
 @cli.app.command()
 def lengths():
-    from learnseg.features.gradients import magnitude
+    from learnseg.features.filters import magnitude
     for kind in "fd":
         assert magnitude(numpy.full(1, 3, kind), numpy.full(1, 4, kind)) == 5
 
@@ -51,7 +51,7 @@ def test_a_child_process_finds_what_its_parent_found(method, detector):
 
 
 def test_a_boundary_model_imports_no_other_method():
-    program = "import sys, learnseg.cli.model_kinds as kinds; kinds.load_for('edges', 'edges')"
+    program = "import sys, learnseg.cli.options as kinds; kinds.load_for('edges', 'edges')"
     loaded = subprocess.check_output([sys.executable, "-c", f"{program}; print(*sys.modules)"])
     unwanted = b"learnseg.nicrf learnseg.objcut learnseg.occlusion matplotlib skimage.morphology"
     assert not set(unwanted.split()) & set(loaded.split())

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from learnseg._consistency import require
-from learnseg.features.picture import in_three_channels
-from learnseg.features.resampling import zoomed
-from learnseg.io.feature_cache import FeatureCache
-from learnseg.pixels.storage import FUNCTION, storable
+from learnseg._checks import require
+from learnseg.features.geometry import zoomed
+from learnseg.features.views import in_three_channels
+from learnseg.io.cache import FeatureCache
+from learnseg.io.storage import FUNCTION, storable
 
 _PRECISIONS = ("auto", "float32", "bfloat16")
 _opening, _calling = Lock(), Lock()
 
 
-@storable
+@storable(name="Backbone")
 @dataclass(frozen=True)
 class Backbone:
     """A frozen network and how to run it. A bare source stands for `Backbone(source)`.

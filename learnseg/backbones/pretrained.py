@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from learnseg._consistency import require
+from learnseg._checks import require
 from learnseg._progress import on_terminal
-from learnseg.features.resampling import resized
+from learnseg.features.geometry import resized
 
 try:
     import torch

@@ -1,24 +1,188 @@
-"""What is learned about a backbone: the axes that reduce its layers, and a probe of the labels."""
+"""What is learned about a backbone: the axes that reduce its layers, and a probe of the labels.
 
-from collections.abc import Sequence
+A network's reduced features on their coarse grid, read at the pixel classifier's sites.
+
+A ridge regression from each cell's codes to the labels of the pixels inside it.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
+from scipy import linalg
 
-from learnseg._consistency import require, require_table
+from learnseg._checks import require, require_table
+from learnseg._jit import kernel
 from learnseg._parallel import thread_map
 from learnseg._progress import track
-from learnseg.backbones import probes
 from learnseg.backbones.networks import Backbone, Network, open_network
-from learnseg.backbones.tokens import CUES_A_LAYER, N_LIKENESSES, NAME, Tokens
-from learnseg.features.resampling import resized
-from learnseg.io.feature_cache import CacheLike, as_cache
+from learnseg.features.geometry import resized
+from learnseg.features.sites import Sites
+from learnseg.io.cache import CacheLike, as_cache
+from learnseg.io.storage import storable
 from learnseg.pixels import Example
-from learnseg.pixels.context import Given
-from learnseg.pixels.storage import storable
+from learnseg.pixels.contexts import Evidence, ExternalFeatures, StageInputs
 from learnseg.pixels.training import draw_folds
+
+NAME = "backbone"
+
+# How far to either side of a site features are compared, in cells of the grid.
+_REACHES = np.array([0.35, 0.8, 1.8], np.float32)
+_COMPARED = 48
+_OWN, _ACROSS = 12, 6
+CUES_A_LAYER = len(_REACHES) + _OWN + _ACROSS
+_SHARPNESS = (6, 16)
+N_LIKENESSES = len(_SHARPNESS)
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens:
+    """`codes` are `(h, w, layers, k)` float16, and `guesses` uint8 maps of the whole image."""
+
+    codes: np.ndarray
+    guesses: tuple[np.ndarray, ...]
+
+    @property
+    def given(self) -> dict[str, Evidence]:
+        return {NAME: self._evidence}
+
+    def resampled(self, resample: Callable[[np.ndarray], np.ndarray]) -> "Tokens":
+        codes = resample(self.codes.reshape(*self.codes.shape[:2], -1)).reshape(self.codes.shape)
+        return Tokens(codes.astype(np.float16), tuple(map(resample, self.guesses)))
+
+    def _evidence(
+        self, scene: StageInputs, sites: Sites
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        codes = self.codes[..., :_COMPARED].astype(np.float32)
+        scale = np.divide(codes.shape[:2], scene.shape).astype(np.float32)
+        cues = _read(codes, scale, sites.rows, sites.columns, sites.cosine, sites.sine)
+        planes = [*self.guesses, *self._likenesses(scene.maps.get("areas"))]
+        return [resized(plane, scene.shape[::-1]) for plane in planes], list(cues.T.copy())
+
+    def _likenesses(self, areas: np.ndarray | None) -> list[np.ndarray]:
+        """The mean of `areas` over the cells that resemble each cell."""
+        shape = self.codes.shape[:2]
+        if areas is None:
+            return [np.zeros(shape, np.uint8)] * N_LIKENESSES
+        rows = self.codes[:, :, -1].reshape(shape[0] * shape[1], -1).astype(np.float32)
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-6
+        alike, shares = rows @ rows.T - 1, resized(areas, shape[::-1]).ravel()
+        weights = (np.exp(sharpness * alike) for sharpness in _SHARPNESS)
+        means = ((w @ shares / w.sum(axis=1)).reshape(shape) for w in weights)
+        return [cv2.convertScaleAbs(mean, alpha=255) for mean in means]
+
+
+@kernel
+def _read(
+    codes: np.ndarray,
+    scale: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    cosine: np.ndarray,
+    sine: np.ndarray,
+) -> np.ndarray:
+    """For each layer: distances across the site, then its leading codes and their differences."""
+    height, width, n_layers, size = codes.shape
+    flat = codes.reshape(height, width, n_layers * size)
+    cues = np.zeros((len(rows), n_layers * CUES_A_LAYER), np.uint8)
+    ahead, behind = np.empty((2, n_layers * size), np.float32)
+    for i in range(len(rows)):
+        y, x = (rows[i] + 0.5) * scale[0] - 0.5, (columns[i] + 0.5) * scale[1] - 0.5
+        for r, reach in enumerate(_REACHES):
+            _between_cells(flat, y + reach * sine[i], x + reach * cosine[i], ahead)
+            _between_cells(flat, y - reach * sine[i], x - reach * cosine[i], behind)
+            for layer in range(n_layers):
+                first, start = layer * CUES_A_LAYER, np.uint64(layer * size)
+                total = np.int32(0)  # Unlike a sum of floats, it may be taken in vectors.
+                for k in range(size):
+                    gap = ahead[start + np.uint64(k)] - behind[start + np.uint64(k)]
+                    total = np.int32(
+                        total + np.int32(min(gap * gap, np.float32(9)) * np.float32(1e5))
+                    )
+                cues[i, first + r] = min(0.5 * np.sqrt(total), 255)
+                for k in range(min((_OWN, _ACROSS, 0)[r], size)):
+                    a, b = ahead[layer * size + k], behind[layer * size + k]
+                    value = 128 + 90 * (a + b) if r == 0 else 300 * abs(a - b)
+                    cues[i, first + len(_REACHES) + r * _OWN + k] = min(max(value, 0), 255)
+    return cues
+
+
+@kernel
+def _between_cells(cells: np.ndarray, y: float, x: float, blend: np.ndarray) -> None:
+    y, x = min(max(y, 0), len(cells) - 1), min(max(x, 0), cells.shape[1] - 1)
+    top, left = max(min(int(y), len(cells) - 1), 0), max(min(int(x), cells.shape[1] - 1), 0)
+    bottom, right = min(top + 1, len(cells) - 1), min(left + 1, cells.shape[1] - 1)
+    down, along = np.float32(y - top), np.float32(x - left)
+    for k in range(len(blend)):
+        upper = cells[top, left, k] + along * (cells[top, right, k] - cells[top, left, k])
+        lower = cells[bottom, left, k] + along * (cells[bottom, right, k] - cells[bottom, left, k])
+        blend[k] = upper + down * (lower - upper)
+
+
+SUBCELLS = 4
+
+_NEIGHBOUR_CODES = 16
+_RIDGES = (8, 32, 128, 512)
+
+
+def probe_inputs(codes: np.ndarray) -> np.ndarray:
+    """Return a row for each cell: its codes, its neighbours' leading ones, and their distances."""
+    own = codes.astype(np.float32)
+    height, width = own.shape[:2]
+    padded = np.pad(own, [(1, 1), (1, 1), (0, 0), (0, 0)], "edge")
+    parts = [own, np.ones_like(own[:, :, :1, :1])]
+    for y, x in np.ndindex(3, 3):
+        other = padded[y : y + height, x : x + width]
+        if (y, x) != (1, 1):
+            parts.append(np.linalg.norm(other - own, axis=3))
+        if (y + x) % 2:
+            parts.append(other[..., :_NEIGHBOUR_CODES])
+    return np.hstack([part.reshape(height * width, -1) for part in parts])
+
+
+def guess(codes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return a uint8 map for each target, with `SUBCELLS` pixels to a cell's side."""
+    height, width = codes.shape[:2]
+    values = (probe_inputs(codes) @ weights).reshape(height, width, -1, SUBCELLS, SUBCELLS)
+    maps = values.transpose(2, 0, 3, 1, 4).reshape(-1, height * SUBCELLS, width * SUBCELLS)
+    return tuple(cv2.convertScaleAbs((one + 0.15).clip(0), alpha=200) for one in maps)
+
+
+def moments(codes: np.ndarray, targets: Sequence[np.ndarray], labelled: np.ndarray) -> np.ndarray:
+    """Return one image's Xᵀ[X Y], over the cells that are labelled throughout."""
+    height, width = codes.shape[:2]
+    size = width * SUBCELLS, height * SUBCELLS
+    maps = np.array([resized(target.astype(np.float32), size) for target in targets])
+    by_cell = maps.reshape(-1, height, SUBCELLS, width, SUBCELLS).transpose(1, 3, 0, 2, 4)
+    known = resized(labelled.astype(np.float32), (width, height)).ravel() > 0.95
+    inputs = probe_inputs(codes)[known]
+    return np.hstack([inputs.T @ inputs, inputs.T @ by_cell.reshape(len(known), -1)[known]])
+
+
+def fit_probes(folds: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the weights for the summed `moments` of all folds, and those without each fold."""
+    total = np.sum(folds, axis=0)
+    if len(folds) == 1:  # A lone photograph has no others to be guessed from.
+        weights = _solve(total, _RIDGES[1])
+        return weights, [weights]
+    trials = {ridge: [_solve(total - own, ridge) for own in folds] for ridge in _RIDGES}
+    ridge = min(trials, key=lambda ridge: sum(map(_error, folds, trials[ridge])))
+    return _solve(total, ridge), trials[ridge]
+
+
+def _solve(sums: np.ndarray, ridge: float) -> np.ndarray:
+    size = len(sums)
+    factor = linalg.cho_factor(sums[:, :size] + ridge * np.eye(size))
+    return np.ascontiguousarray(linalg.cho_solve(factor, sums[:, size:]), np.float32)
+
+
+def _error(sums: np.ndarray, weights: np.ndarray) -> float:
+    """The squared error, less a part that no weights change."""
+    return np.sum(weights * (sums[:, : len(sums)] @ weights - 2 * sums[:, len(sums) :]))
+
 
 _CODE_SIZE = 128
 _AXIS_IMAGES = 32
@@ -26,7 +190,7 @@ _FOLDS = 5
 _SMALLEST_CELL = 7
 
 
-@storable
+@storable(name="BackboneView")
 @dataclass(frozen=True, eq=False)
 class BackboneView:
     """`axes` holds, for each layer, its mean and then its scaled principal axes, as float16."""
@@ -43,13 +207,13 @@ class BackboneView:
         for axes in self.axes:
             require_table("axes", axes, (len(self.axes[0]), axes.shape[1]), np.float16)
         cell = np.zeros((1, 1, len(self.axes), len(self.axes[0]) - 1))
-        n_outputs = max(self.weights.shape[1] // probes.SUBCELLS**2, 1) * probes.SUBCELLS**2
-        require_table("weights", self.weights, (probes.probe_inputs(cell).size, n_outputs), float)
+        n_outputs = max(self.weights.shape[1] // SUBCELLS**2, 1) * SUBCELLS**2
+        require_table("weights", self.weights, (probe_inputs(cell).size, n_outputs), float)
 
     @property
-    def context(self) -> Given:
-        n_planes = self.weights.shape[1] // probes.SUBCELLS**2 + N_LIKENESSES
-        return Given(NAME, n_planes, CUES_A_LAYER * len(self.axes), (1, 2, 3, 4))
+    def context(self) -> ExternalFeatures:
+        n_planes = self.weights.shape[1] // SUBCELLS**2 + N_LIKENESSES
+        return ExternalFeatures(NAME, n_planes, CUES_A_LAYER * len(self.axes), (1, 2, 3, 4))
 
     def open(self, backbone: Any, device: str, cache: CacheLike = None) -> Network:
         """Open the source that `backbone` names with this view's settings, unless it differs."""
@@ -64,7 +228,7 @@ class BackboneView:
 
     def tokens(self, network: Network, pixels: np.ndarray, n_threads: int = 1) -> Tokens:
         codes = _reduce(network.maps(pixels, n_threads), self._axes, pixels.shape)
-        return Tokens(codes, probes.guess(codes, self.weights))
+        return Tokens(codes, guess(codes, self.weights))
 
     @cached_property
     def _axes(self) -> list[np.ndarray]:
@@ -92,7 +256,7 @@ def learn_view(
         example = examples[index]
         maps = early[some.index(index)] if index in some else network.maps(example.image)
         codes = _reduce(maps, axes, example.image.shape)
-        return codes, probes.moments(codes, list(example.targets.values()), example.labelled)
+        return codes, moments(codes, list(example.targets.values()), example.labelled)
 
     folds = list(filter(None, draw_folds([example.group for example in examples], _FOLDS, rng)))
     fold_of = {index: number for number, fold in enumerate(folds) for index in fold}
@@ -101,8 +265,8 @@ def learn_view(
     for index, (codes, moments) in enumerate(encoded):
         all_codes.append(codes)
         sums[fold_of[index]] = sums[fold_of[index]] + moments
-    weights, held_out = probes.fit_probes(sums)
-    tokens = [Tokens(c, probes.guess(c, held_out[fold_of[i]])) for i, c in enumerate(all_codes)]
+    weights, held_out = fit_probes(sums)
+    tokens = [Tokens(c, guess(c, held_out[fold_of[i]])) for i, c in enumerate(all_codes)]
     identity = network.backbone, n_channels, network.digest, network.signature
     return BackboneView(*identity, stored, weights), tokens
 

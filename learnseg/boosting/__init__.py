@@ -5,7 +5,7 @@ from learnseg.boosting.classifiers import AdaBoost, Cascade, ProbabilisticBoosti
 from learnseg.boosting.forest import Forest
 from learnseg.boosting.gradient_boosting import GradientBoosting
 from learnseg.boosting.pools import ArraySource, Chunk, FeatureSource
-from learnseg.boosting.stump_tree import StumpTree
+from learnseg.boosting.tree import StumpTree
 
 __all__ = [
     "AdaBoost",

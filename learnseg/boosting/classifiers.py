@@ -8,9 +8,8 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from learnseg.boosting.base import Booster
-from learnseg.boosting.grower import Growth, grow_tree
 from learnseg.boosting.pools import Pool
-from learnseg.boosting.stump_tree import StumpTree
+from learnseg.boosting.tree import Growth, StumpTree, grow_tree
 
 # What `fit_pool` draws for a node when `node_samples` is "auto".
 _POOL_NODE_SAMPLES = 20_000

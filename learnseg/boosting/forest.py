@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from learnseg._consistency import require_table
+from learnseg._checks import require_table
 from learnseg._jit import kernel
 from learnseg._parallel import blocks
 from learnseg.boosting.pools import FeatureSource
-from learnseg.boosting.stump_tree import probability_of
+from learnseg.boosting.tree import probability_of
+from learnseg.io.storage import storable
 
 DEPTH = 6
 N_SPLITS, N_LEAVES = 2**DEPTH - 1, 2**DEPTH
@@ -17,6 +18,7 @@ _BLOCK = 3072
 _BRANCHES = np.arange(8, dtype=np.int8)
 
 
+@storable(name="Forest")
 @dataclass(frozen=True)
 class Forest:
     """Complete trees of depth `DEPTH`, whose leaves add up to the log-odds.

@@ -1,19 +1,150 @@
-"""Gradient-boosted trees, grown by xgboost on the samples and features that matter most."""
+"""Gradient-boosted trees, grown by xgboost on the samples and features that matter most.
 
+A draw from a pool that is small enough to hold, binned, for the whole of gradient boosting.
+
+Grow trees with xgboost, and copy them into flat arrays. Only this module imports it.
+"""
+
+import json
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_scalar
 
-from learnseg._parallel import blocks, shares, thread_count, thread_each
+from learnseg._parallel import blocks, shares, thread_count, thread_each, thread_map
 from learnseg._progress import track
 from learnseg.boosting.base import Booster
-from learnseg.boosting.forest import DEPTH, Forest, add_leaves
-from learnseg.boosting.held_samples import HeldSamples, draw_in_proportion
-from learnseg.boosting.pools import Pool
-from learnseg.boosting.stump_tree import probability_of
-from learnseg.boosting.xgboost_trees import Trees, grow_trees
+from learnseg.boosting.forest import DEPTH, N_LEAVES, N_SPLITS, Forest, add_leaves, leaves_as_bytes
+from learnseg.boosting.pools import Pool, require_both_classes
+from learnseg.boosting.stumps import bin_features
+from learnseg.boosting.tree import probability_of
+
+N_BINS = 64
+
+
+@dataclass(frozen=True)
+class HeldSamples:
+    """`bins` and `edges` are as `bin_features` gives them; `weights` undo the draw's bias."""
+
+    bins: np.ndarray
+    edges: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def draw(cls, pool: Pool, count: int, seed: int, n_jobs: int | None) -> "HeldSamples":
+        """Draw about `count` samples, evenly from the chunks and a third of them positive."""
+
+        def draw_chunk(index: int) -> tuple[np.ndarray, ...]:
+            chunk, rng = pool[index], np.random.default_rng([seed, index])
+            negative, positive = np.maximum(chunk.masses(), 1e-30).tolist()
+            appeal = chunk.weights * (chunk.targets / positive + 2 * (1 - chunk.targets) / negative)
+            rows, chances = draw_in_proportion(appeal, count / len(pool), rng)
+            responses = chunk.source.responses(np.arange(chunk.source.n_features), rows)
+            return responses, chunk.targets[rows], chunk.weights[rows], chances
+
+        drawn = track(thread_map(draw_chunk, range(len(pool)), n_jobs), "Sampling", len(pool))
+        responses, *columns = zip(*drawn, strict=True)
+        targets, weights, chances = map(np.concatenate, columns)
+        require_both_classes([1 - targets, targets])
+        # Their total stays that of the samples held, to which the penalty on leaves is relative.
+        unbiased = weights / chances
+        unbiased *= max(weights.sum(dtype=np.float64), len(weights)) / unbiased.sum(
+            dtype=np.float64
+        )
+        bins, edges = bin_features(responses, unbiased, N_BINS, n_jobs)
+        return cls(bins, edges, targets.astype(np.float32), unbiased.astype(np.float32))
+
+    @property
+    def prior_log_odds(self) -> float:
+        positive = np.sum(self.weights * self.targets, dtype=np.float64)
+        return float(np.log(positive / np.sum(self.weights * (1 - self.targets), dtype=np.float64)))
+
+
+def draw_in_proportion(
+    appeal: np.ndarray, count: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw about `count` indices, or all that have any appeal; return them and their chances."""
+    if np.count_nonzero(appeal) <= count:
+        rows = np.flatnonzero(appeal)
+        return rows, np.ones(len(rows), np.float32)
+    chances = appeal * float(count / appeal.sum(dtype=np.float64))
+    rows = np.flatnonzero(rng.random(len(chances), np.float32) < chances)
+    return rows, np.minimum(chances[rows], 1)
+
+
+# Each tree's features, last bins on the left, leaves and unit, laid out as in `Forest`.
+Trees = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+# Gradients are rounded to this, so that their sums are exact however threads order them.
+_GRADIENT_STEP = np.float32(2.0**-20)
+
+
+def grow_trees(
+    bins: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    log_odds: np.ndarray,
+    n_trees: int,
+    settings: dict[str, Any],
+) -> tuple[Trees, np.ndarray]:
+    """Add trees to the current `log_odds` of an `(n_samples, n_features)` table of bins.
+
+    Returns the trees, and the loss that each feature removed.
+    """
+    import xgboost
+
+    abandoned = threading.Event()
+
+    def gradients(margins: np.ndarray, _: Any) -> list[np.ndarray]:
+        if abandoned.is_set():
+            raise CancelledError
+        p = probability_of(margins / 2)
+        # Rounded before weighting too, so that a weight of two is exactly a sample twice.
+        steps = (np.rint(part / _GRADIENT_STEP) for part in (p - targets, p * (1 - p)))
+        return [np.rint(part * weights) * _GRADIENT_STEP for part in steps]
+
+    def train() -> Any:
+        shared = {"max_bin": N_BINS, "nthread": settings["nthread"]}
+        # The bins are known, and borrowing them from a tiny table saves sorting the large one.
+        every_bin = np.tile(np.arange(N_BINS, dtype=np.uint8)[:, None], bins.shape[1])
+        known = xgboost.QuantileDMatrix(every_bin, **shared)
+        table = xgboost.QuantileDMatrix(bins, base_margin=log_odds, ref=known, **shared)
+        parameters = {**settings, **shared, "base_score": 0, "tree_method": "hist"}
+        return json.loads(xgboost.train(parameters, table, n_trees, obj=gradients).save_raw("json"))
+
+    # GNU OpenMP's workers end with the thread that started them. Left alive, they hang forks.
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            trees = thread.submit(train).result()["learner"]["gradient_booster"]["model"]["trees"]
+        finally:
+            abandoned.set()  # After Ctrl-C, the present tree is the last.
+    gains = np.zeros(bins.shape[1])
+    for tree in trees:
+        inner = np.array(tree["left_children"]) >= 0
+        np.add.at(gains, np.array(tree["split_indices"]), inner * tree["loss_changes"])
+    features, cuts, leaves = map(np.array, zip(*map(_complete, trees), strict=True))
+    return (features, cuts, *leaves_as_bytes(leaves)), gains
+
+
+def _complete(tree: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Pad a tree to full depth by repeating its early leaves."""
+    children = np.array([tree["left_children"], tree["right_children"]]).T
+    is_leaf = children[:, 0] < 0
+    children[is_leaf] = np.flatnonzero(is_leaf)[:, None]
+    nodes = np.zeros(1, int)
+    while len(nodes) < N_SPLITS + N_LEAVES:
+        nodes = np.append(0, children[nodes])
+    splits, values = nodes[:N_SPLITS], np.array(tree["split_conditions"], np.float32)
+    features = np.array(tree["split_indices"])[np.where(is_leaf[splits], 0, splits)]
+    # xgboost goes left when strictly below its condition.
+    cuts = np.where(is_leaf[splits], 0, np.ceil(values[splits]) - 1).clip(0, N_BINS - 1)
+    return features, cuts.astype(np.uint8), values[nodes[N_SPLITS:]]
+
 
 _TREES_PER_BATCH = 20
 # On smaller tables xgboost's threads gain little, and on a busy machine they lose much by spinning.

@@ -8,9 +8,9 @@ from learnseg._parallel import thread_count, thread_map
 from learnseg._progress import track
 from learnseg.cli.messages import report_error
 from learnseg.io import IMAGE_SUFFIXES, check_writable, list_files
+from learnseg.io.decoding import with_slices
 from learnseg.io.images import is_own_image
 from learnseg.io.predictions import hierarchy_path, is_own_ucm
-from learnseg.io.stacks import with_slices
 
 
 def plan_outputs(

@@ -38,7 +38,7 @@ def datasets(
 def _list(name: str | None) -> None:
     from learnseg.datasets.catalogue import MANIFESTS, find_manifest
     from learnseg.datasets.fetching import find_fault
-    from learnseg.datasets.locating import data_root, find_folder
+    from learnseg.datasets.manifest import data_root, find_folder
 
     manifests = [find_manifest(name)] if name else MANIFESTS.values()
     top = data_root()

@@ -16,8 +16,7 @@ def demo(
 ) -> None:
     """Run the shipped models on sample images, and train a detector."""
     from learnseg.cli.batch import check_own_image
-    from learnseg.cli.demo_rows import ROWS
-    from learnseg.cli.gallery import save_gallery
+    from learnseg.cli.demo_picture import ROWS, save_gallery
     from learnseg.io import check_writable
 
     picture = output / "demo.png"

@@ -28,7 +28,7 @@ def edges(
     """Find boundaries and save them as grey images, white on black."""
     from learnseg.cli.batch import check_hierarchies, plan_outputs, run_batch, share_threads
     from learnseg.cli.messages import say
-    from learnseg.cli.model_kinds import load_for
+    from learnseg.cli.options import load_for
     from learnseg.grouping import segment_regions
     from learnseg.io import read_image, write_image, write_ucm
     from learnseg.io.predictions import hierarchy_path

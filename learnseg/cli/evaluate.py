@@ -45,7 +45,7 @@ def evaluate(
     from learnseg.io import write_record
     from learnseg.labels import AREA_TARGETS
     from learnseg.metrics import evaluate_boundaries, evaluate_regions, resolve_protocol
-    from learnseg.metrics.image_sets import holds_matlab_truth
+    from learnseg.metrics.inputs import holds_matlab_truth
 
     protocol = protocol or "bsds"
     tables = [] if target in AREA_TARGETS else _BOUNDARY_FILES + _REGION_FILES * regions
@@ -123,7 +123,7 @@ def _score_areas(
 ) -> None:
     from learnseg.io import write_record
     from learnseg.metrics import evaluate_areas
-    from learnseg.metrics.areas import AREA_THRESHOLD
+    from learnseg.metrics.masks import AREA_THRESHOLD
 
     scores = evaluate_areas(predictions, truth, ignore=ignore, target=target)
     record = {"target": target, "threshold": AREA_THRESHOLD, **asdict(scores)}

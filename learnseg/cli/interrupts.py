@@ -13,8 +13,8 @@ import threading
 import time
 from typing import Any
 
-from learnseg._drafts import remove_drafts
 from learnseg._progress import on_terminal
+from learnseg._temporaries import remove_temporaries
 
 _SECONDS_TO_UNWIND = 0.75
 INTERRUPTED = 130
@@ -59,6 +59,6 @@ def _end_if_pressed() -> None:
     try:
         if on_terminal():  # A progress bar hides the cursor.
             os.write(sys.stderr.fileno(), _SHOW_CURSOR.encode())
-        remove_drafts()
+        remove_temporaries()
     finally:
         os._exit(INTERRUPTED)

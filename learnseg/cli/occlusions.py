@@ -44,9 +44,8 @@ def occlusions(
     from learnseg._parallel import thread_map
     from learnseg._progress import track
     from learnseg.cli.batch import share_threads
-    from learnseg.cli.model_kinds import load_for
-    from learnseg.cli.occlusion_files import OcclusionFiles
-    from learnseg.cli.occlusion_pictures import picture_frame
+    from learnseg.cli.occlusion_outputs import OcclusionFiles, picture_frame
+    from learnseg.cli.options import load_for
     from learnseg.io import read_frames
 
     frames = read_frames(video)
@@ -101,7 +100,7 @@ def _frame_number(frames: "Frames", asked: int) -> int:
 
 def _excerpts(frames: "Frames", only: int | None) -> Iterable[Excerpt]:
     from learnseg.io.frames import sliding_windows
-    from learnseg.occlusion.frames import REACH
+    from learnseg.occlusion.flow import REACH
 
     if only is None:
         return sliding_windows(frames, REACH)

@@ -1,10 +1,17 @@
-"""Options that several commands share."""
+"""Options that several commands share.
+
+Loading a model for a command, and saying which command takes a model of another kind.
+"""
 
 import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+import learnseg
+from learnseg.edges.detector import Detector
+from learnseg.registry import load
 
 
 def _check_jobs(jobs: int) -> int:
@@ -62,3 +69,18 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         return key, json.loads(spelled)
     except json.JSONDecodeError:
         return key, value
+
+
+def load_for(command: str, name: str) -> Any:
+    """Load a shipped model or a file that `command` can use."""
+    model = load(name)
+    # Each test imports its package, so the commonest comes first.
+    if isinstance(model, Detector):
+        does, home = "finds boundaries or areas in still images", "edges"
+    elif isinstance(model, learnseg.segmenters.Segmenter):
+        does, home = "segments objects", "segment"
+    else:
+        does, home = "finds occlusions in video", "occlusions"
+    if home != command:
+        raise ValueError(f"{name} {does}; use it with `learnseg {home}`")
+    return model

@@ -50,7 +50,7 @@ def segment(
 ) -> None:
     """Segment the object in each window, or in each whole image."""
     from learnseg.cli.batch import plan_outputs, run_batch, share_threads
-    from learnseg.cli.model_kinds import load_for
+    from learnseg.cli.options import load_for
     from learnseg.cli.segment_outputs import Destinations, Segmentation
     from learnseg.segmenters import GrabCut
 

@@ -10,11 +10,10 @@ import numpy as np
 from learnseg.cli.windows import window_error
 from learnseg.io import check_writable, read_image, write_image
 from learnseg.io.coco import coco_result, encode_mask, is_own_results, write_coco_results
-from learnseg.io.detections import Detection
 from learnseg.io.orientation import as_stored
-from learnseg.io.turned_windows import upright_detections
+from learnseg.io.windows import Detection, upright_detections
 from learnseg.segmenters import Patch, Segmenter, check_window, draw_overlay
-from learnseg.segmenters.instances import instance_map
+from learnseg.segmenters.base import instance_map
 from learnseg.segmenters.windows import check_window_count
 
 

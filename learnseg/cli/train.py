@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from learnseg._drafts import scratch_folder
+from learnseg._temporaries import scratch_folder
 from learnseg.cli.messages import say
 from learnseg.cli.options import Jobs, parse_setting
 from learnseg.cli.windows import Annotations, Categories, MinScore, WindowsFile, WindowSource
@@ -105,7 +105,7 @@ def train(
     jobs: Jobs = -1,
 ) -> None:
     """Train a detector or a segmenter on images or clips, and save it."""
-    from learnseg.cli.train_objects import choose_objects
+    from learnseg.cli.train_inputs import choose_objects
     from learnseg.io import pair_files
     from learnseg.occlusion import OcclusionDetector
     from learnseg.segmenters import Segmenter
@@ -184,7 +184,7 @@ def _fit_from_clips(
     split: str | None,
     target: str,
 ) -> None:
-    from learnseg.cli.train_clips import fit_occlusions, open_clips
+    from learnseg.cli.train_inputs import fit_occlusions, open_clips
 
     complete = (videos and labels) or (datasets and not (videos or labels or ignore))
     if not complete or (split and not datasets):
@@ -200,7 +200,7 @@ def _fit_from_clips(
 
 def _fit_from_videos(model: Any, method: str, videos: Path) -> None:
     from learnseg.io import read_frames
-    from learnseg.io.clip_folders import list_clips
+    from learnseg.io.clips import list_clips
 
     paths = [videos] if videos.is_file() else list_clips(videos)
     clips = [read_frames(path) for path in paths]

@@ -12,7 +12,7 @@ from learnseg.cli.messages import say
 
 if TYPE_CHECKING:
     from learnseg.io.coco import CocoIndex
-    from learnseg.io.detections import Detection
+    from learnseg.io.windows import Detection
 
 WindowsFile = Annotated[
     Path | None,
@@ -51,8 +51,7 @@ class WindowSource:
     def read(self, images: Collection[Path]) -> tuple[dict[Path, list["Detection"]], list[str]]:
         """Return each image's windows, and the errors of entries that belong to no image."""
         from learnseg.io.coco import read_coco_index, read_coco_windows
-        from learnseg.io.detections import match_names, select_detections
-        from learnseg.io.window_tables import read_window_table
+        from learnseg.io.windows import match_names, read_window_table, select_detections
 
         assert self.file is not None
         index = None if self.annotations is None else read_coco_index(self.annotations)
@@ -83,7 +82,7 @@ class WindowSource:
 
 def parse_window(text: str) -> "Detection":
     """Return the window of one --window."""
-    from learnseg.io.detections import Detection
+    from learnseg.io.windows import Detection
 
     try:
         x0, y0, x1, y1 = map(float, text.strip("()[] ").split(","))
@@ -122,7 +121,7 @@ def _with_ids(
     rows: list["Detection"], owners: dict[str, Path], index: "CocoIndex", base: Path
 ) -> list["Detection"]:
     """Give a table's rows the ids under which COCO's tools know their images and categories."""
-    from learnseg.io.detections import match_names
+    from learnseg.io.windows import match_names
 
     ids = {image["file_name"]: key for key, image in index.images.items()}
     known = {image: ids[name] for name, image in match_names(ids, owners.values(), base).items()}

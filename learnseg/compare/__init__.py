@@ -2,8 +2,7 @@
 
 from learnseg.compare.methods import sweep
 from learnseg.compare.report import Report
-from learnseg.compare.results import ComparisonError
-from learnseg.compare.runner import compare_methods
+from learnseg.compare.runner import ComparisonError, compare_methods
 from learnseg.compare.runs import Run
 from learnseg.compare.tasks import TASKS, Task
 

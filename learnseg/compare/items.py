@@ -17,7 +17,7 @@ from learnseg.io.records import describe_environment
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.metrics import Protocol
 from learnseg.metrics.counts import is_segmentation_list
-from learnseg.metrics.predictions import as_soft_map, map_traits
+from learnseg.metrics.inputs import as_soft_map, map_traits
 
 # A cluster's worker may have several threads, and two methods may share one network.
 _ONE_AT_A_TIME = threading.RLock()

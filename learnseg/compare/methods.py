@@ -17,7 +17,7 @@ from sklearn.model_selection import ParameterGrid
 
 from learnseg.compare.identity import digest
 from learnseg.compare.runs import Run
-from learnseg.models import METHODS, load
+from learnseg.registry import METHODS, load
 
 FILE_MODULE_PREFIX = "_learnseg_method_"
 

@@ -5,18 +5,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from learnseg.compare.published import published_figures
 from learnseg.compare.runs import Run
 from learnseg.compare.statistics import check_comparable, rank
-from learnseg.compare.summary import Summary
+from learnseg.compare.summary import Summary, published_figures
 from learnseg.compare.tables import SIGNATURE, format_table, one_line, write_table
 from learnseg.io import atomic_write
-from learnseg.io.atomic import check_writable
-from learnseg.io.reading import PathLike
+from learnseg.io.files import PathLike, check_writable
 
 if TYPE_CHECKING:
-    from learnseg.compare.charts import Drawings
-    from learnseg.compare.gallery import Predictions
+    from learnseg.compare.page import Predictions
+    from learnseg.compare.plots import Drawings
     from learnseg.datasets import Dataset
 
 PAGE = "report.html"
@@ -100,8 +98,7 @@ class Report:
 
     def save(self, folder: PathLike) -> Path:
         """Write the tables, the plots and the page into `folder`, and return the page's path."""
-        from learnseg.compare.gallery import best_and_worst
-        from learnseg.compare.page import whole_page
+        from learnseg.compare.page import best_and_worst, whole_page
 
         check_report_folder(folder)
         drawings = self._draw(["pdf", "png", "svg"])
@@ -136,8 +133,7 @@ class Report:
         return table_fragment(self._summary)
 
     def _draw(self, forms: list[str]) -> "Drawings":
-        from learnseg.compare.charts import charts
-        from learnseg.compare.plots import render
+        from learnseg.compare.plots import charts, render
 
         return {stem: (c, render(c.plot, forms)) for stem, c in charts(self._summary).items()}
 

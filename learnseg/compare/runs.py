@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from learnseg.compare.tasks import BOUNDARIES, REGION_AXES, TASKS
-from learnseg.io.reading import PathLike, reading
+from learnseg.io.files import PathLike, reading
 from learnseg.io.records import read_record, write_record
 
 KIND = "run"

@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 
 from learnseg._progress import track
-from learnseg.compare.benchmark import Benchmark
-from learnseg.compare.folders import PredictionFolder
+from learnseg.compare.benchmark import Benchmark, PredictionFolder
 from learnseg.compare.identity import digest, identify, software_digest
 from learnseg.compare.items import Item, Scorer
 from learnseg.compare.methods import describe_parameters, is_built_in
-from learnseg.compare.progress import Progress, Trained
+from learnseg.compare.resume import Progress, Trained
 from learnseg.compare.runs import Run
 from learnseg.compare.training import bare, inputs_for
 from learnseg.compare.workers import Threads, one_thread_each
 from learnseg.io.records import describe_environment
 from learnseg.labels import AREA_TARGETS
-from learnseg.metrics.predictions import MapTraits, warn_about_maps
+from learnseg.metrics.inputs import MapTraits, warn_about_maps
 
 logger = logging.getLogger("learnseg")
 

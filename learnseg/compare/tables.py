@@ -13,7 +13,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from learnseg.io import atomic_write
-from learnseg.io.reading import PathLike
+from learnseg.io.files import PathLike
 
 Rows = Sequence[Sequence[Any]]
 

@@ -9,11 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from learnseg.metrics import PROTOCOLS, Protocol, count_matches
-from learnseg.metrics.areas import count_areas, pool_areas
-from learnseg.metrics.masks import MASK_COUNTS, count_mask, pool_masks
-from learnseg.metrics.region_evaluation import region_curves
-from learnseg.metrics.region_scores import pool_columns
-from learnseg.metrics.scores import best_points, pool_table, rates
+from learnseg.metrics.boundaries import best_points, pool_table, rates
+from learnseg.metrics.masks import MASK_COUNTS, count_areas, count_mask, pool_areas, pool_masks
+from learnseg.metrics.regions import pool_columns, region_curves
 
 Counts = Mapping[str, NDArray]  # The first axis of each array is the item.
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 from learnseg.compare.benchmark import Benchmark, DataDigests, with_target
 from learnseg.compare.identity import digest, identify, software_digest
 from learnseg.compare.methods import Method, has_learned, is_built_in, is_estimator
-from learnseg.compare.progress import Progress, Trained
+from learnseg.compare.resume import Progress, Trained
 from learnseg.compare.workers import Threads
 from learnseg.datasets import DATASETS, Dataset, load_dataset
 

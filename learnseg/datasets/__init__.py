@@ -1,12 +1,12 @@
 """Labelled images: public data sets, a user's folders, and generated shapes."""
 
+from learnseg.datasets.boundary_sets import load_published_curves
 from learnseg.datasets.catalogue import DATASETS, load_dataset
 from learnseg.datasets.dataset import Dataset
 from learnseg.datasets.fetching import fetch_dataset
 from learnseg.datasets.folders import load_folders
 from learnseg.datasets.gestalt import GESTALT_LAWS, Stimulus, make_gestalt
-from learnseg.datasets.layers import LayeredClip, make_layered_clips
-from learnseg.datasets.published import load_published_curves
+from learnseg.datasets.moving_scenes import LayeredClip, make_layered_clips
 from learnseg.datasets.shapes import make_shapes
 from learnseg.datasets.walkers import Walker, make_walkers
 

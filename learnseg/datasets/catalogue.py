@@ -6,19 +6,13 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from learnseg.datasets.bsds import load_bsds
-from learnseg.datasets.cows import load_cows
+from learnseg.datasets.boundary_sets import PUBLISHED, load_bsds, load_roads
+from learnseg.datasets.clip_sets import load_davis, load_middlebury
 from learnseg.datasets.dataset import Dataset
-from learnseg.datasets.davis import load_davis
 from learnseg.datasets.folders import is_own_dataset, load_own_dataset
-from learnseg.datasets.horses import load_horses
-from learnseg.datasets.locating import require_folder
-from learnseg.datasets.manifest import Manifest, read_manifest
-from learnseg.datasets.middlebury import load_middlebury
-from learnseg.datasets.published import PUBLISHED
-from learnseg.datasets.roads import load_roads
-from learnseg.datasets.windowed import load_cars, load_pedestrians
-from learnseg.io.reading import PathLike
+from learnseg.datasets.manifest import Manifest, read_manifest, require_folder
+from learnseg.datasets.object_sets import load_cars, load_cows, load_horses, load_pedestrians
+from learnseg.io.files import PathLike
 from learnseg.metrics.protocols import resolve_protocol
 
 logger = logging.getLogger("learnseg")

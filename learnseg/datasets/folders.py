@@ -9,7 +9,7 @@ import numpy as np
 from learnseg._lazy import LazySequence
 from learnseg.datasets.dataset import Dataset
 from learnseg.io import pair_files, read_image, read_labels
-from learnseg.io.reading import PathLike
+from learnseg.io.files import PathLike
 
 logger = logging.getLogger("learnseg")
 

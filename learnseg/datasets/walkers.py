@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from learnseg.datasets.clip_sizes import frame_shape
+from learnseg.datasets.moving_scenes import frame_shape
 from learnseg.datasets.shapes import distinct_colours
 
 _LEGS = ("far hind", "far fore", "near hind", "near fore")

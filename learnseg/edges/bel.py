@@ -10,16 +10,15 @@ import numpy as np
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from learnseg._consistency import require
+from learnseg._checks import require
 from learnseg.backbones import BackboneView
-from learnseg.edges.bel_training import train_stages
+from learnseg.edges.bel_training import Holdout, train_stages
 from learnseg.edges.detector import Detector
 from learnseg.edges.examples import TrainingSet, line_up
-from learnseg.edges.holdout import Holdout
 from learnseg.edges.ridges import ridges_from_candidates, ridges_from_pixels
 from learnseg.features import suppress
-from learnseg.features.resampling import zoomed
-from learnseg.io.feature_cache import CacheLike, as_cache
+from learnseg.features.geometry import zoomed
+from learnseg.io.cache import CacheLike, as_cache
 from learnseg.labels import AREA_TARGETS, TARGETS, describe_target, resolve_target
 from learnseg.pixels import InputFormat, Saveable
 from learnseg.pixels.boosters import BOOSTERS

@@ -1,21 +1,32 @@
-"""From BEL's parameters and a training set to fitted stages."""
+"""From BEL's parameters and a training set to fitted stages.
+
+Which stages a detector needs, given what its labels mean and where they lie.
+
+Whether the labelled lines lie on edges, so that only edge candidates need be classified.
+
+Keep a little of the training set back, to tell the user how well the model does.
+"""
 
 import logging
-from dataclasses import replace
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import cv2
 import numpy as np
 
-from learnseg._consistency import require
+from learnseg._checks import check_image, require
+from learnseg._parallel import thread_map
 from learnseg.backbones import BackboneView, learn_view
 from learnseg.boosting import Booster
 from learnseg.boosting.pools import OneClassError
-from learnseg.edges.coverage import candidate_shortfall
 from learnseg.edges.examples import TrainingSet
-from learnseg.edges.holdout import Holdout
-from learnseg.edges.plans import plan_stages
+from learnseg.features.sites import edge_candidates, edge_strength
+from learnseg.features.views import ChannelCache
 from learnseg.io import FeatureCache, as_cache
-from learnseg.labels import AREA_TARGETS
+from learnseg.labels import AREA_TARGETS, annotator_maps
+from learnseg.metrics import BoundaryMapWarning, evaluate_areas, evaluate_boundaries
 from learnseg.pixels import (
     Design,
     Example,
@@ -25,8 +36,165 @@ from learnseg.pixels import (
     train_classifier,
 )
 from learnseg.pixels.boosters import Workload, make_booster
-from learnseg.pixels.context import Given
+from learnseg.pixels.contexts import ExternalFeatures
 from learnseg.pixels.examples import cut_into_tiles, hold_some, with_zoomed_copies
+from learnseg.pixels.tiles import Slices, busiest_extent
+
+
+def plan_stages(
+    target: str, on_candidates: bool, n_stages: int, cues: Sequence[str], settled: float
+) -> list[tuple[str, str, tuple[str, ...], float]]:
+    """Return the output, siting, contexts and `settled` of each stage, as `Design` names them.
+
+    For outlines, two stages first find the objects themselves, which says more about where
+    their outlines are than any patch does.
+    """
+    stages: list[tuple[str, str, tuple[str, ...], float]] = []
+    areas: tuple[str, ...] = ()
+    if target == "outline" and n_stages > 1:
+        areas = ("areas", "appearance")
+        stages += [("areas", "grid", (), 0.0), ("areas", "grid", areas, 0.0)]
+    if on_candidates:
+        later = ("marks", "candidates", (*areas, "edges", *cues), settled)
+        return [*stages, ("marks", "candidates", areas, 0.0), *[later] * (n_stages - 1)]
+    if n_stages == 1:
+        return [("marks", "all", (), 0.0)]
+    seen = ("marks",) if target in AREA_TARGETS else (*areas, "marks", "continuation")
+    middle = [("marks", "grid", seen, 0.0)] * (n_stages - 1)
+    return [*stages, ("marks", "grid", areas, 0.0), *middle, ("marks", "all", seen, settled / 4)]
+
+
+_IMAGES_CHECKED = 24
+# A candidate counts if it has this share of the typical strength on the lines; noise does not.
+_FAINT = 0.05
+# The least share of the lines with a candidate within 2 and within 4 pixels.
+_NEEDED = {2: 0.85, 4: 0.975}
+
+
+def candidate_shortfall(data: TrainingSet, cache: FeatureCache | None = None) -> str | None:
+    """Say why edge candidates cannot serve these labels, or return None if they can."""
+    checked = np.unique(np.linspace(0, len(data) - 1, _IMAGES_CHECKED).round().astype(int))
+    on_line, beside_line, weights, *nearby = (
+        np.concatenate(parts)
+        for parts in zip(*(_measure(data, i, cache) for i in checked), strict=True)
+    )
+    if not len(on_line) or not len(beside_line):
+        return "too few lines are labelled to check them against the edges"
+    if np.average(on_line, weights=weights) <= beside_line.mean():
+        return "the lines do not follow steps in brightness or colour"
+    for (radius, needed), strongest in zip(_NEEDED.items(), nearby, strict=True):
+        share = np.average(strongest > _FAINT * np.median(on_line), weights=weights)
+        if share < needed:
+            return f"{1 - share:.0%} of the lines are over {radius} pixels from any edge"
+    return None
+
+
+def _measure(data: TrainingSet, index: int, cache: FeatureCache | None) -> list[np.ndarray]:
+    """In an image's most labelled tile: slopes on and beside the lines, and candidates nearby."""
+    pixels, marks, labelled = data.read(index)
+    share = np.mean(marks, axis=0) * labelled
+    window = busiest_extent(share)
+    picture, share = ChannelCache(pixels[window].copy(), cache), share[window]
+    strength, crests = picture.fetch("edge strength", {}, lambda: _strengths(picture)).values()
+    on_line = share > 0
+    distance = cv2.distanceTransform((~on_line).view(np.uint8), cv2.DIST_L2, 3)
+    # Lines that annotators agree on count for more.
+    return [
+        strength[on_line],
+        strength[(distance > 1.2) & (distance < 2.5)],
+        share[on_line] ** 2,
+        *(cv2.dilate(crests, np.ones((2 * r + 1,) * 2, np.uint8))[on_line] for r in _NEEDED),
+    ]
+
+
+def _strengths(picture: ChannelCache) -> dict[str, np.ndarray]:
+    strength, sites = edge_strength(picture)[0], edge_candidates(picture)
+    crests = sites.paint(sites.read(strength), strength.shape, np.float32)
+    return {"everywhere": strength, "on candidates": crests}
+
+
+logger = logging.getLogger("learnseg")
+
+# With fewer images a whole one is too much to spare, and a strip of each is kept back.
+_WHOLE_IMAGES_FROM = 8
+_MOST_IMAGES = 10
+# A score on fewer pixels of either class would be noise.
+_FEWEST_PIXELS = 30
+
+
+@dataclass(frozen=True)
+class _Part:
+    window: Slices
+    image: np.ndarray
+    truth: list[np.ndarray]
+    held: np.ndarray
+    n_rarer: int  # The held pixels of the class that has fewer.
+
+
+class Holdout:
+    """The pixels kept back from `data`: about `share` of it, and less of a large set."""
+
+    def __init__(
+        self, data: TrainingSet, share: float, rng: np.random.Generator, n_jobs: int | None
+    ) -> None:
+        self._areas = data.target in AREA_TARGETS
+        eligible = range(len(data)) if share else range(0)
+        marked = np.flatnonzero(list(thread_map(data.has_marks, eligible, n_jobs)))
+        whole = len(marked) >= _WHOLE_IMAGES_FROM
+        if whole:
+            count = min(_MOST_IMAGES, max(1, int(share * len(marked))))
+            marked = np.sort(rng.choice(marked, count, replace=False))
+        parts = {index: _part(data, index, 1.0 if whole else share) for index in marked.tolist()}
+        self._parts = {index: part for index, part in parts.items() if part}
+        if sum(part.n_rarer for part in self._parts.values()) < _FEWEST_PIXELS:
+            self._parts = {}
+        count = len(self._parts)
+        images = f"{count} image{'s' * (count > 1)}"
+        self._description = images if whole else f"a strip of {images}"
+
+    def remainder(self, examples: Iterable[Example]) -> Iterator[Example]:
+        """Yield the examples without the labels that are kept back."""
+        for example in examples:
+            labelled = example.labelled.copy()
+            if part := self._parts.get(example.group):
+                labelled[part.window] &= ~part.held
+            yield replace(example, labelled=labelled)
+
+    def score(self, detect: Callable[[np.ndarray], np.ndarray]) -> float | None:
+        """Log and return the ODS, or pixel F1, of `detect` on what was kept back."""
+        parts = self._parts.values()
+        if not parts:
+            logger.info("There are too few labels to keep any back for a score.")
+            return None
+        maps, truths = [detect(part.image) for part in parts], [part.truth for part in parts]
+        ignore = [~part.held for part in parts]
+        if self._areas:
+            name, score = "pixel F1", evaluate_areas(maps, truths, ignore=ignore).f1
+        else:
+            with warnings.catch_warnings(action="ignore", category=BoundaryMapWarning):
+                scores = evaluate_boundaries(maps, truths, ignore=ignore, target="lines", n_jobs=1)
+            name, score = "ODS", scores.ods
+        logger.info("Held-out %s on %s: %.3f", name, self._description, score)
+        return score
+
+
+def _part(data: TrainingSet, index: int, share: float) -> _Part | None:
+    """Keep back the rightmost `share` of the marks in an image's most marked tile."""
+    labelled = data.read(index)[2]
+    truth = annotator_maps(data.labels[index], data.target)
+    marked = np.any(truth, axis=0) & labelled
+    window = busiest_extent(marked)
+    marks_from_left = np.cumsum(marked[window].sum(axis=0))
+    in_strip = marks_from_left >= (1 - share) * marks_from_left[-1]
+    held = labelled[window] & in_strip
+    classes = np.array([marked[window], labelled[window] & ~marked[window]])
+    n_held, n_all = (np.count_nonzero(classes & mask, axis=(1, 2)) for mask in (held, np.True_))
+    # A strip must leave much of either class to train on, which with scribbles it may not.
+    if share < 1 and (n_held > 0.75 * n_all).any():
+        return None
+    image = check_image(data.images[index])[window].copy()
+    return _Part(window, image, [one[window] for one in truth], held, int(n_held.min()))
+
 
 if TYPE_CHECKING:
     from learnseg.edges.bel import BEL
@@ -83,7 +251,7 @@ def _plan(
     data: TrainingSet,
     on_candidates: bool,
     examples: list[Example],
-    given: list[Given],
+    given: list[ExternalFeatures],
     seed: int,
 ) -> list[tuple[Design, Booster]]:
     settings = {"random_state": seed, "n_jobs": bel.n_jobs, **(bel.booster_params or {})}
@@ -93,7 +261,7 @@ def _plan(
     plan = []
     for number, (output, siting, contexts, settled) in enumerate(stages, 1):
         last, dense = number == len(stages), siting != "candidates"
-        seen: list[str | Given] = [*contexts, *given]
+        seen: list[str | ExternalFeatures] = [*contexts, *given]
         inputs = bel.views, data.input_format.n_channels, seen
         features: SteeredFeatures | UprightFeatures
         if bel.features == "upright":

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from learnseg.features.gradients import blur
+from learnseg.features.filters import blur
 from learnseg.grouping import segment_regions
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from learnseg.edges.bel import BEL
-from learnseg.features.picture import brightness
+from learnseg.features.views import brightness
 from learnseg.io import read_model
 
 SHIPPED = Path(__file__).parents[1] / "shipped"

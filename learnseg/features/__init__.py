@@ -1,8 +1,6 @@
 """Views of an image, Haar features over them, and the thinning of boundary maps."""
 
-from learnseg.features.haar import HaarPool, HaarSource
-from learnseg.features.haar_shapes import haar_pool
-from learnseg.features.integral import IntegralImages, integral_images
+from learnseg.features.haar import HaarPool, HaarSource, IntegralImages, haar_pool, integral_images
 from learnseg.features.suppression import normal_orientation, suppress
 from learnseg.features.thinning import thin
 from learnseg.features.views import VIEWS, compute_views

@@ -1,4 +1,9 @@
-"""Haar features: weighted sums of boxes in a patch, read from integral images."""
+"""Haar features: weighted sums of boxes in a patch, read from integral images.
+
+Integral images, which give the sum over any box from its four corners.
+
+A seeded pool of candidate Haar features.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,14 +11,74 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from learnseg._consistency import require, require_table
+from learnseg._checks import require, require_table
 from learnseg._jit import kernel
 from learnseg._parallel import shares, thread_each
-from learnseg.features.integral import IntegralImages
+from learnseg.io.storage import storable
+
+
+@dataclass(frozen=True)
+class IntegralImages:
+    """The running sums of views that were first mirrored outward by `margin` pixels.
+
+    `sums[v, r, c]` adds up the padded view `v` above row `r` and left of column `c`. It is uint32
+    and may wrap around, which leaves the sum over any box of under 8 million pixels exact.
+    """
+
+    sums: np.ndarray
+    margin: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The height and width of the views before padding."""
+        padding = 2 * self.margin + 1
+        return self.sums.shape[1] - padding, self.sums.shape[2] - padding
+
+
+def integral_images(views: np.ndarray, margin: int = 25, n_jobs: int | None = 1) -> IntegralImages:
+    """Integrate uint8 views of shape `(n_views, H, W)`, or one of shape `(H, W)`.
+
+    `margin` must be at least half the size of the patches that will be read.
+
+    Examples
+    --------
+    >>> integral_images(np.ones((2, 3), np.uint8), margin=0).sums[0, -1].tolist()
+    [0, 2, 4, 6]
+    """
+    views = np.asarray(views)
+    if views.dtype != np.uint8 or views.ndim not in (2, 3) or not views.size:
+        raise ValueError(
+            "Views must be a uint8 array of shape (n_views, H, W), as compute_views returns; "
+            f"got {views.dtype} of shape {views.shape}."
+        )
+    views = views.reshape(-1, *views.shape[-2:])
+    _, height, width = views.shape
+    sums = np.empty((len(views), height + 2 * margin + 1, width + 2 * margin + 1), np.uint32)
+
+    def integrate(share: slice) -> None:
+        for view, view_sums in zip(views[share], sums[share], strict=True):
+            _integrate(np.pad(view, margin, "symmetric"), view_sums)
+
+    thread_each(integrate, shares(len(views), n_jobs), n_jobs)
+    return IntegralImages(sums, margin)
+
+
+@kernel
+def _integrate(view: np.ndarray, sums: np.ndarray) -> None:
+    sums[0] = 0
+    sums[:, 0] = 0
+    for row in range(len(view)):
+        values, above, here = view[row], sums[row, 1:], sums[row + 1, 1:]
+        running = 0
+        for column in range(len(values)):
+            running += values[column]
+            here[column] = above[column] + running
+
 
 MAX_PATCH_SIZE = 256
 
 
+@storable(name="HaarPool")
 @dataclass(frozen=True)
 class HaarPool:
     """A set of Haar features. Index it like an array to take a subset.
@@ -204,3 +269,65 @@ def _respond_at(
                 patch = patches[site]
                 response = first * _box_sum(one, patch) + second * _box_sum(two, patch)
                 found[site] = found[site] + response if box else response
+
+
+# Each shape is weighted boxes (top, left, bottom, right, weight) on a grid of equal cells.
+_SHAPES = {
+    "box": [(0, 0, 1, 1, 1)],
+    "edge": [(0, 0, 1, 1, -1), (0, 1, 1, 2, 1)],
+    "gapped edge": [(0, 0, 1, 2, -1), (0, 3, 1, 5, 1)],
+    "diagonal edge": [(0, 0, 1, 1, -1), (1, 1, 2, 2, 1)],
+    "other diagonal edge": [(1, 0, 2, 1, -1), (0, 1, 1, 2, 1)],
+    "line": [(0, 0, 1, 3, -1), (0, 1, 1, 2, 3)],
+    "spot": [(0, 0, 3, 3, -1), (1, 1, 2, 2, 9)],
+    "chequer": [(0, 0, 1, 1, -1), (0, 1, 1, 2, 1), (1, 0, 2, 1, 1), (1, 1, 2, 2, -1)],
+}
+_MIN_PATCH_SIZE = 5
+
+
+def haar_pool(
+    n_views: int, n_features: int = 100_000, patch_size: int = 50, random_state: int | None = 0
+) -> HaarPool:
+    """Draw distinct Haar features over `n_views` views.
+
+    The shapes are boxes, edges, lines, spots and chequers, upright and transposed. Small features
+    near the centre of the patch are the likeliest, because they say most about the site.
+    """
+    if n_views < 1 or n_features < 1 or not _MIN_PATCH_SIZE <= patch_size <= MAX_PATCH_SIZE:
+        raise ValueError(
+            f"A pool needs a view, a feature, and a patch of {_MIN_PATCH_SIZE} to "
+            f"{MAX_PATCH_SIZE} pixels."
+        )
+    rng = np.random.default_rng(random_state)
+    views, boxes, weights = _draw(n_views, 2 * n_features + 100, patch_size, rng)
+    rows = np.column_stack([views, boxes.reshape(len(boxes), -1), weights]).astype(np.int16)
+    as_bytes = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
+    distinct = np.sort(np.unique(as_bytes, return_index=True)[1])[:n_features]
+    if len(distinct) < n_features:
+        raise ValueError(
+            f"A patch of {patch_size} pixels is too small for {n_features} distinct features."
+        )
+    return HaarPool(views, boxes, weights, patch_size)[distinct]
+
+
+def _draw(
+    n_views: int, count: int, patch_size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    shapes = np.zeros((len(_SHAPES), 4, 5), np.int32)
+    for shape, boxes in zip(shapes, _SHAPES.values(), strict=True):
+        shape[: len(boxes)] = boxes
+    drawn = shapes[rng.integers(len(shapes), size=count)]
+    corners = drawn[..., :4].reshape(count, 8, 2)
+    transposed = rng.random(count) < 0.5
+    corners[transposed] = corners[transposed, :, ::-1]
+
+    grid = corners.max(axis=1)
+    largest = patch_size // grid
+    size = np.clip(rng.random((count, 1)) + rng.normal(0, 0.2, (count, 2)), 0, 1)
+    cell = np.rint(largest**size).astype(np.int32)
+    extent = grid * cell
+    spread = (patch_size / 3) ** rng.random((count, 1)) - 0.5
+    centred = patch_size // 2 + 0.5 - extent / 2 + rng.normal(0, spread, (count, 2))
+    start = np.clip(np.rint(centred), 0, patch_size - extent).astype(np.int32)
+    placed = (start[:, None] + corners * cell[:, None]).reshape(count, 4, 4)
+    return rng.integers(n_views, size=count, dtype=np.int32), placed, drawn[..., 4].copy()

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from learnseg._checks import check_image
-from learnseg._consistency import require
+from learnseg._checks import check_image, require
+from learnseg.io.storage import storable
 
 logger = logging.getLogger("learnseg")
 
@@ -18,8 +18,9 @@ _FAIR_USE = 0.25
 _ADVICE = "Scale it to 0–1 or 0–255, or train a model on images of this range."
 
 
+@storable(name="Window")
 @dataclass(frozen=True)
-class Window:
+class IntensityRange:
     """The values that become 0 and 255: one pair for all channels, or a pair for each.
 
     `white` is the full scale of the type that they are in, or 0 if they are plain measurements.
@@ -35,7 +36,7 @@ class Window:
         require(paired and finite and self.white >= 0, "bad range of values")
 
 
-def to_uint8(image: np.ndarray, window: Window | None = None) -> np.ndarray:
+def to_uint8(image: np.ndarray, window: IntensityRange | None = None) -> np.ndarray:
     """Return `image` as `(H, W, C)` uint8.
 
     Without a `window`, 8- and 16-bit types span their own range, as in scikit-image. Floats and
@@ -53,7 +54,7 @@ def to_uint8(image: np.ndarray, window: Window | None = None) -> np.ndarray:
     return scaled
 
 
-def fit_window(images: Iterable[np.ndarray]) -> Window | None:
+def fit_window(images: Iterable[np.ndarray]) -> IntensityRange | None:
     """Return the range that a training set uses, or None if it is the usual one.
 
     Grey and RGB images get one range. The channels of others may be in different units.
@@ -80,9 +81,9 @@ def fit_window(images: Iterable[np.ndarray]) -> Window | None:
     full = white or 255
     if ((low >= -0.05 * full) & (high <= 1.05 * full) & (high - low >= _FAIR_USE * full)).all():
         usual = full <= 255 and least.min() >= -full / 2 and most.max() <= _OVERSHOOT * full
-        return None if usual else Window((0,), (full,), white)
+        return None if usual else IntensityRange((0,), (full,), white)
     high = np.where(low < high, high, low + np.maximum(np.abs(low), 1))
-    return Window(tuple(low.tolist()), tuple(high.tolist()), white)
+    return IntensityRange(tuple(low.tolist()), tuple(high.tolist()), white)
 
 
 def _measure(image: np.ndarray) -> tuple[float, np.ndarray]:
@@ -113,7 +114,7 @@ def _conversion(own: float, most: float, white: float) -> float:
     return white if most <= _OVERSHOOT else 1 / 255 if white == 1 else 1.0
 
 
-def _limits(image: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]:
+def _limits(image: np.ndarray, window: IntensityRange) -> tuple[np.ndarray, np.ndarray]:
     """Return a window in the units of `image`, unless that would leave nothing of the image."""
     least, most = float(image.min()), float(image.max())
     factor = _conversion(_white(image), most, window.white)

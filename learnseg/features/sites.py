@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from learnseg._jit import kernel
-from learnseg.features.gradients import Slopes, blur
-from learnseg.features.picture import Picture
+from learnseg.features.filters import Slopes, blur
 from learnseg.features.suppression import keep_crests
+from learnseg.features.views import ChannelCache
 
 _CANDIDATE_SCALE = 1.6
 _COLOUR_GAIN = np.float32(2.0**2)
@@ -62,13 +62,13 @@ class Sites:
         return cls(rows, columns, cosine.take(flat), sine.take(flat))
 
 
-def edge_strength(picture: Picture) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def edge_strength(picture: ChannelCache) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the colour gradient's size, and its direction's cosine and sine."""
     slopes = picture.all_slopes(_CANDIDATE_SCALE)
     return _principal_direction(_tensor(slopes), *slopes[0])
 
 
-def edge_candidates(picture: Picture) -> Sites:
+def edge_candidates(picture: ChannelCache) -> Sites:
     """Return the maxima of the colour gradient, with normals toward the brighter side."""
     strength, cosine, sine = edge_strength(picture)
     crests = keep_crests(strength, cosine, sine, 1.0)

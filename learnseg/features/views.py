@@ -1,20 +1,102 @@
-"""Views: uint8 planes computed from an image, each of which brings out one cue."""
+"""Views: uint8 planes computed from an image, each of which brings out one cue.
 
-from collections.abc import Callable, Iterable, Sequence
+An image together with the intermediate results that its views share.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
 from itertools import product
+from threading import Lock
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
 
 from learnseg._checks import MAX_CHANNELS
 from learnseg._parallel import thread_map
-from learnseg.features.gabor import gabor_energy
-from learnseg.features.gradients import blur, magnitude
+from learnseg.features.filters import Slopes, blur, derivatives, gabor_energy, magnitude
 from learnseg.features.intensity import to_uint8
-from learnseg.features.picture import Picture
-from learnseg.features.pyramid import at_full_size
+from learnseg.features.pyramid import at_full_size, halve
+from learnseg.io.cache import Arrays, FeatureCache
+
+Result = TypeVar("Result")
+
+# Brightness, red against green, and yellow against blue.
+_OPPONENTS = np.array([[0.299, 0.587, 0.114, 0], [1, -1, 0, 128], [0.4, 0.4, -0.8, 128]])
+
+
+class ChannelCache:
+    """An `(H, W, C)` uint8 image that remembers what has been computed from it.
+
+    Parameters
+    ----------
+    pixels : (H, W, C) uint8 array
+    cache : FeatureCache, optional
+        Keeps its views and the results of `fetch` beyond the picture's life.
+
+    Attributes
+    ----------
+    luma : (H, W) uint8 array
+    colours : list of (H, W) uint8 arrays
+        Two opponent colours of an RGB image, none of a grey one, otherwise every channel.
+    n_channels : int
+    """
+
+    def __init__(self, pixels: np.ndarray, cache: FeatureCache | None = None) -> None:
+        self._pixels, self.cache = pixels, cache
+        self.luma, self.n_channels = brightness(pixels), pixels.shape[2]
+        self.colours: list[np.ndarray] = []
+        if self.n_channels == 3:
+            self.colours += cv2.split(cv2.transform(pixels, _OPPONENTS))[1:]
+        elif self.n_channels > 1:
+            self.colours += list(np.ascontiguousarray(np.moveaxis(pixels, 2, 0)))
+        self._results: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, Lock] = {}
+
+    def remember(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """Return `compute()`, calling it only once for each key, on any number of threads."""
+        with self._locks.setdefault(key, Lock()):
+            if key not in self._results:
+                self._results[key] = compute()
+        return self._results[key]
+
+    def knows(self, key: Hashable) -> bool:
+        return key in self._results
+
+    def fetch(self, name: str, parameters: Any, compute: Callable[[], Arrays]) -> Arrays:
+        """Return `compute()`, by way of the cache if there is one."""
+        if self.cache is None:
+            return compute()
+        return self.cache.fetch(self._pixels, name, parameters, compute)
+
+    def channel(self, index: int, halved: bool = False) -> np.ndarray:
+        """Return the luma (0) or a colour (from 1)."""
+        plane = [self.luma, *self.colours][index]
+        return self.remember(("halved", index), lambda: halve(plane)) if halved else plane
+
+    def slopes(self, index: int, sigma: float, halved: bool = False) -> Slopes:
+        """Return the `derivatives` of a channel, with `sigma` in the pixels of its own size."""
+        key = "slopes", index, sigma, halved
+        return self.remember(key, lambda: derivatives(self.channel(index, halved), sigma))
+
+    def all_slopes(self, sigma: float, halved: bool = False) -> list[Slopes]:
+        return [self.slopes(index, sigma, halved) for index in range(1 + len(self.colours))]
+
+
+def brightness(image: np.ndarray) -> np.ndarray:
+    """Return the luma of an RGB uint8 image, or the mean of any other's channels."""
+    if image.shape[2] == 3:
+        return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    if image.shape[2] == 1:
+        return np.ascontiguousarray(image[..., 0])
+    return np.rint(image.mean(axis=2, dtype=np.float32)).astype(np.uint8)
+
+
+def in_three_channels(image: np.ndarray) -> np.ndarray:
+    """Return an RGB uint8 image as it is, and any other's `brightness` as RGB."""
+    return image if image.shape[2] == 3 else np.dstack([brightness(image)] * 3)
+
 
 _SCALES = (0.8, 1.6, 3.2)
 _DIRECTIONS = tuple(np.arange(4) * np.pi / 4)
@@ -27,7 +109,7 @@ class View:
     Attributes
     ----------
     plane : callable
-        Takes a `Picture` and one of the settings, unpacked, and returns a plane.
+        Takes a `ChannelCache` and one of the settings, unpacked, and returns a plane.
     settings : callable
         Takes a picture's number of colour planes, and returns a tuple for each plane.
     oriented : bool
@@ -39,7 +121,7 @@ class View:
     oriented: bool = False
 
 
-def _gradient(picture: Picture, sigma: float, of_colour: bool) -> np.ndarray:
+def _gradient(picture: ChannelCache, sigma: float, of_colour: bool) -> np.ndarray:
     # The coarsest scale loses nothing at half the size, where a pixel's slope is twice as steep.
     shrink = 2 if sigma > 2 else 1
     channels = range(1, 1 + len(picture.colours)) if of_colour else [0]
@@ -48,26 +130,26 @@ def _gradient(picture: Picture, sigma: float, of_colour: bool) -> np.ndarray:
     return cv2.convertScaleAbs(size, alpha=(4 * sigma + 2) * (2 if of_colour else 1) / shrink)
 
 
-def _slope(picture: Picture, sigma: float, angle: float) -> np.ndarray:
+def _slope(picture: ChannelCache, sigma: float, angle: float) -> np.ndarray:
     across, down = picture.slopes(0, sigma)
     slope = cv2.addWeighted(across, np.cos(angle), down, np.sin(angle), 0)
     return cv2.convertScaleAbs(slope, alpha=4 * sigma + 2)
 
 
-def _spots(picture: Picture, halved: bool, bright: bool) -> np.ndarray:
+def _spots(picture: ChannelCache, halved: bool, bright: bool) -> np.ndarray:
     centre, gain = picture.channel(0, halved), 6 if bright else -6
     surround = picture.remember(("surround", halved), lambda: blur(centre, 1.5 if halved else 0.8))
     return cv2.addWeighted(centre, gain, surround, -gain, 0)
 
 
-def _canny(picture: Picture, sigma: float) -> np.ndarray:
+def _canny(picture: ChannelCache, sigma: float) -> np.ndarray:
     # Without hysteresis, whose chains would differ between tiles.
     across, down = ((slope * 64).astype(np.int16) for slope in picture.slopes(0, sigma))
     threshold = 64 * 5 / sigma
     return cv2.Canny(across, down, threshold, threshold, L2gradient=True)
 
 
-def _bin(picture: Picture, channel: int, centre: float, spacing: float) -> np.ndarray:
+def _bin(picture: ChannelCache, channel: int, centre: float, spacing: float) -> np.ndarray:
     return cv2.LUT(picture.channel(channel, halved=True), _membership(centre, spacing))
 
 
@@ -112,10 +194,12 @@ def compute_views(
     >>> compute_views(np.zeros((20, 30, 3)), ["grey", "colour"]).shape
     (3, 20, 30)
     """
-    return np.array(full_planes(Picture(to_uint8(image)), views, n_jobs))
+    return np.array(full_planes(ChannelCache(to_uint8(image)), views, n_jobs))
 
 
-def full_planes(picture: Picture, views: Sequence[str], n_jobs: int | None) -> list[np.ndarray]:
+def full_planes(
+    picture: ChannelCache, views: Sequence[str], n_jobs: int | None
+) -> list[np.ndarray]:
     """Return every plane of `views` at the size of the picture."""
 
     def full_plane(plane: tuple[str, tuple]) -> np.ndarray:
@@ -138,13 +222,13 @@ def list_planes(views: Sequence[str], n_channels: int) -> list[tuple[str, tuple]
     return planes
 
 
-def compute_plane(picture: Picture, plane: tuple[str, tuple]) -> np.ndarray:
+def compute_plane(picture: ChannelCache, plane: tuple[str, tuple]) -> np.ndarray:
     """Return one of the planes that `list_planes` names, at its own size."""
     name, settings = plane
     return picture.remember(plane, lambda: VIEWS[name].plane(picture, *settings))
 
 
-def load_views(picture: Picture, views: Sequence[str], n_jobs: int | None) -> None:
+def load_views(picture: ChannelCache, views: Sequence[str], n_jobs: int | None) -> None:
     """Give a picture that has a cache the planes of `views` that it lacks, as one entry.
 
     The entry holds them all, because another booster will choose other planes.

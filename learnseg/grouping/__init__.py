@@ -1,16 +1,18 @@
 """Closed regions, eigenvectors and objects from boundary maps."""
 
-from learnseg.grouping.affinities import Affinities, intervening_contours
 from learnseg.grouping.colours import ColourModel
-from learnseg.grouping.cutouts import cut_out, soft_mattes
 from learnseg.grouping.hierarchy import RegionHierarchy, segment_regions
-from learnseg.grouping.merging import MergeTree, merge_regions
-from learnseg.grouping.partitions import normalized_cuts, repulsive_contours
+from learnseg.grouping.merging import MergeTree, basins, merge_regions
 from learnseg.grouping.patches import patch_crf
 from learnseg.grouping.proposals import Proposal, propose_objects
-from learnseg.grouping.spectral import spectral_embedding
-from learnseg.grouping.trimaps import UNKNOWN, make_trimap
-from learnseg.grouping.watershed import basins
+from learnseg.grouping.spectral import (
+    Affinities,
+    intervening_contours,
+    normalized_cuts,
+    repulsive_contours,
+    spectral_embedding,
+)
+from learnseg.grouping.trimaps import UNKNOWN, cut_out, make_trimap, soft_mattes
 
 __all__ = [
     "UNKNOWN",

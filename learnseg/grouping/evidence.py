@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from learnseg._checks import without_alpha
-from learnseg.features.gradients import blur
+from learnseg.features.filters import blur
 from learnseg.features.intensity import to_uint8
-from learnseg.features.picture import in_three_channels
-from learnseg.io.soft_maps import as_soft_map
+from learnseg.features.views import in_three_channels
+from learnseg.io.predictions import as_soft_map
 
 WORKING_PIXELS = 103_000  # Half the width and height of 480p video.
 

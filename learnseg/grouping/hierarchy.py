@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from learnseg._parallel import blocks
-from learnseg.features.gradients import blur
-from learnseg.grouping.merging import MergeTree, merge_small_first
-from learnseg.grouping.watershed import basins
-from learnseg.io.soft_maps import as_soft_map
+from learnseg.features.filters import blur
+from learnseg.grouping.merging import MergeTree, basins, merge_small_first
+from learnseg.io.predictions import as_soft_map
 
 # Chosen for covering on the validation images of BSDS500.
 SMOOTHING = 1.5  # The Gaussian's σ before the watershed, in pixels.

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from learnseg.grouping.cutouts import fill_trimap
 from learnseg.grouping.evidence import Evidence
+from learnseg.grouping.trimaps import fill_trimap
 from learnseg.inference import FOUR_NEIGHBOURS, Energy, belief_propagation
 
 SIDE = 6  # Of a patch, in pixels of the working size.

@@ -1,15 +1,200 @@
-"""Ranked guesses at whole objects, from boundaries, with no model of any class."""
+"""Ranked guesses at whole objects, from boundaries, with no model of any class.
 
+A graph of small regions, with what the boundaries say about each border between them.
+
+Sets of superpixels that might be objects. Each cue fails somewhere, so all of them suggest.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.sparse import csgraph
+from scipy.sparse.linalg import spsolve
+from scipy.spatial.distance import cdist
 
-from learnseg.grouping.candidates import candidates
-from learnseg.grouping.evidence import Evidence, as_vectors, enlarge_mask, shrink
-from learnseg.grouping.superpixels import Superpixels
+from learnseg.features.filters import blur, derivatives
+from learnseg.grouping.colours import ColourModel
+from learnseg.grouping.evidence import Evidence, as_vectors, enlarge_mask, image_edge, shrink
+from learnseg.grouping.merging import basins, merge_regions, merge_small_first
+from learnseg.inference import Energy, graph_cut
+from learnseg.inference.energy import overlap
+
+_COUNT = 1200
+
+
+@dataclass(frozen=True, eq=False)
+class Superpixels:
+    """Regions that follow colour edges and boundaries.
+
+    Attributes
+    ----------
+    labels : (h, w) int array
+    areas, rims : (n,) arrays
+        Each region's pixels, and the length of the image's edge that it holds.
+    pairs : (m, 2) int array
+        Neighbours.
+    lengths, strengths, contrasts : (m,) arrays
+        Each border's length, mean boundary strength, and mean colour slope (1 is typical).
+    fronts : (m,) array
+        In [−1, 1]: the boundary's strength, positive if the first region is in front.
+    """
+
+    labels: np.ndarray
+    areas: np.ndarray
+    rims: np.ndarray
+    pairs: np.ndarray
+    lengths: np.ndarray
+    strengths: np.ndarray
+    contrasts: np.ndarray
+    fronts: np.ndarray
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Superpixels":
+        planes = np.moveaxis(evidence.colours, 2, 0)
+        slope = np.sqrt(sum(np.square(derivatives(plane, 0.8)).sum(axis=0) for plane in planes))
+        slope /= 2 * slope.mean() + 1
+        labels = _regions(blur(np.sqrt(slope) + evidence.strength / 2, 0.6))
+        count = int(labels.max()) + 1
+        keys, values = [], []
+        for axis, step in enumerate(np.eye(2, dtype=int)):
+            one, other = overlap(labels.shape, step)
+            apart = labels[one] != labels[other]
+            first, second = labels[one][apart], labels[other][apart]
+            strength, contrast, front = (
+                (plane[one][apart] + plane[other][apart]) / 2
+                for plane in (evidence.strength, slope, evidence.front[..., axis])
+            )
+            keys.append(np.minimum(first, second) * count + np.maximum(first, second))
+            values.append([strength, contrast, strength * front * np.sign(first - second)])
+        unique, border, lengths = np.unique(
+            np.concatenate(keys), return_inverse=True, return_counts=True
+        )
+        means = [np.bincount(border, part) / lengths for part in np.concatenate(values, axis=1)]
+        areas, rims = np.bincount(labels.ravel()), np.bincount(image_edge(labels), minlength=count)
+        return cls(labels, areas, rims, np.column_stack(np.divmod(unique, count)), lengths, *means)
+
+    def means(self, planes: np.ndarray) -> np.ndarray:
+        """Average an (h, w, k) array over each region."""
+        sums = [np.bincount(self.labels.ravel(), p.ravel()) for p in np.moveaxis(planes, 2, 0)]
+        return np.transpose(sums / self.areas)
+
+    def matrix(self, weights: np.ndarray) -> sparse.csr_array:
+        """The symmetric matrix with a weight for each pair. Zeros are left out."""
+        upper = sparse.csr_array((weights, tuple(self.pairs.T)), shape=(len(self.areas),) * 2)
+        return upper + upper.T
+
+    @cached_property
+    def centres(self) -> np.ndarray:
+        """Each region's mean (row, column), in diagonals of the image."""
+        return self.means(np.moveaxis(np.indices(self.labels.shape), 0, 2)) / np.hypot(
+            *self.labels.shape
+        )
+
+    @cached_property
+    def inflow(self) -> np.ndarray:
+        """How much of each region's outline says that it is in front, less how much denies it."""
+        flux = self.fronts * self.lengths
+        first, second = (np.bincount(end, flux, len(self.areas)) for end in self.pairs.T)
+        return first - second
+
+
+def _regions(relief: np.ndarray) -> np.ndarray:
+    labels, count = basins(relief)
+    sizes = np.bincount(labels.ravel()) * (_COUNT / 4 / labels.size)
+    tree = merge_small_first(labels, count, relief, sizes, 0.5)
+    return tree.cut(max(0, count - _COUNT)).astype(np.int64)[labels]
+
+
+SMALLEST = 0.001  # An object's share of the image.
+_LEVELS = (0.12, 0.2, 0.3, 0.45, 0.6)  # Shares of a field's peak.
+_LAST_MERGES = 12
+_GAP = 0.07  # Parts this many diagonals apart may be one object behind a post.
+# The weights in a refinement's energy: two for each pixel, and two for each pixel of outline.
+_TRUST = 0.8
+_COLOUR = 0.5
+_SMOOTHNESS = 8.0
+_FRONT = 4.0
+
+
+def candidates(
+    graph: Superpixels, colours: np.ndarray, strength: np.ndarray, speeds: np.ndarray | None
+) -> np.ndarray:
+    """Return distinct sets as a (k, n) bool array, from the regions' mean colours and speeds."""
+    fields = [_nearness(graph), _enclosure(graph), *([] if speeds is None else [speeds])]
+    fields = [field / top for field in fields if (top := _peak(graph, field)) > 0]
+    fields += [np.mean(fields, axis=0)] if len(fields) > 1 else []
+    rough = [field > level for field in fields for level in _LEVELS]
+    rough += _closed_regions(graph, strength)
+    found: dict[bytes, np.ndarray] = {}
+    for chosen in {one.tobytes(): one for one in rough}.values():
+        parts = list(_parts(graph, chosen))
+        for start in parts[:2] + parts[2:][-1:]:
+            parts += _parts(graph, _refined(graph, colours, start))
+        found |= {part.tobytes(): part for part in parts}
+    return np.array(list(found.values()), np.bool_).reshape(-1, len(graph.areas))
+
+
+def _peak(graph: Superpixels, field: np.ndarray) -> float:
+    return float(np.quantile(field, 0.995, weights=graph.areas, method="inverted_cdf"))
+
+
+def _nearness(graph: Superpixels) -> np.ndarray:
+    """Integrate the steps from back to front. Like a winding number, this outlasts gaps."""
+    leaks = graph.lengths * (0.1 + np.exp(-2 * graph.contrasts)) * np.exp(-2 * graph.strengths)
+    grounding = sparse.diags_array(0.02 * graph.rims + 1e-5 * graph.areas)
+    return spsolve((csgraph.laplacian(graph.matrix(leaks)) + grounding).tocsc(), graph.inflow)
+
+
+def _enclosure(graph: Superpixels) -> np.ndarray:
+    """The boundary that must be crossed to get here, from the median point of the image's edge."""
+    rim = np.flatnonzero(graph.rims)
+    starts = rim[:: max(1, len(rim) // 16)]
+    crossed = csgraph.dijkstra(graph.matrix(graph.strengths**1.5 + 1e-6), indices=starts)
+    return np.median(crossed, axis=0)
+
+
+def _closed_regions(graph: Superpixels, strength: np.ndarray) -> list[np.ndarray]:
+    """The regions that the last merges of a hierarchy join."""
+    count = len(graph.areas)
+    tree = merge_regions(graph.labels, count, strength)
+    members = tree.totals(np.eye(count, dtype=np.float32)) > 0
+    large = members @ graph.areas >= SMALLEST * graph.labels.size
+    return list(members[tree.children[large[tree.children].all(axis=1)][-_LAST_MERGES:].ravel()])
+
+
+def _parts(graph: Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the largest connected parts of a set, then the first with those close by it."""
+    inner = graph.pairs[chosen[graph.pairs].all(axis=1)]
+    links = sparse.csr_array((np.ones(len(inner)), tuple(inner.T)), shape=(len(chosen),) * 2)
+    part = csgraph.connected_components(links, directed=False)[1]
+    areas, rims = np.bincount(part, graph.areas * chosen), np.bincount(part, graph.rims)
+    # What holds half of the image's edge is background.
+    areas[rims > graph.rims.sum() / 2] = 0
+    largest = np.argsort(-areas, kind="stable")[:4]
+    largest = largest[areas[largest] >= SMALLEST * graph.labels.size]
+    yield from (part == index for index in largest)
+    if len(largest) > 1:
+        main, *others = (graph.centres[part == index] for index in largest)
+        near = [cdist(main, other).min() < _GAP for other in others]
+        yield np.isin(part, largest[[True, *near]])
+
+
+def _refined(graph: Superpixels, colours: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Move a set's outline to where colours change and boundaries lie."""
+    inside, outside = (ColourModel.fit(colours, graph.areas * s) for s in (chosen, ~chosen))
+    odds = (outside.cost(colours) - inside.cost(colours)).clip(-4, 3)
+    gain = graph.areas * (_COLOUR * odds + _TRUST * np.where(chosen, 0.5, -1.5))
+    gain += _FRONT * graph.inflow
+    weights = graph.lengths * (0.2 + np.exp(-graph.contrasts)) * np.exp(-3 * graph.strengths)
+    energy = Energy.graph(np.c_[gain, 0 * gain], graph.pairs, potts=_SMOOTHNESS * weights)
+    return graph_cut(energy).labels == 1
+
 
 # Chosen on the training clips of DAVIS.
 _COVERAGE_POWER = 0.75

@@ -2,18 +2,142 @@
 
 They are found exactly for small groups of pixels that no contour crosses, then smoothed on the full
 graph and separated again. That takes a second where a direct solver takes minutes.
+
+Affinities between nearby pixels, from the contours that lie between them.
+
+Leung and Malik, "Contour continuity in region based image segmentation", 1998.
+
+Normalized cuts (Shi and Malik, 2000) with intervening contours, and repulsion.
 """
 
 import operator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from numbers import Integral
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg, sparse
+from scipy.cluster.vq import kmeans, vq
 from scipy.sparse.linalg import eigsh
 
 from learnseg._jit import kernel
-from learnseg.features.gradients import blur
-from learnseg.grouping.affinities import Affinities
-from learnseg.grouping.watershed import basins
+from learnseg._parallel import shares, thread_each
+from learnseg.features.filters import blur
+from learnseg.grouping.evidence import (
+    as_lines,
+    resize_labels,
+    shrink_lines,
+    usual_peak,
+    working_shape,
+)
+from learnseg.grouping.merging import basins
+from learnseg.inference.energy import overlap
+from learnseg.io.predictions import as_soft_map
+
+_PIXELS_TOGETHER = 1024
+# Half a pixel's diagonal: a thinner line could slip through a diagonal contour.
+_LINE_REACH = 0.71
+
+
+@dataclass(frozen=True, eq=False)
+class Affinities:
+    """A symmetric matrix over the pixels of an image.
+
+    Attributes
+    ----------
+    offsets : (n, 2) int array
+        The (row, column) steps to later pixels in raster order.
+    weights : (n, H, W) float32 array
+        Between each pixel and the one an offset away; 0 if that is outside. Negative ones repel.
+    """
+
+    offsets: np.ndarray
+    weights: np.ndarray
+
+    def __post_init__(self) -> None:
+        if self.weights.ndim != 3 or self.offsets.shape != (len(self.weights), 2):
+            raise ValueError("there must be an (H, W) plane of weights for each offset")
+        if (self.steps < 0).any():
+            raise ValueError("offsets must lead to later pixels of the image")
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The offsets, between flat indices."""
+        return self.offsets @ [self.weights.shape[2], 1]
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        """The sum of each pixel's absolute weights, flat."""
+        ones = np.ones((1, self.weights[0].size), np.float32)
+        return Affinities(self.offsets, np.abs(self.weights)).times(ones)[0]
+
+    def times(self, vectors: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
+        """Multiply each row of a `(k, H * W)` float32 array by the matrix."""
+        weights, products = self.weights.reshape(len(self.offsets), -1), np.zeros_like(vectors)
+        if vectors.shape[1] != weights.shape[1]:
+            raise ValueError(f"the vectors must have {weights.shape[1]} entries")
+        thread_each(
+            lambda some: _multiply(weights, self.steps, vectors[some], products[some]),
+            shares(len(vectors), n_jobs),
+            n_jobs,
+        )
+        return products
+
+
+def intervening_contours(boundaries: ArrayLike, radius: int = 5, scale: float = 0.1) -> Affinities:
+    """Join pixels within `radius` by exp(−b / `scale`), b being the strongest boundary between.
+
+    Examples
+    --------
+    >>> affinities = intervening_contours([[0, 0, 1.0, 0]] * 2, radius=1)
+    >>> affinities.offsets.tolist(), affinities.weights[0, 0].round(2).tolist()
+    ([[0, 1], [1, 0]], [1.0, 0.0, 0.0, 0.0])
+    """
+    if radius < 1 or not scale > 0:
+        raise ValueError("radius must be at least 1, and scale positive")
+    openness = np.exp(np.clip(as_soft_map(boundaries), 0, 1, dtype=np.float32) / -np.float32(scale))
+    height, width = openness.shape
+    # The floor keeps every pixel joined to the rest; the frame of zeros ends lines that leave.
+    framed = np.pad(np.maximum(openness, np.float32(1e-8)), radius + 1)
+    lines = [line for line in _lines(radius) if abs(line[0][1]) < width]
+    weights = np.ones((len(lines), height, width), np.float32)
+    for weight, (_, pixels) in zip(weights, lines, strict=True):
+        for row, column in pixels + radius + 1:
+            np.minimum(weight, framed[row : row + height, column : column + width], out=weight)
+    return Affinities(np.array([offset for offset, _ in lines]), weights)
+
+
+@cache
+def _lines(radius: int) -> list[tuple[tuple[int, int], np.ndarray]]:
+    """Each forward offset, with the pixels on the way to it."""
+    pixels = np.argwhere(np.ones((2 * radius + 1,) * 2)) - radius
+    lines = []
+    for end in pixels[len(pixels) // 2 + 1 :]:
+        if np.hypot(*end) <= radius:
+            nearest = np.outer((pixels @ end / (end @ end)).clip(0, 1), end)
+            on_line = np.hypot(*(pixels - nearest).T) <= _LINE_REACH
+            lines.append(((int(end[0]), int(end[1])), pixels[on_line]))
+    return lines
+
+
+@kernel
+def _multiply(
+    weights: np.ndarray, steps: np.ndarray, vectors: np.ndarray, products: np.ndarray
+) -> None:
+    size = weights.shape[1]
+    for first in range(0, size, _PIXELS_TOGETHER):
+        last = min(first + _PIXELS_TOGETHER, size)
+        for k in range(len(steps)):
+            step = np.uint64(steps[k])
+            for v in range(len(vectors)):
+                for i in range(first, min(last, size - steps[k])):
+                    p = np.uint64(i)
+                    products[v, p] += weights[k, p] * vectors[v, p + step]
+                for i in range(first - min(first, steps[k]), last - steps[k]):
+                    p = np.uint64(i)
+                    products[v, p + step] += weights[k, p] * vectors[v, p]
+
 
 _GROUPS = 2500  # Squares of a grid, which contours then split.
 _SPARE_VECTORS = 6
@@ -113,3 +237,95 @@ def _add_up(
                     sizes[other] += abs(weight)
             pixel = following[pixel]
     return rows, columns, sums, sizes
+
+
+MAX_SEGMENTS = 100
+_PIXELS = 46_000
+_RADIUS = 5
+_SAMPLES = 4000
+
+
+def normalized_cuts(
+    boundaries: ArrayLike,
+    n_segments: int = 6,
+    *,
+    occlusions: ArrayLike | None = None,
+    repulsion: float = 0.005,
+    scale: float = 0.1,
+    random_state: int | np.random.Generator | None = 0,
+) -> np.ndarray:
+    """Split an image into segments that few open lines of sight join.
+
+    Parameters
+    ----------
+    boundaries : (H, W) array
+        Any detector's map, in [0, 1]. Pixels attract unless a boundary lies between them.
+    n_segments : int
+    occlusions : (H, W) array, optional
+        Pixels on opposite sides of these boundaries repel. It may be `boundaries` again.
+    repulsion : float
+        The weight across a strong occlusion, where free attraction is 1.
+    scale : float
+        A boundary this share as strong as the map's strongest divides attraction by e.
+    random_state : int, Generator or None
+
+    Returns
+    -------
+    (H, W) int32 array
+        At most `n_segments` segments, numbered from 1. One need not be connected.
+
+    Examples
+    --------
+    >>> wall = np.zeros((20, 31))
+    >>> wall[:, 10] = 1
+    >>> labels = normalized_cuts(wall, 2)
+    >>> np.unique(labels[:, :10]).tolist(), np.unique(labels[:, 11:]).tolist()
+    ([1], [2])
+    """
+    if not isinstance(n_segments, Integral) or not 1 <= n_segments <= MAX_SEGMENTS:
+        raise ValueError(f"n_segments must be from 1 to {MAX_SEGMENTS}, not {n_segments!r}")
+    if not 0 <= repulsion < np.inf:
+        raise ValueError(f"repulsion must be finite and 0 or more, not {repulsion!r}")
+    lines = as_lines(boundaries)
+    if min(lines.shape) < 2:
+        raise ValueError(f"the map must be at least 2×2, not {lines.shape}")
+    affinities = intervening_contours(_reduced(lines), _RADIUS, scale)
+    if occlusions is not None:
+        pushes = repulsive_contours(_reduced(as_lines(occlusions, lines.shape)), _RADIUS)
+        weights = affinities.weights + np.float32(repulsion) * pushes.weights
+        affinities = Affinities(affinities.offsets, weights)
+    values, vectors = spectral_embedding(affinities, n_segments)
+    # As in gPb, the cheapest cuts count most.
+    points = vectors.reshape(len(vectors), -1).T / np.sqrt(values + values.mean() / 10 + 1e-12)
+    points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
+    rng = np.random.default_rng(random_state)
+    some = rng.choice(points, min(_SAMPLES, len(points)), replace=False)
+    labels = vq(points, kmeans(some, len(values), seed=rng)[0])[0]
+    _, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
+    in_raster_order = firsts.argsort().argsort()[labels] + 1
+    return resize_labels(in_raster_order.reshape(vectors.shape[1:]), lines.shape)
+
+
+def repulsive_contours(occlusions: ArrayLike, radius: int = 5) -> Affinities:
+    """Part pixels within `radius` by −b, b being how far a boundary between them tops both.
+
+    A pixel on a boundary belongs to neither side, and so repels neither.
+
+    Examples
+    --------
+    >>> repulsive_contours([[0, 1.0, 0, 0]], radius=2).weights[:2, 0, 0].round(2).tolist()
+    [0.0, -1.0]
+    """
+    lines = as_lines(occlusions)
+    between = intervening_contours(lines, radius, scale=1.0)
+    weights = np.zeros_like(between.weights)
+    for weight, openness, offset in zip(weights, between.weights, between.offsets, strict=True):
+        one, other = overlap(lines.shape, offset)
+        excess = np.log(openness[one]) + np.maximum(lines[one], lines[other])
+        weight[one] = np.where(excess < -1e-6, excess, 0)
+    return Affinities(between.offsets, weights)
+
+
+def _reduced(lines: np.ndarray) -> np.ndarray:
+    small = shrink_lines(lines, working_shape(lines.shape, _PIXELS))
+    return np.minimum(small / np.float32(usual_peak(small) or 1), 1)

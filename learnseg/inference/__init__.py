@@ -2,12 +2,10 @@
 
 from learnseg.inference.cuts import graph_cut
 from learnseg.inference.elimination import exact, to_pgmpy
-from learnseg.inference.energy import Energy
+from learnseg.inference.energy import Energy, Result
 from learnseg.inference.generalised import generalised_belief_propagation
 from learnseg.inference.poses import pose_prior
-from learnseg.inference.propagation import belief_propagation
-from learnseg.inference.result import Result
-from learnseg.inference.sampling import sample
+from learnseg.inference.propagation import belief_propagation, sample
 from learnseg.inference.smoothing import (
     EIGHT_NEIGHBOURS,
     FOUR_NEIGHBOURS,

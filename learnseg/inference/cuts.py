@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from learnseg.inference.energy import Energy
-from learnseg.inference.result import INFEASIBLE, Result
+from learnseg.inference.energy import INFEASIBLE, Energy, Result
 
 _SCALE = 2.0**-64  # Exact, and keeps sums of the largest floats finite.
 

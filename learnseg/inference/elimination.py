@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from learnseg.inference.energy import Energy
-from learnseg.inference.result import INFEASIBLE, Result
+from learnseg.inference.energy import INFEASIBLE, Energy, Result
 
 MAX_NODES = 2000
 MAX_ENTRIES = 2**24

@@ -7,8 +7,7 @@ afresh, so that an infinite or huge message cannot erase the small ones beside i
 import numpy as np
 
 from learnseg._jit import kernel
-from learnseg.inference.energy import Energy
-from learnseg.inference.result import INFEASIBLE
+from learnseg.inference.energy import INFEASIBLE, Energy
 
 # Costs are held in this unit, a power of two, so that sums of the largest floats stay finite.
 UNIT = 2.0**64

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from learnseg.inference.energy import Energy
+from learnseg.inference.energy import Energy, Result
+from learnseg.inference.generalised import MAX_TRIANGLES, TOO_LARGE, part_graph, triangle_sides
 from learnseg.inference.graph_messages import GraphMessages
-from learnseg.inference.part_graph import MAX_TRIANGLES, TOO_LARGE, part_graph, triangle_sides
-from learnseg.inference.result import Result
 
 MAX_UNKNOWNS = 100_000
 

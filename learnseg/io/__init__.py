@@ -1,7 +1,7 @@
 """Files: images, videos, labels, predictions, folders of them, records and models."""
 
-from learnseg.io.atomic import atomic_write, check_writable
-from learnseg.io.feature_cache import FeatureCache, as_cache
+from learnseg.io.cache import FeatureCache, as_cache
+from learnseg.io.files import atomic_write, check_writable
 from learnseg.io.folders import IMAGE_SUFFIXES, list_files, pair_files
 from learnseg.io.frames import read_frames
 from learnseg.io.images import read_image, read_stack, write_image

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from learnseg.io.atomic import atomic_write
-from learnseg.io.detections import Detection
-from learnseg.io.reading import PathLike, reading
+from learnseg.io.files import PathLike, atomic_write, reading
+from learnseg.io.windows import Detection
 
 _MARK = {"software": "learnseg"}
 

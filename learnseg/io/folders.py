@@ -5,9 +5,8 @@ import unicodedata
 from collections.abc import Collection, Container
 from pathlib import Path
 
-from learnseg.io.reading import PathLike, reading
-from learnseg.io.stacks import PAGE_ENDING, split_slice, with_slices
-from learnseg.io.tiff_slices import is_tiff, tiff_slices
+from learnseg.io.decoding import PAGE_ENDING, is_tiff, split_slice, tiff_slices, with_slices
+from learnseg.io.files import PathLike, reading
 
 # HEIC is listed though it cannot be decoded, so that such photographs are reported, not skipped.
 IMAGE_SUFFIXES = frozenset(

@@ -14,10 +14,10 @@ import numpy as np
 from PIL import Image
 
 from learnseg._lazy import LazySequence
+from learnseg.io.files import PathLike, reading
 from learnseg.io.folders import IMAGE_SUFFIXES, list_files, stem_key
 from learnseg.io.images import read_image
-from learnseg.io.reading import PathLike, reading
-from learnseg.io.video_decoding import (
+from learnseg.io.video import (
     MAX_FRAMES,
     Steps,
     animation_steps,

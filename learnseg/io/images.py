@@ -9,11 +9,9 @@ from PIL import Image, PngImagePlugin
 
 from learnseg._checks import check_image, over_white
 from learnseg._lazy import LazySequence
-from learnseg.io.atomic import atomic_write
-from learnseg.io.decoding import Raster, decode
+from learnseg.io.decoding import Raster, decode, with_slices
+from learnseg.io.files import PathLike, atomic_write, reading
 from learnseg.io.orientation import upright
-from learnseg.io.reading import PathLike, reading
-from learnseg.io.stacks import with_slices
 
 _STAMP = "learnseg"
 

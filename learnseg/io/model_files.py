@@ -9,8 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from learnseg.io.atomic import atomic_write
-from learnseg.io.reading import PathLike, check_version, reading
+from learnseg.io.files import PathLike, atomic_write, check_version, reading
 
 FORMAT = "learnseg-model"
 FORMAT_VERSION = 1

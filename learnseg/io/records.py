@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from learnseg import __version__
-from learnseg.io.atomic import atomic_write, check_writable
-from learnseg.io.reading import PathLike, check_version, reading
+from learnseg.io.files import PathLike, atomic_write, check_version, check_writable, reading
 
 FORMAT = "learnseg-record"
 FORMAT_VERSION = 1

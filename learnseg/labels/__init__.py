@@ -1,10 +1,8 @@
 """What labels mean: from the arrays that people draw to the maps that we train and score on."""
 
-from learnseg.labels.borders import region_borders
-from learnseg.labels.ignoring import without_ignored
-from learnseg.labels.maps import annotator_maps, ignored_pixels, soft_labels
+from learnseg.labels.maps import annotator_maps, ignored_pixels, region_borders, soft_labels
 from learnseg.labels.targets import AREA_TARGETS, TARGETS, describe_target, resolve_target
-from learnseg.labels.values import marked_pixels
+from learnseg.labels.values import marked_pixels, without_ignored
 
 __all__ = [
     "AREA_TARGETS",

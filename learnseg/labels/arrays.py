@@ -10,7 +10,7 @@ from PIL import Image
 
 from learnseg._checks import check_image
 from learnseg.io.decoding import Raster, decode_picture, is_grey
-from learnseg.io.label_colours import label_values
+from learnseg.io.labels import label_values
 
 
 def label_array(label: Any) -> np.ndarray:

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from learnseg.features.suppression import suppress
 from learnseg.features.thinning import skeleton_changes
 from learnseg.labels import annotator_maps, ignored_pixels, region_borders
-from learnseg.labels.ignoring import clear_ignored
+from learnseg.labels.values import clear_ignored
+from learnseg.metrics.inputs import as_soft_map
 from learnseg.metrics.matching import match_changing_map, match_map
-from learnseg.metrics.predictions import as_soft_map
 from learnseg.metrics.protocols import Protocol, resolve_protocol
 
 TARGETS = ("lines", "outline", "regions")

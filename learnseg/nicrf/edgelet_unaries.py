@@ -1,18 +1,70 @@
-"""A boosted classifier for each pixel of the frame, over adaptive edgelet features."""
+"""A boosted classifier for each pixel of the frame, over adaptive edgelet features.
 
+Training crops: each object many times, mirrored and in windows that err as a detector's do.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logit
 from threadpoolctl import threadpool_limits
 
-from learnseg._consistency import require, require_table
+from learnseg._checks import require, require_table
 from learnseg._jit import kernel
 from learnseg._parallel import thread_each, thread_map
 from learnseg._progress import track
-from learnseg.nicrf.edge_planes import N_HEADINGS, N_PLANES, PLANES, SPACINGS, TANGENTS, edge_planes
-from learnseg.nicrf.edgelet_boosting import MAX_POINTS, N_LEVELS, VOTE_UNIT, boost_block
-from learnseg.pixels.storage import storable
+from learnseg.io.storage import storable
+from learnseg.nicrf.edgelets import (
+    MAX_POINTS,
+    N_HEADINGS,
+    N_LEVELS,
+    N_PLANES,
+    PLANES,
+    SPACINGS,
+    TANGENTS,
+    VOTE_UNIT,
+    boost_block,
+    edge_planes,
+)
+from learnseg.segmenters.crops import choose_objects, copy_each
+from learnseg.segmenters.objects import TrainingObject
+from learnseg.segmenters.windows import CanonicalWindow, jittered
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """(N, H, W, C) uint8 crops, the objects' float32 shares of their cells, and their groups."""
+
+    crops: np.ndarray
+    masks: np.ndarray
+    groups: np.ndarray
+
+
+def draw_samples(
+    objects: Sequence[TrainingObject],
+    frame: CanonicalWindow,
+    n_samples: int,
+    jitter: float,
+    seed: int,
+    n_jobs: int | None,
+) -> Samples:
+    """Return about `n_samples` crops in random order, with errors from none up to `jitter`."""
+
+    def copy(
+        one: TrainingObject, turn: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, int]:
+        window = jittered(one.window, rng, jitter * rng.uniform())
+        step = -1 if turn % 2 else 1
+        crop, mask = (frame.crop(part, window)[:, ::step] for part in (one.pixels, one.mask))
+        return crop, mask, one.group
+
+    order = np.random.default_rng(seed)
+    chosen = choose_objects(len(objects), n_samples, order)
+    made = copy_each(copy, objects, chosen, n_samples // len(chosen), seed, n_jobs)
+    shuffled = (made[index] for index in order.permutation(len(made)))
+    return Samples(*map(np.stack, zip(*shuffled, strict=True)))
+
 
 # The pixels of a block this wide draw on the same edgelets.
 BLOCK = 4
@@ -25,7 +77,7 @@ _SPREADS = (2.0, 3.0, 6.0, 14.0)
 _SETTLED = 0.996
 
 
-@storable
+@storable(name="EdgeletUnaries")
 @dataclass(frozen=True, eq=False)
 class EdgeletUnaries:
     """Each pixel's log-odds: its bias, plus a vote from its own table for each of its edgelets.

@@ -9,25 +9,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import check_random_state, check_scalar
 
-from learnseg._consistency import require, require_table
+from learnseg._checks import check_ranges, require, require_table
 from learnseg.inference import Result
-from learnseg.io.feature_cache import CacheLike
-from learnseg.nicrf.edgelet_unaries import EdgeletUnaries
-from learnseg.nicrf.field import TermWeights, solve
-from learnseg.nicrf.pair_tables import NEIGHBOURHOODS, PairTables
-from learnseg.nicrf.pixel_field import fit_pixel_field, run_pixel_field
-from learnseg.nicrf.samples import draw_samples
+from learnseg.io.cache import CacheLike
+from learnseg.nicrf.crf import NEIGHBOURHOODS, PairTables, TermWeights, solve
+from learnseg.nicrf.edgelet_unaries import EdgeletUnaries, draw_samples
+from learnseg.nicrf.pixel_unaries import fit_pixel_field, run_pixel_field
 from learnseg.nicrf.search import Trial, local_search, normalised_likelihood, relative_box
+from learnseg.persistence import Saveable
+from learnseg.pixels.classifier import Stage
 from learnseg.pixels.input_format import InputFormat
-from learnseg.pixels.parameters import check_ranges
-from learnseg.pixels.saveable import Saveable
-from learnseg.pixels.stage import Stage
 from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.boxes import Box
-from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.objects import TrainingObject, training_objects
 from learnseg.segmenters.window_classifier import WindowClassifier
-from learnseg.segmenters.windows import check_window
+from learnseg.segmenters.windows import Box, CanonicalWindow, check_window
 
 _RANGES = {
     "n_cells": (Integral, 256, 16384),
@@ -134,7 +129,7 @@ class NICRF(Segmenter, Saveable):
     )
     unaries_: WindowClassifier | EdgeletUnaries
     refinement_: Stage | None
-    frame_: Frame
+    frame_: CanonicalWindow
     usual_box_: np.ndarray
 
     def __init__(
@@ -204,7 +199,7 @@ class NICRF(Segmenter, Saveable):
         return self
 
     def _fit_edgelets(self, objects: Sequence[TrainingObject], seed: int) -> None:
-        frame = Frame.around([one.window for one in objects], self.n_cells)
+        frame = CanonicalWindow.around([one.window for one in objects], self.n_cells)
         samples = draw_samples(objects, frame, self.n_samples, self.jitter, seed, self.n_jobs)
         unaries = EdgeletUnaries.learn(
             samples.crops,
@@ -283,7 +278,7 @@ class NICRF(Segmenter, Saveable):
         unaries = self.unaries_
         pixels = isinstance(unaries, WindowClassifier)
         own, last = (WindowClassifier, Stage) if pixels else (EdgeletUnaries, type(None))
-        kinds = InputFormat, Frame, np.ndarray, own, PairTables, TermWeights, last
+        kinds = InputFormat, CanonicalWindow, np.ndarray, own, PairTables, TermWeights, last
         for name, kind in zip(self._FITTED, kinds, strict=True):
             require(isinstance(getattr(self, name), kind), f"bad {name}")
         require_table("usual_box_", self.usual_box_, (2, 2), float, 0, 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from learnseg.inference import Result
-from learnseg.segmenters.boxes import Box
+from learnseg.segmenters.windows import Box
 
 # Moves of the centre as shares of the width and the height, and the log of a change of scale.
 _STEPS = np.array([0.08, 0.04, 0.08])

@@ -9,25 +9,24 @@ import cv2
 import numpy as np
 from scipy.special import softmax
 
-from learnseg._consistency import require, require_table
-from learnseg.objcut.orientations import oriented_edges
+from learnseg._checks import require, require_table
+from learnseg.io.storage import storable
+from learnseg.objcut.roots import oriented_edges
 from learnseg.objcut.shapes import Proposals, Shape, ShapeModel, Views
-from learnseg.pixels.storage import storable
-from learnseg.segmenters.boxes import Box
-from learnseg.segmenters.frames import Frame
+from learnseg.segmenters.windows import Box, CanonicalWindow
 
 _POINTS = 160
 _MOST = 200
 _CELL = 3
-_EDGES = Frame(32 * _CELL, 32 * _CELL, 0.15, 0.15)
-_AREAS = Frame(40, 40, 0.15, 0.15)
+_EDGES = CanonicalWindow(32 * _CELL, 32 * _CELL, 0.15, 0.15)
+_AREAS = CanonicalWindow(40, 40, 0.15, 0.15)
 # Each box is also tried shifted and scaled, by these shares of its size.
 _MOVES = [(*shift, 1.0) for shift in product((0, -0.04, 0.04), repeat=2)]
 _MOVES += [(0, 0, 0.92), (0, 0, 1.08)]
 _OUTLINE_WEIGHT, _OVERLAP_WEIGHT = 50.0, 50.0
 
 
-@storable
+@storable(name="Exemplars")
 @dataclass(frozen=True, eq=False)
 class Exemplars(ShapeModel):
     """The training objects' outlines, as (n, points, 2) x and y in shares of their boxes.

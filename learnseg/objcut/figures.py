@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from learnseg._consistency import require, require_table
+from learnseg._checks import require, require_table
 
 
 @dataclass(frozen=True)

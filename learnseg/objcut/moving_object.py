@@ -9,8 +9,8 @@ from scipy.special import logit
 
 from learnseg._parallel import thread_map
 from learnseg.boosting import GradientBoosting
-from learnseg.features.gradients import blur
-from learnseg.features.picture import brightness
+from learnseg.features.filters import blur
+from learnseg.features.views import brightness
 from learnseg.grouping.colours import ColourModel
 from learnseg.inference import EIGHT_NEIGHBOURS, Energy, contrast_weights, graph_cut
 from learnseg.occlusion.discovery import discover_objects, shipped_detector

@@ -9,32 +9,27 @@ import numpy as np
 from scipy.special import logit
 from sklearn.utils import check_random_state
 
-from learnseg._consistency import require
+from learnseg._checks import check_ranges, require
 from learnseg.edges import BEL
 from learnseg.edges.shipped import quick_detector
-from learnseg.io.feature_cache import CacheLike
+from learnseg.io.cache import CacheLike
+from learnseg.io.storage import is_of_kind
 from learnseg.nicrf import NICRF
-from learnseg.objcut.calibration import clutter_score
-from learnseg.objcut.clutter import Clutter
+from learnseg.objcut.augmentation import varied
+from learnseg.objcut.detection import DetectedObject, Locator, best_box, clutter_score, look_closer
 from learnseg.objcut.em import SUREST, Outcome, Terms, run_em
 from learnseg.objcut.exemplars import Exemplars
 from learnseg.objcut.figures import Figure
-from learnseg.objcut.locating import Locator
-from learnseg.objcut.roots import RootTemplate
+from learnseg.objcut.roots import NegativeSampler, RootTemplate
 from learnseg.objcut.shapes import Proposals, Shape, ShapeModel
-from learnseg.objcut.sightings import Sighting, best_box, look_closer
 from learnseg.objcut.structure import PictorialStructure
 from learnseg.objcut.training import as_rgb, lined_up
-from learnseg.objcut.variations import varied
 from learnseg.objcut.video_figures import figures_from_videos
+from learnseg.persistence import Saveable
 from learnseg.pixels.input_format import InputFormat
-from learnseg.pixels.parameters import check_ranges
-from learnseg.pixels.saveable import Saveable
-from learnseg.pixels.storage import is_of_kind
 from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.boxes import Box
 from learnseg.segmenters.objects import TrainingObject, tight_windows, training_objects
-from learnseg.segmenters.windows import check_window
+from learnseg.segmenters.windows import Box, check_window
 
 _RANGES = {
     "n_samples": (Integral, 1, 1000),
@@ -228,7 +223,7 @@ class ObjCut(Segmenter, Saveable):
     ) -> None:
         seed = int(check_random_state(self.random_state).randint(2**31))
         shapes = self._learn_shapes(objects, figures, seed)
-        clutter = Clutter(objects)
+        clutter = NegativeSampler(objects)
         if isinstance(shapes, PictorialStructure):
             root = shapes.root
         else:
@@ -293,17 +288,17 @@ class ObjCut(Segmenter, Saveable):
             return Patch(0, 0, np.zeros((1, 1), np.float32))
         return sighting.excerpt.patch(self._cut(sighting, self._propose(sighting)).probabilities)
 
-    def _detect(self, pixels: np.ndarray, window: Box) -> tuple[float, Sighting | None]:
+    def _detect(self, pixels: np.ndarray, window: Box) -> tuple[float, DetectedObject | None]:
         best = best_box(pixels, window, self.locator_, self.appearance_)
         score = best.score - self.clutter_score_ if best else -np.inf
         if best is None or (self.threshold is not None and score <= self.threshold):
             return score, None
         return score, look_closer(pixels, window, best.box, self.appearance_)
 
-    def _propose(self, sighting: Sighting) -> Proposals:
+    def _propose(self, sighting: DetectedObject) -> Proposals:
         return self.shapes_.propose(sighting.excerpt.pixels, sighting.views)
 
-    def _cut(self, sighting: Sighting, proposals: Proposals) -> Outcome:
+    def _cut(self, sighting: DetectedObject, proposals: Proposals) -> Outcome:
         probability = sighting.views.probability
         preset = _ALONE if probability is None else _WITH_CLASSIFIER
         return run_em(

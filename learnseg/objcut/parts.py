@@ -5,11 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from learnseg._consistency import require, require_table
-from learnseg.objcut.lookups import mean_under
-from learnseg.objcut.placements import MAX_REACH
-from learnseg.objcut.points import from_xy
-from learnseg.pixels.storage import storable
+from learnseg._checks import require, require_table
+from learnseg.io.storage import storable
+from learnseg.objcut.geometry import MAX_REACH, from_xy, mean_under
 
 N_TEXTONS = 24
 CUES = ("outline", "texture", "inside", "inner rim", "outer rim")
@@ -17,7 +15,7 @@ _RIM_WIDTH = 1.5
 _FARTHEST = 4 * MAX_REACH
 
 
-@storable
+@storable(name="Part")
 @dataclass(frozen=True, eq=False)
 class Part:
     """One part's exemplars and appearance. Points are (x, y) from its joint, before any pose.
@@ -137,7 +135,7 @@ class Poses:
         return self.positions + self.factors * part.anchors[self.exemplars, other]
 
 
-@storable
+@storable(name="Links")
 @dataclass(frozen=True, eq=False)
 class Links:
     """The pairs of parts that the prior joins: each part and its parent, and near siblings.

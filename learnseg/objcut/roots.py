@@ -1,20 +1,132 @@
-"""The root of the cascade: a coarse template that prunes position, scale and mirroring."""
+"""The root of the cascade: a coarse template that prunes position, scale and mirroring.
+
+Oriented edge channels, which the root template and the parts' outlines share.
+
+Pictures without the object, made from pictures with it.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy import linalg
+from scipy import linalg, ndimage
 
-from learnseg._consistency import require, require_table
+from learnseg._checks import require, require_table
 from learnseg._jit import kernel
-from learnseg.objcut.clutter import turned_over
-from learnseg.objcut.orientations import N_ORIENTATIONS, oriented_edges
-from learnseg.objcut.placements import UNIT, Placement, Reach, reach_of
-from learnseg.objcut.points import from_xy, points_of, to_xy
-from learnseg.pixels.storage import storable
-from learnseg.segmenters.boxes import Box, overlap
+from learnseg.features.geometry import resized
+from learnseg.io.storage import storable
+from learnseg.objcut.geometry import UNIT, Placement, Reach, from_xy, points_of, reach_of, to_xy
+from learnseg.segmenters.objects import TrainingObject
+from learnseg.segmenters.windows import Box, overlap
+
+N_ORIENTATIONS = 8
+
+
+def oriented_edges(pixels: np.ndarray, cell: int = 1) -> np.ndarray:
+    """Pool the colour gradient by its direction, as (H // cell, W // cell, 8) float32."""
+    strength, angle = cv2.cartToPolar(*_steepest_slopes(np.ascontiguousarray(pixels)))
+    return _pooled(strength, angle, cell)[1:-1, 1:-1]
+
+
+@kernel
+def _steepest_slopes(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    height, width, n_channels = pixels.shape
+    across, down = np.zeros((height, width), np.float32), np.zeros((height, width), np.float32)
+    for y in range(1, height - 1):
+        for x in range(1, width - 1):
+            most, best_x, best_y = np.int64(-1), np.int64(0), np.int64(0)
+            for channel in range(n_channels):
+                dx = np.int64(pixels[y, x + 1, channel]) - np.int64(pixels[y, x - 1, channel])
+                dy = np.int64(pixels[y + 1, x, channel]) - np.int64(pixels[y - 1, x, channel])
+                square = dx * dx + dy * dy
+                if square > most:
+                    most, best_x, best_y = square, dx, dy
+            across[y, x], down[y, x] = best_x, best_y
+    return across, down
+
+
+@kernel
+def _pooled(strength: np.ndarray, angle: np.ndarray, cell: int) -> np.ndarray:
+    """Share each pixel among two directions and four cells; the result has a rim of one cell."""
+    rows, columns = strength.shape[0] // cell, strength.shape[1] // cell
+    cells = np.zeros((rows + 2, columns + 2, N_ORIENTATIONS), np.float32)
+    step = 1 / cell
+    for y in range(rows * cell):
+        place = (y + 0.5) * step + 0.5
+        row = int(place)
+        lower = place - row
+        for x in range(columns * cell):
+            place = (x + 0.5) * step + 0.5
+            column = int(place)
+            right = place - column
+            turn = angle[y, x] * (N_ORIENTATIONS / np.pi)
+            beyond = turn - int(turn)
+            for side in range(2):
+                channel = (int(turn) + side) & (N_ORIENTATIONS - 1)
+                vote = strength[y, x] * step * step * (beyond if side else 1 - beyond)
+                cells[row, column, channel] += vote * (1 - lower) * (1 - right)
+                cells[row, column + 1, channel] += vote * (1 - lower) * right
+                cells[row + 1, column, channel] += vote * lower * (1 - right)
+                cells[row + 1, column + 1, channel] += vote * lower * right
+    return cells
+
+
+_TILE = (220, 170)
+_SHAPE_SIZE = (24, 24)
+# A class is taken to look the same when turned if its masks keep this share of their likeness.
+_SAME_TURNED = 0.88
+
+
+class NegativeSampler:
+    """Training images on their sides and upside down.
+
+    If the object looks much the same that way, as a ball does, it is painted out.
+    """
+
+    def __init__(self, objects: Sequence[TrainingObject]) -> None:
+        self._objects, self._paint_out = objects, _survives_turning(objects)
+
+    def image(self, rng: np.random.Generator) -> np.ndarray:
+        one = self._objects[int(rng.integers(len(self._objects)))]
+        pixels = _painted_out(one.pixels, one.mask) if self._paint_out else one.pixels
+        return turned_over(pixels, rng)
+
+    def scene(self, rng: np.random.Generator) -> np.ndarray:
+        """Return a mosaic of four images, which is about as busy as a street."""
+        rows = [np.hstack([resized(self.image(rng), _TILE) for _ in range(2)]) for _ in range(2)]
+        return np.vstack(rows)
+
+
+def turned_over(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An image on its side or upside down is clutter, with no upright figure."""
+    return np.ascontiguousarray(np.rot90(pixels, int(rng.integers(1, 4))))
+
+
+def _survives_turning(objects: Sequence[TrainingObject]) -> bool:
+    def boxed(one: TrainingObject) -> np.ndarray:
+        x0, y0, x1, y1 = map(int, one.window)
+        return resized(one.mask[y0:y1, x0:x1].astype(np.float32), _SHAPE_SIZE)
+
+    masks = np.array([boxed(one) for one in objects])
+    mean = masks.mean(axis=0)
+
+    def likeness(some: np.ndarray) -> float:
+        sides = mean, mean[:, ::-1]
+        return max(np.minimum(some, side).sum() / np.maximum(some, side).sum() for side in sides)
+
+    turned = max(likeness(np.rot90(masks, turns, (1, 2))) for turns in (1, 2, 3))
+    return bool(turned > _SAME_TURNED * likeness(masks))
+
+
+def _painted_out(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Fill the mask with the background, reflected in its outline."""
+    hole = cv2.dilate(mask.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+    hole = mask if hole.all() else hole
+    nearest = ndimage.distance_transform_edt(hole, None, False, True)
+    beyond = (2 * nearest - np.indices(mask.shape)).clip(0, np.reshape(mask.shape, (2, 1, 1)) - 1)
+    return pixels[tuple(np.where(hole[tuple(beyond)], nearest, beyond))]
+
 
 _CELL = 4
 _ZOOM = 28 / UNIT  # The template's pixels to one of the frame's.
@@ -33,7 +145,7 @@ _SHRINKAGE = 0.5
 _HARD_SHARE = 0.5
 
 
-@storable
+@storable(name="RootTemplate")
 @dataclass(frozen=True, eq=False)
 class RootTemplate:
     """A linear score of oriented edges: about 1 on figures, and about -1 on the hardest clutter.

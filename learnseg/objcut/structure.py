@@ -6,28 +6,24 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from learnseg._consistency import require, require_table
+from learnseg._checks import require, require_table
 from learnseg.inference.poses import KINDS
+from learnseg.io.storage import storable
 from learnseg.objcut.dissection import figures_from_masks
 from learnseg.objcut.figures import Figure
-from learnseg.objcut.part_appearance import learn_appearance, learn_textons
-from learnseg.objcut.part_cues import TEXTURE_SIZE, Cues
-from learnseg.objcut.part_field import SOLVERS
-from learnseg.objcut.part_geometry import learn_geometry, usable
-from learnseg.objcut.part_proposals import PartProposals
+from learnseg.objcut.geometry import MAX_REACH, Placement, reach_of, to_xy
+from learnseg.objcut.part_learning import learn_appearance, learn_geometry, learn_textons, usable
+from learnseg.objcut.part_matching import SOLVERS, TEXTURE_SIZE, Cues, PartProposals
 from learnseg.objcut.parts import N_TEXTONS, Links, Part, Poses, from_trunk
-from learnseg.objcut.placements import MAX_REACH, Placement, reach_of
-from learnseg.objcut.points import to_xy
 from learnseg.objcut.roots import RootTemplate
 from learnseg.objcut.shapes import Shape, ShapeModel, Views
-from learnseg.pixels.storage import storable
 
 _MOST_FIGURES = 400
 _MOST_PARTS = 64
 _MARGIN = 0.3
 
 
-@storable
+@storable(name="PictorialStructure")
 @dataclass(frozen=True, eq=False)
 class PictorialStructure(ShapeModel):
     """Articulated parts in layers, each with outline exemplars and a texture.

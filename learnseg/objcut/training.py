@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from learnseg.features.picture import in_three_channels
-from learnseg.features.resampling import resized
+from learnseg.features.geometry import resized
+from learnseg.features.views import in_three_channels
 from learnseg.objcut.dissection import facing_away
-from learnseg.objcut.excerpts import Excerpt
-from learnseg.objcut.placements import Placement, reach_of
-from learnseg.segmenters.boxes import widened
+from learnseg.objcut.geometry import Excerpt, Placement, reach_of
 from learnseg.segmenters.objects import TrainingObject, tight_windows
+from learnseg.segmenters.windows import widened
 
 _MOST_OBJECTS = 600
 _SIDE = 400

@@ -11,14 +11,12 @@ from sklearn.utils import check_scalar
 
 from learnseg._checks import check_image, check_sequence
 from learnseg._progress import track
-from learnseg.features.resampling import zoomed
+from learnseg.features.geometry import zoomed
 from learnseg.io.clips import Clip
-from learnseg.objcut.close_ups import CloseUps
 from learnseg.objcut.figures import Figure
+from learnseg.objcut.geometry import as_complex, as_pairs, at, moved
 from learnseg.objcut.moving_object import moving_masks
-from learnseg.objcut.part_tracks import PartTracks, layers_from
-from learnseg.objcut.points import as_complex, as_pairs, at, moved
-from learnseg.objcut.rigid_parts import RigidParts
+from learnseg.objcut.part_tracks import NormalizedTrack, PartTracks, RigidParts, layers_from
 from learnseg.objcut.shape_context import Match, match_shapes
 from learnseg.pixels import InputFormat
 
@@ -93,13 +91,13 @@ def figures_from_videos(
     first, hides, found = None, np.zeros((n_parts, n_parts)), []
     for clip in track(range(len(clips)), "Watching", len(clips)):
         for start, frames, masks in _sightings(sequences[clip], names[clip], n_jobs):
-            views, flipped = CloseUps.of(frames, masks), False
+            views, flipped = NormalizedTrack.of(frames, masks), False
             if first is None:
                 first = tracks = PartTracks(views, RigidParts(views).cut(n_parts), n_parts).fused()
             else:
                 if flipped := _faces_away(views, first.views):
                     frames, masks = frames[:, :, ::-1], masks[:, :, ::-1]
-                    views = CloseUps.of(frames, masks)
+                    views = NormalizedTrack.of(frames, masks)
                 tracks = _corresponding(views, first)
             hides += tracks.hides / n_excerpts
             # From each stretch of the clip, the frame that the parts explain best.
@@ -172,11 +170,11 @@ def _read(clip: Sequence[Any], excerpt: range, name: str) -> np.ndarray:
     return np.array(frames)
 
 
-def _matches(outline: np.ndarray, others: CloseUps) -> list[Match]:
+def _matches(outline: np.ndarray, others: NormalizedTrack) -> list[Match]:
     return [match_shapes(outline, other, stiffness=0.3) for other in others.outlines]
 
 
-def _faces_away(views: CloseUps, first: CloseUps) -> bool:
+def _faces_away(views: NormalizedTrack, first: NormalizedTrack) -> bool:
     outlines = views.outlines[:: max(1, len(views.outlines) // 3)]
     same, mirrored = (
         sum(
@@ -188,7 +186,7 @@ def _faces_away(views: CloseUps, first: CloseUps) -> bool:
     return bool(mirrored < same)
 
 
-def _corresponding(views: CloseUps, first: PartTracks) -> PartTracks:
+def _corresponding(views: NormalizedTrack, first: PartTracks) -> PartTracks:
     """Track the parts of `first` in another clip.
 
     Half a stride later the outline is the same, with near and far legs swapped. So several moments

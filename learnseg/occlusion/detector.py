@@ -10,20 +10,17 @@ import numpy as np
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from learnseg._checks import check_sequence
-from learnseg._consistency import require
+from learnseg._checks import check_sequence, require
 from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.features import suppress
-from learnseg.features.resampling import resized, zoomed
+from learnseg.features.geometry import resized, zoomed
 from learnseg.io.clips import Clip
 from learnseg.metrics import evaluate_boundaries
-from learnseg.occlusion.dense_model import DenseModel
-from learnseg.occlusion.flow import Motion
-from learnseg.occlusion.frames import as_clip, excerpt, working_zoom
+from learnseg.occlusion.dense import DenseModel
+from learnseg.occlusion.flow import Motion, as_clip, excerpt, working_zoom
 from learnseg.occlusion.labelled_clips import LabelledClip, labelled_clips, with_altered_copies
-from learnseg.occlusion.local_cues import EdgeCues
-from learnseg.occlusion.local_model import LocalModel
+from learnseg.occlusion.local import EdgeCues, LocalModel
 from learnseg.pixels import Saveable
 
 logger = logging.getLogger("learnseg")

@@ -9,7 +9,7 @@ from learnseg.edges.shipped import SHIPPED
 from learnseg.grouping.proposals import Proposal, check_max_objects, propose_objects
 from learnseg.io import read_model
 from learnseg.occlusion.detector import OcclusionAnalysis, OcclusionDetector
-from learnseg.occlusion.frames import as_clip
+from learnseg.occlusion.flow import as_clip
 
 
 def discover_objects(

@@ -8,11 +8,10 @@ from zlib import crc32
 import cv2
 import numpy as np
 
-from learnseg._checks import check_sequence
-from learnseg._consistency import require
+from learnseg._checks import check_sequence, require
 from learnseg._lazy import LazySequence
-from learnseg.features.picture import brightness
-from learnseg.features.resampling import zoomed
+from learnseg.features.geometry import zoomed
+from learnseg.features.views import brightness
 from learnseg.io.clips import Clip
 from learnseg.labels import (
     AREA_TARGETS,
@@ -22,7 +21,7 @@ from learnseg.labels import (
     soft_labels,
     without_ignored,
 )
-from learnseg.occlusion.frames import as_clip, excerpt, working_zoom
+from learnseg.occlusion.flow import as_clip, excerpt, working_zoom
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,12 @@
 """The pixel classifier that every learned method shares."""
 
-from learnseg.pixels.classifier import PixelClassifier
+from learnseg.io.storage import storable
+from learnseg.persistence import Saveable
+from learnseg.pixels.classifier import Design, PixelClassifier
 from learnseg.pixels.examples import Example
+from learnseg.pixels.features import SteeredFeatures, UprightFeatures
 from learnseg.pixels.input_format import InputFormat
-from learnseg.pixels.saveable import Saveable
-from learnseg.pixels.stage import Design
-from learnseg.pixels.steered import SteeredFeatures
-from learnseg.pixels.storage import storable
 from learnseg.pixels.training import train_classifier
-from learnseg.pixels.upright import UprightFeatures
 
 __all__ = [
     "Design",

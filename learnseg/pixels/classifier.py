@@ -1,18 +1,213 @@
-"""The one pixel classifier: stages of views, sites, Haar features and a booster."""
+"""The one pixel classifier: stages of views, sites, Haar features and a booster.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+Where a stage looks, and how its verdicts there become a map.
 
+One stage of a pixel classifier: sites, their features, and a booster's verdict.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import cv2
 import numpy as np
 
-from learnseg._consistency import require
-from learnseg.features.picture import Picture
-from learnseg.io.feature_cache import FeatureCache
-from learnseg.pixels.context import CONTEXTS
-from learnseg.pixels.scene import Evidence, Scene
-from learnseg.pixels.stage import Stage
+from learnseg._checks import require
+from learnseg._lazy import LazySequence
+from learnseg._parallel import blocks, thread_count, thread_each
+from learnseg.boosting import BinaryModel, Booster, Chunk
+from learnseg.features.filters import Slopes, derivatives, magnitude
+from learnseg.features.sites import Sites, edge_candidates, prevailing_normals
+from learnseg.features.views import ChannelCache
+from learnseg.io.cache import FeatureCache
+from learnseg.io.storage import storable
+from learnseg.pixels.contexts import CONTEXTS, Evidence, ExternalFeatures, StageInputs
+from learnseg.pixels.examples import Example
+from learnseg.pixels.features import SteeredFeatures, UprightFeatures
+
+# Wide enough to carry the direction of a road's sides to its middle.
+_STEERING_SCALE = 8.0
 
 
+@dataclass(frozen=True)
+class SiteSelector:
+    """`find` takes a scene and a key of `STEERINGS`; `spread` completes a painted map."""
+
+    find: Callable[[StageInputs, str], Sites]
+    spread: Callable[[np.ndarray], np.ndarray]
+
+
+def _not_at_all(scene: StageInputs) -> Slopes:
+    return np.ones(scene.shape, np.float32), np.zeros(scene.shape, np.float32)
+
+
+def _by_structure(scene: StageInputs) -> Slopes:
+    """Across the prevailing edges of the latest map, or before there is one, of the image."""
+    if not scene.maps:
+        normals = scene.picture.fetch("normals", {}, partial(_image_normals, scene.picture))
+        return normals["cosine"], normals["sine"]
+    latest = scene.maps["marks" if "marks" in scene.maps else "areas"]
+    return prevailing_normals([derivatives(latest, 1.6)], _STEERING_SCALE)
+
+
+def _image_normals(picture: ChannelCache) -> dict[str, np.ndarray]:
+    cosine, sine = prevailing_normals(picture.all_slopes(1.6), _STEERING_SCALE)
+    return {"cosine": cosine, "sine": sine}
+
+
+def _by_continuation(scene: StageInputs) -> Slopes:
+    return scene.continuation().cosine, scene.continuation().sine
+
+
+def _into_areas(scene: StageInputs) -> Slopes:
+    across, down = derivatives(scene.maps["areas"], 2.0)
+    across += np.float32(1e-9)  # Where the map is flat, any direction will do.
+    length = magnitude(across, down) + np.float32(1e-20)
+    return across / length, down / length
+
+
+# Where the normals come from when sites are not edge candidates, which have their own.
+STEERINGS = {
+    "none": _not_at_all,
+    "structure": _by_structure,
+    "continuation": _by_continuation,
+    "outline": _into_areas,
+}
+
+
+def _candidates(scene: StageInputs, steering: str) -> Sites:
+    picture = scene.picture
+
+    def find() -> Sites:
+        return Sites(**picture.fetch("candidates", {}, lambda: vars(edge_candidates(picture))))
+
+    return picture.remember("candidates", find)
+
+
+def _lattice(step: int, scene: StageInputs, steering: str) -> Sites:
+    mask = np.zeros(scene.shape, bool)
+    mask[::step, ::step] = True
+    return Sites.marked(mask, *STEERINGS[steering](scene))
+
+
+def _between_grid_points(painted: np.ndarray) -> np.ndarray:
+    tent = np.array([0.5, 1, 0.5], np.float32)
+    height, width = painted.shape
+    # An even side ends half-way to a grid point, which repeats the last one.
+    padded = np.pad(painted, ((0, 1 - height % 2), (0, 1 - width % 2)), "reflect")
+    filled = cv2.sepFilter2D(padded, -1, tent, tent, borderType=cv2.BORDER_CONSTANT)
+    return filled[:height, :width]
+
+
+SITE_SELECTORS = {
+    "candidates": SiteSelector(_candidates, lambda painted: painted),
+    "grid": SiteSelector(partial(_lattice, 2), _between_grid_points),
+    "all": SiteSelector(partial(_lattice, 1), lambda painted: painted),
+}
+
+
+_SITES_TOGETHER = 40_000
+# Half precision holds nothing between this and zero, which would mean "not a site".
+_LEAST = 1e-7
+
+
+@storable(name="Design")
+@dataclass(frozen=True)
+class Design:
+    """A stage before it is trained.
+
+    Attributes
+    ----------
+    output : {"marks", "areas"}
+        The map of a `StageInputs` that it writes.
+    siting : str
+        A key of `SITE_SELECTORS`.
+    features : SteeredFeatures or UprightFeatures
+    settled : float
+        Sites that the previous stage put this near to 0 or 1 keep that value.
+    """
+
+    output: str
+    siting: str
+    features: SteeredFeatures | UprightFeatures
+    settled: float = 0.0
+
+    def __post_init__(self) -> None:
+        known = self.output in ("marks", "areas") and self.siting in SITE_SELECTORS
+        require(known and 0 <= self.settled < 0.5, "a stage is of an unknown kind")
+
+    @property
+    def _steering(self) -> str:
+        if isinstance(self.features, UprightFeatures):
+            return "none"
+        steering = (name for name in ("continuation", "outline") if name in self.features.contexts)
+        return next(steering, "structure")
+
+    def sites(self, scene: StageInputs) -> tuple[Sites, np.ndarray]:
+        """Return the sites, and which of them are still open."""
+        sites = SITE_SELECTORS[self.siting].find(scene, self._steering)
+        if not self.settled:
+            return sites, np.ones(len(sites), bool)
+        return sites, np.abs(sites.read(scene.maps[self.output]) - 0.5) < 0.5 - self.settled
+
+    def fit(self, examples: Sequence[tuple[Example, StageInputs]], booster: Booster) -> "Stage":
+        """Train `booster` on the labelled sites, and keep the features that it chose."""
+
+        # A grid only saves time in detection; in training it would miss most of a scribble.
+        everywhere = replace(self, siting="all") if self.siting == "grid" else self
+
+        def chunk(index: int) -> Chunk:
+            example, scene = examples[index]
+            sites, is_open = everywhere.sites(scene)
+            chosen = np.flatnonzero(is_open & sites.read(example.labelled))
+            targets = sites.read(example.targets[self.output])[chosen].astype(np.float32)
+            source = self.features.source(scene, sites, chosen, n_jobs=1)
+            return Chunk(source, targets, np.ones_like(targets))
+
+        model = booster.fit_pool(LazySequence(chunk, range(len(examples)))).models_[0]
+        used = np.unique(model.features)
+        return Stage(replace(self, features=self.features.subset(used)), model.renumbered(used))
+
+
+@storable(name="Stage")
+@dataclass(frozen=True)
+class Stage:
+    design: Design
+    model: BinaryModel
+
+    def __post_init__(self) -> None:
+        require((self.model.features < len(self.design.features)).all(), "a feature is missing")
+
+    def check_inputs(self, n_channels: int, given: Sequence[ExternalFeatures]) -> None:
+        """Raise ValueError unless images of `n_channels` and these contexts are what it reads."""
+        features = self.design.features
+        require(features.n_channels == n_channels, "the stages differ in channels")
+        offered = {(one.name, one.n_planes, one.n_cues) for one in given}
+        read = {
+            (c.name, c.n_planes, c.n_cues)
+            for c in features.contexts
+            if isinstance(c, ExternalFeatures)
+        }
+        require(read <= offered, "a stage reads evidence that the model does not give")
+
+    def apply(self, scene: StageInputs, n_jobs: int | None) -> np.ndarray:
+        """Return this stage's `(H, W)` float32 map."""
+        design = self.design
+        sites, is_open = design.sites(scene)
+        chosen = np.flatnonzero(is_open)
+        found = sites.read(scene.maps[design.output]) if design.settled else np.zeros(len(sites))
+        source = design.features.source(scene, sites, chosen, n_jobs)
+
+        def predict(block: slice) -> None:
+            found[chosen[block]] = self.model.predict(source, np.arange(block.start, block.stop))
+
+        size = min(_SITES_TOGETHER, len(chosen) // thread_count(n_jobs) + 1)
+        thread_each(predict, blocks(len(chosen), size), n_jobs)
+        painted = sites.paint(np.maximum(found, _LEAST), scene.shape, np.float32)
+        return SITE_SELECTORS[design.siting].spread(painted)
+
+
+@storable(name="PixelClassifier")
 @dataclass(frozen=True)
 class PixelClassifier:
     """Fitted stages, each of which may see the maps of those before it."""
@@ -36,7 +231,7 @@ class PixelClassifier:
         given: Mapping[str, Evidence] | None = None,
     ) -> np.ndarray:
         """Return the `(H, W)` float32 map of an `(H, W, C)` uint8 image; zero off the sites."""
-        scene = Scene(Picture(image, cache), {}, given or {})
+        scene = StageInputs(ChannelCache(image, cache), {}, given or {})
         for stage in self.stages:
             scene.maps[stage.design.output] = stage.apply(scene, n_jobs)
         return scene.maps["marks"]

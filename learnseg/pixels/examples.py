@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from learnseg.features.resampling import zoomed
-from learnseg.pixels.scene import Evidence
+from learnseg.features.geometry import zoomed
+from learnseg.pixels.contexts import Evidence
 from learnseg.pixels.tiles import tiles
 
 # Beyond this many bytes, a random choice of tiles stands for the training set.
@@ -23,13 +23,13 @@ class Example:
     ----------
     image : (H, W, C) uint8 array
     targets : dict of (H, W) arrays
-        For each map of a `Scene`, the value that each pixel should get.
+        For each map of a `StageInputs`, the value that each pixel should get.
     labelled : (H, W) bool array
         The pixels that count.
     group : int
         Tiles and copies of one image share a group, which cross-validation keeps together.
     given : dict
-        As in `Scene`.
+        As in `StageInputs`.
     """
 
     image: np.ndarray

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from learnseg._checks import MAX_CHANNELS, check_image, without_alpha
-from learnseg._consistency import require
-from learnseg.features.intensity import Window, fit_window, to_uint8
-from learnseg.features.picture import brightness
+from learnseg._checks import MAX_CHANNELS, check_image, require, without_alpha
+from learnseg.features.intensity import IntensityRange, fit_window, to_uint8
+from learnseg.features.views import brightness
+from learnseg.io.storage import storable
 
 
+@storable(name="InputFormat")
 @dataclass(frozen=True)
 class InputFormat:
     """Fixed once for a training set."""
 
     n_channels: int
-    window: Window | None
+    window: IntensityRange | None
 
     def __post_init__(self) -> None:
         require(

@@ -21,18 +21,18 @@ _MOST_TILES_AT_ONCE = 3
 # next image. Otherwise faulting it in again takes a fifth of the fast detector's time.
 np.empty(30_000_000, np.uint8)
 
-Window = tuple[slice, slice]
+Slices = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
 class Tile:
     """`core` is the part of the image that a tile answers for, and `extent` the part it reads."""
 
-    core: Window
-    extent: Window
+    core: Slices
+    extent: Slices
 
     @property
-    def inner(self) -> Window:
+    def inner(self) -> Slices:
         """The core, within the extent."""
         rows, columns = (
             slice(core.start - extent.start, core.stop - extent.start)
@@ -60,7 +60,7 @@ def tiles(shape: tuple[int, ...]) -> list[Tile]:
     ]
 
 
-def busiest_extent(marks: np.ndarray) -> Window:
+def busiest_extent(marks: np.ndarray) -> Slices:
     """Return the extent of the tile in which `marks` add up to most."""
     return max((tile.extent for tile in tiles(marks.shape)), key=lambda extent: marks[extent].sum())
 

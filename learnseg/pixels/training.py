@@ -10,12 +10,11 @@ from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.boosting import Booster
 from learnseg.boosting.pools import OneClassError
-from learnseg.features.picture import Picture
-from learnseg.io.feature_cache import FeatureCache
-from learnseg.pixels.classifier import PixelClassifier
+from learnseg.features.views import ChannelCache
+from learnseg.io.cache import FeatureCache
+from learnseg.pixels.classifier import Design, PixelClassifier, Stage
+from learnseg.pixels.contexts import StageInputs
 from learnseg.pixels.examples import Example
-from learnseg.pixels.scene import Scene
-from learnseg.pixels.stage import Design, Stage
 
 
 def train_classifier(
@@ -56,10 +55,10 @@ def cross_fit(
     stage is also fitted on either of two folds, to map the other; the last only with `map_last`.
     """
 
-    def with_scene(index: int) -> tuple[Example, Scene]:
+    def with_scene(index: int) -> tuple[Example, StageInputs]:
         earlier = {name: found.astype(np.float32) for name, found in maps[index].items()}
-        return examples[index], Scene(
-            Picture(examples[index].image, cache), earlier, examples[index].given
+        return examples[index], StageInputs(
+            ChannelCache(examples[index].image, cache), earlier, examples[index].given
         )
 
     def map_with(stage: Stage, indices: list[int]) -> dict[int, np.ndarray]:

@@ -9,14 +9,12 @@ import numpy as np
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from learnseg._checks import check_image
-from learnseg._consistency import require
+from learnseg._checks import check_image, require
+from learnseg.persistence import Saveable
 from learnseg.pixels.input_format import InputFormat
-from learnseg.pixels.saveable import Saveable
 from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.boxes import Box
-from learnseg.segmenters.frames import Frame
 from learnseg.segmenters.objects import training_objects
+from learnseg.segmenters.windows import Box, CanonicalWindow
 
 # The background that GrabCut sees, as shares of the window's width and height.
 _MARGINS = (0.2, 0.12)
@@ -109,13 +107,13 @@ class MeanMask(Segmenter, Saveable):
     def fit(self, inputs: Sequence[Any], masks: Sequence[Any]) -> Self:
         """Average the masks of images or `(image, window)` pairs."""
         objects, _ = training_objects(inputs, masks)
-        frame = Frame.around([one.window for one in objects], _CELLS)
+        frame = CanonicalWindow.around([one.window for one in objects], _CELLS)
         total = sum((frame.crop(one.mask, one.window) for one in objects), np.zeros(frame.shape))
         self.frame_, self.mean_ = frame, (total / len(objects)).clip(0, 1).astype(np.float32)
         return self
 
     def _check_fitted_state(self) -> None:
-        fits = isinstance(self.frame_, Frame) and self.mean_.shape == self.frame_.shape
+        fits = isinstance(self.frame_, CanonicalWindow) and self.mean_.shape == self.frame_.shape
         require(fits and ((self.mean_ >= 0) & (self.mean_ <= 1)).all(), "bad mean mask")
 
     def _prepare(self, image: Any) -> np.ndarray:

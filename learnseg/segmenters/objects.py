@@ -15,8 +15,14 @@ from learnseg._lazy import LazySequence
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.labels.values import commonest_value, marks, value_kind
 from learnseg.pixels.input_format import InputFormat
-from learnseg.segmenters.boxes import Box, overlap, widened
-from learnseg.segmenters.windows import check_window, describe_window, split_input
+from learnseg.segmenters.windows import (
+    Box,
+    check_window,
+    describe_window,
+    overlap,
+    split_input,
+    widened,
+)
 
 # PASCAL VOC and DAVIS draw this value around their instances, whose ids are small.
 _VOID, _SMALL_IDS = 255, 64

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from skimage.graph import MCP_Geometric
 
-from learnseg.features.resampling import resized
-from learnseg.features.spreading import snap_to_colours
+from learnseg.features.filters import snap_to_colours
+from learnseg.features.geometry import resized
 from learnseg.grouping import ColourModel
 from learnseg.grouping.evidence import as_rgb, image_edge, shrink, working_shape
 from learnseg.inference import graph_cut

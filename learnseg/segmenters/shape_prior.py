@@ -8,11 +8,11 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
-from learnseg._consistency import require, require_table
+from learnseg._checks import require, require_table
 from learnseg._jit import kernel
-from learnseg.features.picture import Picture
 from learnseg.features.sites import edge_strength
-from learnseg.pixels.storage import storable
+from learnseg.features.views import ChannelCache
+from learnseg.io.storage import storable
 
 CELL = 8
 N_DIRECTIONS = 6
@@ -24,7 +24,7 @@ _BANDWIDTH = 1.3
 _RIDGE = 1.5
 
 
-def describe(picture: Picture, rough: np.ndarray | None = None) -> np.ndarray:
+def describe(picture: ChannelCache, rough: np.ndarray | None = None) -> np.ndarray:
     """Return normalised histograms of edge directions, then a `rough` map of the object."""
     cells = _histograms(*edge_strength(picture))
     # The running sums of a blur can round to just under zero where the image is flat.
@@ -41,7 +41,7 @@ def descriptor_size(height: int, width: int, rough: bool) -> int:
     return -(-height // CELL) * -(-width // CELL) * (N_DIRECTIONS + 4 * rough)
 
 
-@storable
+@storable(name="ShapePrior")
 @dataclass(frozen=True)
 class ShapePrior:
     """Descriptor → code → nearness to `centres` → weights of the mask's `modes`.

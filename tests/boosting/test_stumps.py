@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from learnseg.boosting.binning import bin_features
-from learnseg.boosting.stumps import boost_stumps
+from learnseg.boosting.stumps import bin_features, boost_stumps
 
 
 def obvious_real_adaboost(X, signs, weights, n_stumps):

@@ -5,7 +5,7 @@ import pytest
 
 from learnseg._lazy import LazySequence
 from learnseg.boosting import AdaBoost, ArraySource, Chunk, ProbabilisticBoostingTree
-from learnseg.boosting.sampling import TAKE_ALL, Request, draw_samples
+from learnseg.boosting.tree import TAKE_ALL, Request, draw_samples
 
 
 def ring(seed, n=20_000):

@@ -8,8 +8,8 @@ from learnseg.io import read_image
 
 def test_the_demo_needs_no_download_and_learning_beats_the_baseline(tmp_path, monkeypatch, capsys):
     monkeypatch.delattr(pooch.Pooch, "fetch")
-    monkeypatch.setattr("learnseg.cli.demo_rows._TRAINING_IMAGES", 2)
-    monkeypatch.setattr("learnseg.cli.demo_rows._SHAPES_SIZE", (64, 64))
+    monkeypatch.setattr("learnseg.cli.demo_picture._TRAINING_IMAGES", 2)
+    monkeypatch.setattr("learnseg.cli.demo_picture._SHAPES_SIZE", (64, 64))
     assert main(["demo", "-o", str(tmp_path)]) == 0
     shown = capsys.readouterr()
     canny, learned = map(float, re.findall(r"ODS (\d\.\d+)", shown.out))

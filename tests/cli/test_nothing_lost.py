@@ -14,7 +14,7 @@ from scipy.io import savemat
 import learnseg
 from learnseg._parallel import thread_each
 from learnseg.cli.batch import check_own_image
-from learnseg.cli.gallery import save_gallery
+from learnseg.cli.demo_picture import save_gallery
 from learnseg.datasets import make_shapes
 from learnseg.io import write_image
 
@@ -31,7 +31,7 @@ STUCK = """
 import os, signal, sys, time
 from pathlib import Path
 import learnseg.cli as cli
-from learnseg._drafts import scratch_folder
+from learnseg._temporaries import scratch_folder
 from learnseg._parallel import thread_each
 from learnseg.io import atomic_write
 

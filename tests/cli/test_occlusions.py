@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import learnseg
-from learnseg.cli.occlusion_pictures import draw_occlusions
+from learnseg.cli.occlusion_outputs import draw_occlusions
 from learnseg.datasets import make_layered_clips
 from learnseg.io import read_image, read_labels, write_image
 from learnseg.occlusion import OcclusionDetector

@@ -4,7 +4,7 @@ import numpy as np
 import tifffile
 
 from learnseg import load
-from learnseg.compare.folders import PredictionFolder
+from learnseg.compare.benchmark import PredictionFolder
 from learnseg.datasets import load_folders, make_shapes
 from learnseg.io import read_image, read_record
 

@@ -16,11 +16,12 @@ import pytest
 from PIL import Image
 from scipy import stats
 
-from learnseg.compare import published, statistics
+from learnseg.compare import statistics, summary
 from learnseg.compare.benchmark import DataDigests
-from learnseg.compare.charts import charts
+from learnseg.compare.plots import charts
 from learnseg.compare.report import Report
 from learnseg.compare.runs import Run
+from learnseg.compare.summary import BSDS500_TEST
 from learnseg.compare.tasks import TASKS
 from learnseg.datasets import Dataset, load_dataset
 from learnseg.metrics import PROTOCOLS
@@ -143,7 +144,7 @@ def test_unlike_runs_are_refused(changes, message):
 
 def test_published_figures_need_their_own_conditions(monkeypatch, tmp_path):
     monkeypatch.setenv("LEARNSEG_DATA", str(tmp_path))
-    monkeypatch.setattr(published, "_BSDS500_TEST_IDS", hashlib.sha256(b"a\nb").hexdigest())
+    monkeypatch.setattr(summary, "_BSDS500_TEST_IDS", hashlib.sha256(b"a\nb").hexdigest())
     report = Report([boundary_run(["b", "a"])])
     assert re.search(r"HED† \(published \[2\]\) +0.788", str(report))
     assert len(report.table()) == 1
@@ -164,7 +165,7 @@ def test_published_figures_need_their_own_conditions(monkeypatch, tmp_path):
 def test_published_figures_match_their_files(data_root):
     data = replace(load_dataset("bsds500", "test", data_root), segmentations=None)
     report = Report([boundary_run(data.ids, data_digest=DataDigests(data, -1).truth)])
-    with_curves = [one for one in published.BSDS500_TEST if one.curve]
+    with_curves = [one for one in BSDS500_TEST if one.curve]
     assert len(legend(report)) == len(with_curves) + 5
     for one in with_curves:
         stored = np.loadtxt(next(data_root.glob(f"*/{one.curve}_bdry.txt")))[[-5, -2, -1]]

@@ -7,7 +7,7 @@ from sklearn.base import clone
 import learnseg as ls
 from learnseg.datasets import load_dataset, make_shapes
 from learnseg.io import FeatureCache
-from learnseg.models import METHODS
+from learnseg.registry import METHODS
 
 NAMES = ["sobel", "canny", "pb-lite", "pb", "gpb"]
 

@@ -9,8 +9,7 @@ from sklearn.base import clone
 from learnseg import BEL, load
 from learnseg.datasets import load_folders, make_shapes
 from learnseg.features import VIEWS, picture
-from learnseg.features.picture import Picture
-from learnseg.features.views import View, full_planes
+from learnseg.features.views import ChannelCache, View, full_planes
 from learnseg.io import FeatureCache, write_image
 
 IMAGES, LABELS = make_shapes(3, 64, random_state=0)
@@ -74,9 +73,9 @@ def test_a_warm_cache_spares_every_view_and_changes_no_bit(model, change, comput
 @pytest.mark.parametrize("shape", [(1, 1), (21, 30)])
 def test_views_come_back_as_computed(shape, channels, tmp_path):
     image = np.random.default_rng(0).integers(256, size=(*shape, channels), dtype=np.uint8)
-    cache, expected = FeatureCache(tmp_path), full_planes(Picture(image), tuple(VIEWS), 1)
+    cache, expected = FeatureCache(tmp_path), full_planes(ChannelCache(image), tuple(VIEWS), 1)
     for _ in range(2):
-        assert np.array_equal(full_planes(Picture(image, cache), tuple(VIEWS), 1), expected)
+        assert np.array_equal(full_planes(ChannelCache(image, cache), tuple(VIEWS), 1), expected)
     assert (cache.hits, cache.misses) == (1, 1)
 
 
@@ -87,7 +86,7 @@ def test_a_replaced_view_is_computed_afresh(tmp_path, monkeypatch):
     cache, image = FeatureCache(tmp_path), np.zeros((4, 4, 1), np.uint8)
     for plane, level in (flat(1), 1), (flat(2), 2), (lambda p: p.luma + 3, 3), (flat(1), 1):
         monkeypatch.setitem(VIEWS, "grey", View(plane, lambda _: [()]))
-        assert full_planes(Picture(image, cache), ["grey"], 1)[0][0, 0] == level
+        assert full_planes(ChannelCache(image, cache), ["grey"], 1)[0][0, 0] == level
     assert (cache.hits, cache.misses) == (1, 3)
 
 

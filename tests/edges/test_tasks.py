@@ -8,7 +8,7 @@ from scipy import ndimage
 
 import learnseg as ls
 from learnseg.datasets import make_gestalt, make_shapes
-from learnseg.edges.coverage import candidate_shortfall
+from learnseg.edges.bel_training import candidate_shortfall
 from learnseg.edges.examples import TrainingSet
 from learnseg.labels import region_borders
 from learnseg.pixels import InputFormat

@@ -4,7 +4,7 @@ import pytest
 
 from learnseg.features import continuation as module
 from learnseg.features.continuation import continuation
-from learnseg.features.gradients import blur
+from learnseg.features.filters import blur
 
 
 def as_map(drawing):

@@ -3,9 +3,7 @@ import pytest
 
 from learnseg.features.pyramid import HALVINGS, level_sizes, write_levels
 from learnseg.features.sites import Sites
-from learnseg.features.steered import N_FACTS, Mount, Op
-from learnseg.features.steered_shapes import Group, steered_pool
-from learnseg.features.steered_source import SteeredSource
+from learnseg.features.steered import N_FACTS, Group, Mount, Op, SteeredSource, steered_pool
 
 OPERATIONS = {
     Op.MEAN: lambda a, b: (a + b + 1) // 2,

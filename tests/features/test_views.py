@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from learnseg.features import VIEWS, compute_views
-from learnseg.features.gradients import derivatives
+from learnseg.features.filters import derivatives
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 7])

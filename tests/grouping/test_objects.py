@@ -10,7 +10,7 @@ from learnseg import grouping
 from learnseg.datasets import make_layered_clips
 from learnseg.grouping import UNKNOWN, ColourModel, cut_out, make_trimap, patch_crf
 from learnseg.grouping.evidence import Evidence
-from learnseg.grouping.superpixels import Superpixels
+from learnseg.grouping.proposals import Superpixels
 
 
 @pytest.fixture(scope="module")

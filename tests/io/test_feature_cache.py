@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from learnseg.io import FeatureCache, as_cache, feature_cache, fingerprints
-from learnseg.io.cache_folder import CacheFolder
+from learnseg.io.cache import CacheFolder
 from learnseg.io.fingerprints import fingerprint
 
 IMAGE = np.arange(24, dtype=np.uint8).reshape(4, 6)

@@ -10,8 +10,8 @@ import tifffile
 from PIL import Image
 
 from learnseg.io import frames as frames_module
-from learnseg.io import read_frames, video_decoding, write_image
-from learnseg.io.clip_folders import list_clips, pair_frames
+from learnseg.io import read_frames, video, write_image
+from learnseg.io.clips import list_clips, pair_frames
 from learnseg.io.frames import sliding_windows
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (30, 32, 48, 3), np.uint8)
@@ -119,7 +119,7 @@ def test_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(frames_module, "MAX_FRAMES", 10)
     with pytest.raises(ValueError, match="limit of 10 frames"):
         len(read_frames(path))
-    monkeypatch.setattr(video_decoding, "MAX_FRAME_PIXELS", 1000)
+    monkeypatch.setattr(video, "MAX_FRAME_PIXELS", 1000)
     with pytest.raises(ValueError, match="48×32 pixels, over the limit"):
         read_frames(path)
 

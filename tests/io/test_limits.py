@@ -11,7 +11,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from learnseg import io
-from learnseg.io import matlab_sizes, model_files
+from learnseg.io import matlab, model_files
 
 READERS = [io.read_image, io.read_labels, io.read_segmentations, io.read_prediction]
 
@@ -75,7 +75,7 @@ def test_matlab_files(tmp_path, compressed):
         with pytest.raises(ValueError, match=r"a\.mat.*over the limit"):
             read(claiming_mat(tmp_path / "a.mat", variables, shape, compressed))
     largest = claiming_mat(tmp_path / "a.mat", {"ucm2": small}, (24_001, 24_001), compressed)
-    matlab_sizes.check_declared_sizes(largest)
+    matlab.check_declared_sizes(largest)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,7 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from learnseg.io.coco import encode_mask, read_coco_windows
-from learnseg.io.detections import match_names
-from learnseg.io.window_tables import read_window_table
+from learnseg.io.windows import match_names, read_window_table
 
 CLEAN = "image,x0,y0,x1,y1\ncafé,1.5,2,30,1040\nb,-3,4.25,50,60\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")

@@ -6,10 +6,8 @@ from sklearn.base import clone
 
 from learnseg import load
 from learnseg.nicrf import NICRF
-from learnseg.nicrf.edge_planes import edge_planes
-from learnseg.nicrf.edgelet_boosting import VOTE_UNIT
-from learnseg.nicrf.pair_tables import isotonic, joint_probabilities
-from learnseg.nicrf.weight_learning import learn_weights
+from learnseg.nicrf.crf import isotonic, joint_probabilities, learn_weights
+from learnseg.nicrf.edgelets import VOTE_UNIT, edge_planes
 
 
 def ellipses(count, seed):

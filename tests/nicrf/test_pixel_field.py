@@ -7,9 +7,9 @@ from sklearn.base import clone
 
 import learnseg as ls
 from learnseg.datasets import load_dataset
-from learnseg.features.spreading import snap_to_colours, spread
+from learnseg.features.filters import domain_transform_filter, snap_to_colours
 from learnseg.segmenters.crops import seen_in
-from learnseg.segmenters.frames import Frame
+from learnseg.segmenters.windows import CanonicalWindow
 
 SMALL = {"n_cells": 512, "n_samples": 60, "n_rounds": 100}
 
@@ -82,7 +82,7 @@ def test_spreading_is_a_weighted_mean_along_rows_and_columns(height, width):
     expected = values
     for _ in range(2):
         expected = along_rows(along_rows(expected, passage).T, passage.T).T
-    np.testing.assert_allclose(spread(values, passage), expected, rtol=1e-4)
+    np.testing.assert_allclose(domain_transform_filter(values, passage), expected, rtol=1e-4)
 
 
 def test_a_step_snaps_to_the_images():
@@ -93,6 +93,6 @@ def test_a_step_snaps_to_the_images():
 
 def test_a_view_is_the_crop_of_its_window():
     plane = np.add.outer(3.0 * np.arange(200), np.arange(200)).astype("f4")
-    frame, window, view = Frame(40, 32), (60, 50, 110, 130), (0.1, 0.2, 0.8, 0.95)
+    frame, window, view = CanonicalWindow(40, 32), (60, 50, 110, 130), (0.1, 0.2, 0.8, 0.95)
     direct = frame.crop(plane, frame.window_of_view(window, view))
     np.testing.assert_allclose(seen_in(view, frame.crop(plane, window)), direct, atol=1)

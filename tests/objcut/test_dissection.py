@@ -1,8 +1,7 @@
 import numpy as np
 
 from learnseg.datasets.walkers import make_walkers
-from learnseg.objcut.dissection import figures_from_masks
-from learnseg.objcut.limbs import cut_limbs
+from learnseg.objcut.dissection import cut_limbs, figures_from_masks
 
 
 def test_long_limbs_get_a_joint_and_stubs_are_no_parts():

@@ -6,7 +6,7 @@ import pytest
 
 from learnseg.objcut import Exemplars, Views
 from learnseg.objcut.em import Terms, expected_log_odds, run_em
-from learnseg.objcut.excerpts import Excerpt
+from learnseg.objcut.geometry import Excerpt
 
 BOX = 15, 15, 55, 55
 WEDGE = np.pad(np.tri(40, dtype=bool), 15)

@@ -2,12 +2,9 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 
-from learnseg.objcut.lookups import mean_along, mean_under
-from learnseg.objcut.orientations import oriented_edges
-from learnseg.objcut.part_cues import chamfer
-from learnseg.objcut.placements import Placement, origin_of
-from learnseg.objcut.points import points_of
-from learnseg.objcut.roots import _correlate
+from learnseg.objcut.geometry import Placement, mean_along, mean_under, origin_of, points_of
+from learnseg.objcut.part_matching import chamfer
+from learnseg.objcut.roots import _correlate, oriented_edges
 
 
 @pytest.mark.parametrize("seed", range(3))

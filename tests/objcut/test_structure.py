@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from learnseg.datasets.walkers import make_walkers
+from learnseg.io.storage import from_state, to_state
 from learnseg.objcut import Figure, PictorialStructure, Views
 from learnseg.objcut.parts import Links
-from learnseg.pixels.storage import from_state, to_state
 from learnseg.segmenters.objects import tight_windows
 
 

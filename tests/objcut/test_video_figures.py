@@ -4,8 +4,8 @@ import pytest
 import learnseg as ls
 from learnseg._lazy import LazySequence
 from learnseg.datasets import load_dataset, make_walkers
+from learnseg.objcut.augmentation import varied
 from learnseg.objcut.part_tracks import layers_from
-from learnseg.objcut.variations import varied
 from learnseg.objcut.video_figures import figures_from_videos
 
 WALKERS = make_walkers(2, n_frames=16)

@@ -6,13 +6,12 @@ from learnseg import load
 from learnseg.datasets import make_layered_clips
 from learnseg.features import suppress
 from learnseg.features.half_discs import value_bins
+from learnseg.io.storage import from_state, to_state
 from learnseg.metrics import evaluate_boundaries
 from learnseg.occlusion import OcclusionDetector
 from learnseg.occlusion.half_spheres import detect_moving_edges, half_spheres
-from learnseg.occlusion.local_cues import N_APPEARANCE, N_MOTION
-from learnseg.occlusion.local_model import LocalModel, measure_edges
+from learnseg.occlusion.local import N_APPEARANCE, N_MOTION, LocalModel, measure_edges
 from learnseg.occlusion.side_flow import _patches, estimate_side_flows
-from learnseg.pixels.storage import from_state, to_state
 
 GRID = np.mgrid[20:140:15, 20:140:15].reshape(2, -1).T
 

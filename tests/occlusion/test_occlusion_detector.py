@@ -8,10 +8,9 @@ import learnseg as ls
 from learnseg._lazy import LazySequence
 from learnseg.datasets import make_layered_clips
 from learnseg.io.clips import Clip
-from learnseg.occlusion.flow import Motion, camera_flow, lengths, pixel_grid
-from learnseg.occlusion.frames import excerpt
+from learnseg.occlusion.flow import Motion, camera_flow, excerpt, lengths, pixel_grid
 from learnseg.occlusion.labelled_clips import labelled_clips, with_altered_copies
-from learnseg.occlusion.patches import STRIPS, Patches
+from learnseg.occlusion.piecewise_flow import STRIPS, Patches
 
 
 @pytest.fixture(scope="module")

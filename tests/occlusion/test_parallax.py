@@ -5,11 +5,10 @@ from scipy.ndimage import shift
 from scipy.optimize import least_squares
 
 import learnseg as ls
-from learnseg.datasets.still_lifes import make_still_life
+from learnseg.datasets.moving_scenes import make_still_life
 from learnseg.io.clips import Clip
 from learnseg.occlusion.flow import Motion
-from learnseg.occlusion.parallax import Parallax
-from learnseg.occlusion.sweeping import cheapest_levels, matching_costs, path_costs
+from learnseg.occlusion.parallax import Parallax, cheapest_levels, matching_costs, path_costs
 
 
 @pytest.fixture(scope="module")

@@ -1,17 +1,15 @@
 import numpy as np
 import pytest
 
-from learnseg.features.picture import Picture
 from learnseg.features.sites import edge_candidates
-from learnseg.pixels.appearance import appearance_planes
-from learnseg.pixels.colour_cues import colour_cues
-from learnseg.pixels.region_cues import region_cues
+from learnseg.features.views import ChannelCache
+from learnseg.pixels.contexts import appearance_planes, colour_cues, region_cues
 
 
 def test_region_cues_describe_the_two_sides_of_a_closed_line():
     image = np.full((80, 100, 1), 50, np.uint8)
     image[20:50, 30:70] = 110
-    picture = Picture(image)
+    picture = ChannelCache(image)
     sites = edge_candidates(picture)
     edges = sites.paint(np.full(len(sites), 0.4), (80, 100), np.float32)
     edges += np.random.default_rng(0).random((80, 100), np.float32) / 1000
@@ -27,7 +25,7 @@ def test_region_cues_describe_the_two_sides_of_a_closed_line():
 def test_a_stripe_is_a_more_usual_meeting_of_colours_than_a_lone_edge():
     image = np.full((60, 120, 1), 250, np.uint8)
     image[:, :96] = np.tile(np.repeat([0, 90], 8), 6)[:, None]
-    picture = Picture(image)
+    picture = ChannelCache(image)
     sites = edge_candidates(picture)
     together = colour_cues(picture, np.ones(len(sites)), sites)[0]
     assert together[sites.columns < 92].min() > together[sites.columns > 92].max() + 20
@@ -38,7 +36,7 @@ def test_a_rough_mask_spreads_to_the_pixels_of_its_colour():
     image[10:50, 10:50] = image[10:50, 150:190] = (150, 80, 30)
     rough = np.zeros((60, 200), np.float32)
     rough[10:50, 10:40] = 1
-    everywhere, near, _ = appearance_planes(Picture(image), rough)
+    everywhere, near, _ = appearance_planes(ChannelCache(image), rough)
     assert everywhere[30, 45] == everywhere[30, 170] == pytest.approx(255 * 3 / 8, abs=5)
     assert near[30, 44] > 60
     assert everywhere[30, 100] == near[30, 54] == near[30, 170] == 0

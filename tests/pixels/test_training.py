@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from learnseg.pixels import Example, examples, train_classifier
-from learnseg.pixels.siting import SITINGS
+from learnseg.pixels.classifier import SITE_SELECTORS
 
 
 @dataclass
@@ -52,4 +52,4 @@ def test_the_grid_is_filled_in_linearly(shape):
     painted[::2, ::2] = (1 + 3 * y + x)[::2, ::2]
     last_row, last_column = ((size - 1) // 2 * 2 for size in shape)
     expected = 1 + 3 * y.clip(0, last_row) + x.clip(0, last_column)
-    np.testing.assert_allclose(SITINGS["grid"].spread(painted), expected)
+    np.testing.assert_allclose(SITE_SELECTORS["grid"].spread(painted), expected)

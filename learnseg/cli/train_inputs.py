@@ -1,0 +1,212 @@
+"""The labelled clips that `learnseg train` gives a detector of occlusions.
+
+The objects that `learnseg train` gives a segmenter.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from learnseg._lazy import LazySequence
+from learnseg.cli.messages import say
+from learnseg.cli.windows import WindowSource, some_of, window_error
+from learnseg.datasets import Dataset
+from learnseg.io import read_frames, read_labels
+from learnseg.io.clips import Clip, clip_name, list_clips, pair_frames
+from learnseg.io.windows import upright_detections
+from learnseg.labels import (
+    AREA_TARGETS,
+    describe_target,
+    ignored_pixels,
+    marked_pixels,
+    resolve_target,
+    soft_labels,
+    without_ignored,
+)
+from learnseg.labels.arrays import annotator_arrays
+from learnseg.occlusion.flow import REACH
+from learnseg.segmenters.objects import instance_ids, tight_windows, training_mask
+
+# An instance whose longer side is shorter than this is a stray mark.
+_SMALLEST = 4
+
+# An item of the data set and a window, or None for all of its image.
+Choice = tuple[int, Any]
+
+
+def choose_objects(
+    data: Dataset, source: WindowSource, files: Sequence[Path], per_object: bool | None
+) -> tuple[Sequence[Any], Sequence[Any]]:
+    """Return `fit`'s inputs and masks, checked here so that an error can name the file."""
+    if data.target in ("lines", "regions") or data.clips is not None:
+        raise ValueError(f"{data.name} labels boundaries, but a segmenter learns from masks")
+    if data.ignore is not None:
+        raise ValueError("a segmenter cannot leave pixels out; train without the ignore masks")
+    labels = LazySequence(lambda item: _one_map(data.labels[item]), range(len(data)))
+    choices: list[Choice]
+    if source.file is not None:
+        choices = _listed(source, files, labels)
+    elif per_object is None and data.windows is not None:
+        choices = list(enumerate(data.windows))
+    elif per_object or (per_object is None and any(instance_ids(m).max() > 1 for m in labels)):
+        say("Each instance in the masks is an object, in its own box; segment with windows.")
+        choices = _instances(labels, data.ids)
+    else:
+        say("Each image is one object's window; --per-object learns for detectors' windows.")
+        choices = [(item, None) for item in range(len(data))]
+    if not choices:
+        raise ValueError("there are no objects to learn from")
+    for item, window in choices:
+        label = labels[item]
+        try:
+            training_mask(label, window, label.shape)
+        except ValueError as error:
+            raise ValueError(f"the label of {data.ids[item]}: {error}") from error
+
+    def one_input(choice: Choice) -> Any:
+        image = data.images[choice[0]]
+        return image if choice[1] is None else (image, choice[1])
+
+    return LazySequence(one_input, choices), LazySequence(lambda one: labels[one[0]], choices)
+
+
+def _one_map(label: Any) -> np.ndarray:
+    """An image's numbered mask files are its instances."""
+    if not isinstance(label, list):
+        return label
+    ids = np.zeros(label[0].shape, np.int32)
+    for number, mask in enumerate(label, 1):
+        ids[marked_pixels(mask)] = number
+    return ids
+
+
+def _listed(source: WindowSource, files: Sequence[Path], labels: Sequence[Any]) -> list[Choice]:
+    found, errors = source.read(files)
+    if bare := [file.name for file in files if not found[file]]:
+        say(f"warning: images without a window are left out: {some_of(bare)}")
+    choices = []
+    for item, file in enumerate(files):
+        shape = labels[item].shape if found[file] else ()
+        windows = upright_detections(found[file], file, shape)
+        errors += [f"{file}: {e}" for one in windows if (e := window_error(one, shape))]
+        choices += [(item, one.window) for one in windows]
+    if errors:
+        raise ExceptionGroup("bad windows", [ValueError(error) for error in dict.fromkeys(errors)])
+    return choices
+
+
+def _instances(labels: Sequence[Any], names: list[str]) -> list[Choice]:
+    choices, bare = [], []
+    for item, label in enumerate(labels):
+        boxes = tight_windows(instance_ids(label))
+        sized = [box for box in boxes if max(box[2] - box[0], box[3] - box[1]) >= _SMALLEST]
+        choices += [(item, box) for box in sized]
+        bare += [] if sized else [names[item]]
+    if bare:
+        say(f"warning: images without an object are left out: {some_of(bare)}")
+    return choices
+
+
+# A data set, one of its items, and what its labels mean.
+Item = tuple[Dataset, int, str]
+
+
+def open_clips(videos: Path, labels: Path, ignore: Path | None, scratch: Path) -> Dataset:
+    """One item for each labelled frame. Videos are decoded once, into the folder `scratch`."""
+    found = list_clips(videos)
+    pairs = pair_frames(found, labels)
+    masks = pair_frames(found, ignore) if ignore else {}
+    labelled = {clip for clip, _ in pairs}
+    if bare := [clip.name for clip in found if clip not in labelled]:
+        say(f"warning: clips without a label are left out: {some_of(bare)}")
+    clips = []
+    for index, path in enumerate(sorted(labelled)):
+        own = {number: file for (clip, number), file in pairs.items() if clip == path}
+        clips += _excerpts(path, own, scratch / str(index))
+    for key, clip in zip(pairs, clips, strict=True):
+        for file in filter(None, (pairs[key], masks.get(key))):
+            _check_size(file, clip.frames[clip.reference], key[0])
+    return Dataset(
+        name=videos.resolve().name,
+        ids=[f"{clip_name(clip)}, frame {number}" for clip, number in pairs],
+        images=LazySequence(lambda clip: clip.frames[clip.reference], clips),
+        labels=LazySequence(read_labels, list(pairs.values())),
+        ignore=LazySequence(lambda file: file and read_labels(file), [*map(masks.get, pairs)]),
+        clips=clips,
+    )
+
+
+def fit_occlusions(model: Any, method: str, sets: list[Dataset], target: str) -> None:
+    """Train on all the sets. `target` applies to those that do not say what their labels mean."""
+    items = []
+    for data in sets:
+        if data.clips is None:
+            raise ValueError(f"{data.name} holds still images, but {method} learns from video")
+        meaning = _meaning(data, target)
+        items += [(data, index, meaning) for index in range(len(data))]
+    names = " and ".join(data.name for data in sets)
+    say(f"Training {method} on {len(items)} frame{'s' * (len(items) > 1)} from {names}.")
+    lines, fronts, ignore = (LazySequence(part, items) for part in (_lines, _nearness, _ignored))
+    model.fit([data.inputs[index] for data, index, _ in items], lines, fronts=fronts, ignore=ignore)
+
+
+def _excerpts(path: Path, labels: dict[int, Path], scratch: Path) -> list[Clip]:
+    frames = read_frames(path)
+    length = frames.count_to(max(labels) + REACH + 1)
+    if length < 2:
+        raise ValueError(f"{path} has one frame, and occlusions need two or more")
+    if (last := max(labels)) >= length:
+        raise ValueError(f"{labels[last]} fits no frame: {path} has frames 0 to {length - 1}")
+    spans = {k: range(max(k - REACH, 0), min(k + REACH + 1, length)) for k in labels}
+    scratch.mkdir()
+    for number in sorted(set().union(*spans.values())):
+        frame = frames[number]  # This also checks a folder's sizes before training starts.
+        if not frames.files:
+            np.save(scratch / f"{number}.npy", frame)
+    read = frames.__getitem__ if frames.files else lambda k: np.load(scratch / f"{k}.npy")
+    return [Clip(LazySequence(read, span), number - span.start) for number, span in spans.items()]
+
+
+def _check_size(file: Path, frame: np.ndarray, clip: Path) -> None:
+    height, width = annotator_arrays(read_labels(file))[0].shape
+    if (height, width) != frame.shape[:2]:
+        raise ValueError(
+            f"{file} is {width}×{height} but the upright frames of {clip} are "
+            f"{frame.shape[1]}×{frame.shape[0]}"
+        )
+
+
+def _meaning(data: Dataset, target: str) -> str:
+    if target in AREA_TARGETS:
+        raise ValueError("occlusions are lines: use --target lines, outline or regions")
+    if data.target != "auto":
+        return data.target
+    labels = without_ignored(data.labels, data.ignore, names=data.ids)
+    meaning = resolve_target(labels, target, names=data.ids)
+    meaning = "outline" if meaning == "areas" else meaning
+    say(describe_target(meaning))
+    return meaning
+
+
+def _lines(item: Item) -> Any:
+    data, index, meaning = item
+    label = data.labels[index]
+    return label if meaning == "lines" else soft_labels(label, meaning)
+
+
+def _nearness(item: Item) -> np.ndarray | None:
+    """A map in which larger is nearer, if the labels tell that."""
+    data, index, meaning = item
+    if (depths := data.disparities or data.masks) is not None:
+        return depths[index]
+    if meaning == "outline":
+        return np.any([marked_pixels(one) for one in annotator_arrays(data.labels[index])], axis=0)
+    return None
+
+
+def _ignored(item: Item) -> np.ndarray | None:
+    data, index, meaning = item
+    mask = None if data.ignore is None else data.ignore[index]
+    return None if mask is None else ignored_pixels(data.labels[index], meaning, mask)

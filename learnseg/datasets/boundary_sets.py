@@ -1,0 +1,77 @@
+"""The Berkeley Segmentation Data Set: BSDS500, and the BSDS300 split of its images.
+
+Roads in aerial images, from the EPFL machine learning course.
+
+Other methods' published precision-recall curves on BSDS500.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from learnseg._lazy import LazySequence
+from learnseg.datasets.dataset import Dataset
+from learnseg.datasets.manifest import Manifest, files_named, read_manifest, require_folder
+from learnseg.io import pair_files, read_image, read_labels, read_segmentations
+from learnseg.io.files import PathLike, reading
+
+
+def load_roads(manifest: Manifest, folder: Path, split: str) -> Dataset:
+    ids = [f"satImage_{number:03}" for number in manifest.numbers(split)]
+    return Dataset(
+        name=manifest.name,
+        ids=ids,
+        images=LazySequence(read_image, files_named(folder / "images", ids)),
+        labels=LazySequence(read_labels, files_named(folder / "groundtruth", ids)),
+        target="areas",
+    )
+
+
+PUBLISHED = read_manifest("bsds500-published")
+
+
+def load_published_curves(root: PathLike | None = None) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Read the published curves of eight methods on BSDS500's test split.
+
+    Parameters
+    ----------
+    root : path, optional
+        As in `load_dataset`.
+
+    Returns
+    -------
+    dict
+        Each method's (recall, precision), from the lowest threshold up.
+
+    Raises
+    ------
+    FileNotFoundError
+        With the address to download the curves from and the folder to put them in.
+    """
+    folder = require_folder(PUBLISHED, root)
+    methods = PUBLISHED.members["methods"]
+    return {name: _read_curve(folder / f"{name}_bdry_thr.txt") for name in methods}
+
+
+def _read_curve(file: Path) -> tuple[np.ndarray, np.ndarray]:
+    with reading(file):
+        rows = np.loadtxt(file, ndmin=2, encoding="utf-8-sig")
+        if rows.shape[1] != 3 or not ((rows >= 0) & (rows <= 1)).all():
+            raise ValueError("expected rows of recall, precision and F, each from 0 to 1")
+    return rows[:, 0], rows[:, 1]
+
+
+def load_bsds(manifest: Manifest, folder: Path, split: str) -> Dataset:
+    pairs = [
+        pair
+        for part in manifest.members[split]
+        for pair in pair_files(folder / "images" / part, folder / "groundTruth" / part)
+    ]
+    return Dataset(
+        name=manifest.name,
+        ids=[image.stem for image, _ in pairs],
+        images=LazySequence(read_image, [image for image, _ in pairs]),
+        labels=LazySequence(read_labels, [truth for _, truth in pairs]),
+        target="lines",
+        segmentations=LazySequence(read_segmentations, [truths[0] for _, truths in pairs]),
+    )

@@ -1,0 +1,129 @@
+"""Objects in detection windows: Penn-Fudan's pedestrians and Graz-02's cars.
+
+Reading the mask of one object.
+
+Standing cows from MSRC v2, with masks as images or as Malisiewicz and Efros's MATLAB files.
+
+The Weizmann horses: masks to find, whose outlines also train boundary detectors.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from learnseg._lazy import LazySequence
+from learnseg.datasets.dataset import Dataset, Window
+from learnseg.datasets.manifest import Manifest, files_named
+from learnseg.io import read_image, read_labels
+from learnseg.io.files import reading
+from learnseg.io.matlab import read_variables
+from learnseg.labels import marked_pixels
+
+
+def read_mask(file: Path) -> np.ndarray:
+    """Return what a file marks, cutting JPEG noise and soft edges at half the range."""
+    return marked_pixels(read_labels(file))
+
+
+def read_instance(instance: tuple[Path, int]) -> np.ndarray:
+    """Return the pixels of a file that have a given id."""
+    file, number = instance
+    mask = np.asarray(read_labels(file)) == number
+    if not mask.any():
+        raise ValueError(
+            f"{file} has no pixel of value {number}; it is not the data set's own mask"
+        )
+    return mask
+
+
+_COW_CLASS = 4
+
+
+def load_cows(manifest: Manifest, folder: Path, split: str) -> Dataset:
+    ids = [f"5_{number}_s" for number in manifest.members[split]]
+    if (folder / "masks").is_dir():
+        images = folder / "images"
+        labels = LazySequence(read_mask, files_named(folder / "masks", ids))
+    else:
+        images = min(folder.glob("*/Images/5_12_s.*")).parent
+        segments = min(folder.glob("**/newsegmentations_mats"), key=lambda path: len(path.parts))
+        labels = LazySequence(_read_cow, files_named(segments, [f"{stem}_GT" for stem in ids]))
+    return Dataset(
+        name=manifest.name,
+        ids=ids,
+        images=LazySequence(read_image, files_named(images, ids)),
+        labels=labels,
+        target="outline",
+        task="masks",
+    )
+
+
+def _read_cow(file: Path) -> np.ndarray:
+    """`newseg` numbers the segments from 1, and `newlabels` gives the class of each."""
+    with reading(file):
+        variables = read_variables(file)
+        cows = np.flatnonzero(variables["newlabels"].ravel() == _COW_CLASS) + 1
+        if not cows.size:
+            raise ValueError("no segment is a cow")
+        return np.ascontiguousarray(np.isin(variables["newseg"], cows))
+
+
+def load_horses(manifest: Manifest, folder: Path, split: str) -> Dataset:
+    ids = [f"horse{number:03}" for number in manifest.numbers(split)]
+    images, masks = files_named(folder / "rgb", ids), files_named(folder / "figure_ground", ids)
+    return Dataset(
+        name=manifest.name,
+        ids=ids,
+        images=LazySequence(_read_at_mask_size, list(zip(images, masks, strict=True))),
+        labels=LazySequence(read_mask, masks),
+        target="outline",
+        task="masks",
+    )
+
+
+def _read_at_mask_size(files: tuple[Path, Path]) -> np.ndarray:
+    photograph, mask = map(read_image, files)
+    return np.array(Image.fromarray(photograph).resize(mask.shape[1::-1], Image.Resampling.LANCZOS))
+
+
+# In a car's mask. Its hidden parts are 2.
+_VISIBLE = 1
+
+
+def load_pedestrians(manifest: Manifest, folder: Path, split: str, loose: bool = False) -> Dataset:
+    rows = manifest.rows(split)
+    images = files_named(folder / "PNGImages", [row["image"] for row in rows])
+    masks = files_named(folder / "PedMasks", [f"{row['image']}_mask" for row in rows])
+    instances = [(mask, int(row["instance"])) for mask, row in zip(masks, rows, strict=True)]
+    return _objects(manifest.name, rows, images, instances, loose)
+
+
+def load_cars(manifest: Manifest, folder: Path, split: str, loose: bool = False) -> Dataset:
+    rows = manifest.rows(split)
+    images = files_named(folder, [f"{row['image']}.image" for row in rows])
+    masks = files_named(folder, [f"{row['image']}.mask.{row['instance']}" for row in rows])
+    return _objects(manifest.name, rows, images, [(mask, _VISIBLE) for mask in masks], loose)
+
+
+def _objects(
+    name: str,
+    rows: list[dict[str, str]],
+    images: list[Path],
+    instances: list[tuple[Path, int]],
+    loose: bool,
+) -> Dataset:
+    return Dataset(
+        name=name,
+        ids=[f"{row['image']}_{row['instance']}" for row in rows],
+        images=LazySequence(read_image, images),
+        labels=LazySequence(read_instance, instances),
+        target="outline",
+        task="masks",
+        windows=[_window(row, "loose_" if loose else "") for row in rows],
+    )
+
+
+def _window(row: dict[str, str], prefix: str) -> Window:
+    x0, y0, x1, y1 = (int(row[prefix + side]) for side in ("x0", "y0", "x1", "y1"))
+    return x0, y0, x1, y1

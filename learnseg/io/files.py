@@ -1,0 +1,94 @@
+"""Writing a file whole or not at all.
+
+What every reader shares: errors that name the file.
+"""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from learnseg._temporaries import temporary_path
+from learnseg.io.decoding import split_slice
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[Path]:
+    """Turn a failure to make sense of the file into a ValueError that starts with its path."""
+    file = Path(path)
+    # A missing or forbidden file keeps the system's own error, which names it.
+    with split_slice(file)[0].open("rb") as stream:
+        if not stream.read(1):
+            raise ValueError(f"{file}: the file is empty")
+    try:
+        yield file
+    except MemoryError:
+        raise
+    except Exception as error:  # Decoders raise nearly every type on a damaged file.
+        raise ValueError(f"{file}: {error}") from error
+
+
+def check_version(version: object, supported: int) -> None:
+    """Refuse a format version that this release cannot read."""
+    if not isinstance(version, int) or version < 1:
+        raise ValueError("the format version is missing or damaged")
+    if version > supported:
+        raise ValueError(
+            f"format version {version} is newer than this learnseg reads ({supported}); "
+            "upgrade learnseg"
+        )
+
+
+def check_writable(path: PathLike) -> None:
+    """Raise OSError now if the file `path` could not be written later. Nothing is left behind."""
+    file = Path(path).resolve()
+    if file.exists() and not file.is_file():
+        what = "a folder" if file.is_dir() else "not an ordinary file"
+        raise OSError(f"cannot write {path}: it is {what}")
+    if file.exists() and not os.access(file, os.W_OK):
+        raise PermissionError(f"cannot write {path}: it is read-only")
+    folder = next(parent for parent in file.parents if parent.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise type(error)(f"cannot write {path}: {folder}: {error.strerror}") from error
+
+
+@contextmanager
+def atomic_write(path: PathLike, mode: str = "wb") -> Iterator[IO[Any]]:
+    """Open a file that replaces `path` only once the block has finished.
+
+    Parameters
+    ----------
+    path : path
+        Missing folders are made. A file that is replaced keeps its permissions.
+    mode : {"wb", "w"}
+        Bytes, or UTF-8 text.
+
+    Yields
+    ------
+    file object
+    """
+    check_writable(path)
+    file = Path(path).resolve()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    # Not tempfile: its files are private to their owner, whatever the umask.
+    try:
+        with temporary_path(file.with_name(f".{uuid.uuid4().hex}.tmp")) as unfinished:
+            with unfinished.open(mode, encoding=None if "b" in mode else "utf-8") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            if file.exists():
+                shutil.copymode(file, unfinished)
+            unfinished.replace(file)
+    except OSError as error:
+        if error.errno and error.filename is None:  # A full disk names no file.
+            error.filename = str(path)
+        raise

@@ -1,0 +1,191 @@
+"""Lining up predictions, truths and ignore masks, from sequences or from folders.
+
+Checks on predicted maps: errors for the unusable, and warnings for the likely mistakes.
+"""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from learnseg._checks import check_sequence
+from learnseg._lazy import LazySequence
+from learnseg.io import list_files, pair_files, read_labels, read_prediction, read_segmentations
+from learnseg.io.matlab import is_matlab
+from learnseg.io.predictions import as_soft_map as as_soft_map
+from learnseg.labels import resolve_target, without_ignored
+from learnseg.labels.arrays import annotator_arrays
+from learnseg.labels.targets import check_blank_labels
+
+_STRONG = 0.25  # Of the map's peak: fainter pixels say little about a line's width.
+# The share of strong pixels that start a solid 2×2 block is about 1 − 1/width for wide lines.
+_SOLID_SHARE = 0.4
+_FAINT_PEAK = 0.1
+
+
+class BoundaryMapWarning(UserWarning):
+    """The maps can be scored, but probably are not what the benchmark expects."""
+
+
+class MapTraits(NamedTuple):
+    """What the warnings need to know about one map."""
+
+    peak: float
+    stretched: bool  # Integers 0 and 1, read as absent and certain.
+    inverted: bool
+    thick: bool
+
+
+def map_traits(prediction: ArrayLike, soft_map: NDArray) -> MapTraits:
+    """Describe `soft_map`, which `as_soft_map` made from `prediction`."""
+    stored = np.asarray(prediction)
+    peak = float(soft_map.max())
+    strong = soft_map > _STRONG * peak
+    solid = strong[1:] & strong[:-1]
+    solid = solid[:, 1:] & solid[:, :-1]
+    return MapTraits(
+        peak=peak,
+        stretched=stored.dtype.kind in "ui" and stored.max() == 1,
+        inverted=bool(np.count_nonzero(soft_map > 0.5) > soft_map.size / 2),
+        thick=bool(np.count_nonzero(solid) > _SOLID_SHARE * np.count_nonzero(strong)),
+    )
+
+
+def warn_about_maps(traits: dict[str, MapTraits], suppressed: bool) -> None:
+    """Warn once for each kind of likely mistake in a set of maps, given by name."""
+
+    def warn(names: Sequence[str], message: str) -> None:
+        which = f"{len(names)} of {len(traits)} maps (first: {names[0]})"
+        warnings.warn(f"{which} {message}", BoundaryMapWarning, stacklevel=4)
+
+    marked = [name for name, trait in traits.items() if trait.peak > 0]
+    inverted = [name for name in marked if traits[name].inverted]
+    thick = [name for name in marked if traits[name].thick and not traits[name].inverted]
+    stretched = [name for name in marked if traits[name].stretched]
+    peak = max((trait.peak for trait in traits.values()), default=0)
+    if inverted:
+        warn(inverted, "look inverted: boundaries must be bright on a dark background")
+    if not suppressed and len(thick) > len(marked) / 2:
+        warn(
+            thick,
+            "look unthinned, which lowers the score: published scores follow non-maximum "
+            "suppression (--suppress, or suppress=True)",
+        )
+    if 0 < len(stretched) < len(marked):
+        warn(stretched, "hold only the integers 0 and 1, so 1 was read as full strength there")
+    if traits and not marked:
+        warn(list(traits), "are blank")
+    if 0 < peak < _FAINT_PEAK:
+        warn(marked, f"are faint, at most {peak:.3g} of full strength: scale them to their range")
+
+
+Source = Iterable[Any] | str | os.PathLike[str]
+
+_LABELS_SAMPLED = 8  # Enough to tell lines from areas without reading every label twice.
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Sequences of equal length, which may load lazily."""
+
+    names: list[str]
+    origins: list[str]  # What a message calls each image.
+    predictions: Sequence[Any]
+    truths: Sequence[Any]
+    ignore: Sequence[Any]
+    target: str
+
+    def apply(self, count: Callable[..., Any], index: int) -> Any:
+        """Call `count(prediction, truth, ignore=...)` on one image, which an error then names."""
+        prediction, truth, ignore = self.predictions[index], self.truths[index], self.ignore[index]
+        try:
+            return count(prediction, truth, ignore=ignore)
+        except ValueError as error:
+            raise ValueError(f"{self.origins[index]}: {error}") from error
+
+
+def line_up(
+    predictions: Source,
+    truths: Source,
+    ignore: Source | None,
+    target: str,
+    read: Callable[[Any], Any] = read_prediction,
+) -> ImageSet:
+    """Pair folders by file stem, or sequences by position. `read` reads a prediction's file."""
+    if isinstance(predictions, str | os.PathLike):
+        if isinstance(truths, str | os.PathLike) and isinstance(ignore, str | os.PathLike | None):
+            return _from_folders(predictions, truths, ignore, target, read)
+        raise TypeError("the predictions are a folder, so truths and ignore must be folders too")
+    maps, labels = check_sequence(predictions, "predictions"), check_sequence(truths, "truths")
+    masks = [None] * len(maps) if ignore is None else check_sequence(ignore, "ignore")
+    for what, items in (("truths", labels), ("ignore masks", masks)):
+        if len(items) != len(maps):
+            raise ValueError(f"there are {len(maps)} predictions but {len(items)} {what}")
+    names = [str(index) for index in range(len(maps))]
+    origins = [f"image {name}" for name in names]
+    target = _choose_target(labels, masks, origins, target)
+    return ImageSet(names, origins, maps, labels, masks, target)
+
+
+def holds_matlab_truth(truths: Path) -> bool:
+    """Whether this file or folder is MATLAB's, whose truth has lines as well as segmentations."""
+    return any(map(is_matlab, list_files(truths) if truths.is_dir() else [truths]))
+
+
+def check_same_thresholds(name: str, values: np.ndarray, other: str, others: np.ndarray) -> None:
+    """Refuse to pool two images whose curves do not line up."""
+    if not np.array_equal(values, others):
+        raise ValueError(
+            f"images {name} and {other} differ in their thresholds or segmentations "
+            f"({len(values)} and {len(others)} of them)"
+        )
+
+
+def _from_folders(
+    predictions: Any, truths: Any, ignore: Any, target: str, read: Callable[[Any], Any]
+) -> ImageSet:
+    # eval_bdry_img.txt numbers the images in plain alphabetical order.
+    truth_files = dict(sorted(pair_files(predictions, truths), key=lambda pair: pair[0].name))
+    mask_files = {} if ignore is None else dict(pair_files(predictions, ignore, required=False))
+    if ignore is not None and not any(mask_files.values()):
+        raise ValueError(f"{ignore} holds no ignore masks")
+    files = list(truth_files)
+    read_truth = read_segmentations if target == "regions" else read_labels
+    labels = LazySequence(read_truth, list(truth_files.values()))
+    # Berkeley truth is known to be lines of 0 and 1, and is slow to read twice.
+    is_berkeley = target == "auto" and all(is_matlab(paths[0]) for paths in truth_files.values())
+    origins = [str(file) for file in files]
+    masks = LazySequence(lambda file: read_labels(mask_files.get(file, [])) or None, files)
+    return ImageSet(
+        names=[file.stem for file in files],
+        origins=origins,
+        predictions=LazySequence(read, files),
+        truths=labels,
+        ignore=masks,
+        target="lines" if is_berkeley else _choose_target(labels, masks, origins, target),
+    )
+
+
+def _choose_target(
+    truths: Sequence[Any], masks: Sequence[Any], origins: list[str], target: str
+) -> str:
+    """Under "auto", make sure that the labels are lines: thinning a mask would give nonsense."""
+    truths = without_ignored(truths, masks, origins)
+    if target != "auto":
+        return resolve_target(truths, target, origins)
+    check_blank_labels(truths, origins)
+    indices = range(0, len(truths), -(-len(truths) // _LABELS_SAMPLED))
+    sample = [annotator_arrays(truths[index]) for index in indices]
+    blank = all(array.min() == array.max() for label in sample for array in label)
+    if not blank and resolve_target(sample, names=[origins[i] for i in indices]) != "lines":
+        raise ValueError(
+            'the truth looks like filled areas; set the target to "outline" to score their '
+            'outlines, or to "lines" to thin them; to score maps of areas pixel by pixel, use '
+            "--target areas, or evaluate_areas"
+        )
+    return "lines"

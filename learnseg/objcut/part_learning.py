@@ -1,0 +1,239 @@
+"""Learn the textons, each part's texture, and how much each cue says about each part.
+
+Learn the parts' tree, exemplars and pose ranges from their masks in the model's frame.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from scipy import ndimage, optimize, special
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.cluster.vq import kmeans
+
+from learnseg.objcut.geometry import Placement, Reach, mean_under, origin_of, points_of, to_xy
+from learnseg.objcut.part_matching import Cues, coarse_poses, crop_image, describe_texture
+from learnseg.objcut.parts import CUES, N_TEXTONS, Links, Part, Poses
+from learnseg.objcut.roots import oriented_edges
+
+_SMALLEST_AREA = 4
+_EXEMPLARS, _TRUNK_EXEMPLARS = 16, 80
+_PROTOTYPES, _TRUNK_PROTOTYPES = 4, 12
+_OUTLINE_POINTS = 64
+# Added to the spreads of x, y, log scale and rotation, which a few like figures understate.
+_LEAST_SPREAD = np.array([2.5, 2.5, 0.07, 0.1])
+_LEAST_LINK_SPREAD = np.array([1.2, 1.2, 0.1, 0.15])
+_JOINT_SHARE = 0.45  # Of a joint's spread; its parent's exemplar explains the rest.
+
+
+def usable(crops: np.ndarray) -> np.ndarray:
+    """Say which of (n_figures, n_parts, H, W) masks are large enough to learn from."""
+    return crops.sum(axis=(2, 3)) >= _SMALLEST_AREA
+
+
+def learn_geometry(crops: np.ndarray, layers: np.ndarray) -> tuple[list[Part], Links]:
+    """Return parts with no appearance yet. Each must be `usable` in some figure."""
+    present, origin = usable(crops), origin_of(crops[0, 0])
+    grown = np.array([[_grow(mask) for mask in figure] for figure in crops])
+    parents = _tree(crops, grown, present)
+    joints = np.full(present.shape, np.nan, complex)
+    for figure, part in np.argwhere(present):
+        parent = grown[figure, parents[part]] if parents[part] >= 0 else grown[figure, part]
+        joints[figure, part] = _joint(grown[figure, part], parent) - origin
+    joints = np.where(present, joints, np.nanmean(joints, axis=0))
+    logs = np.zeros(present.shape, complex)
+    for part, seen in enumerate(present.T):
+        pivots = joints[seen, part] + origin
+        logs[seen, part] = _log_factors(crops[seen, part], pivots, turns=parents[part] >= 0)
+    relative = (joints[:, None] - joints[..., None]) * np.exp(-logs)[..., None]
+    poses, wholes = np.concatenate([to_xy(joints), to_xy(logs)], axis=2), crops.max(axis=1)
+    parts = []
+    for part, parent in enumerate(parents):
+        seen = np.flatnonzero(present[:, part])
+        masks = crops[seen, part]
+        shifts, factors = joints[seen, part] + origin, np.exp(logs[seen, part])
+        chosen, prototypes = _choose(masks, factors, trunk=parent < 0)
+        n_inside = int(np.clip(masks.sum() / len(masks) / 6, 16, 160))
+        traced = [
+            _trace(masks[i], wholes[seen[i]], shifts[i], factors[i], n_inside) for i in chosen
+        ]
+        outlines, rims, interiors = (np.array(one, np.float32) for one in zip(*traced, strict=True))
+        anchors = to_xy(relative[seen[chosen], part]).astype(np.float32)
+        own = poses[seen, part]
+        pose = np.array([own.mean(axis=0), np.hypot(own.std(axis=0), _LEAST_SPREAD)])
+        blank = np.zeros(N_TEXTONS), np.zeros(len(CUES))
+        tables = outlines, rims, interiors, anchors, prototypes, pose, *blank
+        parts.append(Part(parent, int(layers[part]), *tables))
+    edges = _edges(parents, joints.mean(axis=0))
+    spreads = np.zeros((len(edges), 4))
+    for spread, (first, second) in zip(spreads, edges, strict=True):
+        share = _JOINT_SHARE if parents[second] == first else 1
+        spread[:2] = share * to_xy(relative[:, first, second]).std(axis=0)
+        spread[2:] = to_xy(logs[:, second] - logs[:, first]).std(axis=0)
+    return parts, Links(edges, np.hypot(spreads, _LEAST_LINK_SPREAD))
+
+
+def _grow(mask: np.ndarray) -> np.ndarray:
+    return cv2.dilate(mask.astype(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
+
+
+def _tree(crops: np.ndarray, grown: np.ndarray, present: np.ndarray) -> list[int]:
+    """From the largest part outwards, hang each part from the one that it most often touches."""
+    count = crops.shape[1]
+    touches, centres = np.zeros((count, count)), np.zeros(count, complex)
+    for figure, there in zip(grown, present, strict=True):
+        flat = figure[:, figure.any(axis=0)].astype(np.float32)
+        touches += (flat @ flat.T > 0) & np.outer(there, there)
+    for part in range(count):
+        centres[part] = np.mean([points_of(m).mean() for m in crops[present[:, part], part]])
+    costs = 1 - touches / (present.T.astype(float) @ present + 1)
+    costs += 0.001 * abs(centres[:, None] - centres)
+    parents, depths = [-1] * count, np.full(count, np.inf)
+    depths[crops.sum(axis=(0, 2, 3)).argmax()] = 0
+    for _ in range(count - 1):
+        offers = np.where(np.isinf(depths), costs + 0.15 * depths[:, None], np.inf)
+        parent, part = divmod(int(offers.argmin()), count)
+        parents[part], depths[part] = parent, depths[parent] + 1
+    return parents
+
+
+def _edges(parents: list[int], joints: np.ndarray) -> np.ndarray:
+    edges = {(parent, part) for part, parent in enumerate(parents) if parent >= 0}
+    for part, parent in enumerate(parents):
+        if siblings := [s for s, other in enumerate(parents) if other == parent and s != part]:
+            nearest = siblings[abs(joints[siblings] - joints[part]).argmin()]
+            edges.add((min(part, nearest), max(part, nearest)))
+    return np.array(sorted(edges), np.int64).reshape(-1, 2)
+
+
+def _joint(part: np.ndarray, parent: np.ndarray) -> complex:
+    """The middle of where a part meets its parent, or else comes nearest to it."""
+    if not parent.any():
+        parent = part
+    gaps = cv2.distanceTransform((~parent).view(np.uint8), cv2.DIST_L2, 3)[part]
+    return points_of(part)[gaps <= gaps.min()].mean()
+
+
+def _log_factors(masks: np.ndarray, joints: np.ndarray, turns: bool) -> np.ndarray:
+    """Log scale + i rotation against the part's mean, from its moments about its joint."""
+    arms = [points_of(mask) - joint for mask, joint in zip(masks, joints, strict=True)]
+    sizes = np.log([np.var(points) for points in arms]) / 2
+    axes = np.sqrt([np.mean(points**2) / np.mean(abs(points) ** 2) for points in arms])
+    pointing = np.array([points.mean() for points in arms])
+    # An axis has two ends. Take the one that the part reaches to, or else the usual one.
+    axes *= np.where((axes.conj() * (pointing + pointing.mean() / 2)).real < 0, -1, 1)
+    # A round part has no axis. Exemplars keep what a pose leaves, and half of any change in size.
+    trust = np.minimum(abs(axes) / 0.6, 1) ** 2 * turns
+    return (sizes - sizes.mean()) / 2 + 1j * trust * np.angle(axes * axes.mean().conj())
+
+
+def _choose(masks: np.ndarray, factors: np.ndarray, trunk: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the figures that give exemplars, and each exemplar's prototype."""
+    sectors = np.exp(-2j * np.pi * np.arange(24) / 24)
+    profiles = []
+    for mask, factor in zip(masks, factors, strict=True):
+        points = points_of(mask)
+        along = ((points - points.mean())[:, None] / factor * sectors).real
+        profiles.append([*along.max(axis=0), *2 * along.clip(0).mean(axis=0)])
+    table = np.array(profiles)
+    # The oddest shapes are mostly parts that were carried to the wrong place.
+    oddness = abs(table - np.median(table, axis=0)).sum(axis=1)
+    usual = np.argsort(oddness, kind="stable")[: len(table) - (0 if trunk else len(table) // 12)]
+    chosen = usual[_medoids(table[usual], _TRUNK_EXEMPLARS if trunk else _EXEMPLARS)[0]]
+    tops, groups = _medoids(table[chosen], _TRUNK_PROTOTYPES if trunk else _PROTOTYPES)
+    return chosen, tops[groups]
+
+
+def _medoids(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Cluster the rows; return each cluster's most central row, and each row's cluster."""
+    if len(rows) <= count:
+        return np.arange(len(rows)), np.arange(len(rows))
+    groups = np.unique(fcluster(linkage(rows, "ward"), count, "maxclust"), return_inverse=True)[1]
+    members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
+    central = [m[np.square(rows[m] - rows[m].mean(axis=0)).sum(axis=1).argmin()] for m in members]
+    return np.array(central), groups
+
+
+def _trace(
+    mask: np.ndarray, whole: np.ndarray, joint: complex, factor: complex, n_inside: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return an exemplar's outline, rim and interior."""
+    contours = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
+    columns, rows = max(contours, key=len)[:, 0].T
+    outline = columns + 1j * rows
+    exposed = _grow(~whole)[rows, columns]
+    rim = np.flatnonzero(exposed) if exposed.sum() >= 4 else np.arange(len(outline))
+    rim = _evenly(rim, max(n_inside // 3, 12))
+    down, across = np.gradient(ndimage.gaussian_filter(mask.astype(float), 1.2))
+    normals = np.angle(-(across + 1j * down)[rows[rim], columns[rim]] / factor)
+    points = points_of(mask)
+    inside = points[(np.arange(0.5, n_inside) * 0.618034 % 1 * len(points)).astype(int)]
+    posed = _evenly(outline, _OUTLINE_POINTS), outline[rim], inside
+    polygon, edge, interior = (to_xy((one - joint) / factor) for one in posed)
+    return polygon, np.column_stack([edge, normals]), interior
+
+
+def _evenly(items: np.ndarray, count: int) -> np.ndarray:
+    return items[(np.arange(0.5, count) * len(items) / count).astype(int)]
+
+
+_TEXTURE_SAMPLES = 6000
+_POSES = 600
+_SHARPNESS = 40
+# With few figures, or figures that are all alike, the weights stay near these.
+_USUAL_WEIGHTS = np.array([10.0, 0.5, 2, 2, 3])
+_STIFFNESS = 8
+
+
+def learn_textons(
+    images: Sequence[np.ndarray],
+    placements: Sequence[Placement],
+    reach: Reach,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    samples = []
+    for image, placement in zip(images, placements, strict=True):
+        crop, seen = crop_image(image, placement, reach)
+        described = describe_texture(crop, oriented_edges(crop))[seen]
+        samples.append(rng.choice(described, _TEXTURE_SAMPLES // len(images) + 1))
+    points = np.concatenate(samples)
+    centres = kmeans(points, rng.choice(points, N_TEXTONS), thresh=1e-3)[0]
+    return np.resize(centres, (N_TEXTONS, points.shape[1])).astype(np.float32)
+
+
+def learn_appearance(
+    part: Part,
+    cues: Sequence[Cues],
+    masks: np.ndarray,
+    wholes: np.ndarray,
+    rng: np.random.Generator,
+) -> Part:
+    """Weigh the cues so that, among poses near the truth, those that fit the true mask win."""
+    textons = np.array([one.textons for one in cues])
+    own, ground = (np.bincount(textons[at], minlength=N_TEXTONS) for at in (masks, ~wholes))
+    own, ground = (counts / (counts.sum() + 1) + 0.2 / N_TEXTONS for counts in (own, ground))
+    part = replace(part, texture=np.log(own / ground))
+    grid, measures, targets = coarse_poses(part), [], []
+    for seen, mask, whole in zip(cues, masks, wholes, strict=True):
+        figure = whole.astype(np.float32)
+        fit = mean_under(mask + figure, part.inside, *grid.arrays)
+        near = grid[np.argsort(-fit, kind="stable")[:_POSES]]
+        poses = Poses(rng.integers(len(part.prototypes), size=len(near.factors)), *near.arrays[1:])
+        inner, _, outer = (mean_under(figure, band, *poses.arrays) for band in part.bands)
+        fit = mean_under(figure, part.inside, *poses.arrays) + inner - outer
+        measures.append(seen.measure(part, poses))
+        targets.append(special.softmax(_SHARPNESS * fit))
+    return replace(part, weights=_softmax_weights(np.array(measures), np.array(targets)))
+
+
+def _softmax_weights(measures: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = special.log_softmax(measures @ weights, axis=1)
+        strain = weights / _USUAL_WEIGHTS - 1
+        slope = np.tensordot(np.exp(logs) - targets, measures, 2)
+        value = _STIFFNESS * strain @ strain / 2 - (targets * logs).sum()
+        return value, slope + _STIFFNESS * strain / _USUAL_WEIGHTS
+
+    bounds = [(0, 10 * weight) for weight in _USUAL_WEIGHTS]
+    return optimize.minimize(loss, _USUAL_WEIGHTS, jac=True, bounds=bounds).x
