@@ -99,13 +99,22 @@ def camera_flow(flow: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarr
     if earlier is not None and len(starts) >= 16:
         speeds = lengths(earlier[sampled]).ravel()
         starts, moves = (one[speeds <= np.median(speeds)] for one in (starts, moves))
-    if len(starts) >= 16:
-        homography = cv2.findHomography(starts, starts + moves, cv2.LMEDS)[0]
-        if homography is not None:
-            depths = homography[2, :2] @ grid[[0, 0, -1, -1], [0, -1, 0, -1]].T + homography[2, 2]
-            if depths.min() > 0.5 * depths.max():  # Otherwise no camera did this.
-                return cv2.perspectiveTransform(grid, homography) - grid
+    homography = camera_homography(starts, moves, min_points=16)
+    if homography is not None:
+        depths = homography[2, :2] @ grid[[0, 0, -1, -1], [0, -1, 0, -1]].T + homography[2, 2]
+        if depths.min() > 0.5 * depths.max():  # A stronger perspective is a failed fit.
+            return cv2.perspectiveTransform(grid, homography) - grid
     return np.full_like(flow, np.median(flow, axis=(0, 1)))
+
+
+def camera_homography(starts: np.ndarray, moves: np.ndarray, min_points: int) -> np.ndarray | None:
+    """Fit a 3×3 homography to `(n, 2)` points and their flow, by least median of squares.
+
+    Return None if there are fewer than `min_points`, or if no homography fits.
+    """
+    if len(starts) < min_points:
+        return None
+    return cv2.findHomography(starts, starts + moves, cv2.LMEDS)[0]
 
 
 def pixel_grid(shape: tuple[int, ...]) -> np.ndarray:
