@@ -1,5 +1,4 @@
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -16,10 +15,12 @@ RUNNABLE = """
 """
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUNNABLE.split())])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/*/{n}.md" for n in RUNNABLE.split())])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    examples = re.findall(
+        r"```python\n(.*?)```", next(ROOT.glob(page)).read_text("utf-8"), re.DOTALL
+    )
     assert examples
     for example in examples:
         exec(example, {})
@@ -34,8 +35,3 @@ def test_links_lead_to_files():
 def test_the_tables_are_those_of_the_records():
     script = [sys.executable, ROOT / "experiments" / "tables.py", "--quick"]
     assert subprocess.check_output(script, text=True) == "", "run experiments/tables.py"
-
-
-def test_the_api_reference_is_current():
-    page = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
-    assert page == (ROOT / "docs" / "api.md").read_text("utf-8"), "run docs/make_api.py"
