@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,13 @@ logger = logging.getLogger("learnseg")
 _SPLITS = ("train", "val", "test")
 
 
-def load_folders(images: PathLike, labels: PathLike, ignore: PathLike | None = None) -> Dataset:
+def load_folders(
+    images: PathLike,
+    labels: PathLike,
+    ignore: PathLike | None = None,
+    *,
+    drawn_on: str | None = None,
+) -> Dataset:
     """Open a folder of images and a folder of their labels.
 
     Parameters
@@ -25,6 +32,8 @@ def load_folders(images: PathLike, labels: PathLike, ignore: PathLike | None = N
         Paired as in `learnseg.io.pair_files`.
     ignore : path, optional
         Masks of pixels to leave out. An image without a mask is used whole.
+    drawn_on : {"upright", "stored"}, optional
+        As in `learnseg.read_labels`.
 
     Returns
     -------
@@ -34,17 +43,18 @@ def load_folders(images: PathLike, labels: PathLike, ignore: PathLike | None = N
     # Absolute, for workers that start in another directory.
     images, labels = Path(images).absolute(), Path(labels).absolute()
     pairs = pair_files(images, labels)
+    read = partial(_read_partners, drawn_on=drawn_on)
     masks = None
     if ignore is not None:
         mask_pairs = dict(pair_files(images, Path(ignore).absolute(), required=False))
         if not any(mask_pairs.values()):
             raise ValueError(f"{ignore} holds no masks")
-        masks = LazySequence(_read_partners, [(image, mask_pairs[image]) for image, _ in pairs])
+        masks = LazySequence(read, [(image, mask_pairs[image]) for image, _ in pairs])
     return Dataset(
         name=Path(images).resolve().name,
         ids=[image.stem for image, _ in pairs],
         images=LazySequence(read_image, [image for image, _ in pairs]),
-        labels=LazySequence(_read_partners, pairs),
+        labels=LazySequence(read, pairs),
         ignore=masks,
     )
 
@@ -95,8 +105,10 @@ def _subfolders(folder: Path) -> dict[str, Path]:
     return {entry.name.lower(): entry for entry in sorted(folder.iterdir()) if entry.is_dir()}
 
 
-def _read_partners(pair: tuple[Path, list[Path]]) -> np.ndarray | list[np.ndarray] | None:
+def _read_partners(
+    pair: tuple[Path, list[Path]], drawn_on: str | None
+) -> np.ndarray | list[np.ndarray] | None:
     image, files = pair
     if not files:
         return None
-    return read_labels(files[0] if len(files) == 1 else files, image)
+    return read_labels(files[0] if len(files) == 1 else files, image, drawn_on=drawn_on)

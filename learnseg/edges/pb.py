@@ -194,7 +194,9 @@ class MultiscalePb(Detector, Saveable):
 
         def labelled_samples(example: Example) -> tuple[np.ndarray, np.ndarray]:
             compute = partial(sampler, example.image)
-            found = cache.fetch(example.image, "pb", [sampler], compute) if cache else compute()
+            found = (
+                cache.fetch(example.image, "pb", sampler.__name__, compute) if cache else compute()
+            )
             usable = np.flatnonzero(example.labelled.ravel()[found["sites"]])
             usable = usable[:: len(usable) // _SAMPLES_A_TILE + 1]
             return found["cues"][usable], example.targets["marks"].ravel()[found["sites"][usable]]

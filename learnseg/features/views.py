@@ -243,8 +243,7 @@ def load_views(picture: ChannelCache, views: Sequence[str], n_jobs: int | None) 
     def compute() -> dict[str, np.ndarray]:
         return _stacked(thread_map(lambda plane: compute_plane(picture, plane), planes, n_jobs))
 
-    definitions = {name: VIEWS[name] for name, _ in planes}
-    stored = picture.fetch("views", {"planes": planes, "views": definitions}, compute)
+    stored = picture.fetch("views", {"planes": planes}, compute)
     stacks = [iter(stack) for name, stack in stored.items() if name != "stack of plane"]
     for plane, number in zip(planes, stored["stack of plane"], strict=True):
         picture.remember(plane, partial(np.asarray, next(stacks[number])))

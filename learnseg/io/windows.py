@@ -1,21 +1,14 @@
-"""Windows that were listed for an image's stored pixels, without regard to its EXIF rotation.
-
-Windows as files list them: choosing among them, and finding the images that they name.
-
-Windows in a CSV file, as programs and spreadsheets save it.
-"""
+"""Detection windows as files list them: reading a CSV file, and finding the images it names."""
 
 import csv
 import filecmp
 import io
-import json
 import logging
 import math
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from math import nan
@@ -23,6 +16,8 @@ from operator import eq
 from os.path import isfile
 from pathlib import Path, PurePosixPath
 from typing import Any
+
+from charset_normalizer import from_bytes
 
 from learnseg.io.decoding import decode
 from learnseg.io.files import PathLike, reading
@@ -171,11 +166,6 @@ _OPTIONAL = {
 _TOTALS = re.compile(
     r"(grand |sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|count|mean|average)\W*", re.I
 )
-# What spreadsheets on Windows and macOS call plain CSV.
-_CODE_PAGES = (
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1257"),
-    *("mac_roman", "cp850", "cp932", "gbk", "cp949", "cp950"),
-)
 # 1,234 or 1.234: a coordinate whose mark may set off either thousands or decimals.
 _TWO_FACED = re.compile(r"[-+]?[1-9]\d?[.,]\d{3}")
 
@@ -187,7 +177,7 @@ def read_window_table(path: PathLike, images: Collection[Path] = ()) -> list[Det
     ----------
     path : path
     images : collection of Path, optional
-        The files that it should name. They tell the encoding of a table that is not in Unicode.
+        The files that it should name. A name in a code page must be among them.
 
     Returns
     -------
@@ -198,7 +188,8 @@ def read_window_table(path: PathLike, images: Collection[Path] = ()) -> list[Det
         raw = file.read_bytes()
         if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise ValueError("this is a workbook; save the sheet as CSV")
-        text = raw.decode(_encoding(raw, images, file.parent), errors="replace")
+        decoded = from_bytes(raw).best()
+        text = str(decoded or "")
         delimiter, n_above, header = _find_header(text)
         columns = _columns(header)
         reader = _rows(text, delimiter)
@@ -211,40 +202,25 @@ def read_window_table(path: PathLike, images: Collection[Path] = ()) -> list[Det
     numeric = [columns[key] for key in columns if key not in ("image", "category")]
     numbers = [row[column] for _, row in rows for column in numeric if column < len(row)]
     mark = _decimal_mark(numbers, delimiter)
+    is_unicode = decoded is not None and decoded.encoding.startswith("utf")
     detections = []
     for place, row in rows:
         cells = {key: row[column] if column < len(row) else "" for key, column in columns.items()}
+        name = cells["image"]
         if not any(cells[side] for side in _CORNERS[0]):
             logger.warning("%s has no window, and is skipped", place)
         elif any(row[len(header) :]):
             problem = "the row has more cells than the header; are its decimal commas unquoted?"
-            detections.append(Detection(cells["image"], place, problem=problem))
+            detections.append(Detection(name, place, problem=problem))
+        elif not (is_unicode or name.isascii() or match_names([name], images, file.parent)):
+            # A few accented letters are too little to tell one code page from another.
+            problem = (
+                f"the name {name} is not in UTF-8 and fits no image; save the file as CSV UTF-8"
+            )
+            detections.append(Detection(name, place, problem=problem))
         else:
             detections.append(_detection(cells, place, mark))
     return detections
-
-
-def _encoding(raw: bytes, images: Collection[Path], base: Path) -> str:
-    """Unicode if the bytes are that, and else the code page that finds the most images."""
-    unicode = json.detect_encoding(raw)
-    with suppress(UnicodeDecodeError):
-        raw.decode(unicode)
-        return unicode
-    if unicode != "utf-8":
-        return unicode
-    text = raw.decode("latin-1")  # One character a byte, so that a cell gives its bytes back.
-    delimiter, _, header = _find_header(text)
-    column = _columns(header)["image"]
-    cells = {row[column].encode("latin-1") for row in _rows(text, delimiter) if column < len(row)}
-    foreign = sorted(cell.strip() for cell in cells if not cell.isascii())
-    found = {}
-    for encoding in (unicode, *_CODE_PAGES):
-        names = [cell.decode(encoding, errors="replace") for cell in foreign]
-        owners = match_names(names, images, base)
-        found[encoding] = [owners.get(name) for name in names]
-    counts = {encoding: len(foreign) - some.count(None) for encoding, some in found.items()}
-    best = [encoding for encoding in found if counts[encoding] == max(counts.values())]
-    return best[0] if all(found[encoding] == found[best[0]] for encoding in best) else unicode
 
 
 def _is_total(row: list[str], column: int, images: Collection[Path], base: Path) -> bool:
@@ -302,8 +278,6 @@ def _detection(cells: dict[str, str], place: str, mark: str | None) -> Detection
     try:
         if not image:
             raise ValueError("the image's name is missing")
-        if "\N{REPLACEMENT CHARACTER}" in image:
-            raise ValueError(f"the name {image} is not in UTF-8; save the file as CSV UTF-8")
         window = tuple(_number(cells[side], side, mark) for side in _CORNERS[0])
         score = _number(cells["score"], "score", mark) if cells.get("score") else None
     except ValueError as error:

@@ -85,7 +85,7 @@ def test_labels_stay_aligned_with_a_rotated_photograph(tmp_path, drawn_on, tagge
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))
-def test_edges_tell_which_way_up_a_label_is_when_sizes_cannot(tmp_path, orientation):
+def test_the_caller_says_which_way_up_a_label_is_when_sizes_cannot(tmp_path, orientation):
     exif = Image.Exif()
     exif[274] = orientation
     mask = np.zeros((64, 64), np.uint8)
@@ -93,10 +93,9 @@ def test_edges_tell_which_way_up_a_label_is_when_sizes_cannot(tmp_path, orientat
     noise = np.random.default_rng(0).integers(60, size=mask.shape, dtype=np.uint8)
     Image.fromarray(mask // 2 + noise).save(tmp_path / "a.png", exif=exif)
     shown = read_image(tmp_path / "a.png") > 100
-    for label in mask, shown:
+    for drawn_on, label in ("stored", mask), ("upright", shown):
         write_image(tmp_path / "a_mask.png", label)
-        assert (load_folders(tmp_path, tmp_path).labels[0] == 255 * shown).all()
-    Image.fromarray(noise).save(tmp_path / "a.png", exif=exif)
+        assert (load_folders(tmp_path, tmp_path, drawn_on=drawn_on).labels[0] == 255 * shown).all()
     with pytest.raises(ValueError, match=r"EXIF rotation.*which way up .*a_mask\.png"):
         load_folders(tmp_path, tmp_path).labels[0]
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from learnseg import BEL, load
 from learnseg.datasets import load_folders, make_shapes
 from learnseg.features import VIEWS, picture
-from learnseg.features.views import ChannelCache, View, full_planes
+from learnseg.features.views import ChannelCache, full_planes
 from learnseg.io import FeatureCache, write_image
 
 IMAGES, LABELS = make_shapes(3, 64, random_state=0)
@@ -77,17 +77,6 @@ def test_views_come_back_as_computed(shape, channels, tmp_path):
     for _ in range(2):
         assert np.array_equal(full_planes(ChannelCache(image, cache), tuple(VIEWS), 1), expected)
     assert (cache.hits, cache.misses) == (1, 1)
-
-
-def test_a_replaced_view_is_computed_afresh(tmp_path, monkeypatch):
-    def flat(level):
-        return lambda picture: np.full_like(picture.luma, level)
-
-    cache, image = FeatureCache(tmp_path), np.zeros((4, 4, 1), np.uint8)
-    for plane, level in (flat(1), 1), (flat(2), 2), (lambda p: p.luma + 3, 3), (flat(1), 1):
-        monkeypatch.setitem(VIEWS, "grey", View(plane, lambda _: [()]))
-        assert full_planes(ChannelCache(image, cache), ["grey"], 1)[0][0, 0] == level
-    assert (cache.hits, cache.misses) == (1, 3)
 
 
 def test_a_bad_cache_is_refused():

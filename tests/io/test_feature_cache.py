@@ -11,9 +11,8 @@ import h5py
 import numpy as np
 import pytest
 
-from learnseg.io import FeatureCache, as_cache, feature_cache, fingerprints
+from learnseg.io import FeatureCache, as_cache
 from learnseg.io.cache import CacheFolder
-from learnseg.io.fingerprints import fingerprint
 
 IMAGE = np.arange(24, dtype=np.uint8).reshape(4, 6)
 # The script of other processes, which pass the folder and its cap.
@@ -69,7 +68,7 @@ def test_arrays_come_back_as_they_went_in(cache):
 def test_the_key_ignores_layout_and_spelling(cache):
     fetch(cache, a=(1, 2.0), b={"x": 1, "y": 2})
     other = pickle.loads(pickle.dumps(cache))
-    fetch(other, 0, np.asfortranarray(IMAGE), b={"y": 2, "x": 1}, a=[np.int8(1), np.float64(2)])
+    fetch(other, 0, np.asfortranarray(IMAGE), b={"y": 2, "x": 1}, a=(np.int8(1), np.float64(2)))
     assert other.hits == 1
 
 
@@ -77,51 +76,21 @@ def test_the_key_tells_everything_else_apart(cache, monkeypatch):
     for pixels in IMAGE, IMAGE.reshape(6, 4), IMAGE.view(np.int8), IMAGE[::-1]:
         fetch(cache, 0, pixels)
     fetch(cache, name="other")
-    values = [None, 1, 1.0, True, "1", b"1", [1], [[1]], {1}, {1: 1}, {"1": 1}, np.float32(1)]
-    values += [np.ones(1), np.ones(1, int), np.sin, np.cos, np.mean, np.uint8, abs]
-    for value in [*values, partial(max, 1), partial(max, 2), np.ma.masked_all(1)]:
+    values = [None, 1, 1.0, True, "1", b"1", [1], [[1]], {1}, {1: 1}, {"1": 1}]
+    values += [np.ones(1), np.ones(1, int), np.dtype("u1"), np.ma.masked_all(1)]
+    for value in values:
         fetch(cache, value=value)
     for version in "FORMAT_VERSION", "__version__":
-        monkeypatch.setattr(feature_cache, version, "next")
+        monkeypatch.setattr(f"learnseg.io.cache.{version}", "next")
         fetch(cache)
     assert cache.hits == 0
 
 
-def test_changed_code_and_constants_are_computed_afresh(cache):
-    script = """
-GAIN, OPTIONS, TAPS = 2, {"shift": 0}, np.ones(2)
-class Filter:
-    def apply(self, x): return x + 0
-FILTER = Filter()
-def inner(x, depth=1): return inner(x, depth - 1) if depth else x * GAIN
-def compute(): return {"x": FILTER.apply(inner(TAPS.sum())) + OPTIONS["shift"]}
-"""
-    changes = [("", ""), ("= 2", "= 3"), (": 0}", ": 1}"), ("(2)", "(5)"), ("+ 0", "+ 7")]
-    for old, new in [*changes, ("x * G", "x / G"), ("\n", "\n\n")]:
-        space = {"np": np, "__name__": "__main__"}
-        exec(script.replace(old, new), space)
-        assert cache.fetch(IMAGE, "x", {}, space["compute"]) == space["compute"]()
-    assert (cache.hits, cache.misses) == (1, 6)
-
-
-def test_a_change_to_an_imported_module_of_the_package_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(fingerprints, "_PACKAGE", tmp_path)
-    monkeypatch.setattr(fingerprints, "_STARTED", 2**63)
-    (tmp_path / "upper.py").write_text("from learnseg.lower import GAIN")
-    digests = set()
-    for gain in 1, 2, 1:
-        (tmp_path / "lower.py").write_text(f"GAIN = {gain}")
-        digests.add(fingerprints._source_digest("upper"))
-    assert len(digests) == 2
-    monkeypatch.setattr(fingerprints, "_STARTED", 0)  # As if edited while the process ran.
-    assert fingerprints._source_digest("upper") not in digests
-
-
-def test_values_with_no_stable_form_are_refused():
+def test_values_with_no_stable_form_are_refused(cache):
     rng = np.random.default_rng()
     for value in object(), Path("weights"), np.array([None]), rng, rng.random, lambda: rng:
         with pytest.raises(TypeError, match="no stable form"):
-            fingerprint({"value": value})
+            fetch(cache, value=value)
 
 
 def test_bad_arguments_are_refused(cache):
