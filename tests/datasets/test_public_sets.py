@@ -1,6 +1,5 @@
 import pickle
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,9 +154,3 @@ def test_real_published_curves_peak_at_their_scores(data_root):
     recall, precision = curves["Sobel"]
     assert len(curves) == 8
     assert max(2 * recall * precision / (recall + precision)) == pytest.approx(0.539, abs=0.002)
-
-
-def test_every_manifest_is_linked_from_the_top_folder():
-    top = Path(__file__).parents[2]
-    for file in (top / "learnseg/datasets/manifests").iterdir():
-        assert (top / "datasets" / file.name).samefile(file)

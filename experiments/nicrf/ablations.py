@@ -1,0 +1,88 @@
+"""What each part of NICRF.paper() is worth, on pedestrians and cars."""
+
+from copy import copy
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from experiments.measuring import ROOT, arguments, tabulate
+from learnseg.datasets import load_dataset
+from learnseg.nicrf import NICRF
+from learnseg.nicrf.crf import COST_UNIT
+from learnseg.nicrf.edgelet_unaries import draw_samples
+from learnseg.nicrf.edgelets import N_PLANES
+from learnseg.segmenters.objects import training_objects
+
+PAIRS = {
+    "Unaries alone": {"neighbours": 0},
+    "Homogeneous pairs": {"inhomogeneous": False},
+    "No monotonicity": {"monotonic": False},
+    "4 neighbours": {"neighbours": 4},
+    "8 neighbours": {"neighbours": 8},
+    "20 neighbours": {"neighbours": 20},
+    "Equal weights": {"distance_decay": 0},
+}
+
+
+def variants(train, quick):
+    """Yield each table's name, a row and its model. Only the edgelets need boosting again."""
+    sizes = {"n_samples": 200, "n_rounds": 5} if quick else {}
+    objects = list(training_objects(train.inputs, train.labels)[0])
+    inputs, masks = [(o.pixels, o.window) for o in objects], [o.mask for o in objects]
+    whole = NICRF.paper(n_jobs=1, **sizes).fit(inputs, masks)
+    yield "ablations", "Every part", whole
+    base = copy(whole).set_params(search_steps=0)
+    yield "ablations", "No local search (as in the rows below)", base
+    yield "ablations", "Fixed edgelets", copy(base).set_params(edgelets="fixed").fit(inputs, masks)
+    samples = draw_samples(objects, base.frame_, min(base.n_samples, 2000), base.jitter, 0, 1)
+    for row, change in PAIRS.items():
+        model = copy(base).set_params(**change)
+        model._fit_pairs(samples.crops, samples.masks)
+        yield "ablations", row, model
+    for count in 0, 1, 2, 3, 6, 20:
+        yield "iterations", f"At most {count}", copy(base).set_params(n_iterations=count)
+
+
+def plot_terms(model):
+    figure = Figure(figsize=(13, 4), layout="constrained")
+    grown, *tables, curves = figure.subplots(1, 4)
+    shape, unaries = model.frame_.shape, model.unaries_
+    grown.imshow(1 / (1 + np.exp(-unaries.bias)), cmap="Greys", vmax=3)
+    for points in unaries.points[:, 0]:
+        _, y, x = np.unravel_index(points[points >= 0], (N_PLANES, *shape))
+        order = np.argsort(x if np.ptp(x) > np.ptp(y) else y)
+        grown.plot(x[order], y[order], linewidth=1)
+    grown.set_title("Each block's first edgelet")
+    costs = model.pairs_.costs[0] * COST_UNIT
+    parting = (costs[0, 1] + costs[1, 0] - costs[0, 0] - costs[1, 1]) / 2
+    for axes, level, name in zip(tables, (0, -1), ("lowest", "highest"), strict=True):
+        picture = axes.imshow(parting[level], cmap="RdBu_r", vmin=-7, vmax=7)
+        axes.set_title(f"Horizontal pairs, {name} contrast")
+    figure.colorbar(picture, label="Cost of differing")
+    for column in np.linspace(0.25, 0.5, 4) * shape[1]:
+        curves.plot(parting[:, shape[0] // 2, int(column)], label=f"Column {int(column)}")
+    curves.set(title="Middle row", xlabel="Level of contrast", ylabel="Cost of differing")
+    curves.legend()
+    return figure
+
+
+def ablations(quick):
+    tables = {"ablations": {}, "iterations": {}}
+    for name in "pedestrians", "cars":
+        some = slice(6 if quick else None)
+        tests = {}
+        for windows in "tight", "loose":
+            data = load_dataset(name, "val" if quick else "test", windows=windows).subset(some)
+            tests[f"{name.title()}, {windows}"] = list(data.inputs), list(data.labels)
+        for table, row, model in variants(load_dataset(name, "train").subset(some), quick):
+            scores = {column: model.score(*data) for column, data in tests.items()}
+            tables[table].setdefault(row, {}).update(scores)
+            if row == "Every part" and not quick:
+                plot_terms(model).savefig(ROOT / "results" / f"nicrf-terms-{name}.png", dpi=80)
+    for table, rows in tables.items():
+        tabulate(f"nicrf-{table}", rows, quick)
+
+
+PARTS = {part.__name__: part for part in (ablations,)}
+options = arguments(__doc__, PARTS)
+PARTS[options.part](options.quick)
