@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from learnseg._checks import check_image, full_scale, without_alpha
-from learnseg.inference.energy import Energy, check_offsets, overlap
+from learnseg.inference.cuts import graph_cut
+from learnseg.inference.energy import Energy, Result, check_offsets, overlap
 from learnseg.inference.propagation import belief_propagation
 
 FOUR_NEIGHBOURS = ((0, 1), (1, 0))
@@ -129,3 +130,26 @@ def _unit_range(values: np.ndarray) -> np.ndarray:
             "if they are logits, apply a sigmoid or softmax first"
         )
     return values.astype(np.float64).clip(0, 1)
+
+
+def pair_weights(image: ArrayLike, prior: float, contrast: float) -> np.ndarray:
+    """Return the (4, H, W) Potts weights of a label `prior` plus a `contrast` term.
+
+    The prior is paid whatever two pixels' colours; the contrast term fades across edges.
+    """
+    if not (0 <= prior < np.inf and 0 <= contrast < np.inf):
+        raise ValueError(f"prior and contrast must be finite and 0 or more: {prior}, {contrast}")
+    lengths = np.linalg.norm(EIGHT_NEIGHBOURS, axis=1).astype(np.float32)
+    return prior / lengths[:, None, None] + contrast * contrast_weights(image)
+
+
+def contrast_cut(unary: ArrayLike, weights: np.ndarray) -> Result:
+    """Label pixels by a graph cut with Potts weights between eight neighbours.
+
+    `unary` is each label's (H, W, L) costs, or the (H, W) log-odds of label 1 against label 0.
+    `weights` are (4, H, W), from `pair_weights` or `contrast_weights`.
+    """
+    costs = np.asarray(unary)
+    if costs.ndim == 2:
+        costs = np.stack([costs, -costs.astype(float)], axis=2).clip(0)
+    return graph_cut(Energy.grid(costs, EIGHT_NEIGHBOURS, potts=weights))

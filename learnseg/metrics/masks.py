@@ -188,10 +188,26 @@ def pool_masks(counts: ArrayLike) -> MaskScores:
     """Score objects from their rows of `count_mask`."""
     columns = np.transpose(counts)
     (shared, union, pixels), outlines = columns[:3], columns[3:]
-    iou = np.where(union, shared / np.maximum(union, 1), 1.0)
+    iou = _iou(shared, union)
     accuracy = 1 - (union - shared) / np.maximum(pixels, 1)
     # Without any outline, the masks are empty or full: they agree wholly or not at all.
     f = np.where(outlines.any(axis=0), rates(outlines)[2], iou)
     return MaskScores(
         float(iou.mean()), float(accuracy.mean()), float(f.mean()), np.c_[iou, accuracy, f]
     )
+
+
+def mask_iou(first: ArrayLike, second: ArrayLike) -> float:
+    """Return two bool masks' intersection over their union, which is 1 if both are empty.
+
+    Examples
+    --------
+    >>> mask_iou([True, True, False], [True, False, False])
+    0.5
+    """
+    shared, union = (np.count_nonzero(f(first, second)) for f in (np.logical_and, np.logical_or))
+    return float(_iou(shared, union))
+
+
+def _iou(shared: Any, union: Any) -> np.ndarray:
+    return np.where(union, shared / np.maximum(union, 1), 1.0)

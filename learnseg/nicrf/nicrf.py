@@ -216,7 +216,7 @@ class NICRF(Segmenter, Saveable):
 
     def analyze(self, image: Any, window: Any = None) -> WindowAnalysis:
         """Return the mask of one window with all that led to it; the arguments are `segment`'s."""
-        pixels = self._prepare(image)
+        pixels = self.prepare_image(image)
         trial, patch = self._run(pixels, check_window(window, pixels.shape))
         marginals = patch.whole_map(pixels.shape)
         mask, unary = patch.whole_mask(pixels.shape), self.weights_.log_odds(trial.unaries)
@@ -232,7 +232,7 @@ class NICRF(Segmenter, Saveable):
         )
         self.weights_ = TermWeights.preset(self.neighbours, self.distance_decay)
 
-    def _patch(self, pixels: np.ndarray, window: Box) -> Patch:
+    def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
         return self._run(pixels, window)[1]
 
     def _run(self, pixels: np.ndarray, window: Box) -> tuple[Trial, Patch]:

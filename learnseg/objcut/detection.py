@@ -282,7 +282,7 @@ def _probability(model: NICRF, pixels: np.ndarray, box: Box, mirrored: bool) -> 
         x0, y0, x1, y1 = box
         turned = pixels.shape[1] - x1, y0, pixels.shape[1] - x0, y1
         return _probability(model, np.ascontiguousarray(pixels[:, ::-1]), turned, False)[:, ::-1]
-    return model._patch(pixels, box).whole_map(pixels.shape)
+    return model.predict_patch(pixels, box).whole_map(pixels.shape)
 
 
 def _sureness(probability: np.ndarray) -> float:

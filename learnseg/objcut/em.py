@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import expit
 
 from learnseg.grouping.colours import ColourModel
-from learnseg.inference import graph_cut
+from learnseg.inference.smoothing import contrast_cut, pair_weights
 from learnseg.objcut.shapes import Proposals, Shape
-from learnseg.segmenters.colour_cut import cut_energy, pair_weights
 
 # No probability comes nearer than this to 0 or 1.
 SUREST = 1e-3
@@ -85,7 +84,7 @@ def run_em(
         else:
             samples = proposals.sample(n_samples, rng, labels)
         log_odds = evidence + expected_log_odds(pixels, samples, terms, labels)
-        cut = graph_cut(cut_energy(log_odds, pairs))
+        cut = contrast_cut(log_odds, pairs)
         energies.append(float(cut.energy))
         before, labels = labels, cut.labels.astype(bool)
         if not labels.any() or (before is not None and np.array_equal(before, labels)):

@@ -19,10 +19,9 @@ from scipy import ndimage
 
 from learnseg._jit import kernel
 from learnseg.features.filters import snap_to_colours
-from learnseg.features.geometry import resized, zoomed
+from learnseg.features.geometry import Box, pixel_spans, resized, zoomed
 from learnseg.objcut.shapes import Shape
 from learnseg.segmenters.base import Patch
-from learnseg.segmenters.windows import Box, pixel_spans
 
 
 def points_of(mask: np.ndarray) -> np.ndarray:

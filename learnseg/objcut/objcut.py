@@ -262,7 +262,7 @@ class ObjCut(Segmenter, Saveable):
 
     def analyze(self, image: Any, window: Any = None) -> ObjectAnalysis:
         """Return the mask with all that led to it; the arguments are `segment`'s."""
-        pixels = self._prepare(image)
+        pixels = self.prepare_image(image)
         size = pixels.shape[:2]
         score, sighting = self._detect(pixels, check_window(window, size))
         parts = np.full(size, -1, np.int16)
@@ -276,13 +276,13 @@ class ObjCut(Segmenter, Saveable):
         weights = np.array([sample.weight for sample in samples])
         return ObjectAnalysis(mask, score, samples, weights, parts, np.array(outcome.energies))
 
-    def _prepare(self, image: Any) -> np.ndarray:
+    def prepare_image(self, image: Any) -> np.ndarray:
         self._check_parameters()
-        pixels = as_rgb(super()._prepare(image))
+        pixels = as_rgb(super().prepare_image(image))
         self._check_backbone()
         return pixels
 
-    def _patch(self, pixels: np.ndarray, window: Box) -> Patch:
+    def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
         sighting = self._detect(pixels, window)[1]
         if sighting is None:
             return Patch(0, 0, np.zeros((1, 1), np.float32))

@@ -18,6 +18,7 @@ from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.features.intensity import fit_window, to_uint8
 from learnseg.labels import region_borders
+from learnseg.metrics.masks import mask_iou
 from learnseg.pixels.input_format import InputFormat
 from learnseg.segmenters.objects import check_pairing, naming_object, object_mask
 from learnseg.segmenters.windows import Box, check_window, check_windows, split_input
@@ -113,10 +114,10 @@ class Segmenter(BaseEstimator, ABC):
     input_format_: InputFormat
 
     @abstractmethod
-    def _patch(self, pixels: np.ndarray, window: Box) -> Patch:
+    def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
         """Segment one checked window of a prepared image. Several threads call this at once."""
 
-    def _prepare(self, image: Any) -> np.ndarray:
+    def prepare_image(self, image: Any) -> np.ndarray:
         """Return the image as `(H, W, C)` uint8."""
         check_is_fitted(self, "input_format_")
         return self.input_format_.prepare(image)
@@ -134,17 +135,21 @@ class Segmenter(BaseEstimator, ABC):
         -------
         (H, W) bool array
         """
-        pixels = self._prepare(image)
-        return self._patch(pixels, check_window(window, pixels.shape)).whole_mask(pixels.shape)
+        pixels = self.prepare_image(image)
+        return self.predict_patch(pixels, check_window(window, pixels.shape)).whole_mask(
+            pixels.shape
+        )
 
     def segment_proba(self, image: Any, window: Any = None) -> np.ndarray:
         """Return each pixel's float32 probability of being the object's, as `segment` cuts it."""
-        pixels = self._prepare(image)
-        return self._patch(pixels, check_window(window, pixels.shape)).whole_map(pixels.shape)
+        pixels = self.prepare_image(image)
+        return self.predict_patch(pixels, check_window(window, pixels.shape)).whole_map(
+            pixels.shape
+        )
 
     def segment_patches(self, image: Any, windows: Any) -> Iterator[Patch]:
         """Yield each window's own `Patch`, in order. They may overlap."""
-        pixels = self._prepare(image)
+        pixels = self.prepare_image(image)
         return self._patches(pixels, check_windows(windows, pixels.shape))
 
     def segment_instances(self, image: Any, windows: Any, scores: Any = None) -> np.ndarray:
@@ -166,7 +171,7 @@ class Segmenter(BaseEstimator, ABC):
         (H, W) int32 array
             0 for the background, and k for the k-th window.
         """
-        pixels = self._prepare(image)
+        pixels = self.prepare_image(image)
         boxes = check_windows(windows, pixels.shape)
         return instance_map(self._patches(pixels, boxes), boxes, scores, pixels.shape)
 
@@ -181,13 +186,12 @@ class Segmenter(BaseEstimator, ABC):
         for index, (found, window) in enumerate(self._segment_each(inputs)):
             with naming_object(index):
                 truth = object_mask(masks[index], window, found.shape)
-            union = np.count_nonzero(found | truth)
-            overlaps.append(np.count_nonzero(found & truth) / union if union else 1.0)
+            overlaps.append(mask_iou(found, truth))
         return float(np.mean(overlaps))
 
     def _patches(self, pixels: np.ndarray, windows: list[Box]) -> Iterator[Patch]:
         n_jobs = self.n_jobs if len(windows) > 1 else 1
-        return thread_map(lambda window: self._patch(pixels, window), windows, n_jobs)
+        return thread_map(lambda window: self.predict_patch(pixels, window), windows, n_jobs)
 
     def _segment_each(self, inputs: Sequence[Any]) -> Iterator[tuple[np.ndarray, Any]]:
         def segment(index: int) -> tuple[np.ndarray, Any]:

@@ -53,11 +53,11 @@ class GrabCut(Segmenter):
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
-    def _prepare(self, image: Any) -> np.ndarray:
+    def prepare_image(self, image: Any) -> np.ndarray:
         check_scalar(self.n_iterations, "n_iterations", Integral, min_val=1)
         return InputFormat(3, None).prepare(image)
 
-    def _patch(self, pixels: np.ndarray, window: Box) -> Patch:
+    def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
         corners, size = np.reshape(window, (2, 2)), pixels.shape[1::-1]
         margin = (corners[1] - corners[0]) * _MARGINS
         left, top = np.floor(corners[0] - margin).clip(0).astype(int).tolist()
@@ -116,9 +116,9 @@ class MeanMask(Segmenter, Saveable):
         fits = isinstance(self.frame_, CanonicalWindow) and self.mean_.shape == self.frame_.shape
         require(fits and ((self.mean_ >= 0) & (self.mean_ <= 1)).all(), "bad mean mask")
 
-    def _prepare(self, image: Any) -> np.ndarray:
+    def prepare_image(self, image: Any) -> np.ndarray:
         check_is_fitted(self)
         return check_image(image)
 
-    def _patch(self, pixels: np.ndarray, window: Box) -> Patch:
+    def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
         return Patch(*self.frame_.paste(self.mean_, window, pixels.shape))

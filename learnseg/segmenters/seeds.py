@@ -13,9 +13,8 @@ from learnseg.features.filters import snap_to_colours
 from learnseg.features.geometry import resized
 from learnseg.grouping import ColourModel
 from learnseg.grouping.evidence import as_rgb, image_edge, shrink, working_shape
-from learnseg.inference import graph_cut
+from learnseg.inference.smoothing import contrast_cut, pair_weights
 from learnseg.labels import annotator_maps, ignored_pixels
-from learnseg.segmenters.colour_cut import cut_energy, pair_weights
 
 _CUT_PIXELS = 320_000  # A cut takes about a kilobyte a pixel.
 _GROWING_PIXELS = 16_000
@@ -103,7 +102,7 @@ def _cut(
     for _ in range(n_iterations):
         inside, outside = (ColourModel.fit(colours, side).cost(colours) for side in examples)
         log_odds = np.select(sides, [np.inf, -np.inf], outside - inside)
-        mask = _seeded(graph_cut(cut_energy(log_odds, weights)).labels, sides[0])
+        mask = _seeded(contrast_cut(log_odds, weights).labels, sides[0])
         examples = [_blend(s, m, _SEED_SHARE) for s, m in zip(shares, (mask, ~mask), strict=True)]
     return mask
 

@@ -9,14 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 
 from learnseg._checks import require
-from learnseg.features.geometry import in_fours
+from learnseg.features.geometry import Box, Roi
 from learnseg.io.storage import storable
-
-Box = tuple[float, float, float, float]
 
 # A detector's errors: shifts as shares of the width and the height, and the range of scales.
 _SHIFTS = (0.15, 0.08)
@@ -52,14 +49,6 @@ def jittered(window: Box, rng: np.random.Generator, amount: float = 1.0) -> Box:
     half = size / 2 * rng.uniform(*_SCALES, 2) ** amount
     x0, y0, x1, y1 = np.append(centre - half, centre + half).tolist()
     return x0, y0, x1, y1
-
-
-def pixel_spans(box: Box, shape: tuple[int, ...]) -> tuple[slice, slice]:
-    """The pixels under a box; the nearest one if it is outside."""
-    last = np.array(shape[1::-1]) - 1
-    left, top = np.floor(box[:2]).clip(0, last).astype(int).tolist()
-    right, bottom = (np.ceil(box[2:]) - 1).clip(0, last).astype(int).tolist()
-    return slice(top, bottom + 1), slice(left, right + 1)
 
 
 MAX_WINDOWS = 10_000
@@ -192,48 +181,17 @@ class CanonicalWindow:
         x0, y0, x1, y1 = corners.ravel().tolist()
         return x0, y0, x1, y1
 
+    def roi(self, window: Box) -> Roi:
+        """The window with its margins, on this grid."""
+        return Roi(self.extent(window), self.shape)
+
     def crop(self, array: np.ndarray, window: Box) -> np.ndarray:
-        """Resample a uint8 image, whose border repeats, or a mask or map, which is 0 outside.
-
-        A bool mask gives each cell's float32 share.
-        """
-        x0, y0, x1, y1 = self.extent(window)
-        # Two pixels more, for the interpolation.
-        rows, columns = pixel_spans((x0 - 2, y0 - 2, x1 + 2, y1 + 2), array.shape)
-        is_image, part = array.dtype == np.uint8, array[rows, columns]
-        part = part if is_image else part.astype(np.float32)
-        steps, size = np.array([x1 - x0, y1 - y0]) / self.shape[::-1], part.shape[1::-1]
-        # Averaging first keeps fine texture from aliasing.
-        reduced = np.ceil(size / np.maximum(steps / 1.25, 1)).astype(int)
-        zoom = reduced / size
-        origin = (np.array([x0 - columns.start, y0 - rows.start]) + steps / 2) * zoom - 0.5
-        matrix = np.column_stack([np.diag(steps * zoom), origin])
-        border = cv2.BORDER_REPLICATE if is_image else cv2.BORDER_CONSTANT
-
-        def resample(some: np.ndarray) -> np.ndarray:
-            small = cv2.resize(some, reduced.tolist(), interpolation=cv2.INTER_AREA)
-            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-            return cv2.warpAffine(small, matrix, self.shape[::-1], None, flags, border)
-
-        return in_fours(resample, part)
+        return self.roi(window).crop(array)
 
     def inside(self, window: Box, shape: tuple[int, ...]) -> np.ndarray:
-        """Return which cells lie in an image of `shape`."""
-        x0, y0, x1, y1 = self.extent(window)
-        y = y0 + (np.arange(self.height) + 0.5) * (y1 - y0) / self.height
-        x = x0 + (np.arange(self.width) + 0.5) * (x1 - x0) / self.width
-        return np.outer((y >= 0) & (y <= shape[0]), (x >= 0) & (x <= shape[1]))
+        return self.roi(window).inside(shape)
 
     def paste(
         self, cells: np.ndarray, window: Box, shape: tuple[int, ...]
     ) -> tuple[int, int, np.ndarray]:
-        """Return the top, the left and the float32 values of the pixels that a map covers."""
-        x0, y0, x1, y1 = extent = self.extent(window)
-        rows, columns = pixel_spans(extent, shape)
-        zoom = np.divide(cells.shape[::-1], (x1 - x0, y1 - y0))
-        origin = (np.array([columns.start - x0, rows.start - y0]) + 0.5) * zoom - 0.5
-        size = columns.stop - columns.start, rows.stop - rows.start
-        matrix = np.column_stack([np.diag(zoom), origin])
-        flags, border = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
-        values = cv2.warpAffine(cells.astype(np.float32), matrix, size, None, flags, border)
-        return rows.start, columns.start, values
+        return self.roi(window).paste(cells, shape)
