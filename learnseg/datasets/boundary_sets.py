@@ -1,9 +1,4 @@
-"""The Berkeley Segmentation Data Set: BSDS500, and the BSDS300 split of its images.
-
-Roads in aerial images, from the EPFL machine learning course.
-
-Other methods' published precision-recall curves on BSDS500.
-"""
+"""Public sets for boundary detectors: BSDS500 with its published curves, BSDS300, and roads."""
 
 from pathlib import Path
 
@@ -47,6 +42,10 @@ def load_published_curves(root: PathLike | None = None) -> dict[str, tuple[np.nd
     ------
     FileNotFoundError
         With the address to download the curves from and the folder to put them in.
+
+    Examples
+    --------
+    >>> recall, precision = load_published_curves()["HED"]  # doctest: +SKIP
     """
     folder = require_folder(PUBLISHED, root)
     methods = PUBLISHED.members["methods"]

@@ -65,6 +65,12 @@ def load_dataset(
     ------
     FileNotFoundError
         With the address to download the set from and the folder to put it in.
+
+    Examples
+    --------
+    >>> test = load_dataset("bsds500", "test")  # doctest: +SKIP
+    >>> len(test.images), test.target  # doctest: +SKIP
+    (200, 'lines')
     """
     manifest = _public_set(name, root)
     if windows not in ("tight", "loose"):

@@ -1,7 +1,4 @@
-"""Middlebury's 2006 scenes as clips, with jumps in disparity as the true occlusion boundaries.
-
-Excerpts of DAVIS 2016, with the main object's outline as the true occlusion boundary.
-"""
+"""Public sets for occlusion boundaries: excerpts of DAVIS 2016, and Middlebury's 2006 scenes."""
 
 from pathlib import Path
 
@@ -32,14 +29,14 @@ def load_davis(manifest: Manifest, folder: Path, split: str) -> Dataset:
         name=manifest.name,
         ids=ids,
         images=LazySequence(read_image, images),
-        labels=LazySequence(_read_boundary, masks),
+        labels=LazySequence(_mask_outline, masks),
         target="lines",
         clips=clips,
         masks=LazySequence(read_mask, masks),
     )
 
 
-def _read_boundary(file: Path) -> np.ndarray:
+def _mask_outline(file: Path) -> np.ndarray:
     mask = read_mask(file)
     # OpenCV does not erode from outside the image, whose edge is no occlusion.
     inner = cv2.erode(mask.astype(np.uint8), np.ones((3, 3), np.uint8))
@@ -66,7 +63,7 @@ def load_middlebury(manifest: Manifest, folder: Path, split: str) -> Dataset:
         name=manifest.name,
         ids=ids,
         images=LazySequence(read_image, images),
-        labels=LazySequence(_middlebury_read_boundary, disparities),
+        labels=LazySequence(_disparity_jumps, disparities),
         target="lines",
         clips=clips,
         disparities=LazySequence(_read_filled, disparities),
@@ -87,7 +84,7 @@ def _read_filled(file: Path) -> np.ndarray:
     return _filled(_read_disparity(file))
 
 
-def _middlebury_read_boundary(file: Path) -> np.ndarray:
+def _disparity_jumps(file: Path) -> np.ndarray:
     disparity = _read_disparity(file)
     filled = _filled(disparity)
     farthest_neighbour = cv2.erode(filled, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))

@@ -1,7 +1,4 @@
-"""Downloading a public data set. Its checksum is not known, so its contents are checked.
-
-Unpacking a downloaded archive: plain files only, and none outside the chosen folder.
-"""
+"""Downloading, unpacking and checking a public data set."""
 
 import gzip
 import logging
@@ -102,6 +99,10 @@ def fetch_dataset(name: str, root: PathLike | None = None, *, address: str | Non
     ------
     OSError, ValueError
         Saying what failed and what to do by hand.
+
+    Examples
+    --------
+    >>> folder = fetch_dataset("bsds500")  # doctest: +SKIP
     """
     manifest = find_manifest(name)
     manifest = MANIFESTS[manifest.part_of or manifest.name]

@@ -39,6 +39,14 @@ def load_folders(
     -------
     Dataset
         Its target is "auto" and its split is None.
+
+    Examples
+    --------
+    >>> from learnseg.io import write_image
+    >>> for folder in "images", "labels":
+    ...     write_image(f"{folder}/a.png", np.eye(8))
+    >>> load_folders("images", "labels").ids
+    ['a']
     """
     # Absolute, for workers that start in another directory.
     images, labels = Path(images).absolute(), Path(labels).absolute()

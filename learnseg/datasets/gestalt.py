@@ -15,9 +15,17 @@ _CLEARANCE = 3
 
 @dataclass(frozen=True)
 class Stimulus:
-    """A grey `image`, its thin `label`, and the blank `gap` between two ends.
+    """One generated figure with a gap.
 
-    The label crosses the gap unless the stimulus is a control.
+    Attributes
+    ----------
+    image : (H, W) array
+        A grey picture.
+    label : (H, W) array
+        Its thin lines, which cross the gap unless the stimulus is a control.
+    gap : (H, W) array
+        The blank stretch between two ends.
+    is_control : bool
     """
 
     image: np.ndarray
@@ -47,6 +55,17 @@ def make_gestalt(law: str, n_stimuli: int, random_state: int | None = 0) -> list
         controls the discs are turned.
         "alternate": the same figures, read as whole discs behind the polygon. In controls the
         rims are spirals, whose ends miss each other.
+    n_stimuli : int
+    random_state : int or None, default 0
+
+    Returns
+    -------
+    list of Stimulus
+
+    Examples
+    --------
+    >>> [one.is_control for one in make_gestalt("modal", 2)]
+    [False, True]
     """
     if law not in _LAWS:
         raise ValueError(f"unknown law {law!r}; choose from {', '.join(_LAWS)}")

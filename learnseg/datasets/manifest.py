@@ -1,7 +1,4 @@
-"""The facts about each public data set, read from its TOML file.
-
-Finding a public data set's folder, and its files by stem.
-"""
+"""The facts about each public data set, from its TOML file, and finding its files on disk."""
 
 import csv
 import os

@@ -1,9 +1,4 @@
-"""Generated clips of textured layers that slide over one another, with exact truth.
-
-The arguments that the generators of clips share.
-
-Generated clips of a camera that slides past overlapping solids, with exact disparities.
-"""
+"""Generated clips with exact occlusions: sliding layers, and a camera that passes solids."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -177,6 +172,10 @@ def make_layered_clips(
     n_frames : int
         At least 2.
     random_state : int, Generator or None
+
+    Returns
+    -------
+    list of LayeredClip
 
     Examples
     --------

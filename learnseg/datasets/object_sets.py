@@ -1,11 +1,4 @@
-"""Objects in detection windows: Penn-Fudan's pedestrians and Graz-02's cars.
-
-Reading the mask of one object.
-
-Standing cows from MSRC v2, with masks as images or as Malisiewicz and Efros's MATLAB files.
-
-The Weizmann horses: masks to find, whose outlines also train boundary detectors.
-"""
+"""Public sets of objects: Penn-Fudan pedestrians, Graz-02 cars, Weizmann horses and MSRC cows."""
 
 from pathlib import Path
 

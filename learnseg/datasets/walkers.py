@@ -64,6 +64,10 @@ def make_walkers(
         1 gives still pictures.
     random_state : int, Generator or None
 
+    Returns
+    -------
+    list of Walker
+
     Examples
     --------
     >>> walker = make_walkers(1, size=(60, 80), n_frames=3)[0]

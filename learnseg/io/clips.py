@@ -1,7 +1,4 @@
-"""Short runs of video frames.
-
-A folder of clips, and the label files of their frames.
-"""
+"""Clips, which are short runs of video frames, and folders of clips with their labels."""
 
 import re
 import unicodedata

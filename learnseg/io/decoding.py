@@ -1,10 +1,7 @@
 """The one decoder behind images, labels and predictions.
 
-Which pages of a TIFF file make up each of its images.
-
-The slices of a TIFF stack as files: the third of ``a.tif`` is ``a.tif/a_page003.tif``.
-
-With a path of its own, a slice is listed, paired, read and named in messages like any image.
+Each slice of a TIFF stack has a path of its own: the third of ``a.tif`` is
+``a.tif/a_page003.tif``. A slice is thus listed, paired, read and named in messages like any image.
 """
 
 import re

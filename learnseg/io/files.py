@@ -1,7 +1,4 @@
-"""Writing a file whole or not at all.
-
-What every reader shares: errors that name the file.
-"""
+"""Safe access to files: errors that name the file, and writing whole or not at all."""
 
 import os
 import shutil
@@ -46,7 +43,18 @@ def check_version(version: object, supported: int) -> None:
 
 
 def check_writable(path: PathLike) -> None:
-    """Raise OSError now if the file `path` could not be written later. Nothing is left behind."""
+    """Raise OSError now if the file `path` could not be written later. Nothing is left behind.
+
+    Parameters
+    ----------
+    path : path
+
+    Examples
+    --------
+    >>> check_writable(".")
+    Traceback (most recent call last):
+    OSError: cannot write .: it is a folder
+    """
     file = Path(path).resolve()
     if file.exists() and not file.is_file():
         what = "a folder" if file.is_dir() else "not an ordinary file"
@@ -74,6 +82,13 @@ def atomic_write(path: PathLike, mode: str = "wb") -> Iterator[IO[Any]]:
     Yields
     ------
     file object
+
+    Examples
+    --------
+    >>> with atomic_write("notes/a.txt", "w") as stream:
+    ...     _ = stream.write("whole")
+    >>> Path("notes/a.txt").read_text()
+    'whole'
     """
     check_writable(path)
     file = Path(path).resolve()

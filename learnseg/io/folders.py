@@ -38,6 +38,13 @@ def list_files(folder: PathLike, suffixes: Collection[str] = READABLE_SUFFIXES) 
     Returns
     -------
     list of Path
+
+    Examples
+    --------
+    >>> for name in "10.png", "2.png", "notes.txt":
+    ...     Path(name).touch()
+    >>> [file.name for file in list_files(".")]
+    ['2.png', '10.png']
     """
     return [p for p in _entries(folder) if p.suffix.lower() in suffixes and not p.is_dir()]
 
@@ -67,6 +74,13 @@ def pair_files(
     ------
     ValueError
         Naming a file on either side whose partner is missing or ambiguous.
+
+    Examples
+    --------
+    >>> for name in "a.jpg", "a_mask.png":
+    ...     Path(name).touch()
+    >>> [(image.name, labels[0].name) for image, labels in pair_files(".", ".")]
+    [('a.jpg', 'a_mask.png')]
     """
     folder, partner_folder = Path(folder), Path(partner_folder)
     if folder.is_file() and partner_folder.is_file():

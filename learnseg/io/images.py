@@ -33,6 +33,12 @@ def read_image(path: PathLike) -> np.ndarray:
     ------
     ValueError
         If the file is damaged, too large or a stack. The message starts with the path.
+
+    Examples
+    --------
+    >>> write_image("a.png", np.zeros((4, 6, 3), np.uint8))
+    >>> read_image("a.png").shape
+    (4, 6, 3)
     """
     with reading(path) as file:
         return shown_pixels(decode(file))
@@ -49,6 +55,14 @@ def read_stack(path: PathLike) -> Sequence[np.ndarray]:
     Returns
     -------
     sequence of ndarray of shape (H, W) or (H, W, C)
+
+    Examples
+    --------
+    >>> import tifffile
+    >>> tifffile.imwrite("a.tif", np.zeros((5, 40, 60), np.uint16))
+    >>> slices = read_stack("a.tif")
+    >>> len(slices), slices[2].shape
+    (5, (40, 60))
     """
     with reading(path) as file:
         return LazySequence(read_image, with_slices([file]))
@@ -70,6 +84,12 @@ def write_image(path: PathLike, image: np.ndarray, *, made_by: str | None = None
         uint8 and grey uint16 are written as they are; bool, and floats in [0, 1], as 8 bits.
     made_by : str, optional
         Stamp a PNG as the output of this command, which may then replace it.
+
+    Examples
+    --------
+    >>> write_image("map.png", np.array([[0, 0.5, 1]]))
+    >>> read_image("map.png").tolist()
+    [[0, 128, 255]]
     """
     file_format = Image.registered_extensions().get(Path(path).suffix.lower())
     if file_format not in Image.SAVE:

@@ -1,7 +1,4 @@
-"""Reading labels. What their values mean is decided in `learnseg.labels`.
-
-One value a pixel from labels that were saved with colours, a palette or transparency.
-"""
+"""Reading labels as one value a pixel. What the values mean is decided in `learnseg.labels`."""
 
 import os
 from collections.abc import Sequence
@@ -111,11 +108,9 @@ def read_labels(
 
     Examples
     --------
-    >>> import tempfile
     >>> from learnseg.io import write_image
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     write_image(f"{folder}/label.png", np.uint8([[0, 1, 2]]))
-    ...     read_labels(f"{folder}/label.png")
+    >>> write_image("label.png", np.uint8([[0, 1, 2]]))
+    >>> read_labels("label.png")
     array([[0, 1, 2]], dtype=uint8)
     """
     if drawn_on not in (None, "upright", "stored"):
@@ -139,6 +134,13 @@ def read_segmentations(path: PathLike | Sequence[PathLike]) -> list[np.ndarray]:
     Returns
     -------
     list of ndarray of shape (H, W)
+
+    Examples
+    --------
+    >>> from learnseg.io import write_image
+    >>> write_image("a.png", np.uint8([[1, 1, 2]]))
+    >>> read_segmentations("a.png")
+    [array([[1, 1, 2]], dtype=uint8)]
     """
     return _read_all([path] if isinstance(path, str | os.PathLike) else path, "Segmentation")
 

@@ -1,8 +1,6 @@
-"""MATLAB files, as the Berkeley data set and its tools write them.
+"""MATLAB files, v7.3 included, as the Berkeley data set and its tools write them.
 
-The sizes that a MATLAB file declares, checked before scipy sets memory aside for them.
-
-MATLAB v7.3 files, which are HDF5, in the form that SciPy gives the older ones.
+The sizes that a file declares are checked before SciPy sets memory aside for them.
 """
 
 import math

@@ -1,7 +1,4 @@
-"""Reading and writing a detector's output, in the forms that the Berkeley benchmark takes.
-
-The range of a boundary map, from the type that it is stored in.
-"""
+"""Reading and writing a detector's output, in the forms that the Berkeley benchmark takes."""
 
 from pathlib import Path
 
@@ -60,6 +57,12 @@ def read_prediction(path: PathLike) -> np.ndarray | list[np.ndarray]:
     -------
     ndarray of shape (H, W), or a list of them
         A map with the file's dtype, which gives its range; for ``segs``, a list of segmentations.
+
+    Examples
+    --------
+    >>> write_ucm("a.mat", np.zeros((9, 13)))
+    >>> read_prediction("a.mat").shape
+    (4, 6)
     """
     with reading(path) as file:
         if is_matlab(file):
@@ -90,6 +93,12 @@ def read_ucm(path: PathLike) -> np.ndarray:
     Returns
     -------
     ndarray of shape (2H + 1, 2W + 1)
+
+    Examples
+    --------
+    >>> write_ucm("a.mat", np.zeros((9, 13)))
+    >>> read_ucm("a.mat").shape
+    (9, 13)
     """
     with reading(path) as file:
         return np.ascontiguousarray(check_ucm(pick(read_variables(file), "ucm2")[1]))
@@ -106,6 +115,12 @@ def read_regions(path: PathLike) -> np.ndarray | list[np.ndarray]:
     Returns
     -------
     ndarray of shape (2H + 1, 2W + 1), or a list of ndarray of shape (H, W)
+
+    Examples
+    --------
+    >>> write_ucm("a.mat", np.zeros((9, 13)))
+    >>> read_regions("a.mat").shape
+    (9, 13)
     """
     with reading(path) as file:
         if not is_matlab(file):
@@ -124,6 +139,12 @@ def write_ucm(path: PathLike, ucm2: np.ndarray) -> None:
     ----------
     path : path
     ucm2 : ndarray of shape (2H + 1, 2W + 1)
+
+    Examples
+    --------
+    >>> write_ucm("a.mat", np.zeros((9, 13)))
+    >>> read_ucm("a.mat").shape
+    (9, 13)
     """
     from scipy.io import savemat
 

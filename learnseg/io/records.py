@@ -42,6 +42,12 @@ def write_record(
         JSON or numpy values. NaN and infinity, which JSON lacks, become null.
     environment : dict, optional
         Where the result was computed, if not here and now; see `describe_environment`.
+
+    Examples
+    --------
+    >>> write_record("run.json", "my-scores", {"ods": 0.5})
+    >>> read_record("run.json")["ods"]
+    0.5
     """
     if reserved := [key for key in _ENVELOPE if key in values]:
         raise ValueError(f"the key {reserved[0]!r} is reserved in records")
@@ -65,6 +71,12 @@ def read_record(path: PathLike) -> dict[str, Any]:
     dict
         The values that were written, beside ``kind``, ``environment``, ``format`` and
         ``format_version``.
+
+    Examples
+    --------
+    >>> write_record("run.json", "my-scores", {"ods": 0.5})
+    >>> read_record("run.json")["ods"]
+    0.5
     """
     with reading(path) as file:
         record = json.loads(file.read_bytes())

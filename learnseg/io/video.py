@@ -1,8 +1,7 @@
-"""Decoding a file's frames in order. Nothing seeks, as seeking in a video is inexact.
+"""Decoding a video's frames in order. Nothing seeks, because seeking in a video is inexact.
 
-Telling a whole video file from its outer structure, before a decoder sees it.
-
-FFmpeg follows playlists to other files and hosts, and ends a cut file as if it were whole.
+A file's outer structure is checked first: FFmpeg follows playlists to other files and hosts, and
+ends a cut file as if it were whole.
 """
 
 import os

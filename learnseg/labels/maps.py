@@ -1,9 +1,4 @@
-"""The maps to train and score on, given a label and its target.
-
-Thin lines from filled regions.
-
-Scribbles, as numbers or as strokes of two colours.
-"""
+"""The maps to train and score on, given a label and its target."""
 
 from typing import Any
 
@@ -112,6 +107,11 @@ def annotator_maps(label: Any, target: str) -> list[np.ndarray]:
     list of bool ndarray of shape (H, W)
         Lines are thinned if they are thick, and otherwise exactly as stored. Several annotators'
         scribbles are merged into one map by vote.
+
+    Examples
+    --------
+    >>> annotator_maps(np.array([[0, 0, 7, 7]]), "areas")
+    [array([[False, False,  True,  True]])]
     """
     arrays = annotator_arrays(label)
     if check_target(target) == "scribbles":
@@ -131,6 +131,11 @@ def soft_labels(label: Any, target: str) -> list[np.ndarray]:
     Returns
     -------
     list of float32 ndarray of shape (H, W), in [0, 1]
+
+    Examples
+    --------
+    >>> soft_labels(np.array([[0, 255, 0]], np.uint8), "lines")
+    [array([[0., 1., 0.]], dtype=float32)]
     """
     if target != "lines":
         return [mask.astype(np.float32) for mask in annotator_maps(label, target)]
@@ -153,6 +158,11 @@ def ignored_pixels(label: Any, target: str, ignore: Any = None) -> np.ndarray | 
     -------
     bool ndarray of shape (H, W), or None
         None if there is no mask and the labels are not scribbles.
+
+    Examples
+    --------
+    >>> ignored_pixels(np.array([[0, 1, 2]]), "scribbles")
+    array([[ True, False, False]])
     """
     if check_target(target) != "scribbles" and ignore is None:
         return None

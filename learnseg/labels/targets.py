@@ -1,9 +1,4 @@
-"""Deciding, once for a whole set, what its labels stand for.
-
-Drawn lines: telling them from areas, and from the page that they are on.
-
-Catching sets in which one value is both a mark and the background.
-"""
+"""Deciding, once for a whole set, what its labels stand for: lines, areas or regions."""
 
 import logging
 from collections import Counter
@@ -161,6 +156,15 @@ def check_target(target: str) -> str:
 def describe_target(target: str) -> str:
     """Say in one sentence what labels are taken to mean.
 
+    Parameters
+    ----------
+    target : str
+        One of `TARGETS`.
+
+    Returns
+    -------
+    str
+
     Examples
     --------
     >>> describe_target("lines")
@@ -194,6 +198,11 @@ def resolve_target(
     ValueError
         Under "auto", if a label has several classes or none marks anything. Except for "regions"
         and "scribbles", if one label marks what is the nonzero background of another.
+
+    Examples
+    --------
+    >>> resolve_target([np.eye(20, dtype=bool)])
+    'lines'
     """
     if target != "auto":
         check_target(target)

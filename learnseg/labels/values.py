@@ -1,7 +1,4 @@
-"""What a label's values are: two levels, shades between two levels, or the ids of classes.
-
-Ignore masks: which pixels they cover, and keeping what lies under them from being read.
-"""
+"""What a label's values are (two levels, shades or the ids of classes), and which are ignored."""
 
 from collections.abc import Sequence
 from typing import Any, Literal

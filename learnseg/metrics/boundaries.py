@@ -1,12 +1,8 @@
-"""The Berkeley benchmark from end to end.
+"""The Berkeley boundary benchmark: ODS, OIS, AP and R50 from the images' counts.
 
 Martin, Fowlkes and Malik, "Learning to detect natural image boundaries using local brightness,
 color, and texture cues", 2004; Arbeláez et al., "Contour detection and hierarchical image
 segmentation", 2011.
-
-Scores as JSON values, and as the Berkeley benchmark's text files.
-
-Pooling the images' counts into ODS, OIS, AP and R50.
 """
 
 from collections.abc import Mapping, Sequence
@@ -61,7 +57,12 @@ _RECALL_STEPS = 100
 
 
 class OperatingPoint(NamedTuple):
-    """A point on a precision-recall curve."""
+    """A point on a precision-recall curve.
+
+    Attributes
+    ----------
+    threshold, recall, precision, f : float
+    """
 
     threshold: float
     recall: float
@@ -144,6 +145,13 @@ def pool_counts(
     Returns
     -------
     BoundaryScores
+
+    Examples
+    --------
+    >>> from learnseg.metrics import count_matches
+    >>> line = np.eye(20)
+    >>> pool_counts([count_matches(line, line)]).ods
+    1.0
     """
     if not len(counts):
         raise ValueError("there are no images to score")
@@ -281,6 +289,14 @@ def evaluate_boundaries(
     -----
     BoundaryMapWarning
         If the maps look unthinned, inverted or wrongly scaled.
+
+    References
+    ----------
+    Martin, Fowlkes and Malik, "Learning to detect natural image boundaries using local brightness,
+    color, and texture cues", IEEE TPAMI, 2004.
+
+    Arbeláez, Maire, Fowlkes and Malik, "Contour detection and hierarchical image segmentation",
+    IEEE TPAMI, 2011.
 
     Examples
     --------

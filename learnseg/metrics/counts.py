@@ -121,6 +121,13 @@ def count_matches(
     Returns
     -------
     BoundaryCounts
+
+    Examples
+    --------
+    >>> line = np.eye(20)
+    >>> counts = count_matches(0.5 * line, line)
+    >>> counts.matched_truth[[0, -1]].tolist()
+    [20, 0]
     """
     protocol = resolve_protocol(protocol)
     if target not in TARGETS:

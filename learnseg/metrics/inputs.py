@@ -1,7 +1,4 @@
-"""Lining up predictions, truths and ignore masks, from sequences or from folders.
-
-Checks on predicted maps: errors for the unusable, and warnings for the likely mistakes.
-"""
+"""Pairing predictions with truths and ignore masks, and checking them before they are scored."""
 
 import os
 import warnings

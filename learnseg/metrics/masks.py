@@ -1,7 +1,4 @@
-"""Score masks of objects by their overlap and their outline.
-
-Score maps of areas, such as roads, pixel by pixel.
-"""
+"""Scores of filled shapes: areas pixel by pixel, and objects by their overlap and outline."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,7 +21,12 @@ AREA_THRESHOLD = 0.5
 
 @dataclass(frozen=True)
 class AreaScores:
-    """Scores of the pixels of all images and annotators together."""
+    """Scores of the pixels of all images and annotators together.
+
+    Attributes
+    ----------
+    precision, recall, f1 : float
+    """
 
     precision: float
     recall: float

@@ -1,12 +1,6 @@
-"""The Berkeley region benchmark from end to end.
+"""The Berkeley region benchmark: covering, Rand index and variation of information.
 
 Arbeláez et al., "Contour detection and hierarchical image segmentation", 2011.
-
-The regions of a ucm2 at rising thresholds, without labelling it again for each.
-
-Covering, Rand index and variation of information, from a sparse table of overlaps.
-
-Pooling the images' region curves into covering, PRI and VI.
 """
 
 import os
@@ -336,6 +330,11 @@ def evaluate_regions(
     Returns
     -------
     RegionScores
+
+    References
+    ----------
+    Arbeláez, Maire, Fowlkes and Malik, "Contour detection and hierarchical image segmentation",
+    IEEE TPAMI, 2011.
 
     Examples
     --------
