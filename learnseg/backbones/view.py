@@ -24,7 +24,7 @@ from learnseg.features.sites import Sites
 from learnseg.io.cache import CacheLike, as_cache
 from learnseg.io.storage import storable
 from learnseg.pixels import Example
-from learnseg.pixels.contexts import Evidence, ExternalFeatures, StageInputs
+from learnseg.pixels.contexts import ContextFunction, ExternalFeatures, StageInputs
 from learnseg.pixels.training import draw_folds
 
 NAME = "backbone"
@@ -46,7 +46,7 @@ class Tokens:
     guesses: tuple[np.ndarray, ...]
 
     @property
-    def given(self) -> dict[str, Evidence]:
+    def given(self) -> dict[str, ContextFunction]:
         return {NAME: self._evidence}
 
     def resampled(self, resample: Callable[[np.ndarray], np.ndarray]) -> "Tokens":
@@ -262,9 +262,9 @@ def learn_view(
     fold_of = {index: number for number, fold in enumerate(folds) for index in fold}
     all_codes, sums = [], [np.zeros(1)] * len(folds)
     encoded = track(thread_map(encode, range(len(examples)), n_jobs), "Backbone", len(examples))
-    for index, (codes, moments) in enumerate(encoded):
+    for index, (codes, own) in enumerate(encoded):
         all_codes.append(codes)
-        sums[fold_of[index]] = sums[fold_of[index]] + moments
+        sums[fold_of[index]] = sums[fold_of[index]] + own
     weights, held_out = fit_probes(sums)
     tokens = [Tokens(c, guess(c, held_out[fold_of[i]])) for i, c in enumerate(all_codes)]
     identity = network.backbone, n_channels, network.digest, network.signature

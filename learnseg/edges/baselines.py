@@ -13,7 +13,7 @@ import numpy as np
 
 from learnseg._checks import require, without_alpha
 from learnseg._jit import kernel
-from learnseg.edges.detector import FixedDetector
+from learnseg.edges.detector import Detector
 from learnseg.features import suppress
 from learnseg.features.filters import derivatives, magnitude
 from learnseg.features.half_discs import half_discs, histogram_gradients, value_bins
@@ -24,7 +24,7 @@ from learnseg.features.views import brightness
 from learnseg.pixels.tiles import map_in_tiles
 
 
-class Sobel(FixedDetector):
+class Sobel(Detector):
     """The size of the 3×3 Sobel gradient of brightness, as a share of the image's largest.
 
     It is thinned as is customary before the benchmark: a 3×3 blur, then `suppress`.
@@ -44,12 +44,12 @@ class Sobel(FixedDetector):
     def __init__(self, n_jobs: int | None = -1) -> None:
         self.n_jobs = n_jobs
 
-    def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
+    def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
         grey = brightness(to_uint8(without_alpha(image)))
         size = np.hypot(cv2.Sobel(grey, cv2.CV_32F, 1, 0), cv2.Sobel(grey, cv2.CV_32F, 0, 1))
         return size / max(size.max(), np.float32(1))
 
-    def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray:
+    def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
         return suppress(cv2.GaussianBlur(soft, (3, 3), 0), fade=2)
 
 
@@ -57,7 +57,7 @@ class Sobel(FixedDetector):
 _FLAT = np.float32(1e-2)
 
 
-class Canny(FixedDetector):
+class Canny(Detector):
     """Each pixel's value is the highest upper threshold at which Canny's detector marks it.
 
     Thresholds are shares of the image's steepest slope of brightness.
@@ -83,12 +83,12 @@ class Canny(FixedDetector):
         self.low_ratio = low_ratio
         self.n_jobs = n_jobs
 
-    def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
+    def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
         slope = magnitude(*self._slopes(image))
         slope[slope < _FLAT] = 0
         return slope / max(slope.max(), _FLAT)
 
-    def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray:
+    def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
         across, down = self._slopes(image)
         slope = np.maximum(magnitude(across, down), _FLAT)
         crests = keep_crests(soft, across / slope, down / slope, 1.0)
@@ -125,7 +125,7 @@ def _hysteresis(levels: np.ndarray, ceiling: np.ndarray, strongest_first: np.nda
 _FAINTEST_EDGE = 0.08
 
 
-class PbLite(FixedDetector):
+class PbLite(Detector):
     """The mean of texture and brightness gradients, masked by Canny's edges.
 
     Parameters
@@ -168,11 +168,11 @@ class PbLite(FixedDetector):
         self.integral_images = integral_images
         self.n_jobs = n_jobs
 
-    def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
+    def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
         require(len(self.radii) and 1 <= self.n_bins <= 256, "give radii, and 1 to 256 bins")
         return map_in_tiles(self._strength, brightness(to_uint8(without_alpha(image))), n_jobs)
 
-    def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray:
+    def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
         return soft * (Canny().detect(image) > _FAINTEST_EDGE)
 
     def _strength(self, grey: np.ndarray, n_jobs: int) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""Boosted edge learning (Dollár, Tu and Belongie, 2006), and our extensions of it."""
+"""Boosted edge learning (Dollár, Tu and Belongie, 2006), and our extensions of it.
+
+From a classifier's verdicts on pixels to smooth ridges whose crests are the lines.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -12,12 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from learnseg._checks import require
 from learnseg.backbones import BackboneView
-from learnseg.edges.bel_training import Holdout, train_stages
 from learnseg.edges.detector import Detector
-from learnseg.edges.examples import TrainingSet, line_up
-from learnseg.edges.ridges import ridges_from_candidates, ridges_from_pixels
+from learnseg.edges.training import Holdout, LabelledImages, line_up, train_stages
 from learnseg.features import suppress
+from learnseg.features.filters import blur
 from learnseg.features.geometry import zoomed
+from learnseg.grouping import segment_regions
 from learnseg.io.cache import CacheLike, as_cache
 from learnseg.labels import AREA_TARGETS, TARGETS, describe_target, resolve_target
 from learnseg.pixels import InputFormat, Saveable
@@ -211,7 +214,7 @@ class BEL(Detector, Saveable):
         images, labels, ignore = line_up(images, labels, ignore)
         target = resolve_target(labels, self.target)
         logger.info(describe_target(target))
-        data = TrainingSet(images, labels, ignore, target, InputFormat.of(images))
+        data = LabelledImages(images, labels, ignore, target, InputFormat.of(images))
         seed = check_random_state(self.random_state).randint(2**31)
         holdout = Holdout(data, self.holdout, np.random.default_rng(seed), self.n_jobs)
         self.classifier_, self.view_ = train_stages(self, data, holdout, seed)
@@ -268,13 +271,13 @@ class BEL(Detector, Saveable):
     def _scored_target(self) -> str:
         return self.target_
 
-    def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
+    def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
         check_is_fitted(self)
         self._check_parameters()
         soft = map_in_tiles(self._soft_tile, self.input_format_.prepare(image), n_jobs)
         return soft.clip(0, 1, out=soft)
 
-    def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray:
+    def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
         return soft if self.target_ in AREA_TARGETS else suppress(soft, fade=2)
 
     def _soft_tile(self, pixels: np.ndarray, n_jobs: int) -> np.ndarray:
@@ -294,3 +297,32 @@ class BEL(Detector, Saveable):
                 found = ridges_from_pixels(found, exact=self.tolerance < 1)
             total += cv2.resize(found, total.shape[::-1])
         return total / np.float32(len(scales))
+
+
+def ridges_from_candidates(verdicts: np.ndarray, closure: float, step: int) -> np.ndarray:
+    """Blur verdicts that are zero off the candidates, and mix in the closed borders they imply.
+
+    The borders are found on every `step`-th pixel.
+    """
+    # Dividing by the density makes a slanted line as high as a straight one, which fills a third.
+    density = blur((verdicts > 0).astype(np.float32), 1)
+    ridges = blur(verdicts, 1) / np.maximum(density, np.float32(0.33), out=density)
+    if not closure:
+        return ridges
+    sigma = step**-0.75
+    borders = blur(segment_regions(ridges[::step, ::step].clip(0, 1)).boundaries, sigma)
+    # A border lies at its pixel's lower right corner.
+    enlarging = np.array([[step, 0, step // 2], [0, step, step // 2]], float)
+    if step > 1:
+        borders = cv2.warpAffine(borders, enlarging, ridges.shape[::-1])
+    return cv2.addWeighted(ridges, 1 - closure, borders, closure * np.sqrt(2 * np.pi) * sigma, 0)
+
+
+def ridges_from_pixels(verdicts: np.ndarray, exact: bool) -> np.ndarray:
+    """Blur verdicts on every pixel. `exact` ones are about that very pixel, not a line nearby."""
+    ridges = blur(verdicts, 1)
+    if not exact:
+        return ridges
+    # An annotator's line could be on any of about five pixels across the ridge.
+    missed = 1 - ridges
+    return 1 - missed * np.square(np.square(missed))

@@ -1,4 +1,4 @@
-"""What every boundary detector offers, given its map of one image."""
+"""What every boundary detector offers, given its soft map of one image."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,12 +8,157 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from learnseg._checks import check_sequence
+from learnseg._checks import check_sequence, require
 from learnseg._parallel import thread_count, thread_map
 from learnseg._progress import track
-from learnseg.features import normal_orientation
+from learnseg.features import normal_orientation, suppress
 from learnseg.labels import AREA_TARGETS
 from learnseg.metrics import evaluate_areas, evaluate_boundaries
+
+
+class Detector(BaseEstimator, ABC):
+    """The base of every boundary detector, and of your own.
+
+    Write `soft_map`, and get `detect`, `analyze`, `predict` and `score`. Override `thin_map` to
+    thin in another way, and `fit` to learn. As in scikit-learn, `fit` returns the detector and
+    keeps what it learned in attributes that end in an underscore. `score` reads labels as
+    `target_` says, if there is one.
+
+    Examples
+    --------
+    >>> from skimage import data, filters
+    >>> class Scharr(Detector):
+    ...     def soft_map(self, image, n_jobs):
+    ...         return filters.scharr(image)
+    >>> Scharr().detect(data.camera()).shape
+    (512, 512)
+    """
+
+    n_jobs: int | None = None
+
+    @abstractmethod
+    def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
+        """Return the boundary strength of each pixel, before thinning.
+
+        Parameters
+        ----------
+        image : (H, W) or (H, W, C) array
+            As the caller passed it.
+        n_jobs : int or None
+            The threads that this one image may use.
+
+        Returns
+        -------
+        (H, W) array in [0, 1]
+        """
+
+    def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
+        """Keep only the crests of a soft map, by non-maximum suppression.
+
+        Parameters
+        ----------
+        image : (H, W) or (H, W, C) array
+        soft : (H, W) float32 array
+            The image's `soft_map`.
+
+        Returns
+        -------
+        (H, W) float32 array in [0, 1]
+        """
+        return suppress(soft, fade=2)
+
+    def fit(
+        self, images: Sequence[Any], labels: Any = None, ignore: Sequence[Any] | None = None
+    ) -> Self:
+        """Return the detector as it is: it has nothing to learn."""
+        return self
+
+    def detect(self, image: Any, thin: bool = True) -> np.ndarray:
+        """Return the boundary strength of each pixel of one image.
+
+        Parameters
+        ----------
+        image : (H, W) or (H, W, C) array
+        thin : bool, default True
+            Keep only the crest of each line. A model of areas is never thinned.
+
+        Returns
+        -------
+        (H, W) float32 array in [0, 1]
+        """
+        soft = self._checked_soft_map(image, self.n_jobs)
+        return self.thin_map(image, soft) if thin else soft
+
+    def analyze(self, image: Any) -> "BoundaryAnalysis":
+        """Return the thin map, the soft map and the orientation of one image.
+
+        Parameters
+        ----------
+        image : (H, W) or (H, W, C) array
+
+        Returns
+        -------
+        BoundaryAnalysis
+        """
+        soft = self._checked_soft_map(image, self.n_jobs)
+        return BoundaryAnalysis(self.thin_map(image, soft), soft, normal_orientation(soft))
+
+    def predict(self, images: Sequence[Any]) -> list[np.ndarray]:
+        """Return `detect` of each image.
+
+        Parameters
+        ----------
+        images : sequence of (H, W) or (H, W, C) arrays
+            It may load lazily.
+
+        Returns
+        -------
+        list of (H, W) float32 arrays
+        """
+        images = check_sequence(images, "images")
+        many = len(images) >= thread_count(self.n_jobs)
+        over_images, in_image = (self.n_jobs, 1) if many else (1, self.n_jobs)
+
+        def detect(index: int) -> np.ndarray:
+            image = images[index]
+            return self.thin_map(image, self._checked_soft_map(image, in_image))
+
+        maps = thread_map(detect, range(len(images)), over_images)
+        return list(track(maps, "Detecting", len(images)))
+
+    def score(
+        self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
+    ) -> float:
+        """Return the Berkeley benchmark's ODS, or pixel F1 at 0.5 for a model of areas.
+
+        Parameters
+        ----------
+        images : sequence of (H, W) or (H, W, C) arrays
+        labels : sequence
+            For each image an `(H, W)` array, or a list with one for each annotator.
+        ignore : sequence, optional
+            For each image None, or a mask of the pixels to leave out.
+
+        Returns
+        -------
+        float
+        """
+        maps, target = self.predict(images), getattr(self, "target_", "auto")
+        if target in AREA_TARGETS:
+            return evaluate_areas(maps, labels, ignore=ignore, target=target).f1
+        return evaluate_boundaries(
+            maps, labels, ignore=ignore, target=target, n_jobs=self.n_jobs
+        ).ods
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return type(self).fit is Detector.fit or any(name.endswith("_") for name in vars(self))
+
+    def _checked_soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
+        soft = np.asarray(self.soft_map(image, n_jobs), np.float32)
+        hook = f"{type(self).__name__}.soft_map"
+        require(soft.ndim == 2, f"{hook} must return an (H, W) map, not shape {soft.shape}")
+        require(0 <= soft.min() <= soft.max() <= 1, f"{hook} must return values from 0 to 1")
+        return soft
 
 
 @dataclass(frozen=True)
@@ -34,75 +179,3 @@ class BoundaryAnalysis:
     boundaries: np.ndarray
     soft: np.ndarray
     orientation: np.ndarray
-
-
-class Detector(BaseEstimator, ABC):
-    """The base of the detectors."""
-
-    n_jobs: int | None
-
-    @abstractmethod
-    def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
-        """Return the float32 map in [0, 1] before thinning."""
-
-    @abstractmethod
-    def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray: ...
-
-    def _scored_target(self) -> str:
-        return "auto"
-
-    def detect(self, image: Any, thin: bool = True) -> np.ndarray:
-        """Return the boundary strength of each pixel of one image.
-
-        Parameters
-        ----------
-        image : (H, W) or (H, W, C) array
-        thin : bool
-            Keep only the crest of each line. A model of areas is never thinned.
-
-        Returns
-        -------
-        (H, W) float32 array in [0, 1]
-        """
-        soft = self._soft(image, self.n_jobs)
-        return self._thinned(image, soft) if thin else soft
-
-    def analyze(self, image: Any) -> BoundaryAnalysis:
-        """Return the thin map, the soft map and the orientation of one image."""
-        soft = self._soft(image, self.n_jobs)
-        return BoundaryAnalysis(self._thinned(image, soft), soft, normal_orientation(soft))
-
-    def predict(self, images: Sequence[Any]) -> list[np.ndarray]:
-        """Return `detect` of each image in a sequence."""
-        images = check_sequence(images, "images")
-        many = len(images) >= thread_count(self.n_jobs)
-        over_images, in_image = (self.n_jobs, 1) if many else (1, self.n_jobs)
-
-        def detect(index: int) -> np.ndarray:
-            image = images[index]
-            return self._thinned(image, self._soft(image, in_image))
-
-        maps = thread_map(detect, range(len(images)), over_images)
-        return list(track(maps, "Detecting", len(images)))
-
-    def score(
-        self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
-    ) -> float:
-        """Return the Berkeley benchmark's ODS, or pixel F1 at 0.5 for a model of areas."""
-        maps, target = self.predict(images), self._scored_target()
-        if target in AREA_TARGETS:
-            return evaluate_areas(maps, labels, ignore=ignore, target=target).f1
-        return evaluate_boundaries(
-            maps, labels, ignore=ignore, target=target, n_jobs=self.n_jobs
-        ).ods
-
-
-class FixedDetector(Detector):
-    """The base of the detectors that learn nothing."""
-
-    def fit(self, images: Sequence[Any], labels: Any = None, ignore: Any = None) -> Self:
-        """Do nothing: there is nothing to learn."""
-        return self
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return True

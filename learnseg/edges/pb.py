@@ -21,7 +21,7 @@ from learnseg._checks import require
 from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.edges.detector import Detector
-from learnseg.edges.examples import TrainingSet, line_up
+from learnseg.edges.training import LabelledImages, line_up
 from learnseg.features.filters import blur, derivatives
 from learnseg.features.half_discs import half_discs, histogram_gradients, normal_angles, value_bins
 from learnseg.features.suppression import suppress
@@ -34,8 +34,8 @@ from learnseg.io.cache import CacheLike
 from learnseg.labels import AREA_TARGETS, TARGETS, resolve_target
 from learnseg.persistence import Saveable
 from learnseg.pixels import Example, InputFormat
-from learnseg.pixels.examples import cut_into_tiles, hold_some
 from learnseg.pixels.tiles import map_in_tiles
+from learnseg.pixels.training import cut_into_tiles, hold_some
 
 NORMALS = normal_angles(8).astype(np.float32)
 # Lightness, a, b and textons.
@@ -180,7 +180,7 @@ class MultiscalePb(Detector, Saveable):
         images, labels, ignore = line_up(images, labels, ignore)
         target = resolve_target(labels, self.target)
         require(target not in AREA_TARGETS, 'Pb finds lines; for masks, pass target="outline"')
-        data = TrainingSet(images, labels, ignore, target, InputFormat.of(images))
+        data = LabelledImages(images, labels, ignore, target, InputFormat.of(images))
         tiles = (t for one in data.examples(_TOLERANCE, self.n_jobs) for t in cut_into_tiles(one))
         self._learn(hold_some(tiles, np.random.default_rng(0)))
         self.target_, self.input_format_ = target, data.input_format
@@ -215,7 +215,7 @@ class MultiscalePb(Detector, Saveable):
     def _scored_target(self) -> str:
         return self.target_
 
-    def _soft(self, image: Any, n_jobs: int | None) -> np.ndarray:
+    def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
         check_is_fitted(self)
         self._check_parameters()
         return map_in_tiles(self._soft_tile, self.input_format_.prepare(image), n_jobs).clip(0, 1)
@@ -224,7 +224,7 @@ class MultiscalePb(Detector, Saveable):
         (oriented,) = weighted_sums(pixels, [self.weights_], n_jobs)
         return strength(oriented, self.weights_)
 
-    def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray:
+    def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
         return suppress(soft, fade=2)
 
 
@@ -284,8 +284,8 @@ class GPb(MultiscalePb):
         )
         return strength(oriented, weights)
 
-    def _thinned(self, image: Any, soft: np.ndarray) -> np.ndarray:
-        crests = super()._thinned(image, soft)
+    def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
+        crests = super().thin_map(image, soft)
         if not self.regions:
             return crests
         # A border that only runs up to a strong line lies on its flank, but not on its crest.

@@ -18,5 +18,5 @@ def quick_detector() -> BEL:
 
 def edge_plane(detector: BEL, pixels: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
     """Return the soft map of a uint8 image with any number of channels, as uint8."""
-    soft = detector._soft(pixels if pixels.shape[2] == 3 else brightness(pixels), n_jobs)
+    soft = detector.soft_map(pixels if pixels.shape[2] == 3 else brightness(pixels), n_jobs)
     return (soft * 255 + 0.5).astype(np.uint8)

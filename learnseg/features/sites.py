@@ -62,15 +62,15 @@ class Sites:
         return cls(rows, columns, cosine.take(flat), sine.take(flat))
 
 
-def edge_strength(picture: ChannelCache) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def edge_strength(channels: ChannelCache) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the colour gradient's size, and its direction's cosine and sine."""
-    slopes = picture.all_slopes(_CANDIDATE_SCALE)
+    slopes = channels.all_slopes(_CANDIDATE_SCALE)
     return _principal_direction(_tensor(slopes), *slopes[0])
 
 
-def edge_candidates(picture: ChannelCache) -> Sites:
+def edge_candidates(channels: ChannelCache) -> Sites:
     """Return the maxima of the colour gradient, with normals toward the brighter side."""
-    strength, cosine, sine = edge_strength(picture)
+    strength, cosine, sine = edge_strength(channels)
     crests = keep_crests(strength, cosine, sine, 1.0)
     return Sites.marked(crests > _FAINTEST_SLOPE, cosine, sine)
 

@@ -121,36 +121,36 @@ class View:
     oriented: bool = False
 
 
-def _gradient(picture: ChannelCache, sigma: float, of_colour: bool) -> np.ndarray:
+def _gradient(channels: ChannelCache, sigma: float, of_colour: bool) -> np.ndarray:
     # The coarsest scale loses nothing at half the size, where a pixel's slope is twice as steep.
     shrink = 2 if sigma > 2 else 1
-    channels = range(1, 1 + len(picture.colours)) if of_colour else [0]
-    slopes = (picture.slopes(index, sigma / shrink, shrink > 1) for index in channels)
+    indices = range(1, 1 + len(channels.colours)) if of_colour else [0]
+    slopes = (channels.slopes(index, sigma / shrink, shrink > 1) for index in indices)
     size = reduce(magnitude, (magnitude(*pair) for pair in slopes))
     return cv2.convertScaleAbs(size, alpha=(4 * sigma + 2) * (2 if of_colour else 1) / shrink)
 
 
-def _slope(picture: ChannelCache, sigma: float, angle: float) -> np.ndarray:
-    across, down = picture.slopes(0, sigma)
+def _slope(channels: ChannelCache, sigma: float, angle: float) -> np.ndarray:
+    across, down = channels.slopes(0, sigma)
     slope = cv2.addWeighted(across, np.cos(angle), down, np.sin(angle), 0)
     return cv2.convertScaleAbs(slope, alpha=4 * sigma + 2)
 
 
-def _spots(picture: ChannelCache, halved: bool, bright: bool) -> np.ndarray:
-    centre, gain = picture.channel(0, halved), 6 if bright else -6
-    surround = picture.remember(("surround", halved), lambda: blur(centre, 1.5 if halved else 0.8))
+def _spots(channels: ChannelCache, halved: bool, bright: bool) -> np.ndarray:
+    centre, gain = channels.channel(0, halved), 6 if bright else -6
+    surround = channels.remember(("surround", halved), lambda: blur(centre, 1.5 if halved else 0.8))
     return cv2.addWeighted(centre, gain, surround, -gain, 0)
 
 
-def _canny(picture: ChannelCache, sigma: float) -> np.ndarray:
+def _canny(channels: ChannelCache, sigma: float) -> np.ndarray:
     # Without hysteresis, whose chains would differ between tiles.
-    across, down = ((slope * 64).astype(np.int16) for slope in picture.slopes(0, sigma))
+    across, down = ((slope * 64).astype(np.int16) for slope in channels.slopes(0, sigma))
     threshold = 64 * 5 / sigma
     return cv2.Canny(across, down, threshold, threshold, L2gradient=True)
 
 
-def _bin(picture: ChannelCache, channel: int, centre: float, spacing: float) -> np.ndarray:
-    return cv2.LUT(picture.channel(channel, halved=True), _membership(centre, spacing))
+def _bin(channels: ChannelCache, channel: int, centre: float, spacing: float) -> np.ndarray:
+    return cv2.LUT(channels.channel(channel, halved=True), _membership(centre, spacing))
 
 
 @cache
@@ -160,15 +160,15 @@ def _membership(centre: float, spacing: float) -> np.ndarray:
 
 
 VIEWS = {
-    "grey": View(lambda picture: picture.luma, lambda _: [()]),
-    "colour": View(lambda picture, index: picture.colours[index], lambda n: product(range(n))),
+    "grey": View(lambda channels: channels.luma, lambda _: [()]),
+    "colour": View(lambda channels, index: channels.colours[index], lambda n: product(range(n))),
     "gradients": View(
         _gradient, lambda n: [*product(_SCALES, [False]), *product(_SCALES[1:], [True][:n])]
     ),
     "slopes": View(_slope, lambda _: product(_SCALES[:2], _DIRECTIONS), oriented=True),
     "spots": View(_spots, lambda _: product((False, True), repeat=2)),
     "gabor": View(
-        lambda picture, *wave: gabor_energy(picture.luma, *wave),
+        lambda channels, *wave: gabor_energy(channels.luma, *wave),
         lambda _: product((4, 8), _DIRECTIONS),
         oriented=True,
     ),
@@ -198,15 +198,15 @@ def compute_views(
 
 
 def full_planes(
-    picture: ChannelCache, views: Sequence[str], n_jobs: int | None
+    channels: ChannelCache, views: Sequence[str], n_jobs: int | None
 ) -> list[np.ndarray]:
     """Return every plane of `views` at the size of the picture."""
 
     def full_plane(plane: tuple[str, tuple]) -> np.ndarray:
-        return at_full_size(compute_plane(picture, plane), picture.luma.shape)
+        return at_full_size(compute_plane(channels, plane), channels.luma.shape)
 
-    load_views(picture, views, n_jobs)
-    return list(thread_map(full_plane, list_planes(views, picture.n_channels), n_jobs))
+    load_views(channels, views, n_jobs)
+    return list(thread_map(full_plane, list_planes(views, channels.n_channels), n_jobs))
 
 
 def list_planes(views: Sequence[str], n_channels: int) -> list[tuple[str, tuple]]:
@@ -222,31 +222,31 @@ def list_planes(views: Sequence[str], n_channels: int) -> list[tuple[str, tuple]
     return planes
 
 
-def compute_plane(picture: ChannelCache, plane: tuple[str, tuple]) -> np.ndarray:
+def compute_plane(channels: ChannelCache, plane: tuple[str, tuple]) -> np.ndarray:
     """Return one of the planes that `list_planes` names, at its own size."""
     name, settings = plane
-    return picture.remember(plane, lambda: VIEWS[name].plane(picture, *settings))
+    return channels.remember(plane, lambda: VIEWS[name].plane(channels, *settings))
 
 
-def load_views(picture: ChannelCache, views: Sequence[str], n_jobs: int | None) -> None:
+def load_views(channels: ChannelCache, views: Sequence[str], n_jobs: int | None) -> None:
     """Give a picture that has a cache the planes of `views` that it lacks, as one entry.
 
     The entry holds them all, because another booster will choose other planes.
     """
-    if picture.cache is None:
+    if channels.cache is None:
         return
-    planes = list_planes(sorted(set(views)), picture.n_channels)
-    planes = [plane for plane in planes if not picture.knows(plane)]
+    planes = list_planes(sorted(set(views)), channels.n_channels)
+    planes = [plane for plane in planes if not channels.knows(plane)]
     if not planes:
         return
 
     def compute() -> dict[str, np.ndarray]:
-        return _stacked(thread_map(lambda plane: compute_plane(picture, plane), planes, n_jobs))
+        return _stacked(thread_map(lambda plane: compute_plane(channels, plane), planes, n_jobs))
 
-    stored = picture.fetch("views", {"planes": planes}, compute)
+    stored = channels.fetch("views", {"planes": planes}, compute)
     stacks = [iter(stack) for name, stack in stored.items() if name != "stack of plane"]
     for plane, number in zip(planes, stored["stack of plane"], strict=True):
-        picture.remember(plane, partial(np.asarray, next(stacks[number])))
+        channels.remember(plane, partial(np.asarray, next(stacks[number])))
 
 
 def _stacked(planes: Iterable[np.ndarray]) -> dict[str, np.ndarray]:

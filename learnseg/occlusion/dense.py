@@ -19,7 +19,7 @@ from learnseg.boosting import Chunk, GradientBoosting
 from learnseg.boosting.forest import Forest
 from learnseg.boosting.pools import ArraySource, OneClassError
 from learnseg.edges import BEL
-from learnseg.edges.ridges import ridges_from_candidates
+from learnseg.edges.bel import ridges_from_candidates
 from learnseg.edges.shipped import quick_detector
 from learnseg.features.filters import blur
 from learnseg.features.sites import Sites
@@ -42,7 +42,7 @@ from learnseg.pixels import (
     train_classifier,
 )
 from learnseg.pixels.contexts import StageInputs
-from learnseg.pixels.examples import hold_some
+from learnseg.pixels.training import hold_some
 
 N_FEATURES = N_JOINT_CUES + 3 * N_SIDE_CUES
 _LEAST_PROBABILITY = 0.004

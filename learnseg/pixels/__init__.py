@@ -2,8 +2,7 @@
 
 from learnseg.io.storage import storable
 from learnseg.persistence import Saveable
-from learnseg.pixels.classifier import Design, PixelClassifier
-from learnseg.pixels.examples import Example
+from learnseg.pixels.classifier import Design, Example, PixelClassifier
 from learnseg.pixels.features import SteeredFeatures, UprightFeatures
 from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.training import train_classifier

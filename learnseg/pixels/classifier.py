@@ -6,7 +6,7 @@ One stage of a pixel classifier: sites, their features, and a booster's verdict.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import cv2
@@ -21,8 +21,7 @@ from learnseg.features.sites import Sites, edge_candidates, prevailing_normals
 from learnseg.features.views import ChannelCache
 from learnseg.io.cache import FeatureCache
 from learnseg.io.storage import storable
-from learnseg.pixels.contexts import CONTEXTS, Evidence, ExternalFeatures, StageInputs
-from learnseg.pixels.examples import Example
+from learnseg.pixels.contexts import CONTEXTS, ContextFunction, ExternalFeatures, StageInputs
 from learnseg.pixels.features import SteeredFeatures, UprightFeatures
 
 # Wide enough to carry the direction of a road's sides to its middle.
@@ -31,10 +30,10 @@ _STEERING_SCALE = 8.0
 
 @dataclass(frozen=True)
 class SiteSelector:
-    """`find` takes a scene and a key of `STEERINGS`; `spread` completes a painted map."""
+    """`find` takes a scene and a key of `STEERINGS`; `fill` completes a painted map."""
 
     find: Callable[[StageInputs, str], Sites]
-    spread: Callable[[np.ndarray], np.ndarray]
+    fill: Callable[[np.ndarray], np.ndarray]
 
 
 def _not_at_all(scene: StageInputs) -> Slopes:
@@ -44,14 +43,14 @@ def _not_at_all(scene: StageInputs) -> Slopes:
 def _by_structure(scene: StageInputs) -> Slopes:
     """Across the prevailing edges of the latest map, or before there is one, of the image."""
     if not scene.maps:
-        normals = scene.picture.fetch("normals", {}, partial(_image_normals, scene.picture))
+        normals = scene.channels.fetch("normals", {}, partial(_image_normals, scene.channels))
         return normals["cosine"], normals["sine"]
     latest = scene.maps["marks" if "marks" in scene.maps else "areas"]
     return prevailing_normals([derivatives(latest, 1.6)], _STEERING_SCALE)
 
 
-def _image_normals(picture: ChannelCache) -> dict[str, np.ndarray]:
-    cosine, sine = prevailing_normals(picture.all_slopes(1.6), _STEERING_SCALE)
+def _image_normals(channels: ChannelCache) -> dict[str, np.ndarray]:
+    cosine, sine = prevailing_normals(channels.all_slopes(1.6), _STEERING_SCALE)
     return {"cosine": cosine, "sine": sine}
 
 
@@ -76,12 +75,12 @@ STEERINGS = {
 
 
 def _candidates(scene: StageInputs, steering: str) -> Sites:
-    picture = scene.picture
+    channels = scene.channels
 
     def find() -> Sites:
-        return Sites(**picture.fetch("candidates", {}, lambda: vars(edge_candidates(picture))))
+        return Sites(**channels.fetch("candidates", {}, lambda: vars(edge_candidates(channels))))
 
-    return picture.remember("candidates", find)
+    return channels.remember("candidates", find)
 
 
 def _lattice(step: int, scene: StageInputs, steering: str) -> Sites:
@@ -150,7 +149,7 @@ class Design:
             return sites, np.ones(len(sites), bool)
         return sites, np.abs(sites.read(scene.maps[self.output]) - 0.5) < 0.5 - self.settled
 
-    def fit(self, examples: Sequence[tuple[Example, StageInputs]], booster: Booster) -> "Stage":
+    def fit(self, examples: Sequence[tuple["Example", StageInputs]], booster: Booster) -> "Stage":
         """Train `booster` on the labelled sites, and keep the features that it chose."""
 
         # A grid only saves time in detection; in training it would miss most of a scribble.
@@ -204,7 +203,7 @@ class Stage:
         size = min(_SITES_TOGETHER, len(chosen) // thread_count(n_jobs) + 1)
         thread_each(predict, blocks(len(chosen), size), n_jobs)
         painted = sites.paint(np.maximum(found, _LEAST), scene.shape, np.float32)
-        return SITE_SELECTORS[design.siting].spread(painted)
+        return SITE_SELECTORS[design.siting].fill(painted)
 
 
 @storable(name="PixelClassifier")
@@ -228,10 +227,38 @@ class PixelClassifier:
         image: np.ndarray,
         n_jobs: int | None,
         cache: FeatureCache | None = None,
-        given: Mapping[str, Evidence] | None = None,
+        given: Mapping[str, ContextFunction] | None = None,
     ) -> np.ndarray:
         """Return the `(H, W)` float32 map of an `(H, W, C)` uint8 image; zero off the sites."""
         scene = StageInputs(ChannelCache(image, cache), {}, given or {})
         for stage in self.stages:
             scene.maps[stage.design.output] = stage.apply(scene, n_jobs)
         return scene.maps["marks"]
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image to learn from.
+
+    Attributes
+    ----------
+    image : (H, W, C) uint8 array
+    targets : dict of (H, W) arrays
+        For each map of a `StageInputs`, the value that each pixel should get.
+    labelled : (H, W) bool array
+        The pixels that count.
+    group : int
+        Tiles and copies of one image share a group, which cross-validation keeps together.
+    given : dict
+        As in `StageInputs`.
+    """
+
+    image: np.ndarray
+    targets: dict[str, np.ndarray]
+    labelled: np.ndarray
+    group: int
+    given: Mapping[str, ContextFunction] = field(default_factory=dict)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(one.nbytes for one in (self.image, self.labelled, *self.targets.values()))

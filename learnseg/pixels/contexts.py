@@ -31,7 +31,7 @@ from learnseg.grouping.merging import MergeTree, basins, merge_regions
 from learnseg.io.storage import storable
 
 # Gives `(H, W)` or halved uint8 planes, and arrays with a value from 0 to 255 for each site.
-Evidence = Callable[["StageInputs", Sites], tuple[list[np.ndarray], list[np.ndarray]]]
+ContextFunction = Callable[["StageInputs", Sites], tuple[list[np.ndarray], list[np.ndarray]]]
 
 
 @dataclass
@@ -43,9 +43,9 @@ class StageInputs:
     stages' `ExternalFeatures` contexts use.
     """
 
-    picture: ChannelCache
+    channels: ChannelCache
     maps: dict[str, np.ndarray] = field(default_factory=dict)
-    given: Mapping[str, Evidence] = field(default_factory=dict)
+    given: Mapping[str, ContextFunction] = field(default_factory=dict)
     _continued: tuple[np.ndarray, Continuation] | None = None
 
     def continuation(self) -> Continuation:
@@ -57,16 +57,16 @@ class StageInputs:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.picture.luma.shape
+        return self.channels.luma.shape
 
 
 N_COLOUR_CUES = 4
 _BINS = (6, 4, 4)
 
 
-def colour_cues(picture: ChannelCache, strengths: np.ndarray, sites: Sites) -> list[np.ndarray]:
+def colour_cues(channels: ChannelCache, strengths: np.ndarray, sites: Sites) -> list[np.ndarray]:
     """Return, scaled for a byte, how usual each site's two colours are, alone and together."""
-    colours = palette(picture, _BINS)
+    colours = palette(channels, _BINS)
     one, other = (sites.beside(step, colours.shape).read(colours).astype(int) for step in (3, -3))
     pair = np.minimum(one, other) * 256 + np.maximum(one, other)
     together, alone = np.bincount(pair)[pair], np.bincount(np.append(one, other))
@@ -82,10 +82,10 @@ def colour_cues(picture: ChannelCache, strengths: np.ndarray, sites: Sites) -> l
     ]
 
 
-def palette(picture: ChannelCache, n_bins: tuple[int, ...]) -> np.ndarray:
+def palette(channels: ChannelCache, n_bins: tuple[int, ...]) -> np.ndarray:
     """Number each pixel's colour, with bins over two deviations about this image's own mean."""
-    colours = np.zeros(picture.luma.shape, np.uint16)
-    for plane, count in zip([picture.luma, *picture.colours], n_bins, strict=False):
+    colours = np.zeros(channels.luma.shape, np.uint16)
+    for plane, count in zip([channels.luma, *channels.colours], n_bins, strict=False):
         mean, deviation = (value.item() for value in cv2.meanStdDev(plane))
         position = (np.arange(256) - mean) / (deviation + 3) / 4 + 0.5
         bins = (position * count).clip(0, count - 1).astype(np.uint8)
@@ -100,14 +100,14 @@ _COARSE_BINS = (4, 3, 3)
 _SHRINK = 4
 
 
-def appearance_planes(picture: ChannelCache, areas: np.ndarray) -> list[np.ndarray]:
+def appearance_planes(channels: ChannelCache, areas: np.ndarray) -> list[np.ndarray]:
     """Return the mean of `areas` over pixels of each pixel's colour: everywhere, then nearby."""
-    colours = palette(picture, _APPEARANCE_BINS).ravel()
+    colours = palette(channels, _APPEARANCE_BINS).ravel()
     # The extra pixel pulls rare colours toward the mean.
     shares = (np.bincount(colours, areas.ravel()) + areas.mean()) / (np.bincount(colours) + 1)
     planes = [shares[colours].reshape(areas.shape)]
 
-    coarse, n_colours = palette(picture, _COARSE_BINS), int(np.prod(_COARSE_BINS))
+    coarse, n_colours = palette(channels, _COARSE_BINS), int(np.prod(_COARSE_BINS))
     rows, columns = np.ogrid[: areas.shape[0], : areas.shape[1]]
     shape = -(-areas.shape[0] // _SHRINK), -(-areas.shape[1] // _SHRINK), n_colours
     cells = ((rows // _SHRINK * shape[1] + columns // _SHRINK) * n_colours + coarse).ravel()
@@ -143,7 +143,7 @@ _DESCRIBED_BY = ("grey", "colour", "gradients", "histograms", "hues")
 
 
 def region_cues(
-    picture: ChannelCache, edges: np.ndarray, sites: Sites, sigma: float, halved: bool
+    channels: ChannelCache, edges: np.ndarray, sites: Sites, sigma: float, halved: bool
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Return the level of the merge that joins each site's two sides, and cues about that merge.
 
@@ -152,8 +152,8 @@ def region_cues(
     labels, tree, merges = boundary_merges(edges, sites, sigma, halved)
     n_basins = len(tree.levels) + 1
 
-    planes = list_planes(_DESCRIBED_BY, picture.n_channels)
-    small_planes = picture.remember("halved planes", lambda: _halved_planes(picture, planes))
+    planes = list_planes(_DESCRIBED_BY, channels.n_channels)
+    small_planes = channels.remember("halved planes", lambda: _halved_planes(channels, planes))
     totals = tree.totals(
         _sum_by_label(labels if halved else labels[::2, ::2].copy(), n_basins, small_planes)
     )
@@ -185,10 +185,10 @@ def region_cues(
     return levels, by_site
 
 
-def _halved_planes(picture: ChannelCache, planes: list[tuple[str, tuple]]) -> np.ndarray:
-    load_views(picture, _DESCRIBED_BY, n_jobs=1)
-    computed = (compute_plane(picture, plane) for plane in planes)
-    return np.array([halve(one) if one.shape == picture.luma.shape else one for one in computed])
+def _halved_planes(channels: ChannelCache, planes: list[tuple[str, tuple]]) -> np.ndarray:
+    load_views(channels, _DESCRIBED_BY, n_jobs=1)
+    computed = (compute_plane(channels, plane) for plane in planes)
+    return np.array([halve(one) if one.shape == channels.luma.shape else one for one in computed])
 
 
 @kernel
@@ -224,7 +224,7 @@ _NEIGHBOURS = np.ones((3, 3), np.uint8)
 class Context:
     """Planes to read around each site, then values that belong to the site alone."""
 
-    compute: Evidence
+    compute: ContextFunction
     n_planes: int
     n_cues: int
     levels: tuple[int, ...] = _EVERY_LEVEL
@@ -234,7 +234,7 @@ class Context:
 @storable(name="Given")
 @dataclass(frozen=True)
 class ExternalFeatures:
-    """A context whose `Evidence` the caller puts in each scene, under `name`."""
+    """A context whose `ContextFunction` the caller puts in each scene, under `name`."""
 
     name: str
     n_planes: int
@@ -279,12 +279,12 @@ def _edges(scene: StageInputs, sites: Sites) -> tuple[list, list]:
 
 
 def _regions(sigma: float, halved: bool, scene: StageInputs, sites: Sites) -> tuple[list, list]:
-    levels, cues = region_cues(scene.picture, scene.maps["marks"], sites, sigma, halved)
+    levels, cues = region_cues(scene.channels, scene.maps["marks"], sites, sigma, halved)
     return [cv2.dilate(sites.paint(levels, scene.shape, np.uint8), _NEIGHBOURS)], cues
 
 
 def _appearance(scene: StageInputs, sites: Sites) -> tuple[list, list]:
-    return appearance_planes(scene.picture, scene.maps["areas"]), []
+    return appearance_planes(scene.channels, scene.maps["areas"]), []
 
 
 def _outline(scene: StageInputs, sites: Sites) -> tuple[list, list]:
@@ -300,7 +300,7 @@ def _continuation(scene: StageInputs, sites: Sites) -> tuple[list, list]:
 
 
 def _colours(scene: StageInputs, sites: Sites) -> tuple[list, list]:
-    return [], colour_cues(scene.picture, sites.read(scene.maps["marks"]), sites)
+    return [], colour_cues(scene.channels, sites.read(scene.maps["marks"]), sites)
 
 
 CONTEXTS = {

@@ -60,7 +60,7 @@ class UprightFeatures:
     def source(
         self, scene: StageInputs, sites: Sites, chosen: np.ndarray, n_jobs: int | None
     ) -> HaarSource:
-        planes = full_planes(scene.picture, self.views, n_jobs)
+        planes = full_planes(scene.channels, self.views, n_jobs)
         for context in self.contexts:
             planes += find_context(context).compute(scene, sites)[0]
         integrals = integral_images(np.array(planes), self.pool.patch_size // 2, n_jobs)
@@ -136,7 +136,7 @@ class SteeredFeatures:
         self, scene: StageInputs, sites: Sites, chosen: np.ndarray, n_jobs: int | None
     ) -> SteeredSource:
         """Return the features of the `chosen` sites; contexts describe those among all `sites`."""
-        load_views(scene.picture, self.views, n_jobs)
+        load_views(scene.channels, self.views, n_jobs)
         contexts = map(find_context, self.contexts)
         found = list(thread_map(lambda context: context.compute(scene, sites), contexts, n_jobs))
         context_planes = [plane for planes, _ in found for plane in planes]
@@ -145,7 +145,7 @@ class SteeredFeatures:
 
         def plane(index: int) -> np.ndarray:
             if index < len(self._planes):
-                return compute_plane(scene.picture, self._planes[index])
+                return compute_plane(scene.channels, self._planes[index])
             return context_planes[index - len(self._planes)]
 
         return SteeredSource(self.pool, plane, scene.shape, sites[chosen], cue_table, n_jobs)

@@ -20,7 +20,7 @@ from learnseg.features.filters import domain_transform_filter
 from learnseg.features.geometry import in_fours, resized
 from learnseg.features.sites import Sites
 from learnseg.features.views import ChannelCache
-from learnseg.pixels.contexts import Evidence, ExternalFeatures, StageInputs
+from learnseg.pixels.contexts import ContextFunction, ExternalFeatures, StageInputs
 from learnseg.segmenters.objects import TrainingObject
 from learnseg.segmenters.shape_prior import describe
 from learnseg.segmenters.windows import Box, CanonicalWindow, jittered
@@ -79,7 +79,7 @@ class Crop:
         return replace(self, prior=resized(as_bytes, self.edges.shape[::-1]))
 
     @property
-    def given(self) -> dict[str, Evidence]:
+    def given(self) -> dict[str, ContextFunction]:
         return {WINDOW.name: self._evidence, **(self.tokens.given if self.tokens else {})}
 
     def _evidence(

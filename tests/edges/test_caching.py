@@ -8,7 +8,8 @@ from sklearn.base import clone
 
 from learnseg import BEL, load
 from learnseg.datasets import load_folders, make_shapes
-from learnseg.features import VIEWS, picture
+from learnseg.features import VIEWS
+from learnseg.features import views as picture
 from learnseg.features.views import ChannelCache, full_planes
 from learnseg.io import FeatureCache, write_image
 

@@ -8,8 +8,7 @@ from scipy import ndimage
 
 import learnseg as ls
 from learnseg.datasets import make_gestalt, make_shapes
-from learnseg.edges.bel_training import candidate_shortfall
-from learnseg.edges.examples import TrainingSet
+from learnseg.edges.training import LabelledImages, candidate_shortfall
 from learnseg.labels import region_borders
 from learnseg.pixels import InputFormat
 
@@ -125,7 +124,7 @@ def test_candidates_fall_short_of_illusory_contours(law):
     stimuli = make_gestalt(law, 20)
     images, labels = [s.image for s in stimuli], [s.label for s in stimuli]
     assert candidate_shortfall(
-        TrainingSet(images, labels, [None] * 20, "lines", InputFormat(1, None))
+        LabelledImages(images, labels, [None] * 20, "lines", InputFormat(1, None))
     )
 
 

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from learnseg.pixels import Example, examples, train_classifier
+from learnseg.pixels import Example, train_classifier, training
 from learnseg.pixels.classifier import SITE_SELECTORS
 
 
@@ -21,7 +21,7 @@ class Memoriser:
         return Memoriser([], frozenset(int(example.image[0, 0, 0]) for example, _ in pairs))
 
     def apply(self, scene, n_jobs):
-        return np.full(scene.shape, scene.picture.luma[0, 0] in self.known, np.float32)
+        return np.full(scene.shape, scene.channels.luma[0, 0] in self.known, np.float32)
 
 
 def example(group):
@@ -39,8 +39,8 @@ def test_later_stages_see_only_maps_of_unseen_images(monkeypatch):
 
 
 def test_a_large_set_is_cut_down_to_a_random_part_in_order(monkeypatch):
-    monkeypatch.setattr(examples, "_HELD_BYTES", 10 * example(0).nbytes)
-    held = examples.hold_some(map(example, range(100)), np.random.default_rng(0))
+    monkeypatch.setattr(training, "_HELD_BYTES", 10 * example(0).nbytes)
+    held = training.hold_some(map(example, range(100)), np.random.default_rng(0))
     groups = [one.group for one in held]
     assert len(groups) == 10 and groups == sorted(groups) and groups[0] < 50 < groups[-1]
 
@@ -52,4 +52,4 @@ def test_the_grid_is_filled_in_linearly(shape):
     painted[::2, ::2] = (1 + 3 * y + x)[::2, ::2]
     last_row, last_column = ((size - 1) // 2 * 2 for size in shape)
     expected = 1 + 3 * y.clip(0, last_row) + x.clip(0, last_column)
-    np.testing.assert_allclose(SITE_SELECTORS["grid"].spread(painted), expected)
+    np.testing.assert_allclose(SITE_SELECTORS["grid"].fill(painted), expected)
