@@ -1,82 +1,325 @@
-"""Saving an estimator to a model file, and building it again from one."""
+"""Save an estimator to a model file, and build it again from one.
+
+`io.storage` turns its parameters and fitted attributes into plain values, and `io.model_files`
+writes those.
+"""
 
 import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from learnseg.io import write_model
-from learnseg.io.storage import anchored, from_state, storable, to_state
+from learnseg._checks import require
+from learnseg.io import read_model, write_model
+from learnseg.io.storage import FUNCTION, UnknownClassError, from_state, storable, to_state
+
+__all__ = ["Saveable", "read_estimator", "storable"]
 
 # These belong to the machine, not to the model, and a file has no say in them.
 _LOCAL = ("n_jobs", "cache", "device")
+# Stored among the parameters, from version 2 on.
+_VERSION = "$version"
 
 
 class Saveable(BaseEstimator):
-    """The base of estimators that have `save`.
+    """The base of estimators that have `save`, and that `learnseg.load` reads.
 
-    A subclass lists its fitted attributes in `_FITTED`, which also enters its name among the kinds
-    that files hold. Those attributes and the parameters may be whatever a `storable` part's fields
-    may be, so a model that uses another embeds it, fitted or not.
+    A file holds the constructor's parameters, and the attributes whose names end in an underscore.
+    They may be whatever a `storable` part's fields may be, so a model that uses another embeds it,
+    fitted or not. A function is not stored, and is passed to `load` again.
+
+    A subclass needs nothing more, and loads only as itself. It may override `check_parameters`,
+    `check_fitted_state`, `migrate`, `attach` and `check_functions`.
+
+    Attributes
+    ----------
+    stored_name : str
+        What files call the class. It is not inherited; the default is the class's module and name.
+        Set it, and files still open after the class has moved.
+    stored_version : int
+        1 at first. Raise it, and write `migrate`, when parameters or fitted attributes change.
+    fitted_attributes : tuple of str
+        The attributes that every fitted instance has. One that a file lacks is loaded as None.
+
+    Examples
+    --------
+    >>> import tempfile, learnseg
+    >>> class MeanGrey(Saveable):
+    ...     stored_name = "MeanGrey"
+    ...     def fit(self, images):
+    ...         self.level_ = float(np.mean(images))
+    ...         return self
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     MeanGrey().fit([np.eye(2)]).save(f"{folder}/grey.h5")
+    ...     learnseg.load(f"{folder}/grey.h5").level_
+    0.5
     """
 
-    _FITTED: ClassVar[tuple[str, ...]]
-    _KIND: ClassVar[str]
+    stored_name: ClassVar[str]
+    stored_version: ClassVar[int] = 1
+    fitted_attributes: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        # BEGIN renaming
         if "_FITTED" in vars(cls):
-            cls._KIND = storable(cls).__name__
+            cls.fitted_attributes = vars(cls)["_FITTED"]
+            if cls.__module__.startswith("learnseg.") and "stored_name" not in vars(cls):
+                cls.stored_name = cls.__name__
+        for old, new in (
+            ("_check_parameters", "check_parameters"),
+            ("_check_fitted_state", "check_fitted_state"),
+            ("_check_backbone", "check_functions"),
+        ):
+            if old in vars(cls):
+                setattr(cls, new, vars(cls)[old])
+            elif new in vars(cls):
+                setattr(cls, old, vars(cls)[new])
+        # END renaming
+        if "migrate" in vars(cls) and cls.stored_version == 1:
+            raise TypeError(f"{cls.__name__}.migrate would never run: raise its stored_version")
+        if "stored_name" not in vars(cls):
+            cls.stored_name = f"{cls.__module__}.{cls.__name__}"
+        storable(cls, name=cls.stored_name)
 
+    # BEGIN renaming
+    def _check_parameters(self) -> None: ...
+
+    def _check_fitted_state(self) -> None: ...
+
+    def _check_backbone(self) -> None: ...
+
+    @classmethod
+    def _restore(cls, parameters: dict[str, Any], state: dict[str, Any]) -> Self:
+        return cls._from_stored(from_state(parameters), from_state(state))
+
+    # END renaming
     @property
     def pretrained(self) -> bool:
         """Whether the model has a backbone, which reports mark."""
         return getattr(self, "backbone", None) is not None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to a file that `learnseg.load` reads."""
-        if self._FITTED:
-            check_is_fitted(self, self._FITTED)
-        stored = self._to_stored()
-        write_model(path, self._KIND, stored["parameters"], stored["state"])
+        """Write the fitted model to a file that `learnseg.load` reads.
 
-    def _check_parameters(self) -> None:
+        Parameters
+        ----------
+        path : str or path
+            The file is HDF5, by convention with the suffix `.h5`. It is replaced atomically.
+
+        Raises
+        ------
+        TypeError
+            If a parameter or fitted attribute cannot be stored. Nothing is written.
+        """
+        if hasattr(self, "fit"):
+            check_is_fitted(self, self.fitted_attributes or None)
+        stored = self._to_stored()
+        write_model(path, self.stored_name, stored["parameters"], stored["state"] or {})
+
+    def check_parameters(self) -> None:
         """Raise ValueError for a bad parameter. This runs before saving and after loading."""
 
-    def _check_fitted_state(self) -> None:
+    def check_fitted_state(self) -> None:
         """Raise ValueError if the attributes that a file gave do not go together."""
 
-    def _check_backbone(self) -> None:
-        """Raise if a network that the model needs is missing, or has other weights."""
+    def check_functions(self) -> None:
+        """Raise ValueError if a function or network is missing, or not the one trained with."""
 
     @classmethod
-    def _restore(cls, parameters: dict[str, Any], state: dict[str, Any]) -> Self:
-        """Return the fitted estimator whose file `read_model` has read."""
-        model = cls._from_stored(parameters, None)
-        for name in cls._FITTED:
-            setattr(model, name, from_state(state.get(name)))
-        model._check_fitted_state()
-        return model
+    def migrate(
+        cls, parameters: dict[str, Any], state: dict[str, Any] | None, version: int
+    ) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        """Bring what an older file holds up to `stored_version`. This runs before any check.
+
+        Parameters
+        ----------
+        parameters : dict
+            The constructor's arguments, as they were saved.
+        state : dict or None
+            The fitted attributes, with their parts already built; None for an unfitted estimator.
+        version : int
+            The `stored_version` that wrote them.
+
+        Returns
+        -------
+        parameters, state
+            As today's class would have saved them.
+        """
+        return parameters, state
+
+    def attach(self, supplied: Mapping[str, Any]) -> set[str]:
+        """Take back what a file cannot hold. `load` calls this, then `check_functions`.
+
+        A parameter that was a function gets the argument of its own name. One that held functions
+        among other items, as `views` may, gets them from a list, in their order.
+
+        Parameters
+        ----------
+        supplied : dict
+            The keyword arguments of `load`.
+
+        Returns
+        -------
+        set of str
+            The names that were used. `load` refuses a name that no estimator in the file uses.
+        """
+        parameters = self.get_params(deep=False)
+        taken = {
+            name: _with_functions(name, value, supplied.get(name))
+            for name, value in parameters.items()
+            if name != "backbone" and _count_functions(value)
+        }
+        if self.pretrained:
+            movable = {"backbone", "device"} & parameters.keys() & supplied.keys()
+            taken |= {name: supplied[name] for name in movable}
+        self.set_params(**taken)
+        return set(taken)
+
+    def _learned(self) -> dict[str, Any]:
+        """The fitted attributes, or none if some are missing."""
+        if not all(hasattr(self, name) for name in self.fitted_attributes):
+            return {}
+        names = {*self.fitted_attributes, *filter(self._is_fitted_attribute, vars(self))}
+        return {name: getattr(self, name) for name in sorted(names)}
+
+    @classmethod
+    def _is_fitted_attribute(cls, name: str) -> bool:
+        # A property is computed from the others.
+        computed = hasattr(getattr(cls, name, None), "__get__")
+        return bool(re.fullmatch(r"[^\W_]\w*_", name)) and not computed
 
     def _to_stored(self) -> dict[str, Any]:
-        self._check_parameters()
+        self.check_parameters()
         parameters = {
             name: None if isinstance(value, np.random.RandomState) else to_state(value)
             for name, value in self.get_params(deep=False).items()
             if name not in _LOCAL
         }
         if "backbone" in parameters:
-            parameters["backbone"] = anchored(parameters["backbone"])
-        fitted = all(hasattr(self, name) for name in self._FITTED)
-        state = {name: to_state(getattr(self, name)) for name in self._FITTED} if fitted else None
-        return {"part": self._KIND, "parameters": parameters, "state": state}
+            parameters["backbone"] = _with_absolute_folder(parameters["backbone"])
+        if self.stored_version > 1:
+            parameters[_VERSION] = self.stored_version
+        return {"parameters": parameters, "state": to_state(self._learned()) or None}
 
     @classmethod
     def _from_stored(cls, parameters: dict[str, Any], state: dict[str, Any] | None) -> Self:
+        version = parameters.pop(_VERSION, 1)
+        require(version <= cls.stored_version, f"its {cls.__name__} is newer than this program's")
+        if version < cls.stored_version:
+            parameters, state = cls.migrate(parameters, state, version)
+        model = cls(**{name: value for name, value in parameters.items() if name not in _LOCAL})
+        model.check_parameters()
         if state is not None:
-            return cls._restore(parameters, state)
-        model = cls(**{k: from_state(v) for k, v in parameters.items() if k not in _LOCAL})
-        model._check_parameters()
+            for name in {*cls.fitted_attributes, *filter(cls._is_fitted_attribute, state)}:
+                setattr(model, name, state.get(name))
+            model.check_fitted_state()
         return model
+
+
+def read_estimator(
+    path: str | os.PathLike[str], classes: Sequence[type[Saveable]] = (), **supplied: Any
+) -> Any:
+    """Read the estimator in a model file. `learnseg.load` also knows the shipped models' names.
+
+    Parameters
+    ----------
+    path : str or path
+    classes : sequence of type, default ()
+        Classes that were saved from another module than they are in now.
+    **supplied
+        What the file could not hold; see `Saveable.attach`.
+
+    Returns
+    -------
+    Saveable
+    """
+    kind, parameters, state = read_model(path)
+    stored = {"part": kind, "parameters": parameters, "state": state}
+    for one in classes:
+        is_saveable = isinstance(one, type) and issubclass(one, Saveable)
+        require(is_saveable, f"classes must be subclasses of Saveable, not {one!r}")
+        require(_redirect(stored, one), f"{path} holds no {one.__name__}")
+    try:
+        estimator = from_state(stored)
+    except UnknownClassError as error:
+        raise ValueError(f"{path}: {error}") from None
+    except Exception as error:  # Checks on arbitrary values can fail in any way.
+        raise ValueError(f"{path}: the model is inconsistent: {error}") from error
+
+    estimators = list(_fitted_estimators(estimator))
+    used = set().union(*(one.attach(supplied) for one in estimators))
+    for name in sorted(supplied.keys() - used - {"device"}):
+        lacked = "a backbone" if name == "backbone" else f"a function for {name}"
+        raise ValueError(f"{path} was trained without {lacked}")
+    for one in estimators:
+        one.check_functions()
+    return estimator
+
+
+def _redirect(node: Any, target: type[Saveable]) -> bool:
+    """Point stored classes of `target`'s name, from any module, at it. Say if there were any."""
+    if isinstance(node, dict):
+        name = str(node.get("part"))
+        found = name == target.stored_name or name.endswith(f".{target.__name__}")
+        if found:
+            node["part"] = target.stored_name
+        return _redirect(list(node.values()), target) or found
+    return isinstance(node, list) and sum(_redirect(item, target) for item in node) > 0
+
+
+def _fitted_estimators(value: Any) -> Iterator[Saveable]:
+    """Yield the fitted estimators in `value`, each before those that it embeds."""
+    members: Any = ()
+    if isinstance(value, Saveable):
+        learned = value._learned()
+        if learned or not value.fitted_attributes:
+            yield value
+        members = value.get_params(deep=False), learned
+    elif is_dataclass(value):
+        members = [getattr(value, field.name) for field in fields(value) if field.init]
+    elif isinstance(value, dict | tuple | list):
+        members = value.values() if isinstance(value, dict) else value
+    for member in members:
+        yield from _fitted_estimators(member)
+
+
+def _count_functions(value: Any) -> int:
+    if isinstance(value, tuple):
+        return sum(map(_count_functions, value))
+    return isinstance(value, str) and value == FUNCTION
+
+
+def _with_functions(name: str, value: Any, supplied: Any) -> Any:
+    """Return a stored parameter with the supplied functions in the places that they had."""
+    if not isinstance(value, tuple):
+        require(callable(supplied), f"{name} was a function; pass it: load(path, {name}=...)")
+        return supplied
+    items = supplied if isinstance(supplied, list | tuple) else [supplied]
+    functions, needed = list(filter(callable, items)), _count_functions(value)
+    require(
+        len(functions) == needed,
+        f"{name} held {needed} function(s) but got {len(functions)}; pass them in their order: "
+        f"load(path, {name}=[...])",
+    )
+
+    def filled(item: Any) -> Any:
+        if isinstance(item, tuple):
+            return tuple(map(filled, item))
+        return functions.pop(0) if _count_functions(item) else item
+
+    return filled(value)
+
+
+def _with_absolute_folder(source: Any) -> Any:
+    """Make a backbone's folder absolute: from elsewhere, a relative one would be a hub's name."""
+    if isinstance(source, dict) and "source" in source:
+        return {**source, "source": _with_absolute_folder(source["source"])}
+    is_folder = isinstance(source, str) and Path(source).expanduser().is_dir()
+    return str(Path(source).expanduser().absolute()) if is_folder else source

@@ -1,15 +1,14 @@
 """Load a shipped model by name, or a saved one by path."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import learnseg
-from learnseg._checks import require
 from learnseg.edges.shipped import SHIPPED
-from learnseg.io import read_model
+from learnseg.persistence import Saveable, read_estimator
 
 SHIPPED_MODELS = (
     "edges",
@@ -24,11 +23,17 @@ SHIPPED_MODELS = (
     "cow",
     "occlusions",
 )
-# By name, so that loading one model does not import every method.
-_ESTIMATORS = ("BEL", "GPb", "MeanMask", "MultiscalePb", "NICRF", "ObjCut", "OcclusionDetector")
 
 
-def load(model: str | os.PathLike[str], *, backbone: Any = None, device: str = "cpu") -> Any:
+def load(
+    model: str | os.PathLike[str],
+    *,
+    backbone: Any = None,
+    device: str = "cpu",
+    views: Sequence[Any] | None = None,
+    classes: Sequence[type[Saveable]] = (),
+    **functions: Any,
+) -> Any:
     """Return a fitted estimator.
 
     Parameters
@@ -38,8 +43,25 @@ def load(model: str | os.PathLike[str], *, backbone: Any = None, device: str = "
         has a shipped model's name.
     backbone : str, path or callable, optional
         For a model with a backbone, where that is now. It is required if it was a function.
-    device : str
+    device : str, default "cpu"
         Where torch runs the backbone.
+    views : sequence of callable, optional
+        The views that were functions, in their order. A file holds no code.
+    classes : sequence of type, default ()
+        Your own estimator classes. One that is defined in the module that it was saved from, or
+        that has a `stored_name`, need not be passed.
+    **functions
+        For any other parameter that was a function, that function.
+
+    Returns
+    -------
+    estimator
+        Of the class that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or a class or function is missing, different or not needed.
 
     Examples
     --------
@@ -52,19 +74,8 @@ def load(model: str | os.PathLike[str], *, backbone: Any = None, device: str = "
         raise FileNotFoundError(
             f"{model} is neither a file nor a shipped model ({', '.join(SHIPPED_MODELS)})"
         )
-    kind, parameters, state = read_model(path)
-    if kind not in _ESTIMATORS:
-        raise ValueError(f"{model} holds a {kind} model, which this version of learnseg lacks")
-    estimator_class = getattr(learnseg, kind)
-    try:
-        estimator = estimator_class._restore(parameters, state)
-    except Exception as error:  # Checks on arbitrary values can fail in any way.
-        raise ValueError(f"{model}: the model is inconsistent: {error}") from error
-    if not estimator.pretrained:
-        require(backbone is None, f"{model} was trained without a backbone")
-        return estimator
-    estimator.set_params(backbone=backbone or estimator.backbone, device=device)._check_backbone()
-    return estimator
+    supplied = {"backbone": backbone, "device": device, "views": views, **functions}
+    return read_estimator(path, classes, **{k: v for k, v in supplied.items() if v is not None})
 
 
 # Each makes a method that reports can name. The last ones come fitted.

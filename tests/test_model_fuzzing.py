@@ -174,12 +174,11 @@ def test_a_model_without_a_fitted_attribute_is_refused(model, tmp_path):
         ("horse", "appearance_/state", lambda state: None),
     ],
 )
-def test_parts_that_do_not_go_together_are_refused(model, path, change):
+def test_parts_that_do_not_go_together_are_refused(model, path, change, tmp_path):
     kind, parameters, state = read_model(find(model))
     node, key = next((n, k) for p, n, k in places(state) if "/".join(map(str, p)) == path)
     node[key] = change(node[key])
-    with pytest.raises(ValueError):
-        getattr(learnseg, kind)._restore(parameters, state)
+    assert is_refused((kind, parameters, state), tmp_path / "model.h5")
 
 
 def test_changed_bytes_are_refused_or_change_nothing(tmp_path):
