@@ -1,10 +1,14 @@
 """Files of format 1 must always open, and give what they gave. Never write these fixtures anew.
 
-The models were trained on generated shapes. outputs.npz holds an image and their answers.
+Release 0.1.0 trained the models on generated data; see fixtures/freeze.py. Those called "ignored"
+or "switched" have parameters that it accepted and did not use. Only the outputs of a shipped model
+may be replaced, when that model is trained again.
 """
 
+import os
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -12,20 +16,57 @@ import learnseg
 from learnseg.compare import Run
 
 FIXTURES = Path(__file__).parent / "fixtures"
+MODELS = sorted(file.stem for file in FIXTURES.glob("*.h5"))
+SHIPPED = sorted(file.stem.removeprefix("shipped-") for file in FIXTURES.glob("shipped-*.npz"))
+# These share outputs.npz, which also holds their image.
+WITH_ONE_IMAGE = ("bel", "bel-paper", "nicrf-paper", "mean-mask")
 
 
-@pytest.mark.parametrize("name", ["bel", "bel-paper", "nicrf-paper", "mean-mask"])
-def test_a_model_gives_the_same_output(name):
-    model = learnseg.load(FIXTURES / f"{name}.h5")
-    with np.load(FIXTURES / "outputs.npz") as stored:
-        image, expected = stored["image"], stored[name] / 255
+def colours(image):
+    small = cv2.resize(image, None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA)
+    return [small / 255, np.cos(small[::2, ::2, :2] / 40)]
+
+
+def frozen(name):
+    """Return an input, its window and the output."""
+    if name in WITH_ONE_IMAGE:
+        with np.load(FIXTURES / "outputs.npz") as stored:
+            return stored["image"], (20, 14, 45, 51), stored[name] / 255
+    with np.load(FIXTURES / "inputs.npz") as inputs, np.load(FIXTURES / f"{name}.npz") as outputs:
+        (key,) = outputs
+        return inputs[key], None, outputs[key] / 255
+
+
+def assert_gives_frozen_output(model, name):
+    given, window, expected = frozen(name)
     if hasattr(model, "segment"):
-        found = model.segment_proba(image, (20, 14, 45, 51))
+        found = model.segment_proba(given, window)
     else:
-        found = model.detect(image, thin=False)
+        found = model.detect(given, thin=False)
+    errors = np.abs(np.rint(255 * found) / 255 - expected)
     # A last bit can send a few pixels down another branch of a tree.
-    assert np.abs(found - expected).sum() < 0.03 * expected.sum()
-    assert np.mean(np.abs(found - expected) > 0.02) < 0.02
+    assert errors.sum() < 0.03 * expected.sum()
+    assert np.mean(errors > 0.02) < 0.02
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_gives_the_same_output_and_can_be_saved_again(name, tmp_path):
+    functions = {"backbone": colours} if name.endswith("backbone") else {}
+    learnseg.load(FIXTURES / f"{name}.h5", **functions).save(tmp_path / "again.h5")
+    for file in FIXTURES / f"{name}.h5", tmp_path / "again.h5":
+        assert_gives_frozen_output(learnseg.load(file, **functions), name)
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_model_gives_the_same_output(name):
+    if name == "edges-deep":
+        if not os.environ.get("LEARNSEG_HUB"):
+            pytest.skip("LEARNSEG_HUB is not set")
+        pytest.importorskip("transformers")
+    model = learnseg.load(name)
+    if isinstance(model, learnseg.ObjCut):
+        model.set_params(threshold=None)
+    assert_gives_frozen_output(model, f"shipped-{name}")
 
 
 def test_a_record_gives_the_same_scores():
