@@ -1,9 +1,13 @@
 """Closed regions, eigenvectors and objects from boundary maps."""
 
 from learnseg.grouping.colours import ColourModel
-from learnseg.grouping.hierarchy import RegionHierarchy, segment_regions
-from learnseg.grouping.merging import MergeTree, basins, merge_regions
-from learnseg.grouping.patches import patch_crf
+from learnseg.grouping.hierarchy import (
+    MergeTree,
+    RegionHierarchy,
+    basins,
+    merge_regions,
+    segment_regions,
+)
 from learnseg.grouping.proposals import Proposal, propose_objects
 from learnseg.grouping.spectral import (
     Affinities,
@@ -12,7 +16,7 @@ from learnseg.grouping.spectral import (
     repulsive_contours,
     spectral_embedding,
 )
-from learnseg.grouping.trimaps import UNKNOWN, cut_out, make_trimap, soft_mattes
+from learnseg.grouping.trimaps import UNKNOWN, cut_out, make_trimap, patch_crf, soft_mattes
 
 __all__ = [
     "UNKNOWN",

@@ -48,12 +48,16 @@ class ColourModel:
         colours : (..., 3) or (..., 1) uint8 array
         weights : (...) array, optional
             How much each colour counts, such as a mask.
-        bins : int
+        bins : int, default 16
             Cells along each axis.
-        smoothing : float
+        smoothing : float, default 0.6
             The σ of a blur of the counts, in cells.
-        floor : float
-            The share of the probability that is spread evenly, for colours that were not seen.
+        floor : float, default 0.05
+            The share of the probability that all cells get equally, for unseen colours.
+
+        Returns
+        -------
+        ColourModel
         """
         if not (1 <= bins <= 256 and smoothing >= 0 and 0 < floor <= 1):
             raise ValueError("bins must be in [1, 256], smoothing 0 or more, and floor in (0, 1]")
@@ -67,7 +71,16 @@ class ColourModel:
         return cls((counts / counts.sum()).astype(np.float32))
 
     def cost(self, colours: ArrayLike) -> np.ndarray:
-        """Return −log probability, float32 `(...)`, of `(..., 3)` or `(..., 1)` uint8 colours."""
+        """Return the negative log probability of each colour.
+
+        Parameters
+        ----------
+        colours : (..., 3) or (..., 1) uint8 array
+
+        Returns
+        -------
+        (...) float32 array
+        """
         return -np.log(self.probabilities).ravel()[_cells(colours, len(self.probabilities))]
 
 

@@ -1,8 +1,13 @@
-"""Ranked guesses at whole objects, from boundaries, with no model of any class.
+"""Ranked guesses at whole objects from boundaries, with no model of any class.
 
-A graph of small regions, with what the boundaries say about each border between them.
+Stein and Hebert, "Detecting & Using Object Boundaries" (project page), propose this use of
+occlusion boundaries. The steps and constants are our own:
 
-Sets of superpixels that might be objects. Each cue fails somewhere, so all of them suggest.
+1. Split the image into superpixels.
+2. Make rough sets of them from depth order, enclosure, speed and a region hierarchy. Each of these
+   cues fails somewhere, so all of them contribute.
+3. Refine each set by a graph cut with its own colour models.
+4. Score the sets by how well their outlines fit the boundaries, and drop near duplicates.
 """
 
 from collections.abc import Iterator
@@ -20,186 +25,25 @@ from scipy.spatial.distance import cdist
 
 from learnseg.features.filters import blur, derivatives
 from learnseg.grouping.colours import ColourModel
-from learnseg.grouping.evidence import Evidence, as_vectors, enlarge_mask, image_edge, shrink
-from learnseg.grouping.merging import basins, merge_regions, merge_small_first
+from learnseg.grouping.hierarchy import basins, merge_regions, merge_small_first
+from learnseg.grouping.inputs import WorkingImage, as_vectors, enlarge_mask, frame_values, shrink
 from learnseg.inference import Energy, graph_cut
 from learnseg.inference.energy import overlap
 
-_COUNT = 1200
-
-
-@dataclass(frozen=True, eq=False)
-class Superpixels:
-    """Regions that follow colour edges and boundaries.
-
-    Attributes
-    ----------
-    labels : (h, w) int array
-    areas, rims : (n,) arrays
-        Each region's pixels, and the length of the image's edge that it holds.
-    pairs : (m, 2) int array
-        Neighbours.
-    lengths, strengths, contrasts : (m,) arrays
-        Each border's length, mean boundary strength, and mean colour slope (1 is typical).
-    fronts : (m,) array
-        In [−1, 1]: the boundary's strength, positive if the first region is in front.
-    """
-
-    labels: np.ndarray
-    areas: np.ndarray
-    rims: np.ndarray
-    pairs: np.ndarray
-    lengths: np.ndarray
-    strengths: np.ndarray
-    contrasts: np.ndarray
-    fronts: np.ndarray
-
-    @classmethod
-    def of(cls, evidence: Evidence) -> "Superpixels":
-        planes = np.moveaxis(evidence.colours, 2, 0)
-        slope = np.sqrt(sum(np.square(derivatives(plane, 0.8)).sum(axis=0) for plane in planes))
-        slope /= 2 * slope.mean() + 1
-        labels = _regions(blur(np.sqrt(slope) + evidence.strength / 2, 0.6))
-        count = int(labels.max()) + 1
-        keys, values = [], []
-        for axis, step in enumerate(np.eye(2, dtype=int)):
-            one, other = overlap(labels.shape, step)
-            apart = labels[one] != labels[other]
-            first, second = labels[one][apart], labels[other][apart]
-            strength, contrast, front = (
-                (plane[one][apart] + plane[other][apart]) / 2
-                for plane in (evidence.strength, slope, evidence.front[..., axis])
-            )
-            keys.append(np.minimum(first, second) * count + np.maximum(first, second))
-            values.append([strength, contrast, strength * front * np.sign(first - second)])
-        unique, border, lengths = np.unique(
-            np.concatenate(keys), return_inverse=True, return_counts=True
-        )
-        means = [np.bincount(border, part) / lengths for part in np.concatenate(values, axis=1)]
-        areas, rims = np.bincount(labels.ravel()), np.bincount(image_edge(labels), minlength=count)
-        return cls(labels, areas, rims, np.column_stack(np.divmod(unique, count)), lengths, *means)
-
-    def means(self, planes: np.ndarray) -> np.ndarray:
-        """Average an (h, w, k) array over each region."""
-        sums = [np.bincount(self.labels.ravel(), p.ravel()) for p in np.moveaxis(planes, 2, 0)]
-        return np.transpose(sums / self.areas)
-
-    def matrix(self, weights: np.ndarray) -> sparse.csr_array:
-        """The symmetric matrix with a weight for each pair. Zeros are left out."""
-        upper = sparse.csr_array((weights, tuple(self.pairs.T)), shape=(len(self.areas),) * 2)
-        return upper + upper.T
-
-    @cached_property
-    def centres(self) -> np.ndarray:
-        """Each region's mean (row, column), in diagonals of the image."""
-        return self.means(np.moveaxis(np.indices(self.labels.shape), 0, 2)) / np.hypot(
-            *self.labels.shape
-        )
-
-    @cached_property
-    def inflow(self) -> np.ndarray:
-        """How much of each region's outline says that it is in front, less how much denies it."""
-        flux = self.fronts * self.lengths
-        first, second = (np.bincount(end, flux, len(self.areas)) for end in self.pairs.T)
-        return first - second
-
-
-def _regions(relief: np.ndarray) -> np.ndarray:
-    labels, count = basins(relief)
-    sizes = np.bincount(labels.ravel()) * (_COUNT / 4 / labels.size)
-    tree = merge_small_first(labels, count, relief, sizes, 0.5)
-    return tree.cut(max(0, count - _COUNT)).astype(np.int64)[labels]
-
-
-SMALLEST = 0.001  # An object's share of the image.
-_LEVELS = (0.12, 0.2, 0.3, 0.45, 0.6)  # Shares of a field's peak.
+_N_SUPERPIXELS = 1200
+MIN_AREA_SHARE = 0.001  # The least share of the image that an object covers.
+_LEVELS = (0.12, 0.2, 0.3, 0.45, 0.6)  # Thresholds on a field, as shares of its peak.
 _LAST_MERGES = 12
 _GAP = 0.07  # Parts this many diagonals apart may be one object behind a post.
-# The weights in a refinement's energy: two for each pixel, and two for each pixel of outline.
-_TRUST = 0.8
-_COLOUR = 0.5
-_SMOOTHNESS = 8.0
-_FRONT = 4.0
-
-
-def candidates(
-    graph: Superpixels, colours: np.ndarray, strength: np.ndarray, speeds: np.ndarray | None
-) -> np.ndarray:
-    """Return distinct sets as a (k, n) bool array, from the regions' mean colours and speeds."""
-    fields = [_nearness(graph), _enclosure(graph), *([] if speeds is None else [speeds])]
-    fields = [field / top for field in fields if (top := _peak(graph, field)) > 0]
-    fields += [np.mean(fields, axis=0)] if len(fields) > 1 else []
-    rough = [field > level for field in fields for level in _LEVELS]
-    rough += _closed_regions(graph, strength)
-    found: dict[bytes, np.ndarray] = {}
-    for chosen in {one.tobytes(): one for one in rough}.values():
-        parts = list(_parts(graph, chosen))
-        for start in parts[:2] + parts[2:][-1:]:
-            parts += _parts(graph, _refined(graph, colours, start))
-        found |= {part.tobytes(): part for part in parts}
-    return np.array(list(found.values()), np.bool_).reshape(-1, len(graph.areas))
-
-
-def _peak(graph: Superpixels, field: np.ndarray) -> float:
-    return float(np.quantile(field, 0.995, weights=graph.areas, method="inverted_cdf"))
-
-
-def _nearness(graph: Superpixels) -> np.ndarray:
-    """Integrate the steps from back to front. Like a winding number, this outlasts gaps."""
-    leaks = graph.lengths * (0.1 + np.exp(-2 * graph.contrasts)) * np.exp(-2 * graph.strengths)
-    grounding = sparse.diags_array(0.02 * graph.rims + 1e-5 * graph.areas)
-    return spsolve((csgraph.laplacian(graph.matrix(leaks)) + grounding).tocsc(), graph.inflow)
-
-
-def _enclosure(graph: Superpixels) -> np.ndarray:
-    """The boundary that must be crossed to get here, from the median point of the image's edge."""
-    rim = np.flatnonzero(graph.rims)
-    starts = rim[:: max(1, len(rim) // 16)]
-    crossed = csgraph.dijkstra(graph.matrix(graph.strengths**1.5 + 1e-6), indices=starts)
-    return np.median(crossed, axis=0)
-
-
-def _closed_regions(graph: Superpixels, strength: np.ndarray) -> list[np.ndarray]:
-    """The regions that the last merges of a hierarchy join."""
-    count = len(graph.areas)
-    tree = merge_regions(graph.labels, count, strength)
-    members = tree.totals(np.eye(count, dtype=np.float32)) > 0
-    large = members @ graph.areas >= SMALLEST * graph.labels.size
-    return list(members[tree.children[large[tree.children].all(axis=1)][-_LAST_MERGES:].ravel()])
-
-
-def _parts(graph: Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the largest connected parts of a set, then the first with those close by it."""
-    inner = graph.pairs[chosen[graph.pairs].all(axis=1)]
-    links = sparse.csr_array((np.ones(len(inner)), tuple(inner.T)), shape=(len(chosen),) * 2)
-    part = csgraph.connected_components(links, directed=False)[1]
-    areas, rims = np.bincount(part, graph.areas * chosen), np.bincount(part, graph.rims)
-    # What holds half of the image's edge is background.
-    areas[rims > graph.rims.sum() / 2] = 0
-    largest = np.argsort(-areas, kind="stable")[:4]
-    largest = largest[areas[largest] >= SMALLEST * graph.labels.size]
-    yield from (part == index for index in largest)
-    if len(largest) > 1:
-        main, *others = (graph.centres[part == index] for index in largest)
-        near = [cdist(main, other).min() < _GAP for other in others]
-        yield np.isin(part, largest[[True, *near]])
-
-
-def _refined(graph: Superpixels, colours: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """Move a set's outline to where colours change and boundaries lie."""
-    inside, outside = (ColourModel.fit(colours, graph.areas * s) for s in (chosen, ~chosen))
-    odds = (outside.cost(colours) - inside.cost(colours)).clip(-4, 3)
-    gain = graph.areas * (_COLOUR * odds + _TRUST * np.where(chosen, 0.5, -1.5))
-    gain += _FRONT * graph.inflow
-    weights = graph.lengths * (0.2 + np.exp(-graph.contrasts)) * np.exp(-3 * graph.strengths)
-    energy = Energy.graph(np.c_[gain, 0 * gain], graph.pairs, potts=_SMOOTHNESS * weights)
-    return graph_cut(energy).labels == 1
-
-
+# The weights in the graph cut that refines a candidate.
+_TRUST = 0.8  # For each pixel that keeps its rough label.
+_COLOUR = 0.5  # For each pixel's log odds under the colour models.
+_SMOOTHNESS = 8.0  # For each pixel of outline.
+_FRONT = 4.0  # For each pixel of outline that has the object on its front side.
 # Chosen on the training clips of DAVIS.
 _COVERAGE_POWER = 0.75
 _SIDES_POWER = 0.5
-_SAME = 0.85  # The IoU above which two proposals are one.
+_DUPLICATE_IOU = 0.85  # The IoU above which two proposals are one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,6 +57,15 @@ class Proposal:
         The mask fills `mask[y0:y1, x0:x1]`. Segmenters take it as a window.
     score : float
         In (0, 1]. It ranks proposals, and is not a probability.
+
+    Examples
+    --------
+    >>> image = np.zeros((40, 60), np.uint8)
+    >>> image[10:30, 20:45] = 200
+    >>> best = propose_objects(image, cv2.Canny(image, 50, 100))[0]
+    >>> x0, y0, x1, y1 = best.box
+    >>> bool(best.mask[y0:y1, x0:x1].sum() == best.mask.sum())
+    True
     """
 
     mask: np.ndarray = field(repr=False)
@@ -236,10 +89,19 @@ def propose_objects(
     boundaries : (H, W) array
         In [0, 1].
     front : (H, W, 2) array, optional
-        On boundaries, the (row, column) direction toward the figure, as long as it is certain.
+        On boundaries, the (row, column) direction toward the figure. Its length is the confidence.
     flow : (H, W, 2) array, optional
         Motion less the camera's. With it, what moves is preferred.
-    max_objects : int
+    max_objects : int, default 10
+
+    Returns
+    -------
+    list of Proposal
+
+    References
+    ----------
+    Stein and Hebert, "Detecting & Using Object Boundaries" (project page), which proposes this
+    step and gives no formulas.
 
     Examples
     --------
@@ -250,21 +112,21 @@ def propose_objects(
     True
     """
     check_max_objects(max_objects)
-    evidence = Evidence.of(image, boundaries, front)
-    flow = None if flow is None else as_vectors(flow, evidence.full_shape, "flow")
-    if evidence.peak == 0:
+    working = WorkingImage.of(image, boundaries, front)
+    flow = None if flow is None else as_vectors(flow, working.full_shape, "flow")
+    if working.peak == 0:
         return []
-    graph = Superpixels.of(evidence)
+    graph = Superpixels.of(working)
     if len(graph.pairs) == 0:
         return []
     speeds = None if flow is None else np.hypot(*graph.means(shrink(flow, graph.labels.shape)).T)
-    sets = candidates(
-        graph, graph.means(evidence.colours).astype(np.uint8), evidence.strength, speeds
+    sets = _candidates(
+        graph, graph.means(working.colours).astype(np.uint8), working.strength, speeds
     )
-    scores = evidence.peak * _scores(graph, sets, speeds)
+    scores = working.peak * _scores(graph, sets, speeds)
     proposals = []
     for index in _distinct(sets, graph.areas, scores, max_objects):
-        mask = enlarge_mask(sets[index][graph.labels], evidence.full_shape)
+        mask = enlarge_mask(sets[index][graph.labels], working.full_shape)
         x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
         proposals.append(Proposal(mask, (x, y, x + width, y + height), float(scores[index])))
     return proposals
@@ -275,15 +137,183 @@ def check_max_objects(max_objects: int) -> None:
         raise ValueError(f"max_objects must be a whole number, 1 or more, not {max_objects!r}")
 
 
+@dataclass(frozen=True, eq=False)
+class Superpixels:
+    """Regions that follow colour edges and boundaries.
+
+    Attributes
+    ----------
+    labels : (h, w) int array
+    areas, frame_lengths : (n,) arrays
+        Each region's pixels, and the length of the image's edge that it holds.
+    pairs : (m, 2) int array
+        Neighbours.
+    lengths, strengths, contrasts : (m,) arrays
+        Each border's length, mean boundary strength, and mean colour slope (1 is typical).
+    fronts : (m,) array
+        In [−1, 1]: the boundary's strength, positive if the first region is in front.
+    """
+
+    labels: np.ndarray
+    areas: np.ndarray
+    frame_lengths: np.ndarray
+    pairs: np.ndarray
+    lengths: np.ndarray
+    strengths: np.ndarray
+    contrasts: np.ndarray
+    fronts: np.ndarray
+
+    @classmethod
+    def of(cls, working: WorkingImage) -> "Superpixels":
+        planes = np.moveaxis(working.colours, 2, 0)
+        slope = np.sqrt(sum(np.square(derivatives(plane, 0.8)).sum(axis=0) for plane in planes))
+        slope /= 2 * slope.mean() + 1
+        labels = _superpixel_labels(blur(np.sqrt(slope) + working.strength / 2, 0.6))
+        count = int(labels.max()) + 1
+        keys, values = [], []
+        for axis, step in enumerate(np.eye(2, dtype=int)):
+            one, other = overlap(labels.shape, step)
+            apart = labels[one] != labels[other]
+            first, second = labels[one][apart], labels[other][apart]
+            strength, contrast, front = (
+                (plane[one][apart] + plane[other][apart]) / 2
+                for plane in (working.strength, slope, working.front[..., axis])
+            )
+            keys.append(np.minimum(first, second) * count + np.maximum(first, second))
+            values.append([strength, contrast, strength * front * np.sign(first - second)])
+        unique, border, lengths = np.unique(
+            np.concatenate(keys), return_inverse=True, return_counts=True
+        )
+        means = [np.bincount(border, part) / lengths for part in np.concatenate(values, axis=1)]
+        areas, frame_lengths = (
+            np.bincount(labels.ravel()),
+            np.bincount(frame_values(labels), minlength=count),
+        )
+        return cls(
+            labels, areas, frame_lengths, np.column_stack(np.divmod(unique, count)), lengths, *means
+        )
+
+    def means(self, planes: np.ndarray) -> np.ndarray:
+        """Average an (h, w, k) array over each region."""
+        sums = [np.bincount(self.labels.ravel(), p.ravel()) for p in np.moveaxis(planes, 2, 0)]
+        return np.transpose(sums / self.areas)
+
+    def matrix(self, weights: np.ndarray) -> sparse.csr_array:
+        """The symmetric matrix with a weight for each pair. Zeros are left out."""
+        upper = sparse.csr_array((weights, tuple(self.pairs.T)), shape=(len(self.areas),) * 2)
+        return upper + upper.T
+
+    @cached_property
+    def centres(self) -> np.ndarray:
+        """Each region's mean (row, column), in diagonals of the image."""
+        return self.means(np.moveaxis(np.indices(self.labels.shape), 0, 2)) / np.hypot(
+            *self.labels.shape
+        )
+
+    @cached_property
+    def frontness(self) -> np.ndarray:
+        """How much of each region's outline has it in front, less how much has it behind."""
+        flux = self.fronts * self.lengths
+        first, second = (np.bincount(end, flux, len(self.areas)) for end in self.pairs.T)
+        return first - second
+
+
+def _superpixel_labels(relief: np.ndarray) -> np.ndarray:
+    labels, count = basins(relief)
+    sizes = np.bincount(labels.ravel()) * (_N_SUPERPIXELS / 4 / labels.size)
+    tree = merge_small_first(labels, count, relief, sizes, 0.5)
+    return tree.cut(max(0, count - _N_SUPERPIXELS)).astype(np.int64)[labels]
+
+
+def _candidates(
+    graph: Superpixels, colours: np.ndarray, strength: np.ndarray, speeds: np.ndarray | None
+) -> np.ndarray:
+    """Return distinct sets as a (k, n) bool array, from the regions' mean colours and speeds."""
+    fields = [_depth_order(graph), _enclosure(graph), *([] if speeds is None else [speeds])]
+    fields = [field / top for field in fields if (top := _peak(graph, field)) > 0]
+    fields += [np.mean(fields, axis=0)] if len(fields) > 1 else []
+    rough = [field > level for field in fields for level in _LEVELS]
+    rough += _closed_regions(graph, strength)
+    found: dict[bytes, np.ndarray] = {}
+    for chosen in {one.tobytes(): one for one in rough}.values():
+        parts = list(_parts(graph, chosen))
+        for start in parts[:2] + parts[2:][-1:]:
+            parts += _parts(graph, _refined(graph, colours, start))
+        found |= {part.tobytes(): part for part in parts}
+    return np.array(list(found.values()), np.bool_).reshape(-1, len(graph.areas))
+
+
+def _peak(graph: Superpixels, field: np.ndarray) -> float:
+    return float(np.quantile(field, 0.995, weights=graph.areas, method="inverted_cdf"))
+
+
+def _depth_order(graph: Superpixels) -> np.ndarray:
+    """Return how far in front each region is, by integrating the steps from back to front.
+
+    The steps are fitted by least squares, so a gap in an outline does little harm.
+    """
+    leaks = graph.lengths * (0.1 + np.exp(-2 * graph.contrasts)) * np.exp(-2 * graph.strengths)
+    grounding = sparse.diags_array(0.02 * graph.frame_lengths + 1e-5 * graph.areas)
+    return spsolve((csgraph.laplacian(graph.matrix(leaks)) + grounding).tocsc(), graph.frontness)
+
+
+def _enclosure(graph: Superpixels) -> np.ndarray:
+    """Return how much boundary a path to each region crosses: the median over the image's edge."""
+    rim = np.flatnonzero(graph.frame_lengths)
+    starts = rim[:: max(1, len(rim) // 16)]
+    crossed = csgraph.dijkstra(graph.matrix(graph.strengths**1.5 + 1e-6), indices=starts)
+    return np.median(crossed, axis=0)
+
+
+def _closed_regions(graph: Superpixels, strength: np.ndarray) -> list[np.ndarray]:
+    """The regions that the last merges of a hierarchy join."""
+    count = len(graph.areas)
+    tree = merge_regions(graph.labels, count, strength)
+    members = tree.totals(np.eye(count, dtype=np.float32)) > 0
+    large = members @ graph.areas >= MIN_AREA_SHARE * graph.labels.size
+    return list(members[tree.children[large[tree.children].all(axis=1)][-_LAST_MERGES:].ravel()])
+
+
+def _parts(graph: Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the largest connected parts of a set, then the first with those close by it."""
+    inner = graph.pairs[chosen[graph.pairs].all(axis=1)]
+    links = sparse.csr_array((np.ones(len(inner)), tuple(inner.T)), shape=(len(chosen),) * 2)
+    part = csgraph.connected_components(links, directed=False)[1]
+    areas, frame_lengths = (
+        np.bincount(part, graph.areas * chosen),
+        np.bincount(part, graph.frame_lengths),
+    )
+    # What holds half of the image's edge is background.
+    areas[frame_lengths > graph.frame_lengths.sum() / 2] = 0
+    largest = np.argsort(-areas, kind="stable")[:4]
+    largest = largest[areas[largest] >= MIN_AREA_SHARE * graph.labels.size]
+    yield from (part == index for index in largest)
+    if len(largest) > 1:
+        main, *others = (graph.centres[part == index] for index in largest)
+        near = [cdist(main, other).min() < _GAP for other in others]
+        yield np.isin(part, largest[[True, *near]])
+
+
+def _refined(graph: Superpixels, colours: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Move a set's outline to where colours change and boundaries lie."""
+    inside, outside = (ColourModel.fit(colours, graph.areas * s) for s in (chosen, ~chosen))
+    odds = (outside.cost(colours) - inside.cost(colours)).clip(-4, 3)
+    gain = graph.areas * (_COLOUR * odds + _TRUST * np.where(chosen, 0.5, -1.5))
+    gain += _FRONT * graph.frontness
+    weights = graph.lengths * (0.2 + np.exp(-graph.contrasts)) * np.exp(-3 * graph.strengths)
+    energy = Energy.graph(np.c_[gain, 0 * gain], graph.pairs, potts=_SMOOTHNESS * weights)
+    return graph_cut(energy).labels == 1
+
+
 def _scores(graph: Superpixels, sets: np.ndarray, speeds: np.ndarray | None) -> np.ndarray:
     """An object's outline lies on boundaries, explains many of them, and is on their front side."""
     outlines = sets[:, graph.pairs[:, 0]] != sets[:, graph.pairs[:, 1]]
     # Faint boundaries are everywhere, and would add up to more than the object's.
     salient = graph.lengths * graph.strengths**2
     held = outlines @ (graph.lengths * graph.strengths)
-    support = held / (outlines @ graph.lengths + sets @ graph.rims)
+    support = held / (outlines @ graph.lengths + sets @ graph.frame_lengths)
     coverage = outlines @ salient / max(salient.sum(), 1e-9)
-    sides = (1 + (sets @ graph.inflow / np.maximum(held, 1e-9)).clip(-0.9, 1)) / 2
+    sides = (1 + (sets @ graph.frontness / np.maximum(held, 1e-9)).clip(-0.9, 1)) / 2
     scores = support * coverage**_COVERAGE_POWER * sides**_SIDES_POWER
     if speeds is not None and speeds.any():
         inside, outside = (s @ (speeds * graph.areas) / (s @ graph.areas) for s in (sets, ~sets))
@@ -292,10 +322,11 @@ def _scores(graph: Superpixels, sets: np.ndarray, speeds: np.ndarray | None) -> 
 
 
 def _distinct(sets: np.ndarray, areas: np.ndarray, scores: np.ndarray, limit: int) -> list[int]:
+    """Return the indices of the best sets, skipping those that overlap a better one too much."""
     chosen: list[int] = []
     sizes, left = sets @ areas, scores.copy()
     while len(chosen) < limit and left.any():
         chosen.append(best := int(left.argmax()))
         shared = sets @ (areas * sets[best])
-        left[shared > _SAME * (sizes + sizes[best] - shared)] = 0
+        left[shared > _DUPLICATE_IOU * (sizes + sizes[best] - shared)] = 0
     return chosen

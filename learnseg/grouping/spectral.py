@@ -1,14 +1,11 @@
-"""The smoothest eigenvectors of a pixel graph (Shi and Malik, "Normalized cuts", 2000).
+"""Normalized cuts: segments from the smoothest eigenvectors of a graph of pixels.
 
-They are found exactly for small groups of pixels that no contour crosses, then smoothed on the full
-graph and separated again. That takes a second where a direct solver takes minutes.
-
-Affinities between nearby pixels, from the contours that lie between them.
-
-Leung and Malik, "Contour continuity in region based image segmentation", 1998.
-
-Normalized cuts (Shi and Malik, 2000) with intervening contours, and repulsion.
+Shi and Malik, "Normalized cuts and image segmentation", 2000. Nearby pixels attract unless a
+contour lies between them (Leung and Malik, "Contour continuity in region based image segmentation",
+1998), and may repel across occlusions. The first eigenvectors are then clustered by k-means.
 """
+
+from __future__ import annotations
 
 import operator
 from dataclasses import dataclass
@@ -24,20 +21,197 @@ from scipy.sparse.linalg import eigsh
 from learnseg._jit import kernel
 from learnseg._parallel import shares, thread_each
 from learnseg.features.filters import blur
-from learnseg.grouping.evidence import (
-    as_lines,
+from learnseg.grouping.hierarchy import basins
+from learnseg.grouping.inputs import (
+    as_boundary_map,
     resize_labels,
-    shrink_lines,
-    usual_peak,
+    robust_peak,
+    shrink_boundaries,
     working_shape,
 )
-from learnseg.grouping.merging import basins
 from learnseg.inference.energy import overlap
 from learnseg.io.predictions import as_soft_map
 
 _PIXELS_TOGETHER = 1024
 # Half a pixel's diagonal: a thinner line could slip through a diagonal contour.
 _LINE_REACH = 0.71
+_GROUPS = 2500  # Squares of a grid, which contours then split.
+_SPARE_VECTORS = 6
+_SMOOTHINGS = 6
+_DAMPING = 0.85  # A full step would keep patterns that alternate from pixel to pixel.
+_DENSE_UP_TO = 400
+_MAX_SEGMENTS = 100
+_WORKING_PIXELS = 46_000
+_RADIUS = 5
+_REPULSION = 0.005
+_KMEANS_SAMPLES = 4000
+
+
+def normalized_cuts(
+    boundaries: ArrayLike,
+    n_segments: int = 6,
+    *,
+    occlusions: ArrayLike | None = None,
+    repulsion: float = _REPULSION,
+    scale: float = 0.1,
+    random_state: int | np.random.Generator | None = 0,
+) -> np.ndarray:
+    """Split an image by normalized cuts, with affinities from intervening contours.
+
+    Parameters
+    ----------
+    boundaries : (H, W) array
+        Any detector's map, in [0, 1]. Pixels attract unless a boundary lies between them.
+    n_segments : int, default 6
+        At most 100.
+    occlusions : (H, W) array, optional
+        Pixels on opposite sides of these boundaries repel. It may be `boundaries` again.
+    repulsion : float, default 0.005
+        The weight across a strong occlusion, where free attraction is 1. It needs `occlusions`.
+    scale : float, default 0.1
+        Attraction is exp(−b / `scale`), b being a boundary's share of the map's strongest.
+    random_state : int, Generator or None, default 0
+        For k-means on the eigenvectors.
+
+    Returns
+    -------
+    (H, W) int32 array
+        At most `n_segments` segments, numbered from 1. One need not be connected.
+
+    References
+    ----------
+    Shi and Malik, "Normalized cuts and image segmentation", 2000.
+
+    Leung and Malik, "Contour continuity in region based image segmentation", 1998.
+
+    Examples
+    --------
+    >>> wall = np.zeros((20, 31))
+    >>> wall[:, 10] = 1
+    >>> labels = normalized_cuts(wall, 2)
+    >>> np.unique(labels[:, :10]).tolist(), np.unique(labels[:, 11:]).tolist()
+    ([1], [2])
+    """
+    if not isinstance(n_segments, Integral) or not 1 <= n_segments <= _MAX_SEGMENTS:
+        raise ValueError(f"n_segments must be from 1 to {_MAX_SEGMENTS}, not {n_segments!r}")
+    if not 0 <= repulsion < np.inf:
+        raise ValueError(f"repulsion must be finite and 0 or more, not {repulsion!r}")
+    if occlusions is None and repulsion not in (0, _REPULSION):
+        raise ValueError("repulsion acts across occlusions, so give occlusions= too")
+    lines = as_boundary_map(boundaries)
+    if min(lines.shape) < 2:
+        raise ValueError(f"the map must be at least 2×2, not {lines.shape}")
+    affinities = intervening_contours(_reduced(lines), _RADIUS, scale)
+    if occlusions is not None:
+        pushes = repulsive_contours(_reduced(as_boundary_map(occlusions, lines.shape)), _RADIUS)
+        weights = affinities.weights + np.float32(repulsion) * pushes.weights
+        affinities = Affinities(affinities.offsets, weights)
+    values, vectors = spectral_embedding(affinities, n_segments)
+    # As in gPb, an eigenvector counts more if its eigenvalue is small.
+    points = vectors.reshape(len(vectors), -1).T / np.sqrt(values + values.mean() / 10 + 1e-12)
+    points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
+    rng = np.random.default_rng(random_state)
+    some = rng.choice(points, min(_KMEANS_SAMPLES, len(points)), replace=False)
+    labels = vq(points, kmeans(some, len(values), seed=rng)[0])[0]
+    _, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
+    in_raster_order = firsts.argsort().argsort()[labels] + 1
+    return resize_labels(in_raster_order.reshape(vectors.shape[1:]), lines.shape)
+
+
+def _reduced(lines: np.ndarray) -> np.ndarray:
+    """Shrink a boundary map to the working size, and scale its strongest stretches to 1."""
+    small = shrink_boundaries(lines, working_shape(lines.shape, _WORKING_PIXELS))
+    return np.minimum(small / np.float32(robust_peak(small) or 1), 1)
+
+
+def intervening_contours(boundaries: ArrayLike, radius: int = 5, scale: float = 0.1) -> Affinities:
+    """Join pixels within `radius` by exp(−b / `scale`), b being the strongest boundary between.
+
+    Parameters
+    ----------
+    boundaries : (H, W) array
+        In [0, 1].
+    radius : int, default 5
+        In pixels.
+    scale : float, default 0.1
+
+    Returns
+    -------
+    Affinities
+
+    References
+    ----------
+    Leung and Malik, "Contour continuity in region based image segmentation", 1998.
+
+    Examples
+    --------
+    >>> affinities = intervening_contours([[0, 0, 1.0, 0]] * 2, radius=1)
+    >>> affinities.offsets.tolist(), affinities.weights[0, 0].round(2).tolist()
+    ([[0, 1], [1, 0]], [1.0, 0.0, 0.0, 0.0])
+    """
+    if radius < 1 or not scale > 0:
+        raise ValueError("radius must be at least 1, and scale positive")
+    openness = np.exp(np.clip(as_soft_map(boundaries), 0, 1, dtype=np.float32) / -np.float32(scale))
+    height, width = openness.shape
+    # The floor keeps the graph connected. The zero padding cuts links that leave the image.
+    framed = np.pad(np.maximum(openness, np.float32(1e-8)), radius + 1)
+    lines = [line for line in _lines_of_sight(radius) if abs(line[0][1]) < width]
+    weights = np.ones((len(lines), height, width), np.float32)
+    for weight, (_, pixels) in zip(weights, lines, strict=True):
+        for row, column in pixels + radius + 1:
+            np.minimum(weight, framed[row : row + height, column : column + width], out=weight)
+    return Affinities(np.array([offset for offset, _ in lines]), weights)
+
+
+def repulsive_contours(occlusions: ArrayLike, radius: int = 5) -> Affinities:
+    """Make pixels on opposite sides of an occlusion boundary repel each other.
+
+    The weight is −b, where b is how much the strongest boundary between two pixels exceeds the
+    values at both. So a pixel on a boundary belongs to neither side, and repels neither.
+
+    Parameters
+    ----------
+    occlusions : (H, W) array
+        In [0, 1].
+    radius : int, default 5
+        In pixels.
+
+    Returns
+    -------
+    Affinities
+        With the offsets that `intervening_contours` gives for this radius.
+
+    References
+    ----------
+    Stein and Hebert, "Detecting & Using Object Boundaries" (project page), which proposes this
+    step and gives no formulas.
+
+    Examples
+    --------
+    >>> repulsive_contours([[0, 1.0, 0, 0]], radius=2).weights[:2, 0, 0].round(2).tolist()
+    [0.0, -1.0]
+    """
+    lines = as_boundary_map(occlusions)
+    between = intervening_contours(lines, radius, scale=1.0)
+    weights = np.zeros_like(between.weights)
+    for weight, openness, offset in zip(weights, between.weights, between.offsets, strict=True):
+        one, other = overlap(lines.shape, offset)
+        excess = np.log(openness[one]) + np.maximum(lines[one], lines[other])
+        weight[one] = np.where(excess < -1e-6, excess, 0)
+    return Affinities(between.offsets, weights)
+
+
+@cache
+def _lines_of_sight(radius: int) -> list[tuple[tuple[int, int], np.ndarray]]:
+    """Each forward offset, with the pixels on the way to it."""
+    pixels = np.argwhere(np.ones((2 * radius + 1,) * 2)) - radius
+    lines = []
+    for end in pixels[len(pixels) // 2 + 1 :]:
+        if np.hypot(*end) <= radius:
+            nearest = np.outer((pixels @ end / (end @ end)).clip(0, 1), end)
+            on_line = np.hypot(*(pixels - nearest).T) <= _LINE_REACH
+            lines.append(((int(end[0]), int(end[1])), pixels[on_line]))
+    return lines
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +224,12 @@ class Affinities:
         The (row, column) steps to later pixels in raster order.
     weights : (n, H, W) float32 array
         Between each pixel and the one an offset away; 0 if that is outside. Negative ones repel.
+
+    Examples
+    --------
+    >>> row = Affinities(np.array([[0, 1]]), np.float32([[[1, 2, 0]]]))
+    >>> row.degrees.tolist()
+    [1.0, 3.0, 2.0]
     """
 
     offsets: np.ndarray
@@ -73,7 +253,18 @@ class Affinities:
         return Affinities(self.offsets, np.abs(self.weights)).times(ones)[0]
 
     def times(self, vectors: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
-        """Multiply each row of a `(k, H * W)` float32 array by the matrix."""
+        """Multiply vectors by the matrix.
+
+        Parameters
+        ----------
+        vectors : (k, H * W) float32 array
+            One in each row.
+        n_jobs : int or None, default 1
+
+        Returns
+        -------
+        (k, H * W) float32 array
+        """
         weights, products = self.weights.reshape(len(self.offsets), -1), np.zeros_like(vectors)
         if vectors.shape[1] != weights.shape[1]:
             raise ValueError(f"the vectors must have {weights.shape[1]} entries")
@@ -83,42 +274,6 @@ class Affinities:
             n_jobs,
         )
         return products
-
-
-def intervening_contours(boundaries: ArrayLike, radius: int = 5, scale: float = 0.1) -> Affinities:
-    """Join pixels within `radius` by exp(−b / `scale`), b being the strongest boundary between.
-
-    Examples
-    --------
-    >>> affinities = intervening_contours([[0, 0, 1.0, 0]] * 2, radius=1)
-    >>> affinities.offsets.tolist(), affinities.weights[0, 0].round(2).tolist()
-    ([[0, 1], [1, 0]], [1.0, 0.0, 0.0, 0.0])
-    """
-    if radius < 1 or not scale > 0:
-        raise ValueError("radius must be at least 1, and scale positive")
-    openness = np.exp(np.clip(as_soft_map(boundaries), 0, 1, dtype=np.float32) / -np.float32(scale))
-    height, width = openness.shape
-    # The floor keeps every pixel joined to the rest; the frame of zeros ends lines that leave.
-    framed = np.pad(np.maximum(openness, np.float32(1e-8)), radius + 1)
-    lines = [line for line in _lines(radius) if abs(line[0][1]) < width]
-    weights = np.ones((len(lines), height, width), np.float32)
-    for weight, (_, pixels) in zip(weights, lines, strict=True):
-        for row, column in pixels + radius + 1:
-            np.minimum(weight, framed[row : row + height, column : column + width], out=weight)
-    return Affinities(np.array([offset for offset, _ in lines]), weights)
-
-
-@cache
-def _lines(radius: int) -> list[tuple[tuple[int, int], np.ndarray]]:
-    """Each forward offset, with the pixels on the way to it."""
-    pixels = np.argwhere(np.ones((2 * radius + 1,) * 2)) - radius
-    lines = []
-    for end in pixels[len(pixels) // 2 + 1 :]:
-        if np.hypot(*end) <= radius:
-            nearest = np.outer((pixels @ end / (end @ end)).clip(0, 1), end)
-            on_line = np.hypot(*(pixels - nearest).T) <= _LINE_REACH
-            lines.append(((int(end[0]), int(end[1])), pixels[on_line]))
-    return lines
 
 
 @kernel
@@ -139,17 +294,22 @@ def _multiply(
                     products[v, p + step] += weights[k, p] * vectors[v, p]
 
 
-_GROUPS = 2500  # Squares of a grid, which contours then split.
-_SPARE_VECTORS = 6
-_SMOOTHINGS = 6
-_DAMPING = 0.85  # A full step would keep patterns that alternate from pixel to pixel.
-_DENSE_UP_TO = 400
-
-
 def spectral_embedding(
     affinities: Affinities, n_vectors: int = 16, n_jobs: int | None = 1
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solve (D − W) v = λ D v for the least λ, D being the degrees.
+
+    The problem is solved exactly on small groups of pixels that no contour crosses. The vectors are
+    then smoothed on the full graph and made orthogonal again, which is far quicker than a direct
+    solver.
+
+    Parameters
+    ----------
+    affinities : Affinities
+        The matrix W.
+    n_vectors : int, default 16
+    n_jobs : int or None, default 1
+        Threads; -1 is every core.
 
     Returns
     -------
@@ -157,6 +317,10 @@ def spectral_embedding(
         Rising. Without repulsion the first is 0, and its vector constant. `n` is `n_vectors`
         unless the image has too few pixels.
     vectors : (n, H, W) float32 array
+
+    References
+    ----------
+    Shi and Malik, "Normalized cuts and image segmentation", 2000.
 
     Examples
     --------
@@ -199,7 +363,7 @@ def _on_groups(affinities: Affinities, groups: np.ndarray, n_vectors: int) -> np
     """Return the eigenvectors among the functions that are constant on each group."""
     count = groups.max() + 1
     weights = affinities.weights.reshape(len(affinities.offsets), -1)
-    rows, columns, sums, sizes = _add_up(weights, affinities.steps, groups, count)
+    rows, columns, sums, sizes = _group_weights(weights, affinities.steps, groups, count)
     joined = sparse.csc_array((sums, (rows, columns)), shape=(count, count))
     scaling = sparse.diags_array(np.maximum(sizes, 1e-12) ** -0.5)
     laplacian = sparse.eye_array(count) - scaling @ (joined + joined.T) @ scaling
@@ -212,7 +376,7 @@ def _on_groups(affinities: Affinities, groups: np.ndarray, n_vectors: int) -> np
 
 
 @kernel
-def _add_up(
+def _group_weights(
     weights: np.ndarray, steps: np.ndarray, groups: np.ndarray, count: int
 ) -> tuple[list[int], list[int], list[float], np.ndarray]:
     """Return the summed weights from group to group, and each group's degree."""
@@ -237,95 +401,3 @@ def _add_up(
                     sizes[other] += abs(weight)
             pixel = following[pixel]
     return rows, columns, sums, sizes
-
-
-MAX_SEGMENTS = 100
-_PIXELS = 46_000
-_RADIUS = 5
-_SAMPLES = 4000
-
-
-def normalized_cuts(
-    boundaries: ArrayLike,
-    n_segments: int = 6,
-    *,
-    occlusions: ArrayLike | None = None,
-    repulsion: float = 0.005,
-    scale: float = 0.1,
-    random_state: int | np.random.Generator | None = 0,
-) -> np.ndarray:
-    """Split an image into segments that few open lines of sight join.
-
-    Parameters
-    ----------
-    boundaries : (H, W) array
-        Any detector's map, in [0, 1]. Pixels attract unless a boundary lies between them.
-    n_segments : int
-    occlusions : (H, W) array, optional
-        Pixels on opposite sides of these boundaries repel. It may be `boundaries` again.
-    repulsion : float
-        The weight across a strong occlusion, where free attraction is 1.
-    scale : float
-        A boundary this share as strong as the map's strongest divides attraction by e.
-    random_state : int, Generator or None
-
-    Returns
-    -------
-    (H, W) int32 array
-        At most `n_segments` segments, numbered from 1. One need not be connected.
-
-    Examples
-    --------
-    >>> wall = np.zeros((20, 31))
-    >>> wall[:, 10] = 1
-    >>> labels = normalized_cuts(wall, 2)
-    >>> np.unique(labels[:, :10]).tolist(), np.unique(labels[:, 11:]).tolist()
-    ([1], [2])
-    """
-    if not isinstance(n_segments, Integral) or not 1 <= n_segments <= MAX_SEGMENTS:
-        raise ValueError(f"n_segments must be from 1 to {MAX_SEGMENTS}, not {n_segments!r}")
-    if not 0 <= repulsion < np.inf:
-        raise ValueError(f"repulsion must be finite and 0 or more, not {repulsion!r}")
-    lines = as_lines(boundaries)
-    if min(lines.shape) < 2:
-        raise ValueError(f"the map must be at least 2×2, not {lines.shape}")
-    affinities = intervening_contours(_reduced(lines), _RADIUS, scale)
-    if occlusions is not None:
-        pushes = repulsive_contours(_reduced(as_lines(occlusions, lines.shape)), _RADIUS)
-        weights = affinities.weights + np.float32(repulsion) * pushes.weights
-        affinities = Affinities(affinities.offsets, weights)
-    values, vectors = spectral_embedding(affinities, n_segments)
-    # As in gPb, the cheapest cuts count most.
-    points = vectors.reshape(len(vectors), -1).T / np.sqrt(values + values.mean() / 10 + 1e-12)
-    points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
-    rng = np.random.default_rng(random_state)
-    some = rng.choice(points, min(_SAMPLES, len(points)), replace=False)
-    labels = vq(points, kmeans(some, len(values), seed=rng)[0])[0]
-    _, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
-    in_raster_order = firsts.argsort().argsort()[labels] + 1
-    return resize_labels(in_raster_order.reshape(vectors.shape[1:]), lines.shape)
-
-
-def repulsive_contours(occlusions: ArrayLike, radius: int = 5) -> Affinities:
-    """Part pixels within `radius` by −b, b being how far a boundary between them tops both.
-
-    A pixel on a boundary belongs to neither side, and so repels neither.
-
-    Examples
-    --------
-    >>> repulsive_contours([[0, 1.0, 0, 0]], radius=2).weights[:2, 0, 0].round(2).tolist()
-    [0.0, -1.0]
-    """
-    lines = as_lines(occlusions)
-    between = intervening_contours(lines, radius, scale=1.0)
-    weights = np.zeros_like(between.weights)
-    for weight, openness, offset in zip(weights, between.weights, between.offsets, strict=True):
-        one, other = overlap(lines.shape, offset)
-        excess = np.log(openness[one]) + np.maximum(lines[one], lines[other])
-        weight[one] = np.where(excess < -1e-6, excess, 0)
-    return Affinities(between.offsets, weights)
-
-
-def _reduced(lines: np.ndarray) -> np.ndarray:
-    small = shrink_lines(lines, working_shape(lines.shape, _PIXELS))
-    return np.minimum(small / np.float32(usual_peak(small) or 1), 1)

@@ -27,7 +27,7 @@ from learnseg.features.filters import blur
 from learnseg.features.pyramid import N_LEVELS, halve
 from learnseg.features.sites import Sites
 from learnseg.features.views import ChannelCache, compute_plane, list_planes, load_views
-from learnseg.grouping.merging import MergeTree, basins, merge_regions
+from learnseg.grouping.hierarchy import MergeTree, basins, merge_regions
 from learnseg.io.storage import storable
 
 # Gives `(H, W)` or halved uint8 planes, and arrays with a value from 0 to 255 for each site.

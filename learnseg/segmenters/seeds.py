@@ -12,7 +12,7 @@ from skimage.graph import MCP_Geometric
 from learnseg.features.filters import snap_to_colours
 from learnseg.features.geometry import resized
 from learnseg.grouping import ColourModel
-from learnseg.grouping.evidence import as_rgb, image_edge, shrink, working_shape
+from learnseg.grouping.inputs import as_rgb, frame_values, shrink, working_shape
 from learnseg.inference.smoothing import contrast_cut, pair_weights
 from learnseg.labels import annotator_maps, ignored_pixels
 
@@ -140,7 +140,7 @@ def _grown(colours: np.ndarray, sides: list[np.ndarray]) -> list[np.ndarray]:
 
     inside, outside = (distances(np.argwhere(side) * shape // full) for side in sides)
     # A few seeds miss most of the background's colours, which the image's rim usually shows.
-    rim = image_edge(np.arange(inside.size).reshape(shape))
+    rim = frame_values(np.arange(inside.size).reshape(shape))
     rim = rim[(inside > _OWN_RIM * outside).ravel()[rim]]
     if len(rim):
         outside = np.minimum(outside, distances(np.column_stack(np.unravel_index(rim, shape))))

@@ -9,7 +9,7 @@ from skimage.segmentation import find_boundaries
 from learnseg import grouping
 from learnseg.datasets import make_layered_clips
 from learnseg.grouping import UNKNOWN, ColourModel, cut_out, make_trimap, patch_crf
-from learnseg.grouping.evidence import Evidence
+from learnseg.grouping.inputs import WorkingImage
 from learnseg.grouping.proposals import Superpixels
 
 
@@ -62,6 +62,11 @@ def test_normalized_cuts_follow_the_boundaries_at_any_strength(scene):
     np.testing.assert_array_equal(labels, grouping.normalized_cuts(lines / 4, layers.max() + 2))
 
 
+def test_repulsion_without_occlusions_is_refused():
+    with pytest.raises(ValueError, match="give occlusions"):
+        grouping.normalized_cuts(np.eye(8), 2, repulsion=0.5)
+
+
 def test_repulsion_alone_places_a_cut():
     blank, wall = np.zeros((2, 30, 60))
     wall[:, 15] = 1
@@ -90,7 +95,7 @@ def test_a_hole_is_no_object():
 
 @pytest.mark.parametrize("pixels", [10**5, 4000])
 def test_overlapping_objects_are_cut_out_despite_gaps(scene, pixels, monkeypatch):
-    monkeypatch.setattr("learnseg.grouping.evidence.WORKING_PIXELS", pixels)
+    monkeypatch.setattr("learnseg.grouping.inputs.WORKING_PIXELS", pixels)
     image, lines, front, layers = scene
     lines = lines & (np.indices(lines.shape).sum(axis=0) % 20 > 3)
     trimap = make_trimap(lines, front)
@@ -109,12 +114,12 @@ def test_boundaries_decide_where_colours_cannot():
 
 
 def test_superpixels_know_their_borders(scene):
-    graph = Superpixels.of(Evidence.of(*scene[:3]))
+    graph = Superpixels.of(WorkingImage.of(*scene[:3]))
     chosen = graph.means((scene[3] > 0)[..., None])[:, 0] > 0.5
     mask = chosen[graph.labels]
     crossing = chosen[graph.pairs[:, 0]] != chosen[graph.pairs[:, 1]]
     assert graph.lengths[crossing].sum() == np.diff(mask).sum() + np.diff(mask.T).sum()
-    assert graph.inflow[chosen].sum() > 0.3 * find_boundaries(mask, mode="inner").sum()
+    assert graph.frontness[chosen].sum() > 0.3 * find_boundaries(mask, mode="inner").sum()
 
 
 def test_proposals_are_ranked_and_boxed(scene):

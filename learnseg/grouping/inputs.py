@@ -1,4 +1,4 @@
-"""An image with its boundaries and their front sides: checked, and reduced to a working size."""
+"""Checking an image, its boundaries and their front sides, and reducing them to a working size."""
 
 from dataclasses import dataclass
 
@@ -16,8 +16,8 @@ WORKING_PIXELS = 103_000  # Half the width and height of 480p video.
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
-    """What is known of a scene, at no more than `WORKING_PIXELS`.
+class WorkingImage:
+    """An image with its boundaries and their front sides, at no more than `WORKING_PIXELS`.
 
     Attributes
     ----------
@@ -40,13 +40,18 @@ class Evidence:
     @classmethod
     def of(
         cls, image: ArrayLike, boundaries: ArrayLike | None, front: ArrayLike | None = None
-    ) -> "Evidence":
+    ) -> "WorkingImage":
+        """Check the arrays that a user gave, and reduce them."""
         colours = as_rgb(image)
         shape = colours.shape[:2]
-        lines = np.zeros(shape, np.float32) if boundaries is None else as_lines(boundaries, shape)
+        lines = (
+            np.zeros(shape, np.float32)
+            if boundaries is None
+            else as_boundary_map(boundaries, shape)
+        )
         size = working_shape(shape, WORKING_PIXELS)
-        strength = cv2.dilate(shrink_lines(lines, size), np.ones((3, 3), np.uint8))
-        peak = usual_peak(strength)
+        strength = cv2.dilate(shrink_boundaries(lines, size), np.ones((3, 3), np.uint8))
+        peak = robust_peak(strength)
         vectors = np.zeros((*size, 2), np.float32)
         if front is not None:
             vectors = mean_front(lines, as_vectors(front, shape, "front"), size)
@@ -62,7 +67,7 @@ def as_rgb(image: ArrayLike) -> np.ndarray:
     return in_three_channels(pixels)
 
 
-def as_lines(boundaries: ArrayLike, shape: tuple[int, ...] | None = None) -> np.ndarray:
+def as_boundary_map(boundaries: ArrayLike, shape: tuple[int, ...] | None = None) -> np.ndarray:
     """Return a boundary map as float32 in [0, 1]."""
     lines = np.clip(as_soft_map(boundaries), 0, 1, dtype=np.float32, order="C")
     if shape not in (None, lines.shape):
@@ -70,8 +75,11 @@ def as_lines(boundaries: ArrayLike, shape: tuple[int, ...] | None = None) -> np.
     return lines
 
 
-def usual_peak(lines: np.ndarray) -> float:
-    """The strength of a map's strongest stretches. Dividing by it makes detectors alike."""
+def robust_peak(lines: np.ndarray) -> float:
+    """Return a map's 99.7th percentile, or half its maximum if that is more.
+
+    Detectors differ in scale, and dividing by this lets one threshold serve them all.
+    """
     return float(max(np.quantile(lines, 0.997), lines.max() / 2))
 
 
@@ -102,7 +110,7 @@ def shrink(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return cv2.resize(array, shape[::-1], interpolation=cv2.INTER_AREA)
 
 
-def shrink_lines(lines: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def shrink_boundaries(lines: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Keep each cell's greatest value, so that thin lines neither fade nor break."""
     for axis, size in enumerate(shape):
         lines = np.maximum.reduceat(lines, np.arange(size) * lines.shape[axis] // size, axis)
@@ -115,9 +123,10 @@ def resize_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def enlarge_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Enlarge a mask by interpolation, so that its outline stays smooth."""
     return cv2.resize(mask.astype(np.uint8) * 255, shape[::-1]) > 127
 
 
-def image_edge(plane: np.ndarray) -> np.ndarray:
-    """The values along the four sides."""
+def frame_values(plane: np.ndarray) -> np.ndarray:
+    """Return the values of the pixels along the image's four sides."""
     return np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]])
