@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from learnseg._checks import without_alpha
 from learnseg.features.filters import blur
+from learnseg.features.geometry import budget_shape
 from learnseg.features.intensity import to_uint8
 from learnseg.features.views import in_three_channels
 from learnseg.io.predictions import as_soft_map
@@ -49,7 +50,7 @@ class WorkingImage:
             if boundaries is None
             else as_boundary_map(boundaries, shape)
         )
-        size = working_shape(shape, WORKING_PIXELS)
+        size = budget_shape(shape, WORKING_PIXELS)
         strength = cv2.dilate(shrink_boundaries(lines, size), np.ones((3, 3), np.uint8))
         peak = robust_peak(strength)
         vectors = np.zeros((*size, 2), np.float32)
@@ -97,13 +98,6 @@ def mean_front(lines: np.ndarray, front: np.ndarray, shape: tuple[int, ...]) -> 
     """Average the front vectors over nearby boundary pixels, on a grid of `shape`."""
     weights = blur(shrink(lines, shape), 1.5)[..., None]
     return blur(shrink(front * lines[..., None], shape), 1.5) / np.maximum(weights, 1e-6)
-
-
-def working_shape(shape: tuple[int, ...], pixels: int) -> tuple[int, int]:
-    """The shape of the same proportions with about `pixels` at most."""
-    scale = min(1.0, (pixels / (shape[0] * shape[1])) ** 0.5)
-    height, width = (max(min(side, 2), int(side * scale)) for side in shape)
-    return height, width
 
 
 def shrink(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

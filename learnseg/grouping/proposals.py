@@ -15,7 +15,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 
-import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -24,6 +23,7 @@ from scipy.sparse.linalg import spsolve
 from scipy.spatial.distance import cdist
 
 from learnseg.features.filters import blur, derivatives
+from learnseg.features.geometry import mask_box
 from learnseg.grouping.colours import ColourModel
 from learnseg.grouping.hierarchy import basins, merge_regions, merge_small_first
 from learnseg.grouping.inputs import WorkingImage, as_vectors, enlarge_mask, frame_values, shrink
@@ -60,9 +60,10 @@ class Proposal:
 
     Examples
     --------
+    >>> from skimage.feature import canny
     >>> image = np.zeros((40, 60), np.uint8)
     >>> image[10:30, 20:45] = 200
-    >>> best = propose_objects(image, cv2.Canny(image, 50, 100))[0]
+    >>> best = propose_objects(image, canny(image))[0]
     >>> x0, y0, x1, y1 = best.box
     >>> bool(best.mask[y0:y1, x0:x1].sum() == best.mask.sum())
     True
@@ -105,9 +106,10 @@ def propose_objects(
 
     Examples
     --------
+    >>> from skimage.feature import canny
     >>> image = np.zeros((40, 60), np.uint8)
     >>> image[10:30, 20:45] = 200
-    >>> best = propose_objects(image, cv2.Canny(image, 50, 100))[0]
+    >>> best = propose_objects(image, canny(image))[0]
     >>> bool(best.mask[12:28, 22:43].all() and not best.mask[:8].any())
     True
     """
@@ -127,8 +129,7 @@ def propose_objects(
     proposals = []
     for index in _distinct(sets, graph.areas, scores, max_objects):
         mask = enlarge_mask(sets[index][graph.labels], working.full_shape)
-        x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
-        proposals.append(Proposal(mask, (x, y, x + width, y + height), float(scores[index])))
+        proposals.append(Proposal(mask, mask_box(mask), float(scores[index])))
     return proposals
 
 

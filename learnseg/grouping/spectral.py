@@ -21,13 +21,13 @@ from scipy.sparse.linalg import eigsh
 from learnseg._jit import kernel
 from learnseg._parallel import shares, thread_each
 from learnseg.features.filters import blur
+from learnseg.features.geometry import budget_shape
 from learnseg.grouping.hierarchy import basins
 from learnseg.grouping.inputs import (
     as_boundary_map,
     resize_labels,
     robust_peak,
     shrink_boundaries,
-    working_shape,
 )
 from learnseg.inference.energy import overlap
 from learnseg.io.predictions import as_soft_map
@@ -120,7 +120,7 @@ def normalized_cuts(
 
 def _reduced(lines: np.ndarray) -> np.ndarray:
     """Shrink a boundary map to the working size, and scale its strongest stretches to 1."""
-    small = shrink_boundaries(lines, working_shape(lines.shape, _WORKING_PIXELS))
+    small = shrink_boundaries(lines, budget_shape(lines.shape, _WORKING_PIXELS))
     return np.minimum(small / np.float32(robust_peak(small) or 1), 1)
 
 

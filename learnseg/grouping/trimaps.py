@@ -30,13 +30,12 @@ from learnseg.grouping.inputs import (
 )
 from learnseg.grouping.proposals import MIN_AREA_SHARE, check_max_objects
 from learnseg.inference import (
-    EIGHT_NEIGHBOURS,
     FOUR_NEIGHBOURS,
     Energy,
     belief_propagation,
     contrast_weights,
-    graph_cut,
 )
+from learnseg.inference.smoothing import contrast_cut
 
 UNKNOWN = -1
 _MAX_LABEL = 32
@@ -330,7 +329,7 @@ def _label_costs(working: WorkingImage, seeds: np.ndarray, label: int) -> np.nda
 
 def _solve_graph_cut(working: WorkingImage, costs: np.ndarray) -> np.ndarray:
     weights = (0.1 + contrast_weights(working.colours)) * np.exp(-3 * working.strength)
-    return graph_cut(Energy.grid(costs, EIGHT_NEIGHBOURS, potts=_SMOOTHNESS * weights)).labels
+    return contrast_cut(costs, _SMOOTHNESS * weights).labels
 
 
 def _solve_patch_crf(working: WorkingImage, costs: np.ndarray) -> np.ndarray:

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from skimage.graph import MCP_Geometric
 
 from learnseg.features.filters import snap_to_colours
-from learnseg.features.geometry import resized
+from learnseg.features.geometry import budget_shape, resized
 from learnseg.grouping import ColourModel
-from learnseg.grouping.inputs import as_rgb, frame_values, shrink, working_shape
+from learnseg.grouping.inputs import as_rgb, frame_values, shrink
 from learnseg.inference.smoothing import contrast_cut, pair_weights
 from learnseg.labels import annotator_maps, ignored_pixels
 
@@ -67,7 +67,7 @@ def segment_from_seeds(
     sides = _read_seeds(seeds, colours.shape[:2])
     cut = partial(_cut, prior=prior, contrast=contrast, grow=grow, n_iterations=n_iterations)
     full = colours.shape[:2]
-    shape = working_shape(full, _CUT_PIXELS)
+    shape = budget_shape(full, _CUT_PIXELS)
     if shape == full:
         return cut(colours, sides)
     small = [resized(side.astype(np.float32), shape[::-1]) > 0 for side in sides]
@@ -130,7 +130,7 @@ def _blend(known: np.ndarray, guessed: np.ndarray, share: float) -> np.ndarray:
 def _grown(colours: np.ndarray, sides: list[np.ndarray]) -> list[np.ndarray]:
     """Weigh pixels by how much nearer they are to one side, on paths that pay for edges."""
     full = colours.shape[:2]
-    shape = working_shape(full, _GROWING_PIXELS)
+    shape = budget_shape(full, _GROWING_PIXELS)
     small = shrink(colours, shape)
     steps = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)).sum(2, float)
     paths = MCP_Geometric(steps + _FLAT_COST * (steps.mean() or 1))
