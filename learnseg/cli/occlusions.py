@@ -100,7 +100,7 @@ def _frame_number(frames: "Frames", asked: int) -> int:
 
 def _excerpts(frames: "Frames", only: int | None) -> Iterable[Excerpt]:
     from learnseg.io.frames import sliding_windows
-    from learnseg.occlusion.flow import REACH
+    from learnseg.occlusion.clips import REACH
 
     if only is None:
         return sliding_windows(frames, REACH)

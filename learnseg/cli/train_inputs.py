@@ -26,7 +26,7 @@ from learnseg.labels import (
     without_ignored,
 )
 from learnseg.labels.arrays import annotator_arrays
-from learnseg.occlusion.flow import REACH
+from learnseg.occlusion.clips import REACH
 from learnseg.segmenters.objects import instance_ids, tight_windows, training_mask
 
 # An instance whose longer side is shorter than this is a stray mark.
@@ -149,7 +149,9 @@ def fit_occlusions(model: Any, method: str, sets: list[Dataset], target: str) ->
     names = " and ".join(data.name for data in sets)
     say(f"Training {method} on {len(items)} frame{'s' * (len(items) > 1)} from {names}.")
     lines, fronts, ignore = (LazySequence(part, items) for part in (_lines, _nearness, _ignored))
-    model.fit([data.inputs[index] for data, index, _ in items], lines, fronts=fronts, ignore=ignore)
+    clips = [data.inputs[index] for data, index, _ in items]
+    # The published method does not learn the front side.
+    model.fit(clips, lines, fronts=fronts if model.cues == "dense" else None, ignore=ignore)
 
 
 def _excerpts(path: Path, labels: dict[int, Path], scratch: Path) -> list[Clip]:

@@ -1,7 +1,7 @@
 """What every boundary detector offers, given its soft map of one image."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -115,16 +115,11 @@ class Detector(BaseEstimator, ABC):
         -------
         list of (H, W) float32 arrays
         """
-        images = check_sequence(images, "images")
-        many = len(images) >= thread_count(self.n_jobs)
-        over_images, in_image = (self.n_jobs, 1) if many else (1, self.n_jobs)
 
-        def detect(index: int) -> np.ndarray:
-            image = images[index]
-            return self.thin_map(image, self._checked_soft_map(image, in_image))
+        def detect(image: Any, n_jobs: int | None) -> np.ndarray:
+            return self.thin_map(image, self._checked_soft_map(image, n_jobs))
 
-        maps = thread_map(detect, range(len(images)), over_images)
-        return list(track(maps, "Detecting", len(images)))
+        return detect_each(detect, check_sequence(images, "images"), self.n_jobs)
 
     def score(
         self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
@@ -179,3 +174,12 @@ class BoundaryAnalysis:
     boundaries: np.ndarray
     soft: np.ndarray
     orientation: np.ndarray
+
+
+def detect_each(
+    detect: Callable[[Any, int | None], np.ndarray], items: Sequence[Any], n_jobs: int | None
+) -> list[np.ndarray]:
+    """Return `detect(item, threads)` of each item. With few items, each gets all the threads."""
+    over_items, in_item = (n_jobs, 1) if len(items) >= thread_count(n_jobs) else (1, n_jobs)
+    maps = thread_map(lambda index: detect(items[index], in_item), range(len(items)), over_items)
+    return list(track(maps, "Detecting", len(items)))

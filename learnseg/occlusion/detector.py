@@ -1,8 +1,37 @@
-"""The estimator of occlusion boundaries."""
+"""Occlusion boundaries in video: where one surface passes in front of another.
+
+Stein and Hebert, "Local detection of occlusion boundaries in video", 2006, and their project page,
+"Detecting & Using Object Boundaries". The two sides of a painted edge move together, and those of
+an occlusion do not. So a classifier that sees an edge's appearance and the motion on both its sides
+can tell them apart. The edge itself moves with the nearer surface, the figure, and not the ground.
+
+`find_occlusions` lists the steps. Steps 3 to 6 are the model's, and there are two models.
+
+The published method is `OcclusionDetector.paper()`, whose model is a `LocalModel` (local.py):
+
+3. Edges. A small sphere of space and time is cut in two at each pixel. The cut whose halves differ
+   most gives the edge's strength, orientation and normal speed (half_spheres.py).
+4. Motion. Lucas–Kanade fits a velocity, with a covariance, to a half disc on each side of the edge.
+   The sides disagree if their velocities differ by more than the covariances allow (side_flow.py).
+5. Boundaries. Boosted trees classify each edge pixel by its appearance, its motion, or both.
+6. Front. It is the side that the edge moves with, pooled round the contour. It is not learned.
+
+The default is our own design, whose model is a `DenseModel` (dense.py):
+
+3. Edges. A trained BEL detector rates the frame's edge candidates.
+4. Motion. The dense flow is sharpened. If all of it runs along one axis, as under parallax, a plane
+   sweep finds each pixel's speed (parallax.py). Then each superpixel takes its own or a neighbour's
+   motion, whichever matches the frames better, so that jumps lie on edges (piecewise_flow.py).
+5. Boundaries. The pixel classifier reads the jumps in motion at each candidate, and how well each
+   side's motion matches the frames (dense_cues.py). A second stage also sees the regions that the
+   first one outlines.
+6. Front. A forest reads the same cues with the sides in both orders, and its votes are pooled.
+"""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,45 +40,49 @@ from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from learnseg._checks import check_sequence, require
-from learnseg._parallel import thread_map
 from learnseg._progress import track
+from learnseg.edges.detector import detect_each
 from learnseg.features import suppress
-from learnseg.features.geometry import resized, zoomed
+from learnseg.features.geometry import budget_zoom, resized, zoomed
 from learnseg.io.clips import Clip
 from learnseg.metrics import evaluate_boundaries
+from learnseg.occlusion.clips import WORKING_PIXELS, as_clip, labelled_clips, nearby_frames
 from learnseg.occlusion.dense import DenseModel
-from learnseg.occlusion.flow import Motion, as_clip, excerpt, working_zoom
-from learnseg.occlusion.labelled_clips import LabelledClip, labelled_clips, with_altered_copies
-from learnseg.occlusion.local import EdgeCues, LocalModel
-from learnseg.pixels import Saveable
+from learnseg.occlusion.flow import Motion
+from learnseg.occlusion.local import LOCAL_CUES, LocalModel
+from learnseg.persistence import Saveable
 
 logger = logging.getLogger("learnseg")
 
+_TRAINING_PARAMETERS = ("cues", "n_stages", "n_trees", "augment", "random_state")
 
-@dataclass(frozen=True)
-class OcclusionAnalysis:
-    """What a clip shows about its reference frame. The arrays are float32.
 
-    Attributes
-    ----------
-    boundaries : (H, W) array
-        What `detect` returns.
-    soft : (H, W) array
-        The same before thinning.
-    front : (H, W, 2) array
-        On and near boundaries, the (row, column) direction toward the figure. Its length, up to 1,
-        is the confidence in that side.
-    flow : (H, W, 2) array
-        The (row, column) motion in pixels a frame, less the camera's.
-    moving : bool
-        Whether anything moves against the rest of the scene. If not, the arrays are zero.
-    """
+def find_occlusions(
+    clip: Clip, model: DenseModel | LocalModel, n_jobs: int | None
+) -> "OcclusionAnalysis":
+    """Run the method's steps on a clip's reference frame."""
+    # 1. Read the frames near the reference, at the working size.
+    clip = nearby_frames(clip)
+    shape = clip.frames[0].shape[:2]
+    zoom = budget_zoom(shape, WORKING_PIXELS)
+    clip = Clip([zoomed(frame, zoom) for frame in clip.frames], clip.reference)
 
-    boundaries: np.ndarray
-    soft: np.ndarray
-    front: np.ndarray
-    flow: np.ndarray
-    moving: bool
+    # 2. Measure the flow to them, and take out the camera's motion.
+    motion = Motion.of(clip)
+    if not motion.moving:
+        logger.info("Nothing moves against the rest of the scene, so no occlusion shows.")
+        thin, soft = np.zeros((2, *shape), np.float32)
+        front, flow = np.zeros((2, *shape, 2), np.float32)
+        return OcclusionAnalysis(thin, soft, front, flow, moving=False)
+
+    # 3–6. Find edges, measure the motion on their sides, classify them, and tell their front.
+    soft, front = model.predict(clip, motion, n_jobs)
+
+    # 7. Return to the frames' size, and thin the boundaries.
+    if soft.shape != shape:
+        soft, front = resized(soft, shape[::-1]), resized(front, shape[::-1])
+    thin = suppress(soft, fade=2)
+    return OcclusionAnalysis(thin, soft, front, motion.velocity(shape), moving=True)
 
 
 class OcclusionDetector(Saveable):
@@ -60,17 +93,28 @@ class OcclusionDetector(Saveable):
 
     Parameters
     ----------
-    cues : {"dense", "both", "appearance", "motion"}
-        The last three are those of `paper`, which has one stage and does not learn the front.
-    n_stages : int
-        Each stage after the first sees the regions that the one before outlines.
-    n_trees : int
-        Of the last stage.
-    augment : int
-        How many altered copies of each clip to learn from too.
-    random_state : int, RandomState or None
-    n_jobs : int or None
-        Threads; -1 is every core. The result does not depend on it.
+    cues : {"dense", "both", "appearance", "motion"}, default "dense"
+        The last three choose the published method; see `paper`.
+    n_stages : int, optional
+        From 1 to 8; by default 2. Each stage after the first sees the regions that the one before
+        outlines. The published method has one stage, and refuses more.
+    n_trees : int, default 240
+        The boosted trees of the last stage.
+    augment : int, default 4
+        How many altered copies of each clip to learn from too, up to 16.
+    random_state : int, RandomState or None, default 0
+    n_jobs : int or None, default -1
+        Threads; -1 is every core. The result does not depend on it. All the other parameters act
+        in `fit`, so a fitted detector must be fitted again after one of them is changed.
+
+    Attributes
+    ----------
+    model_ : DenseModel or LocalModel
+        What `fit` learned.
+
+    References
+    ----------
+    Stein and Hebert, "Local detection of occlusion boundaries in video", 2006.
 
     Examples
     --------
@@ -84,13 +128,15 @@ class OcclusionDetector(Saveable):
     (True, (120, 160))
     """
 
-    _FITTED = ("model_",)
+    stored_name = "OcclusionDetector"
+    stored_version = 2
+    fitted_attributes = ("model_",)
 
     def __init__(
         self,
         *,
         cues: str = "dense",
-        n_stages: int = 2,
+        n_stages: int | None = None,
         n_trees: int = 240,
         augment: int = 4,
         random_state: Any = 0,
@@ -105,7 +151,27 @@ class OcclusionDetector(Saveable):
 
     @classmethod
     def paper(cls, cues: str = "both", **parameters: Any) -> Self:
-        """Return Stein and Hebert's method, untrained: half spheres, and flow on each side."""
+        """Return Stein and Hebert's method, untrained: half spheres, and flow on each side.
+
+        Parameters
+        ----------
+        cues : {"both", "appearance", "motion"}, default "both"
+            What the classifier sees of each edge pixel.
+        **parameters
+            As for the constructor, but by default `n_trees` is 100 and `augment` 0.
+
+        Returns
+        -------
+        OcclusionDetector
+
+        Examples
+        --------
+        >>> from learnseg.datasets import make_layered_clips
+        >>> train, test = make_layered_clips(2, size=64)
+        >>> detector = OcclusionDetector.paper(n_trees=5).fit([train.clip], [train.boundaries])
+        >>> detector.detect(test.clip).shape
+        (64, 64)
+        """
         return cls(cues=cues, **{"n_stages": 1, "n_trees": 100, "augment": 0, **parameters})
 
     def fit(
@@ -126,21 +192,37 @@ class OcclusionDetector(Saveable):
         fronts : sequence, optional
             For each clip None, an `(H, W)` map in which larger is nearer, or `(H, W, 2)` directions
             as in `OcclusionAnalysis.front`. Where there is none, a mask's object is in front. With
-            neither in any clip, the front is the side that the edge moves with.
+            neither in any clip, the front is the side that the edge moves with. The published
+            method always takes that side, and refuses `fronts`.
         ignore : sequence, optional
             For each clip None, or a mask of the pixels to leave out.
+
+        Returns
+        -------
+        OcclusionDetector
         """
-        self._check_parameters()
+        self._check_values()
         items = labelled_clips(clips, labels, fronts, ignore)
-        seed = check_random_state(self.random_state).randint(2**31)
-        if self.cues != "dense":
-            self.model_: DenseModel | LocalModel = self._learn_local(items, seed)
-            return self
-        settings = self.augment, self.n_stages, self.n_trees, seed, self.n_jobs
-        self.model_ = DenseModel.learn(track(items, "Measuring", len(items)), *settings)
+        fit: Callable[..., DenseModel | LocalModel]
+        if self.cues == "dense":
+            fit = partial(DenseModel.fit, n_stages=self.n_stages or 2)
+        else:
+            fit = partial(LocalModel.fit, cues=self.cues)
+            require(
+                fronts is None or all(front is None for front in fronts),
+                "the published method does not learn the front side; leave out fronts",
+            )
+        self.model_ = fit(
+            track(items, "Measuring", len(items)),
+            n_trees=self.n_trees,
+            augment=self.augment,
+            seed=check_random_state(self.random_state).randint(2**31),
+            n_jobs=self.n_jobs,
+        )
+        vars(self).pop("_fitted_with", None)
         return self
 
-    def analyze(self, frames: Any, reference: int | None = None) -> OcclusionAnalysis:
+    def analyze(self, frames: Any, reference: int | None = None) -> "OcclusionAnalysis":
         """Return the boundaries, the front side and the motion in one frame.
 
         Parameters
@@ -149,63 +231,147 @@ class OcclusionDetector(Saveable):
             Two or more, in order.
         reference : int, optional
             The frame to describe, from 0. The default is a `Clip`'s own, or else the middle one.
+
+        Returns
+        -------
+        OcclusionAnalysis
         """
-        return self._analyze(as_clip(frames, reference), self.n_jobs)
+        return find_occlusions(as_clip(frames, reference), self._fitted_model(), self.n_jobs)
 
     def detect(self, frames: Any, reference: int | None = None, thin: bool = True) -> np.ndarray:
-        """Return the `boundaries` of `analyze`, or without `thin` its `soft` map."""
+        """Return the probability of an occlusion boundary at each pixel of one frame.
+
+        Parameters
+        ----------
+        frames : sequence of (H, W) or (H, W, C) arrays, or Clip
+        reference : int, optional
+            As for `analyze`.
+        thin : bool, default True
+            Keep only the crest of each line.
+
+        Returns
+        -------
+        (H, W) float32 array in [0, 1]
+        """
         found = self.analyze(frames, reference)
         return found.boundaries if thin else found.soft
 
     def predict(self, clips: Sequence[Any]) -> list[np.ndarray]:
-        """Return `detect` of each clip in a sequence."""
-        clips = check_sequence(clips, "clips")
-        maps = thread_map(
-            lambda clip: self._analyze(as_clip(clip), 1).boundaries, clips, self.n_jobs
-        )
-        return list(track(maps, "Detecting", len(clips)))
+        """Return `detect` of each clip.
+
+        Parameters
+        ----------
+        clips : sequence
+            Each is a `Clip`, or frames of which the middle one is the reference.
+
+        Returns
+        -------
+        list of (H, W) float32 arrays
+        """
+        model = self._fitted_model()
+
+        def detect(clip: Any, n_jobs: int | None) -> np.ndarray:
+            return find_occlusions(as_clip(clip), model, n_jobs).boundaries
+
+        return detect_each(detect, check_sequence(clips, "clips"), self.n_jobs)
 
     def score(
         self, clips: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
     ) -> float:
-        """Return the Berkeley benchmark's ODS."""
+        """Return the Berkeley benchmark's ODS on the clips' reference frames.
+
+        Parameters
+        ----------
+        clips, labels : sequence
+        ignore : sequence, optional
+            All three as for `fit`.
+
+        Returns
+        -------
+        float
+        """
         maps = self.predict(clips)
         return evaluate_boundaries(maps, labels, ignore=ignore, n_jobs=self.n_jobs).ods
 
-    def _learn_local(self, items: Sequence[LabelledClip], seed: int) -> LocalModel:
-        rng = np.random.default_rng(seed)
-        copies = (
-            copy
-            for item in track(items, "Measuring", len(items))
-            for copy in with_altered_copies(item, self.augment, rng)
-        )
-        examples = ((copy.clip, copy.marks, copy.labelled == 0) for copy in copies)
-        return LocalModel.learn_from(examples, self.cues, self.n_trees, seed, self.n_jobs)
+    def set_params(self, **parameters: Any) -> Self:
+        """Set parameters, as in scikit-learn. After a change to any but `n_jobs`, fit again."""
+        if hasattr(self, "model_") and not hasattr(self, "_fitted_with"):
+            self._fitted_with = {name: getattr(self, name) for name in _TRAINING_PARAMETERS}
+        return super().set_params(**parameters)
 
-    def _analyze(self, clip: Clip, n_jobs: int | None) -> OcclusionAnalysis:
+    def check_parameters(self) -> None:
+        """Raise ValueError for a parameter that is bad, does not apply, or changed after `fit`."""
+        self._check_values()
+        for name, value in getattr(self, "_fitted_with", {}).items():
+            require(
+                getattr(self, name) == value,
+                f"{name} acts only in fit, and was {value!r} then; fit again, or set it back",
+            )
+
+    def check_fitted_state(self) -> None:
+        """Raise ValueError if a file's model is not one of the two kinds."""
+        require(isinstance(self.model_, DenseModel | LocalModel), "the model is of an unknown kind")
+
+    @classmethod
+    def migrate(
+        cls, parameters: dict[str, Any], state: dict[str, Any] | None, version: int
+    ) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        """Take `cues` and `n_stages` from the model: version 1 could store values it never used."""
+        model = (state or {}).get("model_")
+        if isinstance(model, DenseModel):
+            parameters |= {"cues": "dense", "n_stages": len(model.boundaries.stages)}
+        elif isinstance(model, LocalModel):
+            parameters |= {"cues": model.cues, "n_stages": 1}
+        return parameters, state
+
+    def _fitted_model(self) -> DenseModel | LocalModel:
         check_is_fitted(self)
-        clip = excerpt(clip)
-        shape = clip.frames[0].shape[:2]
-        clip = Clip([zoomed(frame, working_zoom(shape)) for frame in clip.frames], clip.reference)
-        motion = Motion.of(clip)
-        if not motion.moving:
-            logger.info("Nothing moves against the rest of the scene, so no occlusion shows.")
-            thin, soft = np.zeros((2, *shape), np.float32)
-            front, flow = np.zeros((2, *shape, 2), np.float32)
-            return OcclusionAnalysis(thin, soft, front, flow, False)
-        if isinstance(self.model_, LocalModel):
-            found = self.model_.judge(EdgeCues.of(clip, motion, n_jobs))
-        else:
-            found = self.model_.analyze(clip.frames[clip.reference], motion, n_jobs)
-        soft, front = (
-            one if one.shape[:2] == shape else resized(one, shape[::-1]) for one in found
-        )
-        return OcclusionAnalysis(suppress(soft, fade=2), soft, front, motion.velocity(shape), True)
+        self.check_parameters()
+        return self.model_
 
-    def _check_parameters(self) -> None:
-        check_scalar(self.n_stages, "n_stages", Integral, min_val=1, max_val=8)
+    def _check_values(self) -> None:
+        choices = ("dense", *LOCAL_CUES)
+        known = isinstance(self.cues, str) and self.cues in choices
+        require(known, f"unknown cues {self.cues!r}; choose from {', '.join(choices)}")
+        if self.n_stages is not None:
+            check_scalar(self.n_stages, "n_stages", Integral, min_val=1, max_val=8)
+            require(
+                self.cues == "dense" or self.n_stages == 1,
+                f"the published method has one stage, so n_stages={self.n_stages} does not apply",
+            )
         check_scalar(self.n_trees, "n_trees", Integral, min_val=1)
         check_scalar(self.augment, "augment", Integral, min_val=0, max_val=16)
 
-    def _check_fitted_state(self) -> None:
-        require(isinstance(self.model_, DenseModel | LocalModel), "the model is of an unknown kind")
+
+@dataclass(frozen=True)
+class OcclusionAnalysis:
+    """What a clip shows about its reference frame. The arrays are float32.
+
+    Attributes
+    ----------
+    boundaries : (H, W) array
+        What `detect` returns.
+    soft : (H, W) array
+        The same before thinning.
+    front : (H, W, 2) array
+        On and near boundaries, the (row, column) direction toward the figure. Its length, up to 1,
+        is the confidence in that side.
+    flow : (H, W, 2) array
+        The (row, column) motion in pixels a frame, less the camera's.
+    moving : bool
+        Whether anything moves against the rest of the scene. If not, the arrays are zero.
+
+    Examples
+    --------
+    >>> import learnseg as ls
+    >>> from learnseg.datasets import make_layered_clips
+    >>> found = ls.load("occlusions").analyze(make_layered_clips(1)[0].frames)
+    >>> found.front[found.boundaries > 0.5].shape[1]  # A direction for each boundary pixel.
+    2
+    """
+
+    boundaries: np.ndarray
+    soft: np.ndarray
+    front: np.ndarray
+    flow: np.ndarray
+    moving: bool

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from learnseg.edges.shipped import SHIPPED
 from learnseg.grouping.proposals import Proposal, check_max_objects, propose_objects
-from learnseg.io import read_model
+from learnseg.occlusion.clips import as_clip
 from learnseg.occlusion.detector import OcclusionAnalysis, OcclusionDetector
-from learnseg.occlusion.flow import as_clip
+from learnseg.persistence import read_estimator
 
 
 def discover_objects(
@@ -29,12 +29,17 @@ def discover_objects(
         The frame to find them in, as for `OcclusionDetector.analyze`.
     detector : OcclusionDetector, optional
         By default the shipped one.
-    max_objects : int
+    max_objects : int, default 10
 
     Returns
     -------
     list of Proposal
         Each has a `mask`, a `box` and a `score`. They may overlap.
+
+    References
+    ----------
+    Stein and Hebert, "Detecting & Using Object Boundaries" (project page), which proposes this
+    use of occlusion boundaries and gives no formulas.
 
     Examples
     --------
@@ -54,7 +59,28 @@ def discover_objects(
 def objects_from(
     analysis: OcclusionAnalysis, image: ArrayLike, *, max_objects: int = 10
 ) -> list[Proposal]:
-    """Return what `discover_objects` does, from an analysis and its reference frame."""
+    """Return what `discover_objects` does, from an analysis that you already have.
+
+    Parameters
+    ----------
+    analysis : OcclusionAnalysis
+    image : (H, W) or (H, W, 3) array
+        The analysis's reference frame.
+    max_objects : int, default 10
+
+    Returns
+    -------
+    list of Proposal
+
+    Examples
+    --------
+    >>> import learnseg as ls
+    >>> from learnseg.datasets import make_layered_clips
+    >>> frames = make_layered_clips(1)[0].frames
+    >>> found = ls.load("occlusions").analyze(frames, 2)
+    >>> len(objects_from(found, frames[2], max_objects=1))
+    1
+    """
     check_max_objects(max_objects)
     if not analysis.moving:
         return []
@@ -66,4 +92,4 @@ def objects_from(
 @cache
 def shipped_detector() -> OcclusionDetector:
     """Return the shipped detector. Callers share it, so copy it before setting a parameter."""
-    return OcclusionDetector._restore(*read_model(SHIPPED / "occlusions.h5")[1:])
+    return read_estimator(SHIPPED / "occlusions.h5")

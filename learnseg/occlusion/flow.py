@@ -1,131 +1,25 @@
 """Dense flow from the reference frame, and the part of it that the camera explains.
 
+The flow is OpenCV's DIS (Kroeger et al., "Fast optical flow using dense inverse search", 2016).
 Flows here are `(h, w, 2)` float32 arrays in OpenCV's order: along columns, then along rows.
-
-The few frames round the reference that a detector reads.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import cv2
 import numpy as np
 
-from learnseg._checks import check_sequence, require, without_alpha
 from learnseg.features.filters import blur
 from learnseg.features.views import brightness
 from learnseg.io.clips import Clip
-from learnseg.pixels import InputFormat
 
-REACH = 3
-_WORKING_PIXELS = 520_000
-
-
-def as_clip(frames: Any, reference: int | None = None) -> Clip:
-    """Return a list, lazy sequence, array or `Clip` as a clip, without reading a frame."""
-    if isinstance(frames, Clip):
-        frames, reference = frames.frames, frames.reference if reference is None else reference
-    frames = check_sequence(frames, "frames")
-    require(len(frames) >= 2, "occlusions show in motion, so they need two frames or more")
-    if reference is None:
-        return Clip(frames, len(frames) // 2)
-    if not isinstance(reference, int | np.integer):
-        raise TypeError(f"reference must be a frame's index, not {reference!r}")
-    return Clip(frames, int(reference))
-
-
-def excerpt(clip: Clip) -> Clip:
-    """Read the frames within `REACH` of the reference, as `(H, W, 3)` uint8."""
-    first = max(clip.reference - REACH, 0)
-    numbers = range(first, min(clip.reference + REACH + 1, len(clip.frames)))
-    frames = [without_alpha(clip.frames[number]) for number in numbers]
-    height, width = frames[clip.reference - first].shape[:2]
-    for number, frame in zip(numbers, frames, strict=True):
-        require(
-            frame.shape[:2] == (height, width),
-            f"frame {number} has {frame.shape[1]}×{frame.shape[0]} pixels, "
-            f"but the reference has {width}×{height}",
-        )
-    # One range of values for all, or a change of range would look like a change in the scene.
-    as_colour = InputFormat(3, InputFormat.of(frames).window)
-    pixels = [np.ascontiguousarray(as_colour.prepare(frame)) for frame in frames]
-    return Clip(pixels, clip.reference - first)
-
-
-def working_zoom(shape: tuple[int, ...], enlarging: bool = False) -> float:
-    """Return the zoom that brings a large frame down to the size at which it is analysed."""
-    zoom = float(np.sqrt(_WORKING_PIXELS / (shape[0] * shape[1])))
-    return zoom if enlarging else min(zoom, 1.0)
-
-
-# Larger frames are halved for their flow.
-_MOST_PIXELS = 200_000
-# DIS refuses, or reads outside, images that are not several patches wide.
-_LEAST_SIDE = 32
+_MOST_PIXELS = 200_000  # Larger frames are halved for their flow.
+_LEAST_SIDE = 32  # DIS refuses smaller images, or reads outside them.
 _CAMERA_SAMPLES = 1200
-# From this many pixels a frame, the third frame away is too different to match.
-_FAST = 3.0
+_FAST = 3.0  # From this many pixels a frame, the third frame away is too different to match.
 _LEAST_MOVING_PIXELS = 25
-_SURROUND = 15
-
-
-def dense_flow(
-    first: np.ndarray, second: np.ndarray, guess: np.ndarray | None = None
-) -> np.ndarray:
-    """Return where each pixel of one `(h, w)` uint8 image went in another, by OpenCV's DIS."""
-    height, width = first.shape
-    margins = (0, max(_LEAST_SIDE - height, 0)), (0, max(_LEAST_SIDE - width, 0))
-    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    search.setFinestScale(0)
-    search.setPatchStride(5)
-    search.setGradientDescentIterations(10)
-    search.setVariationalRefinementIterations(2)
-    start = None if guess is None else np.pad(guess, (*margins, (0, 0)), "edge")
-    padded = (np.pad(image, margins, "edge") for image in (first, second))
-    return np.ascontiguousarray(search.calc(*padded, start)[:height, :width])  # type: ignore[call-overload]
-
-
-def camera_flow(flow: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarray:
-    """Return the flow of the homography that most of the image follows.
-
-    `earlier` is another frame's flow less its camera's. Only its slower half is then heeded, so
-    that all frames take the same surface for the ground.
-    """
-    grid = pixel_grid(flow.shape)
-    step = max(1, int(np.sqrt(flow.size / 2 / _CAMERA_SAMPLES)))
-    sampled = np.s_[step // 2 :: step, step // 2 :: step]
-    starts, moves = grid[sampled].reshape(-1, 2), flow[sampled].reshape(-1, 2)
-    if earlier is not None and len(starts) >= 16:
-        speeds = lengths(earlier[sampled]).ravel()
-        starts, moves = (one[speeds <= np.median(speeds)] for one in (starts, moves))
-    homography = camera_homography(starts, moves, min_points=16)
-    if homography is not None:
-        depths = homography[2, :2] @ grid[[0, 0, -1, -1], [0, -1, 0, -1]].T + homography[2, 2]
-        if depths.min() > 0.5 * depths.max():  # A stronger perspective is a failed fit.
-            return cv2.perspectiveTransform(grid, homography) - grid
-    return np.full_like(flow, np.median(flow, axis=(0, 1)))
-
-
-def camera_homography(starts: np.ndarray, moves: np.ndarray, min_points: int) -> np.ndarray | None:
-    """Fit a 3×3 homography to `(n, 2)` points and their flow, by least median of squares.
-
-    Return None if there are fewer than `min_points`, or if no homography fits.
-    """
-    if len(starts) < min_points:
-        return None
-    return cv2.findHomography(starts, starts + moves, cv2.LMEDS)[0]
-
-
-def pixel_grid(shape: tuple[int, ...]) -> np.ndarray:
-    """Return each pixel's column and row."""
-    grid = np.empty((*shape[:2], 2), np.float32)
-    grid[..., 0], grid[..., 1] = np.arange(shape[1]), np.arange(shape[0])[:, None]
-    return grid
-
-
-def lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.square(vectors[..., 0]) + np.square(vectors[..., 1]))
+_SURROUND = 15  # The side of the square whose mean brightness is taken out of a texture.
 
 
 @dataclass(frozen=True)
@@ -135,6 +29,7 @@ class Motion:
     Attributes
     ----------
     halvings : int
+        1 if the arrays are at half the frames' size, or else 0.
     offsets : (n,) int array
         How many frames after the reference each other frame is. The nearest come first.
     reference : (h, w) uint8 array
@@ -155,7 +50,7 @@ class Motion:
 
     @classmethod
     def of(cls, clip: Clip) -> "Motion":
-        """Measure an `excerpt`."""
+        """Measure the frames that `nearby_frames` has read."""
         height, width = clip.frames[0].shape[:2]
         halvings = int(height * width > _MOST_PIXELS)
         frames = {
@@ -167,6 +62,7 @@ class Motion:
         cameras: dict[int, np.ndarray] = {}
 
         def measure(offset: int) -> None:
+            # The search starts from the flow to a nearer frame on the same side, extrapolated.
             nearer = max((n for n in flows if 0 < n / offset < 1), key=abs, default=None)
             guess = (flows[nearer] + cameras[nearer]) * (offset / nearer) if nearer else None
             flow = dense_flow(greys[0], greys[offset], guess)
@@ -195,6 +91,17 @@ class Motion:
         frames = (frame.astype(np.float32) for frame in (self.reference, *self.others))
         return np.array([frame - 0.8 * cv2.blur(frame, (_SURROUND, _SURROUND)) for frame in frames])
 
+    @cached_property
+    def exposure_gains(self) -> np.ndarray:
+        """The factor that undoes each other frame's change of exposure."""
+        starts, own = pixel_grid(self.reference.shape)[::4, ::4], self.reference[::4, ::4]
+        gains = np.empty(len(self.offsets), np.float32)
+        for index, other in enumerate(self.others):
+            ends = starts + self.cameras[index, ::4, ::4] + self.flows[index, ::4, ::4]
+            seen = cv2.remap(other, ends, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+            gains[index] = np.median((own + 1.0) / (seen + 1.0))
+        return gains
+
     def mismatch(self, index: int, flow: np.ndarray) -> np.ndarray:
         """Return how unlike the reference another frame is, with `flow` on top of the camera's.
 
@@ -218,7 +125,7 @@ class Motion:
         """
         for index, flow in reversed(list(enumerate(self.flows))):
             still, own = self.mismatch(index, np.zeros_like(flow)), self.errors[index]
-            # Near either frame's edge, the textures differ for lack of surroundings.
+            # Leave out both frames' edges, where the local mean in `textures` is unreliable.
             seen = np.isfinite(still + own).view(np.uint8)
             seen = cv2.erode(seen, np.ones((_SURROUND, _SURROUND), np.uint8), borderValue=(0,))
             still, own = (blur(np.where(seen, error, 0), 2) for error in (still, own))
@@ -235,3 +142,70 @@ class Motion:
         )
         zooms = np.divide(shape[:2], self.reference.shape).astype(np.float32)
         return cv2.resize(np.asarray(mean)[..., ::-1] * zooms, (shape[1], shape[0]))
+
+
+def dense_flow(
+    first: np.ndarray, second: np.ndarray, guess: np.ndarray | None = None
+) -> np.ndarray:
+    """Return where each pixel of one `(h, w)` uint8 image went in another, by OpenCV's DIS."""
+    height, width = first.shape
+    margins = (0, max(_LEAST_SIDE - height, 0)), (0, max(_LEAST_SIDE - width, 0))
+    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    search.setFinestScale(0)
+    search.setPatchStride(5)
+    search.setGradientDescentIterations(10)
+    search.setVariationalRefinementIterations(2)
+    start = None if guess is None else np.pad(guess, (*margins, (0, 0)), "edge")
+    padded = (np.pad(image, margins, "edge") for image in (first, second))
+    return np.ascontiguousarray(search.calc(*padded, start)[:height, :width])  # type: ignore[call-overload]
+
+
+def camera_flow(flow: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarray:
+    """Return the flow of the homography that most of the image follows.
+
+    `earlier` is another frame's flow less its camera's. If it is given, only the pixels that are
+    slower than its median are used, so that all frames take the same surface for the ground.
+    """
+    grid = pixel_grid(flow.shape)
+    step = max(1, int(np.sqrt(flow.size / 2 / _CAMERA_SAMPLES)))
+    sampled = np.s_[step // 2 :: step, step // 2 :: step]
+    starts, moves = grid[sampled].reshape(-1, 2), flow[sampled].reshape(-1, 2)
+    if earlier is not None and len(starts) >= 16:
+        speeds = lengths(earlier[sampled]).ravel()
+        starts, moves = (one[speeds <= np.median(speeds)] for one in (starts, moves))
+    homography = camera_homography(starts, moves, min_points=16)
+    if homography is not None:
+        depths = homography[2, :2] @ grid[[0, 0, -1, -1], [0, -1, 0, -1]].T + homography[2, 2]
+        if depths.min() > 0.5 * depths.max():  # A stronger perspective is a failed fit.
+            return cv2.perspectiveTransform(grid, homography) - grid
+    return np.full_like(flow, np.median(flow, axis=(0, 1)))
+
+
+def camera_homography(starts: np.ndarray, moves: np.ndarray, min_points: int) -> np.ndarray | None:
+    """Fit a 3×3 homography to `(n, 2)` points and their flow, by least median of squares.
+
+    Return None if there are fewer than `min_points`, or if no homography fits.
+    """
+    if len(starts) < min_points:
+        return None
+    return cv2.findHomography(starts, starts + moves, cv2.LMEDS)[0]
+
+
+def warp(frame: np.ndarray, flow: np.ndarray) -> np.ndarray:
+    """Return a frame's values at the places where the pixels flow. The flow may be smaller."""
+    size = frame.shape[1::-1]
+    zooms = np.divide(size, flow.shape[1::-1]).astype(np.float32)
+    places = pixel_grid(frame.shape) + cv2.resize(flow * zooms, size)
+    return cv2.remap(frame, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
+def pixel_grid(shape: tuple[int, ...]) -> np.ndarray:
+    """Return each pixel's column and row."""
+    grid = np.empty((*shape[:2], 2), np.float32)
+    grid[..., 0], grid[..., 1] = np.arange(shape[1]), np.arange(shape[0])[:, None]
+    return grid
+
+
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    """Return the length of each vector along the last axis."""
+    return np.sqrt(np.square(vectors[..., 0]) + np.square(vectors[..., 1]))

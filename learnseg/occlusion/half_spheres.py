@@ -37,25 +37,6 @@ class MovingEdges:
     speed: np.ndarray
 
 
-@cache
-def half_spheres(
-    radius: int, n_frames: int, n_orientations: int, speeds: tuple[float, ...]
-) -> Cuts:
-    """Return a sphere that just spans `n_frames`, cut by the planes x·cosθ + y·sinθ = v·t.
-
-    Speeds vary fastest, and run backward at every other orientation.
-    """
-    y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
-    t = (np.arange(n_frames) - (n_frames - 1) / 2)[:, None, None]
-    support = (x**2 + y**2) / (radius + 0.25) ** 2 + (2 * t / (n_frames + 1)) ** 2 <= 1
-    heights = [
-        x * np.cos(angle) + y * np.sin(angle) - speed * t
-        for number, angle in enumerate(normal_angles(n_orientations))
-        for speed in speeds[:: -1 if number % 2 else 1]
-    ]
-    return Cuts(support, np.sign(np.round(heights, 6)).astype(int) * support)
-
-
 def detect_moving_edges(
     frames: Sequence[np.ndarray] | np.ndarray,
     reference: int,
@@ -74,15 +55,25 @@ def detect_moving_edges(
     frames : (T, H, W) or (T, H, W, C) uint8 array
         At least two. Each channel has its own histogram.
     reference : int
-    radius : int
+        The index of the frame to describe.
+    radius : int, default 4
         In pixels.
-    reach : int
+    reach : int, default 1
         The sphere spans the `2 * reach + 1` frames nearest to the reference, or all there are.
-    n_orientations : int
-    speeds : sequence of float
+    n_orientations : int, default 8
+    speeds : sequence of float, default (-2, -1, 0, 1, 2)
         The normal speeds to try, rising. The result is interpolated between them.
-    n_bins : int
-    n_jobs : int or None
+    n_bins : int, default 8
+    n_jobs : int or None, default 1
+
+    Returns
+    -------
+    MovingEdges
+
+    References
+    ----------
+    Stein and Hebert, "Using spatio-temporal patches for simultaneous estimation of edge
+    strength, orientation, and motion", 2006.
 
     Examples
     --------
@@ -99,7 +90,7 @@ def detect_moving_edges(
         raise ValueError("radius, reach and n_orientations must be at least 1, and n_bins 2")
     if not (speeds and np.isfinite(speeds).all() and (np.diff(speeds) > 0).all()):
         raise ValueError(f"speeds must be finite and rising, not {speeds}")
-    window = nearest_frames(len(clip), reference, reach)
+    window = _nearest_frames(len(clip), reference, reach)
     clip = clip[window].reshape(-1, *clip.shape[1:3], clip[0, 0, 0].size)
     cuts, bins = half_spheres(radius, len(clip), n_orientations, speeds), value_bins(n_bins, 0.6)
     distances = histogram_gradients(clip[..., 0], bins, cuts, n_jobs)
@@ -108,7 +99,8 @@ def detect_moving_edges(
     distances = distances.reshape(n_orientations, len(speeds), *clip.shape[1:3])
     distances[1::2] = distances[1::2, ::-1]
     angles = normal_angles(n_orientations).astype(np.float32)
-    # Only a sphere in the middle of its frames has equal halves, so move its answers in time.
+    # The sphere is centred on its frames, so that its halves are equal. If the reference is not
+    # their middle, shift each plane's distances to where its edge would be in the reference.
     if lead := window.start + (len(clip) - 1) / 2 - reference:
         for planes, angle in zip(distances, angles, strict=True):
             for plane, speed in zip(planes, speeds, strict=True):
@@ -120,6 +112,26 @@ def detect_moving_edges(
     strength, turn, step = _best_planes(distances)
     found = np.interp(step, np.arange(len(speeds)), speeds).astype(np.float32)
     return MovingEdges(strength / clip.shape[3], angles[turn], found)
+
+
+@cache
+def half_spheres(
+    radius: int, n_frames: int, n_orientations: int, speeds: tuple[float, ...]
+) -> Cuts:
+    """Return a sphere that just spans `n_frames`, cut by the planes x·cosθ + y·sinθ = v·t.
+
+    The planes are listed by orientation and then by speed. The speeds run backward at every other
+    orientation, so that each plane is close to the one before.
+    """
+    y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
+    t = (np.arange(n_frames) - (n_frames - 1) / 2)[:, None, None]
+    support = (x**2 + y**2) / (radius + 0.25) ** 2 + (2 * t / (n_frames + 1)) ** 2 <= 1
+    heights = [
+        x * np.cos(angle) + y * np.sin(angle) - speed * t
+        for number, angle in enumerate(normal_angles(n_orientations))
+        for speed in speeds[:: -1 if number % 2 else 1]
+    ]
+    return Cuts(support, np.sign(np.round(heights, 6)).astype(int) * support)
 
 
 def check_frames(frames: Sequence[np.ndarray] | np.ndarray, reference: int) -> np.ndarray:
@@ -134,7 +146,7 @@ def check_frames(frames: Sequence[np.ndarray] | np.ndarray, reference: int) -> n
     return clip
 
 
-def nearest_frames(n_frames: int, reference: int, reach: int) -> slice:
+def _nearest_frames(n_frames: int, reference: int, reach: int) -> slice:
     """The `2 * reach + 1` frames nearest to the reference, or all of them."""
     first = max(0, min(reference - reach, n_frames - 2 * reach - 1))
     return slice(first, min(first + 2 * reach + 1, n_frames))

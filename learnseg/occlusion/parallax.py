@@ -1,9 +1,9 @@
 """Sharp motion for scenes in which everything slides along one axis, as under parallax.
 
-One speed for each pixel then explains all the frames. Every value of it is tried, and the costs
-are smoothed by Hirschmüller's semi-global matching.
-
-Kernels on volumes of `(n_levels, h, w)` costs. Inner loops run along rows, to be vectorised.
+One speed for each pixel then explains all the frames. This is a plane sweep: every value of it is
+tried, and the costs are smoothed by semi-global matching (Hirschmüller, "Stereo processing by
+semiglobal matching and mutual information", 2008). The kernels' inner loops run along rows, so that
+they are vectorised.
 """
 
 from dataclasses import dataclass
@@ -14,22 +14,156 @@ import numpy as np
 from learnseg._jit import kernel
 from learnseg.features.filters import blur
 from learnseg.occlusion.flow import Motion, lengths, pixel_grid
-from learnseg.occlusion.piecewise_flow import exposure_gains
+
+_MOST_PIXELS = 320_000  # The sweep would take too long on larger frames.
+_LEAST_SIDE = 16
+_SAMPLES = 3000  # The flow vectors that the axis is fitted to.
+_MOST_LEVELS = 80
+_LEVEL_STEP = 0.5  # Pixels in the farthest frame.
+# What a change of one level costs, and a jump where the colour changes by 0 to 255 grey levels.
+_SLANT = np.int16(30)
+_JUMPS = (60 + 400 / (1 + np.arange(256) / 1.5)).astype(np.int16)
+_RIVAL_GAP = 3  # A rival of the best level is at least this many levels away.
 
 # Plain literals would turn the kernels' arithmetic into float64.
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
-# Differences of summed colours, and of slopes, at which a match is half lost.
+# The differences of summed colours, and of slopes, that cost half of the most.
 _COLOUR_SCALE, _SLOPE_SCALE = np.float32(60), np.float32(2)
-_PRIOR, _BETTER_SHARE, _TOP = np.float32(0.1), np.float32(0.85), np.float32(250)
-_BARRED = 10_000
-_RIVAL_GAP = 3
+_PRIOR = np.float32(0.1)  # Each direction of time is pulled toward the mean by this many frames.
+_BETTER_SHARE = np.float32(0.85)  # The weight of the better direction, against the mean.
+_MAX_COST = np.float32(250)
+_INFINITE = 10_000
+
+
+@dataclass(frozen=True)
+class Parallax:
+    """The result of a sweep, as float32 maps at the size of the flow.
+
+    Attributes
+    ----------
+    speeds : (h, w) array
+        Pixels a frame along the axis, from an arbitrary plane and with an arbitrary sign.
+    costs : (h, w) array
+        How badly the frames match at that speed, from 0 to 1.
+    ambiguity : (h, w) array
+        The best speed's cost as a share of that of the best distinct rival.
+    excess : (h, w) array
+        How much worse than the dense flow the speeds explain the frames, in grey levels.
+    flows : (n, h, w, 2) array
+        Like those of `Motion`, which stay wherever they are clearly better.
+    """
+
+    speeds: np.ndarray
+    costs: np.ndarray
+    ambiguity: np.ndarray
+    excess: np.ndarray
+    flows: np.ndarray
+
+    @classmethod
+    def of(cls, motion: Motion) -> "Parallax | None":
+        """Sweep the speeds. None if the frames are too large or small, or no axis fits the flow."""
+        shape = motion.reference.shape
+        if motion.reference.size * 4**motion.halvings > _MOST_PIXELS or min(shape) < _LEAST_SIDE:
+            return None
+        cameras, directions, sampled = _fit_sliding(motion)
+        farthest = lengths(directions).max()
+        if farthest < 0.1 or np.abs(cameras[..., :2] - np.eye(2)).max() > 0.4:
+            return None
+
+        # Try evenly spaced speeds, the levels, over a little more than the range of the flow's.
+        low, high = np.percentile(sampled, [0.2, 99.8])
+        margin = 0.15 * (high - low) + 2 / farthest
+        count = min(int((high - low + 2 * margin) * farthest / _LEVEL_STEP), _MOST_LEVELS)
+        levels = np.linspace(low - margin, high + margin, count, dtype=np.float32)
+        volume = _cost_volume(motion, cameras, directions, levels)
+        best, costs, ambiguity = _cheapest_levels(
+            _semi_global_costs(volume, motion.colours[0]), volume
+        )
+        speeds = levels[0] + cv2.medianBlur(best, 5) * (levels[1] - levels[0])
+
+        # Turn the speeds into flows, and keep the dense flow where it matches clearly better.
+        grid = pixel_grid(shape)
+        places = cv2.merge([grid, np.ones_like(speeds), speeds])
+        ends = [cv2.transform(places, one) for one in np.dstack([cameras, directions])]
+        flows = np.array(ends) - grid - motion.cameras
+        errors = np.array([motion.mismatch(index, flow) for index, flow in enumerate(flows)])
+        excess = blur(np.nan_to_num(errors - motion.errors).clip(-10, 10).mean(axis=0), 3)
+        np.copyto(flows, motion.flows, where=excess[..., None] > 1.5)
+        return cls(speeds, blur(costs, 1), blur(ambiguity, 1), excess, flows)
+
+
+def _fit_sliding(motion: Motion) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Fit where a pixel goes in frame n as `cameras[n] @ (x, y, 1) + directions[n] * speed`.
+
+    Return those two, and the speeds of some pixels that fit.
+    """
+    shape = motion.reference.shape
+    step = int(np.clip(np.sqrt(motion.reference.size / _SAMPLES), 1, min(shape) // 4))
+    sampled = np.s_[step // 2 :: step, step // 2 :: step]
+    grid = pixel_grid(shape)[sampled].astype(float)
+    own, whole = motion.flows[:, *sampled], motion.flows[:, *sampled] + motion.cameras[:, *sampled]
+    per_frame = motion.offsets / np.square(motion.offsets).sum()
+    velocities = np.tensordot(per_frame, own, 1).reshape(-1, 2)
+    # Long vectors are often errors, so they count no more than the rest.
+    units = velocities / (lengths(velocities)[:, None] + 0.5)
+    speeds = np.tensordot(per_frame, whole, 1) @ np.linalg.eigh(units.T @ units)[1][:, 1]
+    # Semi-global matching favours constant speeds, so subtract the commonest slant.
+    speeds -= grid @ [np.median(np.diff(speeds, axis=axis)) / step for axis in (1, 0)]
+    speeds -= np.median(speeds)
+    terms = np.dstack([grid, np.ones_like(speeds), speeds]).reshape(-1, 4)
+    ends, weights = np.dstack(list(grid + whole)).reshape(len(terms), -1), np.ones(len(terms))
+    for _ in range(8):  # Least squares, reweighted against outliers.
+        fit = np.linalg.lstsq(terms.T * weights @ terms, terms.T * weights @ ends, rcond=None)[0]
+        errors = np.linalg.norm(terms @ fit - ends, axis=1)
+        weights = (1 + np.square(errors / (np.median(errors) + 0.03))) ** -2
+    fit = fit.T.reshape(-1, 2, 4)
+    return fit[..., :3], fit[..., 3], terms[errors <= np.percentile(errors, 90), 3]
+
+
+def _cost_volume(
+    motion: Motion, cameras: np.ndarray, directions: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """Return the `(n_levels, h, w)` matching costs.
+
+    Each frame is first warped to undo its camera's motion, so that a level only shifts it.
+    """
+    height, width = motion.reference.shape
+    axis = directions[lengths(directions).argmax()] / lengths(directions).max()
+    shifts = (
+        levels[:, None, None] * np.linalg.solve(cameras[..., :2], directions[..., None])[..., 0]
+    )
+    reach = np.array([width, height]) // 2
+    shifts = shifts.clip(-reach, reach)
+    margins = np.abs(shifts).max(axis=(0, 1)).astype(int) + 2
+    size, flags = margins * 2 + (width, height), cv2.WARP_INVERSE_MAP | cv2.INTER_CUBIC
+    others = []
+    for frame, camera, gain in zip(motion.colours[1:], cameras, motion.exposure_gains, strict=True):
+        matrix = np.column_stack([camera[:, :2], camera @ [*-margins, 1]])
+        warped = cv2.warpAffine(frame * gain, matrix, size, flags=flags, borderValue=(np.nan,) * 3)
+        others.append(_matched_planes(warped, axis))
+    return _matching_costs(
+        _matched_planes(motion.colours[0], axis),
+        np.array(others),
+        (shifts + margins).astype(np.float32),
+        (motion.offsets > 0).astype(np.int64),
+    )
+
+
+def _matched_planes(frame: np.ndarray, axis: np.ndarray) -> np.ndarray:
+    """Colours, and the slope of brightness along the axis and across it."""
+    # Interpolation averages noise away, which would otherwise favour shifts of half a pixel.
+    colours = cv2.GaussianBlur(frame.astype(np.float32), (3, 3), 0.5)
+    grey = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
+    across, down = (cv2.Sobel(grey, -1, dx, 1 - dx, ksize=1) for dx in (1, 0))
+    x, y = axis.astype(np.float32)
+    return np.array([*cv2.split(colours), across * x + down * y, down * x - across * y])
 
 
 @kernel
-def matching_costs(
+def _matching_costs(
     reference: np.ndarray, others: np.ndarray, shifts: np.ndarray, later: np.ndarray
 ) -> np.ndarray:
-    """Return uint8 costs, mostly those of the better direction of time.
+    """Return uint8 costs, in which the direction of time that matches better counts most.
 
     `reference` is three colours and two slopes, `(5, h, w)`. Each of the `others` is the same with
     margins, NaN where unseen. `shifts[level, frame]` is the column and row of the window to match,
@@ -66,12 +200,27 @@ def matching_costs(
                 mean = (sums[0, x] + sums[1, x]) / (counts[0, x] + counts[1, x])
                 before = (sums[0, x] + _PRIOR * mean) / (counts[0, x] + _PRIOR)
                 after = (sums[1, x] + _PRIOR * mean) / (counts[1, x] + _PRIOR)
-                line[x] = np.int32(_TOP * (mean + _BETTER_SHARE * (min(before, after) - mean)))
+                line[x] = np.int32(_MAX_COST * (mean + _BETTER_SHARE * (min(before, after) - mean)))
     return costs
 
 
+def _semi_global_costs(volume: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """Add up the costs of the cheapest paths to each pixel from the image's four sides."""
+
+    def along_columns(costs: np.ndarray, colours: np.ndarray) -> np.ndarray:
+        changes = cv2.split(cv2.absdiff(colours, np.roll(colours, 1, axis=0)))
+        return _path_costs(costs, _JUMPS[np.max(changes, axis=0)], _SLANT)
+
+    image = cv2.GaussianBlur(image, (3, 3), 0.6)
+    totals = along_columns(volume, image)
+    turned = along_columns(np.array([cv2.transpose(one) for one in volume]), cv2.transpose(image))
+    for plane, other in zip(totals, turned, strict=True):
+        plane += cv2.transpose(other)
+    return totals
+
+
 @kernel
-def path_costs(costs: np.ndarray, jumps: np.ndarray, slant: np.int16) -> np.ndarray:
+def _path_costs(costs: np.ndarray, jumps: np.ndarray, slant: np.int16) -> np.ndarray:
     """Return the int16 cost of the cheapest path from the top plus that from the bottom.
 
     A change of one level costs `slant`, and any other between rows y − 1 and y costs `jumps[y]`.
@@ -80,14 +229,14 @@ def path_costs(costs: np.ndarray, jumps: np.ndarray, slant: np.int16) -> np.ndar
     totals = np.zeros(costs.shape, np.int16)
     paths, floors = np.empty((2, n_levels + 2, width), np.int16), np.empty((2, width), np.int16)
     for upward in range(2):
-        paths[:], floors[:] = _BARRED, 0
+        paths[:], floors[:] = _INFINITE, 0
         paths[0, 1:-1] = 0
         for turn in range(height):
             y = height - 1 - turn if upward else turn
             old, new = paths[turn % 2], paths[1 - turn % 2]
             floor, least = floors[turn % 2], floors[1 - turn % 2]
             jump = jumps[min(y + upward, height - 1)]
-            least[:] = _BARRED
+            least[:] = _INFINITE
             for level in range(n_levels):
                 below, same, above = old[level], old[level + 1], old[level + 2]
                 path, cost, total = new[level + 1], costs[level, y], totals[level, y]
@@ -101,14 +250,14 @@ def path_costs(costs: np.ndarray, jumps: np.ndarray, slant: np.int16) -> np.ndar
 
 
 @kernel
-def cheapest_levels(totals: np.ndarray, costs: np.ndarray) -> tuple:
-    """Return each pixel's best level with its fraction, and the `costs` and `doubts` there."""
+def _cheapest_levels(totals: np.ndarray, costs: np.ndarray) -> tuple:
+    """Return each pixel's best level with its fraction, and the `costs` and `ambiguity` there."""
     n_levels, height, width = totals.shape
     found = np.zeros((3, height, width), np.float32)
     least, rival = np.empty(width, np.int16), np.empty(width, np.int16)
     best = np.zeros(width, np.int16)
     for y in range(height):
-        least[:], rival[:] = _BARRED, _BARRED
+        least[:], rival[:] = _INFINITE, _INFINITE
         for level in range(n_levels):
             line = totals[level, y]
             for x in range(width):
@@ -118,157 +267,13 @@ def cheapest_levels(totals: np.ndarray, costs: np.ndarray) -> tuple:
             line = totals[level, y]
             for x in range(width):
                 distinct = abs(np.int16(level - best[x])) >= _RIVAL_GAP
-                rival[x] = min(rival[x], line[x] if distinct else np.int16(_BARRED))
+                rival[x] = min(rival[x], line[x] if distinct else np.int16(_INFINITE))
         for x in range(width):
             level = int(best[x])
-            found[0, y, x], found[1, y, x] = level, costs[level, y, x] / _TOP
+            found[0, y, x], found[1, y, x] = level, costs[level, y, x] / _MAX_COST
             found[2, y, x] = (least[x] + 1) / (rival[x] + 1)
             if 0 < level < n_levels - 1:
                 below = totals[level - 1, y, x] - least[x]
                 above = totals[level + 1, y, x] - least[x]
                 found[0, y, x] += 0.5 * (below - above) / max(below, above, 1)
     return found[0], found[1], found[2]
-
-
-# Larger frames have no time to spare.
-_MOST_PIXELS = 320_000
-_LEAST_SIDE = 16
-_SAMPLES = 3000
-_MOST_LEVELS = 80
-_LEVEL_STEP = 0.5  # Pixels in the farthest frame.
-# What a change of one level costs, and a jump where the colour changes by 0 to 255 grey levels.
-_SLANT = np.int16(30)
-_JUMPS = (60 + 400 / (1 + np.arange(256) / 1.5)).astype(np.int16)
-
-
-@dataclass(frozen=True)
-class Parallax:
-    """The result of a sweep, as float32 maps at the size of the flow.
-
-    Attributes
-    ----------
-    speeds : (h, w) array
-        Pixels a frame along the axis, from an arbitrary plane and with an arbitrary sign.
-    costs : (h, w) array
-        How badly the frames match at that speed, from 0 to 1.
-    doubts : (h, w) array
-        The best speed's cost as a share of that of the best distinct rival.
-    excess : (h, w) array
-        How much worse than the dense flow the speeds explain the frames, in grey levels.
-    flows : (n, h, w, 2) array
-        Like those of `Motion`, which stay wherever they are clearly better.
-    """
-
-    speeds: np.ndarray
-    costs: np.ndarray
-    doubts: np.ndarray
-    excess: np.ndarray
-    flows: np.ndarray
-
-    @classmethod
-    def of(cls, motion: Motion) -> "Parallax | None":
-        """Return None if the frames are too large or small, or the flow fits no camera."""
-        shape = motion.reference.shape
-        if motion.reference.size * 4**motion.halvings > _MOST_PIXELS or min(shape) < _LEAST_SIDE:
-            return None
-        cameras, directions, sampled = _slide(motion)
-        farthest = lengths(directions).max()
-        if farthest < 0.1 or np.abs(cameras[..., :2] - np.eye(2)).max() > 0.4:
-            return None
-        low, high = np.percentile(sampled, [0.2, 99.8])
-        margin = 0.15 * (high - low) + 2 / farthest
-        count = min(int((high - low + 2 * margin) * farthest / _LEVEL_STEP), _MOST_LEVELS)
-        levels = np.linspace(low - margin, high + margin, count, dtype=np.float32)
-        volume = _cost_volume(motion, cameras, directions, levels)
-        best, costs, doubts = cheapest_levels(_smoothed(volume, motion.colours[0]), volume)
-        speeds = levels[0] + cv2.medianBlur(best, 5) * (levels[1] - levels[0])
-
-        grid = pixel_grid(shape)
-        places = cv2.merge([grid, np.ones_like(speeds), speeds])
-        ends = [cv2.transform(places, one) for one in np.dstack([cameras, directions])]
-        flows = np.array(ends) - grid - motion.cameras
-        errors = np.array([motion.mismatch(index, flow) for index, flow in enumerate(flows)])
-        excess = blur(np.nan_to_num(errors - motion.errors).clip(-10, 10).mean(axis=0), 3)
-        np.copyto(flows, motion.flows, where=excess[..., None] > 1.5)
-        return cls(speeds, blur(costs, 1), blur(doubts, 1), excess, flows)
-
-
-def _slide(motion: Motion) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Fit where a pixel goes in frame n as `cameras[n] @ (x, y, 1) + directions[n] * speed`.
-
-    Return those two, and the speeds of some pixels that fit.
-    """
-    shape = motion.reference.shape
-    step = int(np.clip(np.sqrt(motion.reference.size / _SAMPLES), 1, min(shape) // 4))
-    sampled = np.s_[step // 2 :: step, step // 2 :: step]
-    grid = pixel_grid(shape)[sampled].astype(float)
-    own, whole = motion.flows[:, *sampled], motion.flows[:, *sampled] + motion.cameras[:, *sampled]
-    per_frame = motion.offsets / np.square(motion.offsets).sum()
-    velocities = np.tensordot(per_frame, own, 1).reshape(-1, 2)
-    # Long vectors are often errors, so they count no more than the rest.
-    units = velocities / (lengths(velocities)[:, None] + 0.5)
-    speeds = np.tensordot(per_frame, whole, 1) @ np.linalg.eigh(units.T @ units)[1][:, 1]
-    # Matching favours level surfaces, so the commonest slope becomes level.
-    speeds -= grid @ [np.median(np.diff(speeds, axis=axis)) / step for axis in (1, 0)]
-    speeds -= np.median(speeds)
-    terms = np.dstack([grid, np.ones_like(speeds), speeds]).reshape(-1, 4)
-    ends, weights = np.dstack(list(grid + whole)).reshape(len(terms), -1), np.ones(len(terms))
-    for _ in range(8):
-        fit = np.linalg.lstsq(terms.T * weights @ terms, terms.T * weights @ ends, rcond=None)[0]
-        errors = np.linalg.norm(terms @ fit - ends, axis=1)
-        weights = (1 + np.square(errors / (np.median(errors) + 0.03))) ** -2
-    fit = fit.T.reshape(-1, 2, 4)
-    return fit[..., :3], fit[..., 3], terms[errors <= np.percentile(errors, 90), 3]
-
-
-def _cost_volume(
-    motion: Motion, cameras: np.ndarray, directions: np.ndarray, levels: np.ndarray
-) -> np.ndarray:
-    """Without its camera's motion, a frame only has to be shifted for each level."""
-    height, width = motion.reference.shape
-    axis = directions[lengths(directions).argmax()] / lengths(directions).max()
-    shifts = (
-        levels[:, None, None] * np.linalg.solve(cameras[..., :2], directions[..., None])[..., 0]
-    )
-    reach = np.array([width, height]) // 2
-    shifts = shifts.clip(-reach, reach)
-    margins = np.abs(shifts).max(axis=(0, 1)).astype(int) + 2
-    size, flags = margins * 2 + (width, height), cv2.WARP_INVERSE_MAP | cv2.INTER_CUBIC
-    others = []
-    for frame, camera, gain in zip(
-        motion.colours[1:], cameras, exposure_gains(motion), strict=True
-    ):
-        matrix = np.column_stack([camera[:, :2], camera @ [*-margins, 1]])
-        warped = cv2.warpAffine(frame * gain, matrix, size, flags=flags, borderValue=(np.nan,) * 3)
-        others.append(_planes(warped, axis))
-    return matching_costs(
-        _planes(motion.colours[0], axis),
-        np.array(others),
-        (shifts + margins).astype(np.float32),
-        (motion.offsets > 0).astype(np.int64),
-    )
-
-
-def _planes(frame: np.ndarray, axis: np.ndarray) -> np.ndarray:
-    """Colours, and the slope of brightness along the axis and across it."""
-    # Interpolation averages noise away, which would otherwise favour shifts of half a pixel.
-    colours = cv2.GaussianBlur(frame.astype(np.float32), (3, 3), 0.5)
-    grey = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
-    across, down = (cv2.Sobel(grey, -1, dx, 1 - dx, ksize=1) for dx in (1, 0))
-    x, y = axis.astype(np.float32)
-    return np.array([*cv2.split(colours), across * x + down * y, down * x - across * y])
-
-
-def _smoothed(volume: np.ndarray, image: np.ndarray) -> np.ndarray:
-    """Sum the paths from all four sides."""
-
-    def along_columns(costs: np.ndarray, colours: np.ndarray) -> np.ndarray:
-        changes = cv2.split(cv2.absdiff(colours, np.roll(colours, 1, axis=0)))
-        return path_costs(costs, _JUMPS[np.max(changes, axis=0)], _SLANT)
-
-    image = cv2.GaussianBlur(image, (3, 3), 0.6)
-    totals = along_columns(volume, image)
-    turned = along_columns(np.array([cv2.transpose(one) for one in volume]), cv2.transpose(image))
-    for plane, other in zip(totals, turned, strict=True):
-        plane += cv2.transpose(other)
-    return totals

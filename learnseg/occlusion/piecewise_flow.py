@@ -1,10 +1,8 @@
-"""Maps of a frame's velocities, their jumps and how well they match.
+"""Flow that jumps at the image's edges: one motion for each superpixel.
 
-Give each small region between image edges one motion, so that flow jumps where edges are.
-
-Dense flow smears a figure's motion over its background. Here each patch may take a neighbour's
-motion if that explains its pixels better, in the earlier frames or in the later ones: what is
-hidden on one side of the reference is seen on the other.
+This step is our own design. Dense flow smears a figure's motion over its background. Here each
+superpixel may take a neighbour's motion if that explains its pixels better, either in the earlier
+frames or in the later ones: what is hidden on one side of the reference is seen on the other.
 """
 
 from dataclasses import dataclass
@@ -19,28 +17,30 @@ from learnseg._jit import kernel
 from learnseg.features.filters import blur, derivatives
 from learnseg.features.sites import Sites
 from learnseg.grouping import basins
-from learnseg.occlusion.flow import Motion, lengths, pixel_grid
+from learnseg.grouping.inputs import frame_values
+from learnseg.occlusion.flow import Motion, lengths
 
-_SWEEPS = 2
-_SAMPLES = 14
+STRIPS = (3.0, 1.5, 0.0, -1.5, -3.0)  # Their distances from the edge, along its normal.
+NEIGHBOURS = np.ones((3, 3), np.uint8)
+_PASSES = 2  # Over all superpixels, forward and backward in turn.
+_SAMPLES = 14  # The pixels that are matched in each.
 _SMOOTHNESS = 3.0
-# Grey levels: the most that one pixel can count, and what one outside the frame counts.
-_WORST, _UNSEEN = np.float32(14), np.float32(4)
+# In grey levels: the most that one pixel's error counts, and the error of one outside the frame.
+_MAX_ERROR, _OUTSIDE_ERROR = np.float32(14), np.float32(4)
 _THIRD = np.float32(1 / 3)
-STRIPS = (3.0, 1.5, 0.0, -1.5, -3.0)
 
 
 @dataclass(frozen=True)
-class Patches:
+class SuperpixelFlow:
     """Small regions at the size of the flow.
 
     Attributes
     ----------
     labels : (h, w) int array
     borders : sparse (k, k) array
-        The length of each border, less for strong edges.
+        The length of each border, discounted where it lies on a strong edge.
     flows : (k, n, 2) float32 array
-        Each patch's flow to each other frame, less the camera's.
+        Each superpixel's flow to each other frame, less the camera's.
     """
 
     labels: np.ndarray
@@ -49,14 +49,14 @@ class Patches:
     _frames: tuple
 
     @classmethod
-    def of(cls, motion: Motion, edges: np.ndarray) -> "Patches":
-        """`edges` is a float32 map of thin edges at the size of the frames."""
+    def of(cls, motion: Motion, edges: np.ndarray) -> "SuperpixelFlow":
+        """Split the frame along `edges`, a thin float32 map of its size, and choose the motions."""
         relief = blur(cv2.pyrDown(edges), 0.6) if motion.halvings else blur(edges, 0.8)
-        # A faint egg-box cuts blank ground into patches too.
+        # A faint ripple is added, so that the watershed splits blank areas too.
         waves = (np.cos(np.arange(side, dtype=np.float32) / 2) for side in relief.shape)
         labels, count = basins(np.sqrt(relief) + np.float32(0.004) * np.add.outer(*waves))
         borders = _borders(labels, count, relief)
-        # Pixels on an edge move with the figure, whichever patch they are in, so they have no say.
+        # Pixels on an edge move with the figure wherever they belong, so they are not matched.
         heights = np.bincount(labels.ravel(), relief.ravel()) / np.bincount(labels.ravel())
         inner = np.flatnonzero(relief <= (heights + 0.01).astype(np.float32).take(labels))
         owners = labels.take(inner)
@@ -64,41 +64,89 @@ class Patches:
         starts = np.append(0, np.cumsum(np.bincount(owners)))
         flows = _mean_flows(labels, count, motion.flows)
         neighbours = borders.indptr.astype(np.int64), borders.indices.astype(np.int64), borders.data
-        frames = motion.colours, motion.cameras, motion.offsets, exposure_gains(motion)
+        frames = motion.colours, motion.cameras, motion.offsets, motion.exposure_gains
         _adopt_motions(frames, pixels, starts, *neighbours, flows)
         return cls(labels, borders, flows, frames)
 
     def enclosure(self, velocities: np.ndarray, slack: float) -> np.ndarray:
-        """Return each patch's least sum of jumps in motion on a path from the frame's edge."""
+        """Return each superpixel's least sum of jumps in motion on a path from the ground."""
         graph = self.borders.tocoo()
         jumps = lengths(velocities[graph.row] - velocities[graph.col])
         graph.data = np.maximum(jumps - slack, 1e-6)
-        # Figures often stand on the lower edge, so only the slower half of the rim is ground.
-        rim = np.concatenate([*self.labels[[0, -1]], *self.labels.T[[0, -1]]])
+        # Figures often touch the frame's edge, so only its slower half counts as ground.
+        rim = frame_values(self.labels)
         speeds = lengths(velocities[rim])
         ground = np.unique(rim[speeds <= np.median(speeds)])
         return dijkstra(graph.tocsr(), indices=ground, min_only=True).astype(np.float32)
 
     def strip_errors(
-        self, places: np.ndarray, normals: np.ndarray, patches: np.ndarray
+        self, places: np.ndarray, normals: np.ndarray, superpixels: np.ndarray
     ) -> np.ndarray:
-        """Return how badly a patch's motion explains short `STRIPS` along the edge at each place.
+        """Return how badly a superpixel's motion explains short strips parallel to an edge.
 
         The result is `(2, len(STRIPS), n_places)`: in the better direction of time, then the worse.
         """
         places, normals = (np.ascontiguousarray(one, np.float32) for one in (places, normals))
-        return _strip_errors(self._frames, places, normals, self.flows[patches])
+        return _strip_errors(self._frames, places, normals, self.flows[superpixels])
 
 
-def exposure_gains(motion: Motion) -> np.ndarray:
-    """Return the factor that undoes each other frame's change of exposure."""
-    starts, own = pixel_grid(motion.reference.shape)[::4, ::4], motion.reference[::4, ::4]
-    gains = np.empty(len(motion.offsets), np.float32)
-    for index, other in enumerate(motion.others):
-        ends = starts + motion.cameras[index, ::4, ::4] + motion.flows[index, ::4, ::4]
-        seen = cv2.remap(other, ends, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        gains[index] = np.median((own + 1.0) / (seen + 1.0))
-    return gains
+class MotionFields:
+    """The maps that the cues are read from, at the size of the flow.
+
+    Velocities are in pixels a frame, as complex numbers, so that `abs` gives their length.
+
+    Attributes
+    ----------
+    smooth, near, sharp
+        The velocity by the dense flow to all frames, by that to the nearest, and by superpixel.
+    unsteadiness
+        How far the velocities to the nearest frames are from `smooth`.
+    top_speed : float
+        The speed of the fastest 2% of the frame. It is the unit of the next three.
+    motions
+        Four channels by superpixel: the velocity's two components, the speed and the enclosure.
+    jumps, smooth_jumps
+        How much `sharp` and `smooth` change round each pixel.
+    errors
+        Two channels: the dense flow's least and greatest matching error over the frames.
+    """
+
+    def __init__(self, motion: Motion, superpixels: SuperpixelFlow) -> None:
+        self.motion, self.superpixels = motion, superpixels
+        offsets = motion.offsets.astype(np.float32)
+        # Least squares, under which the far frames count most.
+        weights, is_near = offsets / np.square(offsets).sum(), np.abs(offsets) == 1
+        flows = motion.flows.view(np.complex64)[..., 0]
+        self.smooth: Any = sum(flow * weight for flow, weight in zip(flows, weights, strict=True))
+        near = flows[is_near] * offsets[is_near, None, None]
+        self.near = (near[0] + near[-1]) * np.float32(0.5)
+        self.unsteadiness = np.abs(near[0] - self.smooth) + np.abs(near[-1] - self.smooth)
+        velocities = np.einsum("knc,n->kc", superpixels.flows, weights)
+        speeds = lengths(velocities)
+        self.top_speed = np.float32(
+            np.percentile(speeds.take(superpixels.labels[::4, ::4]), 98) + 0.05
+        )
+        enclosure = superpixels.enclosure(velocities, 0.008 * float(self.top_speed))
+        by_superpixel = np.column_stack([velocities, speeds, enclosure]) / self.top_speed
+        self.motions = by_superpixel.take(superpixels.labels, axis=0)
+        self.sharp = velocities.view(np.complex64)[:, 0].take(superpixels.labels)
+        ranges = cv2.morphologyEx(self.motions[..., :2].copy(), cv2.MORPH_GRADIENT, NEIGHBOURS)
+        self.jumps = lengths(ranges)
+        slopes = (derivatives(np.asarray(part(self.smooth)), 1) for part in (np.real, np.imag))
+        self.smooth_jumps = (
+            cv2.magnitude(*(cv2.magnitude(*pair) for pair in slopes)) / self.top_speed
+        )
+        errors = np.array([blur(cv2.patchNaNs(error.copy(), 4), 1) for error in motion.errors])
+        self.errors = np.dstack([errors.min(axis=0), errors.max(axis=0)])
+
+    def places(self, sites: Sites, distance: float) -> np.ndarray:
+        """Return the flat indices of the pixels this far along the normals."""
+        height, width = self.jumps.shape
+        shrink, half = np.float32(0.5**self.motion.halvings), np.float32(0.5)
+        rows = sites.rows.astype(np.float32) * shrink + distance * sites.sine + half
+        columns = sites.columns.astype(np.float32) * shrink + distance * sites.cosine + half
+        rows, columns = rows.clip(0, height - 1), columns.clip(0, width - 1)
+        return rows.astype(np.intp) * width + columns.astype(np.intp)
 
 
 def _borders(labels: np.ndarray, count: int, relief: np.ndarray) -> csr_array:
@@ -116,63 +164,16 @@ def _mean_flows(labels: np.ndarray, count: int, flows: np.ndarray) -> np.ndarray
     means, sizes = np.zeros((count, len(flows), 2), np.float32), np.zeros(count, np.float32)
     for y in range(labels.shape[0]):
         for x in range(labels.shape[1]):
-            patch = labels[y, x]
-            sizes[patch] += 1
+            superpixel = labels[y, x]
+            sizes[superpixel] += 1
             for frame in range(len(flows)):
-                means[patch, frame, 0] += flows[frame, y, x, 0]
-                means[patch, frame, 1] += flows[frame, y, x, 1]
-    for patch in range(count):
+                means[superpixel, frame, 0] += flows[frame, y, x, 0]
+                means[superpixel, frame, 1] += flows[frame, y, x, 1]
+    for superpixel in range(count):
         for frame in range(len(flows)):
-            means[patch, frame, 0] /= sizes[patch]
-            means[patch, frame, 1] /= sizes[patch]
+            means[superpixel, frame, 0] /= sizes[superpixel]
+            means[superpixel, frame, 1] /= sizes[superpixel]
     return means
-
-
-@kernel
-def _errors(
-    frames: tuple, columns: np.ndarray, rows: np.ndarray, count: Any, flows: np.ndarray, which: Any
-) -> tuple:
-    """The mean error of `flows[which]` at some pixels: in the better direction, and the worse."""
-    colours, cameras, offsets, gains = frames
-    last_row, last_column = np.float32(colours.shape[1] - 1), np.float32(colours.shape[2] - 1)
-    before = after = np.float32(0)
-    n_before = n_after = 0
-    for frame in range(len(offsets)):
-        total = np.float32(0)
-        across = flows[which, frame, 0] + cameras[frame, rows[0], columns[0], 0]
-        down = flows[which, frame, 1] + cameras[frame, rows[0], columns[0], 1]
-        other, one = np.uint32(frame + 1), np.uint32(1)
-        for i in range(count):
-            x, y = np.float32(columns[i]) + across, np.float32(rows[i]) + down
-            if not (0 <= x < last_column and 0 <= y < last_row):
-                total += _UNSEEN
-                continue
-            left, top = np.uint32(x), np.uint32(y)
-            x, y = x - np.float32(left), y - np.float32(top)
-            error = np.float32(0)
-            for channel in range(3):
-                upper = np.float32(colours[other, top, left, channel])
-                lower = np.float32(colours[other, top + one, left, channel])
-                upper += x * (np.float32(colours[other, top, left + one, channel]) - upper)
-                lower += x * (np.float32(colours[other, top + one, left + one, channel]) - lower)
-                seen = (upper + y * (lower - upper)) * gains[frame]
-                error += abs(seen - np.float32(colours[0, rows[i], columns[i], channel]))
-            total += min(error * _THIRD, _WORST)
-        if offsets[frame] < 0:
-            before, n_before = before + total, n_before + count
-        else:
-            after, n_after = after + total, n_after + count
-    first = before / n_before if n_before else after / n_after
-    second = after / n_after if n_after else first
-    return min(first, second), max(first, second)
-
-
-@kernel
-def _gap(flows: np.ndarray, one: int, other: int) -> float:
-    """How far two patches' flows differ in the farthest frame."""
-    return abs(flows[one, -1, 0] - flows[other, -1, 0]) + abs(
-        flows[one, -1, 1] - flows[other, -1, 1]
-    )
 
 
 @kernel
@@ -185,37 +186,54 @@ def _adopt_motions(
     borders: np.ndarray,
     flows: np.ndarray,
 ) -> None:
-    width, n_patches = frames[0].shape[2], len(flows)
+    """Give each superpixel the cheapest of its own motion and its neighbours', in place.
+
+    The cost is the matching error on a sample of its pixels, plus the jumps along its borders.
+    """
+    width, n_superpixels = frames[0].shape[2], len(flows)
     columns, rows = np.empty(_SAMPLES, np.uint32), np.empty(_SAMPLES, np.uint32)
-    for sweep in range(_SWEEPS):
-        for turn in range(n_patches):
-            patch = n_patches - 1 - turn if sweep % 2 else turn
-            size = starts[patch + 1] - starts[patch]
+    for number in range(_PASSES):
+        for turn in range(n_superpixels):
+            superpixel = n_superpixels - 1 - turn if number % 2 else turn
+            size = starts[superpixel + 1] - starts[superpixel]
             count = min(size, _SAMPLES)
             for i in range(count):
-                pixel = pixels[starts[patch] + (2 * i + 1) * size // (2 * count)]
+                pixel = pixels[starts[superpixel] + (2 * i + 1) * size // (2 * count)]
                 rows[i], columns[i] = pixel // width, pixel % width
-            best, least = patch, np.inf
-            for link in range(firsts[patch] - 1, firsts[patch + 1]):
-                donor = patch if link < firsts[patch] else neighbours[link]
+            best, least = superpixel, np.inf
+            for link in range(firsts[superpixel] - 1, firsts[superpixel + 1]):
+                donor = superpixel if link < firsts[superpixel] else neighbours[link]
                 if (
-                    donor != patch
-                    and min(_gap(flows, donor, patch), _gap(flows, donor, best)) < 0.3
+                    donor != superpixel
+                    and min(
+                        _flow_distance(flows, donor, superpixel), _flow_distance(flows, donor, best)
+                    )
+                    < 0.3
                 ):
                     continue
                 cost = 0.0
-                for other in range(firsts[patch], firsts[patch + 1]):
+                for other in range(firsts[superpixel], firsts[superpixel + 1]):
                     cost += (
-                        _SMOOTHNESS * borders[other] * min(_gap(flows, donor, neighbours[other]), 8)
+                        _SMOOTHNESS
+                        * borders[other]
+                        * min(_flow_distance(flows, donor, neighbours[other]), 8)
                     )
                 if cost < least:
-                    better, worse = _errors(frames, columns, rows, count, flows, donor)
+                    better, worse = _match_errors(frames, columns, rows, count, flows, donor)
                     cost += size * (0.9 * better + 0.1 * worse)
                 if cost < least:
                     best, least = donor, cost
             for frame in range(flows.shape[1]):
-                flows[patch, frame, 0] = flows[best, frame, 0]
-                flows[patch, frame, 1] = flows[best, frame, 1]
+                flows[superpixel, frame, 0] = flows[best, frame, 0]
+                flows[superpixel, frame, 1] = flows[best, frame, 1]
+
+
+@kernel
+def _flow_distance(flows: np.ndarray, one: int, other: int) -> float:
+    """How far two superpixels' flows differ in the farthest frame."""
+    return abs(flows[one, -1, 0] - flows[other, -1, 0]) + abs(
+        flows[one, -1, 1] - flows[other, -1, 1]
+    )
 
 
 @kernel
@@ -234,50 +252,45 @@ def _strip_errors(
                 y = places[site, 1] + across * sine + along * cosine
                 columns[i] = min(max(int(x + 0.5), 0), width - 1)
                 rows[i] = min(max(int(y + 0.5), 0), height - 1)
-            better, worse = _errors(frames, columns, rows, np.int64(3), flows, np.int64(site))
+            better, worse = _match_errors(frames, columns, rows, np.int64(3), flows, np.int64(site))
             errors[0, strip, site], errors[1, strip, site] = better, worse
     return errors
 
 
-NEIGHBOURS = np.ones((3, 3), np.uint8)
-
-
-class MotionFields:
-    """Maps at the size of the flow. Velocities are complex, so that `abs` gives their length."""
-
-    def __init__(self, motion: Motion, patches: Patches) -> None:
-        self.motion, self.patches = motion, patches
-        offsets = motion.offsets.astype(np.float32)
-        # Least squares, under which the far frames count most.
-        weights, is_near = offsets / np.square(offsets).sum(), np.abs(offsets) == 1
-        flows = motion.flows.view(np.complex64)[..., 0]
-        self.smooth: Any = sum(flow * weight for flow, weight in zip(flows, weights, strict=True))
-        near = flows[is_near] * offsets[is_near, None, None]
-        self.near = (near[0] + near[-1]) * np.float32(0.5)
-        self.unsteadiness = np.abs(near[0] - self.smooth) + np.abs(near[-1] - self.smooth)
-        velocities = np.einsum("knc,n->kc", patches.flows, weights)
-        speeds = lengths(velocities)
-        self.spread = np.float32(np.percentile(speeds.take(patches.labels[::4, ::4]), 98) + 0.05)
-        enclosure = patches.enclosure(velocities, 0.008 * float(self.spread))
-        by_patch = np.column_stack([velocities, speeds, enclosure]) / self.spread
-        self.motions = by_patch.take(patches.labels, axis=0)
-        self.sharp = velocities.view(np.complex64)[:, 0].take(patches.labels)
-        ranges = cv2.morphologyEx(self.motions[..., :2].copy(), cv2.MORPH_GRADIENT, NEIGHBOURS)
-        self.jumps = lengths(ranges)
-        slopes = (derivatives(np.asarray(part(self.smooth)), 1) for part in (np.real, np.imag))
-        self.smooth_jumps = cv2.magnitude(*(cv2.magnitude(*pair) for pair in slopes)) / self.spread
-        errors = np.array([blur(cv2.patchNaNs(error.copy(), 4), 1) for error in motion.errors])
-        self.errors = np.dstack([errors.min(axis=0), errors.max(axis=0)])
-
-    def places(self, sites: Sites, distance: float) -> np.ndarray:
-        """Return the flat indices of the pixels this far along the normals."""
-        height, width = self.jumps.shape
-        shrink, half = np.float32(0.5**self.motion.halvings), np.float32(0.5)
-        rows = sites.rows.astype(np.float32) * shrink + distance * sites.sine + half
-        columns = sites.columns.astype(np.float32) * shrink + distance * sites.cosine + half
-        return rows.clip(0, height - 1).astype(np.intp) * width + columns.clip(0, width - 1).astype(
-            np.intp
-        )
-
-    def read(self, plane: np.ndarray, sites: Sites, distance: float) -> np.ndarray:
-        return plane.take(self.places(sites, distance))
+@kernel
+def _match_errors(
+    frames: tuple, columns: np.ndarray, rows: np.ndarray, count: Any, flows: np.ndarray, which: Any
+) -> tuple:
+    """The mean error of `flows[which]` at some pixels: in the better direction, and the worse."""
+    colours, cameras, offsets, gains = frames
+    last_row, last_column = np.float32(colours.shape[1] - 1), np.float32(colours.shape[2] - 1)
+    before = after = np.float32(0)
+    n_before = n_after = 0
+    for frame in range(len(offsets)):
+        total = np.float32(0)
+        across = flows[which, frame, 0] + cameras[frame, rows[0], columns[0], 0]
+        down = flows[which, frame, 1] + cameras[frame, rows[0], columns[0], 1]
+        other, one = np.uint32(frame + 1), np.uint32(1)
+        for i in range(count):
+            x, y = np.float32(columns[i]) + across, np.float32(rows[i]) + down
+            if not (0 <= x < last_column and 0 <= y < last_row):
+                total += _OUTSIDE_ERROR
+                continue
+            left, top = np.uint32(x), np.uint32(y)
+            x, y = x - np.float32(left), y - np.float32(top)
+            error = np.float32(0)
+            for channel in range(3):
+                upper = np.float32(colours[other, top, left, channel])
+                lower = np.float32(colours[other, top + one, left, channel])
+                upper += x * (np.float32(colours[other, top, left + one, channel]) - upper)
+                lower += x * (np.float32(colours[other, top + one, left + one, channel]) - lower)
+                seen = (upper + y * (lower - upper)) * gains[frame]
+                error += abs(seen - np.float32(colours[0, rows[i], columns[i], channel]))
+            total += min(error * _THIRD, _MAX_ERROR)
+        if offsets[frame] < 0:
+            before, n_before = before + total, n_before + count
+        else:
+            after, n_after = after + total, n_after + count
+    first = before / n_before if n_before else after / n_after
+    second = after / n_after if n_after else first
+    return min(first, second), max(first, second)

@@ -16,7 +16,7 @@ from learnseg.occlusion.half_spheres import check_frames
 _DIRECTIONS = 32
 _GAP = 1.5  # Nearer pixels are blurred with the edge, and move with it.
 _STRIP_HALF_WIDTH = 1.25
-_PRIOR_VARIANCE = 4.0  # Of a velocity about its start, in (pixels a frame)²: the ridge.
+_PRIOR_VARIANCE = 4.0  # Of a velocity about its starting point, in (pixels a frame)².
 _LEAST_NOISE = 1 / 12  # The variance of rounding to whole grey levels.
 _STEPS = 3
 
@@ -44,7 +44,10 @@ class SideFlows:
 
     @property
     def disagreement(self) -> np.ndarray:
-        """dᵀ(S₀ + S₁)⁻¹d for the difference d of the velocities: χ² of 2 degrees on one surface."""
+        """dᵀ(S₀ + S₁)⁻¹d, for the difference d of the velocities and their covariances S.
+
+        If both sides are one surface, it follows χ² with two degrees of freedom.
+        """
         down, right = (self.velocity[:, 0] - self.velocity[:, 1]).T
         (a, b), (_, c) = (self.covariance[:, 0] + self.covariance[:, 1]).transpose(1, 2, 0)
         return np.maximum((c * down**2 - 2 * b * down * right + a * right**2) / (a * c - b * b), 0)
@@ -56,7 +59,7 @@ class SideFlows:
 
     @property
     def front(self) -> np.ndarray:
-        """Toward 1 where the edge moves with side 0, toward −1 with side 1; 0 for no telling."""
+        """Toward 1 where the edge moves with side 0, toward −1 with side 1; 0 if it is unclear."""
         first, second = self.edge_mismatch.T
         return (second - first) / (second + first + 1)
 
@@ -81,6 +84,7 @@ def estimate_side_flows(
     frames : (T, H, W) array
         At least two, in grey levels from 0 to 255.
     reference : int
+        The index of the frame in which the points lie.
     points : (N, 2) int array
         Rows and columns in the reference frame.
     orientation, speed : (N,) arrays
@@ -90,8 +94,17 @@ def estimate_side_flows(
         Without them, a side must move within about a pixel a frame of its edge.
     times : (T,) array, optional
         When each frame was taken, if not one after another.
-    radius : int
-        At least 3.
+    radius : int, default 7
+        Of the half discs, in pixels. At least 3.
+
+    Returns
+    -------
+    SideFlows
+        Its `score` says how surely the two sides move apart, and its `front` which one is nearer.
+
+    References
+    ----------
+    Stein and Hebert, "Local detection of occlusion boundaries in video", 2006.
 
     Examples
     --------
@@ -129,7 +142,9 @@ def estimate_side_flows(
         offsets = patches @ [padded.shape[2], 1]
         facing = (turns + side * _DIRECTIONS // 2) % _DIRECTIONS
         starts = np.ascontiguousarray(starts, np.float64)
-        return _track(padded, margin, int(reference), times, places, offsets, facing, starts, steps)
+        return _lucas_kanade(
+            padded, margin, int(reference), times, places, offsets, facing, starts, steps
+        )
 
     fits = np.stack(
         [track(halves, s, np.hstack([shear[:, None], guesses[:, s]]), _STEPS) for s in (0, 1)], 1
@@ -154,7 +169,7 @@ def _patches(radius: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel
-def _track(
+def _lucas_kanade(
     padded: np.ndarray,
     margin: int,
     reference: int,
@@ -165,7 +180,11 @@ def _track(
     starts: np.ndarray,
     steps: int,
 ) -> np.ndarray:
-    """For each point: velocity (2), covariance (3), noise, and the mean error of the frames."""
+    """Fit a constant velocity to a patch at each point, over all frames at once.
+
+    The best of `starts` is refined by `steps` Gauss–Newton steps. A row of the result holds the
+    velocity (2), its covariance (3), the noise, and the mean error of the frames.
+    """
     n_frames, height, width = padded.shape
     flat, size, n_starts = padded.ravel(), offsets.shape[1], starts.shape[1]
     fits = np.zeros((len(points), 7))
@@ -209,8 +228,8 @@ def _track(
                 if trial and not mismatch < least:
                     continue
                 least, first_y, first_x = mismatch, vy, vx
-            spread, ridge = (squares - times * times / total) / noise, 1 / _PRIOR_VARIANCE
-            a, b, c = spread * gyy + ridge, spread * gxy, spread * gxx + ridge
+            information, ridge = (squares - times * times / total) / noise, 1 / _PRIOR_VARIANCE
+            a, b, c = information * gyy + ridge, information * gxy, information * gxx + ridge
             pull_y = (timed_y - times / total * by) / noise + ridge * (vy - first_y)
             pull_x = (timed_x - times / total * bx) / noise + ridge * (vx - first_x)
             determinant = a * c - b * b

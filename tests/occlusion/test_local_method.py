@@ -1,3 +1,5 @@
+from itertools import repeat
+
 import cv2
 import numpy as np
 import pytest
@@ -115,9 +117,13 @@ def measured(scenes):
     return [measure_edges(scene.clip) for scene in scenes]
 
 
+def fitted(measured, labels, cues="both"):
+    return LocalModel.fit_measured(zip(measured, labels, repeat(None)), cues, n_trees=40)
+
+
 @pytest.fixture(scope="module")
 def model(scenes, measured):
-    return LocalModel.learn(measured[:5], [s.boundaries for s in scenes[:5]], n_trees=40)
+    return fitted(measured[:5], [s.boundaries for s in scenes[:5]])
 
 
 def test_motion_tells_occlusions_from_markings(scenes, measured, model):
@@ -125,10 +131,10 @@ def test_motion_tells_occlusions_from_markings(scenes, measured, model):
     truths = [scene.boundaries for scene in scenes]
 
     def ods(model):
-        maps = [suppress(model.judge(edges)[0], fade=0) for edges in measured[5:]]
+        maps = [suppress(model.predict_measured(edges)[0], fade=0) for edges in measured[5:]]
         return evaluate_boundaries(maps, truths[5:], tolerance=0.015, thresholds=9).ods
 
-    looks = LocalModel.learn(measured[:5], truths[:5], "appearance", n_trees=40)
+    looks = fitted(measured[:5], truths[:5], "appearance")
     assert ods(model) > max(0.75, ods(looks) + 0.1)
 
 
@@ -138,7 +144,8 @@ def test_motion_tells_occlusions_from_markings(scenes, measured, model):
 def test_front_from_any_frames(scenes, model, frames, reference):
     right = []
     for scene in scenes[5:]:
-        front = from_state(to_state(model)).analyze(scene.frames[frames], reference)[1]
+        edges = measure_edges(scene.frames[frames], reference)
+        front = from_state(to_state(model)).predict_measured(edges)[1]
         assert np.linalg.norm(front, axis=2).max() <= 1
         right += list((front * scene.front).sum(2)[scene.boundaries] > 0)
     assert np.mean(right) > 0.75
@@ -146,7 +153,7 @@ def test_front_from_any_frames(scenes, model, frames, reference):
 
 @pytest.mark.parametrize("shape", [(40, 50), (3, 5)])
 def test_blank_clips_have_no_boundaries(model, shape):
-    soft, front = model.analyze(np.full((2, *shape, 3), 90, np.uint8))
+    soft, front = model.predict_measured(measure_edges(np.full((2, *shape, 3), 90, np.uint8)))
     assert soft.shape == shape
     assert not soft.any()
     assert not front.any()
@@ -161,8 +168,8 @@ def test_bad_input_is_refused(scenes, measured, model):
         "inside": lambda: estimate_side_flows(frames, 0, point + 5, zero, zero),
         "finite": lambda: estimate_side_flows(frames, 0, point, zero + np.nan, zero),
         "unknown cues": lambda: LocalModel(model.forest, "appearance"),
-        "label has shape": lambda: LocalModel.learn(measured[:1], [frames[0]]),
-        "no edge": lambda: LocalModel.learn(measured[:1], [np.zeros((96, 96))]),
+        "label has shape": lambda: fitted(measured[:1], [frames[0]]),
+        "no edge": lambda: fitted(measured[:1], [np.zeros((96, 96))]),
     }.items():
         with pytest.raises(ValueError, match=fault):
             call()

@@ -8,9 +8,9 @@ import learnseg as ls
 from learnseg._lazy import LazySequence
 from learnseg.datasets import make_layered_clips
 from learnseg.io.clips import Clip
-from learnseg.occlusion.flow import Motion, camera_flow, excerpt, lengths, pixel_grid
-from learnseg.occlusion.labelled_clips import labelled_clips, with_altered_copies
-from learnseg.occlusion.piecewise_flow import STRIPS, Patches
+from learnseg.occlusion.clips import augmented, labelled_clips, nearby_frames
+from learnseg.occlusion.flow import Motion, camera_flow, lengths, pixel_grid
+from learnseg.occlusion.piecewise_flow import STRIPS, SuperpixelFlow
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,7 @@ def test_copies_keep_their_labels_and_fronts_in_place(scenes):
     scene = scenes[0]
     frames = np.repeat(60 * scene.layers[None, ..., None], 5, 0).repeat(3, 3)
     item = labelled_clips([frames], [scene.boundaries], [scene.front], None)[0]
-    for copy in with_altered_copies(item, 6, np.random.default_rng(0)):
+    for copy in augmented(item, 6, np.random.default_rng(0)):
         height = cv2.blur(copy.clip.frames[copy.clip.reference][..., 0].astype(float), (3, 3))
         slopes = np.dstack(np.gradient(height))
         assert np.median(lengths(slopes)[copy.marks > 0]) > 10
@@ -140,6 +140,37 @@ def test_bad_input_is_refused(model, scenes):
             call()
 
 
+def test_what_the_published_method_cannot_use_is_refused(scenes):
+    clips, labels = [scenes[0].clip], [scenes[0].boundaries]
+    for detector in ls.OcclusionDetector.paper(n_stages=3), ls.OcclusionDetector.paper(n_stages=2):
+        with pytest.raises(ValueError, match="one stage"):
+            detector.fit(clips, labels)
+    with pytest.raises(ValueError, match="leave out fronts"):
+        ls.OcclusionDetector.paper().fit(clips, labels, [scenes[0].front])
+    with pytest.raises(ValueError, match="choose from dense, "):
+        ls.OcclusionDetector(cues="flow").fit(clips, labels)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"cues": "motion", "n_stages": 1}, {"n_stages": 1}, {"n_trees": 9}, {"random_state": 1}],
+)
+def test_a_parameter_set_after_fitting_is_not_ignored(scenes, change, tmp_path):
+    detector = ls.load("occlusions")
+    before = detector.get_params()
+    detector.set_params(**change)
+    for call in detector.detect, detector.predict, lambda _: detector.save(tmp_path / "m.h5"):
+        with pytest.raises(ValueError, match=f"{next(iter(change))} acts only in fit"):
+            call(scenes[0].frames)
+    assert detector.set_params(**before).detect(scenes[0].frames).any()
+
+
+def test_a_refit_uses_the_new_parameters(scenes):
+    detector = ls.load("occlusions").set_params(cues="motion", n_stages=None, n_trees=3, augment=0)
+    detector.fit([scenes[0].clip], [scenes[0].boundaries], fronts=[None])
+    assert detector.model_.cues == "motion" and detector.detect(scenes[1].clip).any()
+
+
 def test_the_camera_ignores_an_object():
     grid = pixel_grid((60, 80))
     camera = 0.02 * grid + np.float32([3, -1])
@@ -150,17 +181,17 @@ def test_the_camera_ignores_an_object():
 
 def test_patches_sharpen_the_flow_and_measure_strips(scenes):
     scene = scenes[1]
-    motion = Motion.of(excerpt(scene.clip))
-    patches = Patches.of(motion, scene.boundaries.astype(np.float32))
+    motion = Motion.of(nearby_frames(scene.clip))
+    superpixels = SuperpixelFlow.of(motion, scene.boundaries.astype(np.float32))
     truth = scene.velocities[scene.layers][..., ::-1] * motion.offsets[-1] - motion.cameras[-1]
-    sharp, smooth = patches.flows[patches.labels, -1], motion.flows[-1]
+    sharp, smooth = superpixels.flows[superpixels.labels, -1], motion.flows[-1]
     assert lengths(sharp - truth).mean() < 0.8 * lengths(smooth - truth).mean()
 
-    found = patches.strip_errors(np.array([[60, 40]]), np.array([[1, 0]]), np.array([7]))
+    found = superpixels.strip_errors(np.array([[60, 40]]), np.array([[1, 0]]), np.array([7]))
     for strip, across in enumerate(STRIPS):
         rows, column, errors = np.array([39, 40, 42]), int(60.5 + across), []
-        for index, gain in enumerate(patches._frames[3]):
-            x, y = patches.flows[7, index] + motion.cameras[index, 39, column]
+        for index, gain in enumerate(superpixels._frames[3]):
+            x, y = superpixels.flows[7, index] + motion.cameras[index, 39, column]
             planes = motion.colours[index + 1].transpose(2, 0, 1).astype(float)
             seen = [map_coordinates(one, [rows + y, [column + x] * 3], order=1) for one in planes]
             gaps = np.abs(gain * np.transpose(seen) - motion.colours[0, rows, column])

@@ -8,7 +8,7 @@ import learnseg as ls
 from learnseg.datasets.moving_scenes import make_still_life
 from learnseg.io.clips import Clip
 from learnseg.occlusion.flow import Motion
-from learnseg.occlusion.parallax import Parallax, cheapest_levels, matching_costs, path_costs
+from learnseg.occlusion.parallax import Parallax, _cheapest_levels, _matching_costs, _path_costs
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def test_costs_are_those_of_shifted_frames():
     others = rng.uniform(0, 9, (3, 5, 10, 15)).astype(np.float32)
     others[2] = np.nan
     shifts = rng.uniform(0, 3, (4, 3, 2)).astype(np.float32)
-    found = matching_costs(reference, others, shifts, np.array([0, 1, 1]))
+    found = _matching_costs(reference, others, shifts, np.array([0, 1, 1]))
     for level, moves in enumerate(shifts):
         ways = []
         for other, (x, y) in zip(others[:2], moves, strict=False):
@@ -46,15 +46,15 @@ def test_paths_and_their_cheapest_levels():
             moves = np.where(gaps > 1, jumps[max(y, last)], 30 * gaps)
             path, last = costs[:, y] + (path + moves).min(axis=1) - path.min(axis=0), y
             expected[:, y] += path
-    totals = path_costs(costs, jumps, np.int16(30))
+    totals = _path_costs(costs, jumps, np.int16(30))
     assert np.array_equal(totals, expected)
 
-    levels, there, doubts = cheapest_levels(totals, costs)
+    levels, there, ambiguity = _cheapest_levels(totals, costs)
     best = expected.argmin(axis=0)
     rivals = np.where(gaps[:, best, 0] >= 3, expected, 10**6).min(axis=0)
     assert np.abs(levels - best).max() <= 0.5
     assert there == pytest.approx(np.take_along_axis(costs, best[None], 0)[0] / 250)
-    assert doubts == pytest.approx((expected.min(axis=0) + 1) / (rivals + 1))
+    assert ambiguity == pytest.approx((expected.min(axis=0) + 1) / (rivals + 1))
 
 
 @pytest.mark.parametrize(("degrees", "pan"), [(0, 0), (90, 0), (35, 2)])

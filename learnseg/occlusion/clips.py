@@ -1,4 +1,4 @@
-"""A user's clips and labels in one form, and altered copies of them."""
+"""A user's clips and labels in the form that the detector reads, and augmented copies of them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,9 +8,9 @@ from zlib import crc32
 import cv2
 import numpy as np
 
-from learnseg._checks import check_sequence, require
+from learnseg._checks import check_sequence, require, without_alpha
 from learnseg._lazy import LazySequence
-from learnseg.features.geometry import zoomed
+from learnseg.features.geometry import budget_zoom, zoomed
 from learnseg.features.views import brightness
 from learnseg.io.clips import Clip
 from learnseg.labels import (
@@ -21,12 +21,59 @@ from learnseg.labels import (
     soft_labels,
     without_ignored,
 )
-from learnseg.occlusion.flow import as_clip, excerpt, working_zoom
+from learnseg.pixels import InputFormat
+
+REACH = 3  # How many frames are read on either side of the reference.
+WORKING_PIXELS = 520_000  # Larger frames are analysed at this size.
+
+
+def as_clip(frames: Any, reference: int | None = None) -> Clip:
+    """Return a list, lazy sequence, array or `Clip` as a clip, without reading a frame."""
+    if isinstance(frames, Clip):
+        frames, reference = frames.frames, frames.reference if reference is None else reference
+    frames = check_sequence(frames, "frames")
+    require(len(frames) >= 2, "occlusions show in motion, so they need two frames or more")
+    if reference is None:
+        return Clip(frames, len(frames) // 2)
+    if not isinstance(reference, int | np.integer):
+        raise TypeError(f"reference must be a frame's index, not {reference!r}")
+    return Clip(frames, int(reference))
+
+
+def nearby_frames(clip: Clip) -> Clip:
+    """Read the frames within `REACH` of the reference, as `(H, W, 3)` uint8."""
+    first = max(clip.reference - REACH, 0)
+    numbers = range(first, min(clip.reference + REACH + 1, len(clip.frames)))
+    frames = [without_alpha(clip.frames[number]) for number in numbers]
+    height, width = frames[clip.reference - first].shape[:2]
+    for number, frame in zip(numbers, frames, strict=True):
+        require(
+            frame.shape[:2] == (height, width),
+            f"frame {number} has {frame.shape[1]}×{frame.shape[0]} pixels, "
+            f"but the reference has {width}×{height}",
+        )
+    # All frames are scaled alike. Otherwise a change of scale would look like one in the scene.
+    as_colour = InputFormat(3, InputFormat.of(frames).window)
+    pixels = [np.ascontiguousarray(as_colour.prepare(frame)) for frame in frames]
+    return Clip(pixels, clip.reference - first)
 
 
 @dataclass(frozen=True)
 class LabelledClip:
-    """An `excerpt`, with float32 maps of its reference frame; `front` is as in `true_sides`."""
+    """The frames near a reference, with float32 maps of that frame.
+
+    Attributes
+    ----------
+    clip : Clip
+    marks : (H, W) array
+        The share of the annotators who marked each pixel as a boundary.
+    labelled : (H, W) array
+        0 where the label is to be ignored, and 1 elsewhere.
+    front : (H, W) or (H, W, 2) array, or None
+        A map in which larger is nearer, or directions toward the figure.
+    group : int
+        The same for all clips of one scene.
+    """
 
     clip: Clip
     marks: np.ndarray
@@ -66,7 +113,7 @@ class LabelledClip:
 
 
 def labelled_clips(clips: Any, labels: Any, fronts: Any, ignore: Any) -> Sequence[LabelledClip]:
-    """Line up the arguments of `OcclusionDetector.fit`. A clip is read when it is asked for."""
+    """Pair the arguments of `OcclusionDetector.fit`. A clip is read when it is asked for."""
     clips = check_sequence(clips, "clips")
 
     def one_each(items: Any, name: str) -> Sequence[Any]:
@@ -92,7 +139,10 @@ def labelled_clips(clips: Any, labels: Any, fronts: Any, ignore: Any) -> Sequenc
 def _read(clip: Clip, label: Any, front: Any, ignore: Any, target: str) -> LabelledClip:
     # Clips that start alike are one scene, which cross-validation must keep together.
     group = crc32(np.ascontiguousarray(clip.frames[0]).data)
-    clip, marks = excerpt(clip), np.asarray(np.mean(soft_labels(label, target), axis=0), np.float32)
+    clip, marks = (
+        nearby_frames(clip),
+        np.asarray(np.mean(soft_labels(label, target), axis=0), np.float32),
+    )
     shape = clip.frames[0].shape[:2]
     require(marks.shape == shape, f"its frames have shape {shape} but its label {marks.shape}")
     ignored = ignored_pixels(label, target, ignore)
@@ -107,11 +157,9 @@ def _read(clip: Clip, label: Any, front: Any, ignore: Any, target: str) -> Label
     return LabelledClip(clip, marks, labelled, front, group)
 
 
-def with_altered_copies(
-    item: LabelledClip, count: int, rng: np.random.Generator
-) -> Iterator[LabelledClip]:
-    """Yield the clip, then copies: mirrored, reversed, resized, grey, noisy, or shorter."""
-    item = item.zoomed(working_zoom(item.marks.shape))
+def augmented(item: LabelledClip, count: int, rng: np.random.Generator) -> Iterator[LabelledClip]:
+    """Yield the clip, then copies: transposed, reversed, resized, grey, noisy or shorter."""
+    item = item.zoomed(budget_zoom(item.marks.shape, WORKING_PIXELS))
     yield item
     for copy in range(count):
         frames, reference = item.clip.frames, item.clip.reference
@@ -119,7 +167,7 @@ def with_altered_copies(
         onward = [way for way in (1, -1) if reference + way in numbers]
         if copy % 3:  # One side of the reference only: two frames, or all that there are.
             numbers = numbers[reference :: int(rng.choice(onward))][: 2 if copy % 3 == 1 else None]
-        elif copy and len(numbers) > 3:
+        elif copy and len(numbers) > 3:  # Every other frame, which doubles the speeds.
             numbers = numbers[reference % 2 :: 2]
         numbers = numbers[:: int(rng.choice([1, -1]))]
         frames = [frames[number] for number in numbers]
@@ -131,5 +179,5 @@ def with_altered_copies(
                 (f + n).clip(0, 255).astype(np.uint8) for f, n in zip(frames, noises, strict=True)
             ]
         altered = replace(item, clip=Clip(frames, numbers.index(reference)))
-        zoom = min(rng.uniform(0.55, 1.3), working_zoom(item.marks.shape, enlarging=True))
+        zoom = budget_zoom(item.marks.shape, WORKING_PIXELS, rng.uniform(0.55, 1.3))
         yield (altered if copy % 2 else altered.transposed()).zoomed(zoom)
