@@ -1,44 +1,21 @@
-"""What the experiment scripts share: arguments, clocks and records."""
+"""Clocks, peak memory and column titles."""
 
-import argparse
-import logging
-import resource
+import os
+import subprocess
 import sys
 import time
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-from learnseg.io import write_record
-
-ROOT = Path(__file__).parent.parent
-WORK = ROOT / "work"  # Git ignores it: pages hold pictures of the data.
-CACHE = WORK / "features"
-TITLES = {
-    "ods": "ODS",
-    "ois": "OIS",
-    "ap": "AP",
-    "iou": "IoU",
-    "pixel_accuracy": "Pixel accuracy",
-    "boundary_f": "Boundary F",
-    "seconds": "Seconds each",
-}
-
-
-def arguments(description, parts=None):
-    """Parse `--quick`, and which of `parts` to run."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--quick", action="store_true", help="a small run that records nothing")
-    if parts:
-        parser.add_argument("part", choices=list(parts))
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("learnseg").setLevel(logging.INFO)
-    cv2.setNumThreads(1)  # So that n_jobs alone says how many threads run.
-    return parser.parse_args()
+ROOT = Path(__file__).resolve().parent.parent
+LEARNSEG_COMMAND = "import runpy; runpy.run_module('learnseg', run_name='__main__')"
+# Windows does not tell a parent its children's processor time, so the child reports its own.
+_REPORT_TIME = "import atexit, time; atexit.register(lambda: print('', time.process_time()))"
 
 
 def timed(function, *args, clock=time.perf_counter, **kwargs):
+    """Return the function's result, and the seconds that it took."""
     start = clock()
     result = function(*args, **kwargs)
     return result, clock() - start
@@ -52,32 +29,40 @@ def median_seconds(functions, repeats, clock=time.perf_counter):
     return dict(zip(functions, np.median(rounds[1:], axis=0).tolist(), strict=True))
 
 
+def run_python(code, words, folder, **variables):
+    """Run code in a new Python that imports this checkout, and return its processor seconds."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    done = subprocess.run(
+        [sys.executable, "-c", f"{_REPORT_TIME}\n{code}", *words],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": path, **variables},
+        capture_output=True,
+    )
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(words) or code}: {done.stderr.decode(errors='replace')}")
+    return float(done.stdout.split()[-1])
+
+
 def peak_gigabytes():
+    """The most memory that this process has held."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset / 1e9
+    import resource  # psutil knows the peak on Windows only.
+
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+def process_costs():
+    return {"Processor seconds": time.process_time(), "Peak GB": peak_gigabytes()}
 
 
 def headline(scores):
     return {"ODS": scores.ods, "OIS": scores.ois, "AP": scores.ap}
 
 
-def tabulate(name, rows, quick, details=None):
-    """Print `{row: {column: value}}`, and store it with `details` as results/NAME.json."""
-    for key, value in rows.items():
-        print(f"{key}: {value}")
-    if not quick:
-        write_record(ROOT / "results" / f"{name}.json", name, {"rows": rows, **(details or {})})
-
-
-def keep(name, comparison, quick):
-    """Store a comparison's runs, plots and tables in results/NAME/, and its scores as a table."""
-    rows = {}
-    for row in comparison.table(published=True):
-        label = row["method"] + " †" * row["pretrained"]
-        label += "" if row["seconds"] else " (published)"
-        rows[label] = {title: row[key] for key, title in TITLES.items() if key in row}
-    tabulate(name, rows, quick)
-    if not quick:
-        comparison.save_figures(ROOT / "results" / name)
-        for run in comparison.runs:
-            run.save(ROOT / "results" / name / f"{run.name}.json")
+def ratio(seconds, unit):
+    """None if `unit` was too short to measure: Windows counts processor time in steps of 16 ms."""
+    return seconds / unit if unit else None

@@ -1,26 +1,21 @@
-"""The BEL paper's other experiments: Gestalt laws, roads and object boundaries."""
-
-from functools import partial
+"""Does the same learner find other things? Gestalt completions, roads and horses' outlines."""
 
 import numpy as np
 from scipy import ndimage
 
 import learnseg as ls
-from experiments.measuring import CACHE, arguments, headline, tabulate
-from learnseg.datasets import GESTALT_LAWS, load_dataset, make_gestalt
-from learnseg.edges import Canny
+from experiments.bel.train import quick_settings
+from experiments.measuring import headline
+from experiments.running import main
+from learnseg.datasets import GESTALT_LAWS, make_gestalt
 from learnseg.metrics import evaluate_areas
 
 
-def each_method(target, images, labels, measure, setting=""):
-    figures = {}
-    for name, model in {
-        "canny": Canny(),
-        "bel-paper": ls.BEL.paper(target=target, n_jobs=2),
-        "bel": ls.BEL(target=target, n_jobs=2),
-    }.items():
-        figures[setting + name] = measure(model.fit(images, labels))
-    return figures
+def fitted_methods(run, target, images, labels):
+    yield "canny", ls.Canny(n_jobs=run.jobs).fit(images, labels)
+    for name, preset in ("bel-paper", ls.BEL.paper), ("bel", ls.BEL):
+        small = quick_settings(preset) | {"holdout": 0} if run.quick else {}
+        yield name, preset(target=target, n_jobs=run.jobs, **small).fit(images, labels)
 
 
 def gaps_found(model, stimuli):
@@ -32,59 +27,51 @@ def gaps_found(model, stimuli):
     return {"Gap pixels found": np.mean(hits[False]), "In controls": np.mean(hits[True])}
 
 
-def gestalt(quick):
-    figures = {}
-    for law in GESTALT_LAWS[: 1 if quick else None]:
-        train, test = make_gestalt(law, 10 if quick else 200, 0), make_gestalt(law, 100, 2)
+def gestalt(run):
+    rows = {}
+    for law in GESTALT_LAWS[: 1 if run.quick else None]:
+        train = make_gestalt(law, 2 if run.quick else 200, 0)
+        test = make_gestalt(law, 2 if run.quick else 100, 2)
         images, labels = [s.image for s in train], [s.label for s in train]
-        figures |= each_method(
-            "lines", images, labels, partial(gaps_found, stimuli=test), f"{law}: "
-        )
-    return figures
+        for name, model in fitted_methods(run, "lines", images, labels):
+            rows[f"{law}: {name}"] = gaps_found(model, test)
+    run.record("bel/gestalt", rows)
 
 
-def roads(quick):
-    train, test = load_dataset("roads", "train"), load_dataset("roads", "test")
-    test = train if quick else test
-
-    def measure(model):
-        maps, labels = model.predict(test.images[-20:]), list(test.labels[-20:])
-        curve = [evaluate_areas(maps, labels, threshold=t).f1 for t in np.arange(1, 20) / 20]
-        return {"F1 at 0.5": evaluate_areas(maps, labels).f1, "Best F1 in hindsight": max(curve)}
-
-    figures = {}
-    for n in (2,) if quick else (2, 40):
-        figures |= each_method(
-            "areas", train.images[:n], train.labels[:n], measure, f"{n} images: "
-        )
-    return figures
+def roads(run):
+    train, test, rows = run.data("roads", "train"), run.data("roads", "test"), {}
+    labels = list(test.labels)
+    for count in (2,) if run.quick else (2, 40):
+        for name, model in fitted_methods(run, "areas", train.images[:count], train.labels[:count]):
+            maps = model.predict(test.images)
+            f1 = {k: evaluate_areas(maps, labels, threshold=k / 20).f1 for k in range(1, 20)}
+            row = {"F1 at 0.5": f1[10], "Best F1 in hindsight": max(f1.values())}
+            rows[f"{count} images: {name}"] = row
+    run.record("bel/roads", rows)
 
 
-def outlines(quick):
-    """Return the training images and masks of horses, and a function that scores a model."""
-    train, test = load_dataset("horses", "train"), load_dataset("horses", "test")
-    seen = slice(10 if quick else None)
-    test, unseen = (train, slice(-10, None)) if quick else (test, slice(None))
-
-    def measure(model):
-        maps = model.predict(test.images[unseen])
-        return headline(ls.evaluate_boundaries(maps, test.labels[unseen], target="outline"))
-
-    return train.images[seen], train.labels[seen], measure
+def outline_scores(run, models):
+    test, rows = run.data("horses", "test", quick=1), {}
+    for name, model in models:
+        maps = model.predict(test.images)
+        scores = ls.evaluate_boundaries(maps, test.labels, target="outline", n_jobs=run.jobs)
+        rows[name] = headline(scores)
+    return rows
 
 
-def horses(quick):
-    return each_method("outline", *outlines(quick))
+def horses(run):
+    train = run.data("horses", "train", quick=1)
+    models = fitted_methods(run, "outline", train.images, train.labels)
+    run.record("bel/horses", outline_scores(run, models))
 
 
-def horses_pb(quick):
+def horses_pb(run):
     """The paper sets BEL against the generic Pb. Fairer still is a Pb that has seen the horses."""
-    images, masks, measure = outlines(quick)
-    retrained = ls.MultiscalePb(target="outline", cache=CACHE).fit(images[::4], masks[::4])
-    return {"pb": measure(ls.load("pb")), "pb, weights learned from horses": measure(retrained)}
+    train = run.data("horses", "train").subset(slice(None, None, 4))
+    retrained = ls.MultiscalePb(target="outline", n_jobs=run.jobs).fit(train.images, train.labels)
+    models = ("pb", run.load("pb")), ("pb, weights learned from horses", retrained)
+    run.record("bel/horses.pb", outline_scores(run, models))
 
 
-PARTS = {"gestalt": gestalt, "roads": roads, "horses": horses, "horses.pb": horses_pb}
 if __name__ == "__main__":
-    options = arguments(__doc__, PARTS)
-    tabulate(f"bel-{options.part}", PARTS[options.part](options.quick), options.quick)
+    main(__doc__, {"gestalt": gestalt, "roads": roads, "horses": horses, "horses-pb": horses_pb})

@@ -1,29 +1,39 @@
 """Train a shipped boundary model on BSDS500, and score its regions on the test split."""
 
+from functools import partial
+
 import learnseg as ls
-from experiments.measuring import ROOT, arguments, peak_gigabytes, tabulate, timed
-from learnseg.datasets import load_dataset
+from experiments.measuring import peak_gigabytes, timed
+from experiments.running import main
 
 MODELS = {
-    "edges": (ls.BEL(), "trainval"),
-    "edges-fast": (ls.BEL.fast(), "trainval"),
-    "edges-paper": (ls.BEL.paper(), "train"),
+    "edges": (ls.BEL, "trainval"),
+    "edges-fast": (ls.BEL.fast, "trainval"),
+    "edges-paper": (ls.BEL.paper, "train"),
 }
 
-options = arguments(__doc__, MODELS)
-model, split = MODELS[options.part]
-some = slice(4 if options.quick else None)
-train = load_dataset("bsds500", split)
-test = load_dataset("bsds500", "val" if options.quick else "test")
 
-model.set_params(target=train.target, holdout=0, n_jobs=2)
-_, seconds = timed(model.fit, train.images[some], train.labels[some])
-training = {"Trained on": split, "Training, s": seconds, "Peak GB": peak_gigabytes()}
-if not options.quick:
-    model.save(ROOT / "learnseg" / "shipped" / f"{options.part}.h5")
+def quick_settings(preset):
+    """The parameters that make `BEL`, `BEL.fast` or `BEL.paper` train in a moment."""
+    if preset == ls.BEL.paper:
+        return {"n_features": 300, "booster_params": {"n_stumps": 5, "max_nodes": 3}}
+    return {"augment": 0, "booster_params": {"n_trees": 5}}
 
-hierarchies = [ls.segment_regions(model.detect(image, thin=False)) for image in test.images[some]]
-regions = ls.evaluate_regions(hierarchies, test.segmentations[some])
-scores = {"Covering": regions.covering_ods, "PRI": regions.pri_ods, "VI": regions.vi_ods}
-rows, details = {options.part: training | scores}, {"parameters": model.get_params()}
-tabulate(f"bel-models.{options.part}", rows, options.quick, details)
+
+def train(name, run):
+    preset, split = MODELS[name]
+    data, test = run.data("bsds500", split), run.data("bsds500", "test")
+    small = quick_settings(preset) if run.quick else {}
+    model = preset(target=data.target, holdout=0, n_jobs=run.jobs, **small)
+    _, seconds = timed(model.fit, data.images, data.labels)
+    row = {"Trained on": split, "Training, s": seconds, "Peak GB": peak_gigabytes()}
+    run.save(name, model)
+
+    hierarchies = [ls.segment_regions(model.detect(image, thin=False)) for image in test.images]
+    regions = ls.evaluate_regions(hierarchies, test.segmentations, n_jobs=run.jobs)
+    row |= {"Covering": regions.covering_ods, "PRI": regions.pri_ods, "VI": regions.vi_ods}
+    run.record(f"bel/training.{name}", {name: row}, parameters=model.get_params())
+
+
+if __name__ == "__main__":
+    main(__doc__, {name: partial(train, name) for name in MODELS})

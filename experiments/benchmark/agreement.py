@@ -1,7 +1,6 @@
-"""Measure the boundary benchmark: agreement with Berkeley's, speed against pyEdgeEval, threads.
+"""Check our benchmark against Berkeley's own results, and time it against pyEdgeEval.
 
-Needs BSDS500 with its `bench` folder under LEARNSEG_DATA, and `pip install pyEdgeEval`. Run it on
-an idle machine. It takes about five minutes, nearly all of them pyEdgeEval's.
+It needs the `bench` folder of the BSDS500 archive under LEARNSEG_DATA. Use an idle machine.
 """
 
 import os
@@ -9,26 +8,22 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from pyEdgeEval.common.binary_label.evaluate_boundaries import (
-    evaluate_boundaries_threshold_multiple_gts,
-)
 
-import learnseg
-from experiments.measuring import arguments, headline, median_seconds, tabulate, timed
-from learnseg.datasets import load_dataset
+from experiments.measuring import headline, median_seconds, timed
+from experiments.running import main
 from learnseg.io import pair_files, read_labels, read_prediction
 from learnseg.metrics import BoundaryCounts, evaluate_boundaries, pool_counts, resolve_protocol
 
 FIXTURES = {"test_1": ("ucm2", 5), "test_2": ("png", 5), "test_3": ("segs", None)}
 MODEL = "edges-paper"
-REPEATS = 5
 
 
-def agreement(bench):
+def against_berkeley(bench, jobs):
     """Our scores beside those that Berkeley publishes for its own test."""
     tests = {}
     for test, (folder, thresholds) in FIXTURES.items():
-        scores = evaluate_boundaries(bench / folder, bench / "groundTruth", thresholds=thresholds)
+        maps, truths = bench / folder, bench / "groundTruth"
+        scores = evaluate_boundaries(maps, truths, thresholds=thresholds, n_jobs=jobs)
         *_, ods, _, _, ois, ap = np.loadtxt(bench / test / "eval_bdry.txt").tolist()
         ours, berkeley = headline(scores), {"ODS": ods, "OIS": ois, "AP": ap}
         difference = max(abs(ours[key] - berkeley[key]) for key in berkeley)
@@ -36,21 +31,23 @@ def agreement(bench):
     return tests
 
 
-def peer_counts(soft_map, truth, protocol):
+def peer_counts(count, soft_map, truth, protocol):
     thresholds = np.array(protocol.thresholds)
-    counts = evaluate_boundaries_threshold_multiple_gts(
-        thresholds, soft_map.astype(np.float64), truth, max_dist=protocol.tolerance
-    )
-    return BoundaryCounts(protocol, thresholds, *(count.astype(np.int64) for count in counts[:4]))
+    counts = count(thresholds, soft_map.astype(np.float64), truth, max_dist=protocol.tolerance)
+    return BoundaryCounts(protocol, thresholds, *(one.astype(np.int64) for one in counts[:4]))
 
 
-def against_peer(maps, truths, protocol):
+def against_peer(maps, truths, protocol, repeats):
     """Both programs on one thread and the same arrays; compilation is not timed."""
+    from pyEdgeEval.common.binary_label.evaluate_boundaries import (
+        evaluate_boundaries_threshold_multiple_gts as count,
+    )
+
     ours = partial(evaluate_boundaries, maps, truths, protocol=protocol, n_jobs=1)
     scores = ours()
-    seconds = median_seconds({"ours": ours}, REPEATS)["ours"]
+    seconds = median_seconds({"ours": ours}, repeats)["ours"]
     counts, peer_seconds = timed(
-        lambda: [peer_counts(*pair, protocol) for pair in zip(maps, truths, strict=True)]
+        lambda: [peer_counts(count, *pair, protocol) for pair in zip(maps, truths, strict=True)]
     )
     return {
         "images": len(maps),
@@ -65,34 +62,35 @@ def against_peer(maps, truths, protocol):
     }
 
 
-def thread_scaling(maps, truths):
+def thread_scaling(maps, truths, jobs, repeats):
     """Runs alternate, so that a change in the machine's load touches both alike."""
-    runs = {n: partial(evaluate_boundaries, maps, truths, n_jobs=n) for n in (1, 2)}
-    one, two = median_seconds(runs, REPEATS).values()
+    score = partial(evaluate_boundaries, maps, truths)
+    calls = {"one": partial(score, n_jobs=1), "all": partial(score, n_jobs=jobs)}
+    one, many = median_seconds(calls, repeats).values()
     return {
         "images": len(maps),
         "seconds_one_thread": one,
-        "seconds_two_threads": two,
-        "speedup": one / two,
+        "seconds_all_threads": many,
+        "speedup": one / many,
     }
 
 
-def summary(record):
+def summary(record, jobs):
     worst = max(test["largest_difference"] for test in record["agreement"].values())
     figures = {"Largest difference from Berkeley's tests 1 to 3, in ODS, OIS or AP": worst}
     for key, maps in ("fixture_maps", "Berkeley's PNG maps"), ("model_maps", f"Maps of {MODEL}"):
         figures[f"{maps}: ms an image"] = 1000 * record[key]["learnseg"]["seconds_per_image"]
         figures[f"{maps}: times as fast as pyEdgeEval"] = record[key]["speedup"]
-    figures["Gain from two threads"] = record["threads"]["speedup"]
+    figures[f"Gain from {jobs} threads"] = record["threads"]["speedup"]
     return {name: {"Result": value} for name, value in figures.items()}
 
 
-def main():
-    options = arguments(__doc__)
-    peer_images, scaling_images, thresholds = (1, 4, 3) if options.quick else (2, 50, 99)
+def agreement(run):
+    run.need("pyEdgeEval")
+    peer_images, thresholds, repeats = (1, 1, 1) if run.quick else (2, 99, 5)
     protocol = resolve_protocol("bsds", thresholds=thresholds)
 
-    validation = load_dataset("bsds500", "val")
+    validation = run.data("bsds500", "val").subset(slice(50))
     root = Path(os.environ.get("LEARNSEG_DATA") or "~/learnseg-data").expanduser()
     found = [*root.glob("bench/data"), *root.glob("*/bench/data"), *root.glob("*/*/bench/data")]
     if not found:
@@ -101,18 +99,17 @@ def main():
     files = pair_files(bench / "png", bench / "groundTruth")[:peer_images]
     fixture_maps = [read_prediction(png) / 255 for png, _ in files]
     fixture_truths = [read_labels(truth) for _, truth in files]
-    maps = list(learnseg.load(MODEL).predict(validation.images[:scaling_images]))
-    truths = list(validation.labels[:scaling_images])
+    maps, truths = list(run.load(MODEL).predict(validation.images)), list(validation.labels)
 
     record = {
         "model": MODEL,
-        "agreement": agreement(bench),
-        "fixture_maps": against_peer(fixture_maps, fixture_truths, protocol),
-        "model_maps": against_peer(maps[:peer_images], truths[:peer_images], protocol),
-        "threads": thread_scaling(maps, truths),
+        "agreement": against_berkeley(bench, run.jobs),
+        "fixture_maps": against_peer(fixture_maps, fixture_truths, protocol, repeats),
+        "model_maps": against_peer(maps[:peer_images], truths[:peer_images], protocol, repeats),
+        "threads": thread_scaling(maps, truths, run.jobs, repeats),
     }
-    tabulate("benchmark", summary(record), options.quick, record)
+    run.record("benchmark/agreement", summary(record, run.jobs), **record)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, agreement)

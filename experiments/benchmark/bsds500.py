@@ -1,15 +1,41 @@
-"""Every boundary detector on BSDS500's test split. The page is left in work/bsds500/.
+"""Score every boundary detector on BSDS500's test split.
 
-`core` runs those without a backbone. `deep` adds `edges-deep` to their records.
+`core` runs those without a backbone, and `deep` runs `edges-deep`. Each adds to the records that
+the other has left in the output folder.
 """
 
+import shutil
+
 import learnseg as ls
-from experiments.measuring import ROOT, WORK, arguments, keep
+from experiments.running import main
 
 CORE = ["sobel", "canny", "pb-lite", "pb", "gpb", "edges-paper", "edges-fast", "edges"]
+NAME = "benchmark/bsds500"
 
-options = arguments(__doc__, ["core", "deep"])
-records = [] if options.quick else [ROOT / "results" / "bsds500" / f"{name}.json" for name in CORE]
-methods = CORE if options.part == "core" else [*records, "edges-deep"]
-trial = {"split": "val", "limit": 2} if options.quick else {"output": WORK / "bsds500"}
-keep("bsds500", ls.compare_methods(methods, "bsds500", **trial), options.quick)
+
+def score(run, names):
+    methods = {}
+    for name in [*CORE, "edges-deep"]:
+        if name in names:
+            methods[name] = run.load(name)
+        elif run.method_record(NAME, name).exists():
+            methods[name] = run.method_record(NAME, name)
+    page = None if run.quick else run.work / "bsds500"
+    data = run.data("bsds500", "test")
+    run.record_comparison(NAME, ls.compare_methods(methods, data, output=page, n_jobs=run.jobs))
+    if page:
+        run.plots.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(page / "curves.png", run.plots / "bsds500-curves.png")
+
+
+def core(run):
+    score(run, CORE)
+
+
+def deep(run):
+    run.need("deep")
+    score(run, ["edges-deep"])
+
+
+if __name__ == "__main__":
+    main(__doc__, {"core": core, "deep": deep})

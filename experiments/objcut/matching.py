@@ -1,17 +1,14 @@
-"""Solvers on synthetic subgraph matching, the speed of truncated messages, and cuts from seeds."""
+"""The solvers behind ObjCut's parts: accuracy on subgraph matching, and speed on poses."""
 
 import itertools
 import time
 from functools import partial
 
-import cv2
 import numpy as np
-from scipy import ndimage
 from scipy.spatial.distance import cdist
 
-from experiments.measuring import arguments, tabulate
-from learnseg import GrabCut, segment_from_seeds
-from learnseg.datasets import load_dataset
+from experiments.measuring import ratio, timed
+from experiments.running import main
 from learnseg.inference import (
     Energy,
     TruncatedPrior,
@@ -26,10 +23,7 @@ from learnseg.inference.graph_messages import GraphMessages
 SITES, POINTS, REACH = 8, 20, 1.5
 PARTS_GRAPH = list(itertools.combinations(range(10), 2))
 
-
-def cpu_timed(function, *args):
-    start = time.thread_time()
-    return function(*args), time.thread_time() - start
+cpu_timed = partial(timed, clock=time.thread_time)
 
 
 def subgraph_problem(seed, noise):
@@ -55,7 +49,9 @@ def propagate(energy, mode):
     return GraphMessages(energy, maximise=True).improve(labels)
 
 
-def subgraphs(quick):
+def subgraphs(run):
+    run.need("socp")
+    run.one_thread()
     solvers = {
         "Max-product BP": lambda e: belief_propagation(e, "max", damping=0.5).labels,
         "Max-product BP, local search": partial(propagate, mode="max"),
@@ -67,10 +63,10 @@ def subgraphs(quick):
     }
     rows = {}
     for name, solve in solvers.items():
-        count = 1 if quick else 20
+        count = 1 if run.quick else 20
         rows[name], seconds = {"Problems a level": count}, []
-        solve(subgraph_problem(0, 0.005)[0])
-        for noise in (0.03,) if quick else (0.03, 0.07):
+        solve(subgraph_problem(0, 0.005)[0])  # Loads the kernels.
+        for noise in (0.03,) if run.quick else (0.03, 0.07):
             right = []
             for energy, truth in (subgraph_problem(seed, noise) for seed in range(count)):
                 labels, spent = cpu_timed(solve, energy)
@@ -78,7 +74,7 @@ def subgraphs(quick):
                 seconds.append(spent)
             rows[name][f"Sites right, {noise:.0%} noise"] = float(np.mean(right))
         rows[name]["CPU ms"] = 1e3 * float(np.mean(seconds))
-    tabulate("subgraph-matching", rows, quick)
+    run.record("objcut/subgraph-matching", rows)
 
 
 def dense_propagation(unary, tables, mode, iterations):
@@ -108,9 +104,10 @@ def parts_energy(poses, unary, reach):
     return Energy.graph(unary, PARTS_GRAPH, pose_prior(poses, PARTS_GRAPH, 0 * ranges, ranges, 4))
 
 
-def speed(quick):
+def truncated(run):
+    run.one_thread()
     rng, rows = np.random.default_rng(0), {}
-    for size, reach in [(50, 0.1)] if quick else [(200, 0.1), (500, 0.1), (500, 0.25)]:
+    for size, reach in [(50, 0.1)] if run.quick else [(200, 0.1), (500, 0.1), (500, 0.25)]:
         poses, unary = rng.random((10, size, 4)), 3 * rng.random((10, size))
         energy, building = fastest(parts_energy, poses, unary, reach)
         share = len(energy.truncated.costs) / len(PARTS_GRAPH) / size**2
@@ -125,64 +122,13 @@ def speed(quick):
                 "Iterations": result.iterations,
                 "Truncated, ms": ours,
                 "Dense, ms": dense,
-                "Times faster": dense / ours,
+                "Times faster": ratio(dense, ours),
                 "Largest difference": float(np.abs(marginals - result.marginals).max()),
                 "Building, ms": building,
                 "20 samples, ms": fastest(sample, energy, 20)[1] if mode == "sum" else None,
             }
-    tabulate("truncated-speed", rows, quick)
-
-
-def seeds_from(truth, strokes):
-    """Mark each side's deepest pixel, or the row and column through it, where those are deep."""
-    seeds = np.zeros(truth.shape, np.uint8)
-    for value, side in (1, truth), (2, ~truth):
-        depth = ndimage.distance_transform_edt(np.pad(side, 1))[1:-1, 1:-1]
-        row, column = np.unravel_index(depth.argmax(), depth.shape)
-        seeds[row, column] = value
-        if strokes:
-            seeds[row, depth[row] > depth.max() / 3] = value
-            seeds[depth[:, column] > depth.max() / 3, column] = value
-    return seeds
-
-
-def from_seeds(strokes, options, image, truth):
-    return partial(segment_from_seeds, image, seeds_from(truth, strokes), **options)
-
-
-def from_box(image, truth):
-    x, y, width, height = cv2.boundingRect(truth.astype(np.uint8))
-    return partial(GrabCut(n_jobs=1).segment, image, (x, y, x + width, y + height))
-
-
-def seeds(quick):
-    options = {
-        "Plain MRF": {"prior": 1.5, "contrast": 0},
-        "Contrast MRF": {},
-        "Contrast MRF, seeds' colours, one cut": {"grow": False, "n_iterations": 1},
-    }
-    methods = {
-        f"{name}, {kind}": partial(from_seeds, kind == "strokes", chosen)
-        for kind in ("one pixel a side", "strokes")
-        for name, chosen in options.items()
-    } | {"GrabCut, tight box": from_box}
-    rows, seconds = {name: {} for name in methods}, {name: [] for name in methods}
-    for title, step in ("cows", 1), ("horses", 8):
-        data = load_dataset(title, "test").subset(slice(1) if quick else slice(None, None, step))
-        items = list(zip(data.images, data.labels, strict=True))
-        for name, method in methods.items():
-            scores = []
-            for image, truth in items:
-                mask, spent = cpu_timed(method(image, truth))
-                scores.append((mask & truth).sum() / (mask | truth).sum())
-                seconds[name].append(spent)
-            rows[name][f"IoU, {len(items)} {title}"] = float(np.mean(scores))
-    for name, spent in seconds.items():
-        rows[name]["CPU seconds"] = float(np.median(spent))
-    tabulate("seeds", rows, quick)
+    run.record("objcut/truncated-speed", rows)
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (subgraphs, speed, seeds)}
-    options = arguments(__doc__, PARTS)
-    PARTS[options.part](options.quick)
+    main(__doc__, {"subgraphs": subgraphs, "truncated": truncated})

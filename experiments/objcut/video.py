@@ -1,59 +1,39 @@
-"""ObjCut from video alone: train the shipped cow, score it, or check parts on generated walkers."""
+"""ObjCut learned from video alone: score it on cows, or check its parts on generated walkers."""
 
-import time
 from copy import copy
 
 import numpy as np
 
 import learnseg as ls
-from experiments.measuring import ROOT, arguments, peak_gigabytes, tabulate
-from learnseg.datasets import load_dataset, make_walkers
-from learnseg.objcut import ObjCut
+from experiments.objcut.train import cow_clip
+from experiments.running import main
+from learnseg.datasets import make_walkers
+from learnseg.metrics.masks import mask_iou
 from learnseg.objcut.video_figures import figures_from_videos
 
-TRIAL = {"n_copies": 60, "n_rounds": 10}
-COW = {"n_copies": 1200, "n_rounds": 180}
-# Chosen on the validation cows. Training does not read them.
-CUT = {"shape_weight": 3.0, "colour_weight": 0.0, "smoothness": 0.3}
 
-
-def watch(model, quick):
-    """The clip's masks are never read."""
-    frames = load_dataset("davis", "cows").clips[0].frames
-    return model.set_params(**TRIAL if quick else {}).fit_video([frames[: 4 if quick else None]])
-
-
-def cow(quick):
-    model = watch(ObjCut(n_jobs=1, **COW), quick)
-    costs = {"Processor seconds": time.process_time(), "Peak GB": peak_gigabytes()}
-    tabulate("objcut-video-training", {"cow": costs}, quick, {"parameters": model.get_params()})
-    if not quick:
-        model.set_params(n_jobs=-1, **CUT).save(ROOT / "learnseg" / "shipped" / "cow.h5")
-
-
-def scores(quick):
-    paper = watch(ObjCut.paper(n_jobs=1, n_copies=COW["n_copies"]), quick)
-    methods = {"GrabCut": ls.GrabCut()}
-    for name, model in {"ObjCut.paper()": paper, "cow": ls.load("cow")}.items():
+def cows(run):
+    paper = ls.ObjCut.paper(n_jobs=run.jobs).fit_video([cow_clip(run)])
+    methods = {"GrabCut": ls.GrabCut(n_jobs=run.jobs)}
+    for name, model in {"ObjCut.paper()": paper, "cow": run.load("cow")}.items():
         methods[name] = model
         methods[f"{name}, appearance alone"] = copy(model).set_params(shape_weight=0)
     rows = {name: {} for name in methods}
-    for split in ["val"] if quick else ["val", "test"]:
-        data = load_dataset("cows", split).subset(slice(2 if quick else None))
+    for split in ["val"] if run.quick else ["val", "test"]:
+        data = run.data("cows", split, quick=1)
         for name, model in methods.items():
-            iou = model.set_params(n_jobs=1).score(data.inputs, data.labels)
-            rows[name][f"IoU, {len(data)} {split} cows"] = iou
-    tabulate("objcut-video-cows", rows, quick)
+            rows[name][f"IoU, {len(data)} {split} cows"] = model.score(data.inputs, data.labels)
+    run.record("objcut/cows", rows)
 
 
-def judge(walkers):
+def judge(walkers, jobs):
     """Each found part is named after the true part that it covers most in the first clip."""
-    figures = figures_from_videos([walker.frames for walker in walkers], n_jobs=1)
+    figures = figures_from_videos([walker.frames for walker in walkers], n_jobs=jobs)
     counts, ious = np.zeros((len(walkers), len(figures[0].parts), 10)), []
     for figure in figures:
         truth = walkers[figure.clip].parts[figure.frame][:, :: -1 if figure.flipped else 1]
         both = figure.mask & (truth > 0)
-        ious.append(both.sum() / (figure.mask | (truth > 0)).sum())
+        ious.append(mask_iou(figure.mask, truth > 0))
         np.add.at(counts[figure.clip], (figure.part_map[both], truth[both] - 1), 1)
     names = counts[0].argmax(axis=1)
     right = counts * (names[:, None] == np.arange(10))
@@ -74,14 +54,13 @@ def judge(walkers):
     }
 
 
-def walkers(quick):
+def walkers(run):
     rows = {}
-    for seed in [0] if quick else [1, 2, 3]:  # The method was tuned on seed 0.
-        clips = make_walkers(2, n_frames=6) if quick else make_walkers(3, random_state=seed)
-        rows[f"Set {seed}"] = {name: float(value) for name, value in judge(clips).items()}
-    tabulate("objcut-video-walkers", rows, quick)
+    for seed in [0] if run.quick else [1, 2, 3]:  # The method was tuned on seed 0.
+        clips = make_walkers(2, n_frames=4) if run.quick else make_walkers(3, random_state=seed)
+        rows[f"Set {seed}"] = judge(clips, run.jobs)
+    run.record("objcut/walkers", rows)
 
 
-PARTS = {"cow": cow, "scores": scores, "walkers": walkers}
-options = arguments(__doc__, PARTS)
-PARTS[options.part](options.quick)
+if __name__ == "__main__":
+    main(__doc__, {"cows": cows, "walkers": walkers})

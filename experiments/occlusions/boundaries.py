@@ -1,129 +1,92 @@
-"""Train and ship `occlusions`, or measure its boundaries, front side, or speed and memory."""
+"""Measure the default occlusion detector: its boundaries, its front side, or its cost."""
 
 import time
+from functools import partial
 
 import cv2
 import numpy as np
 
 import learnseg as ls
-from experiments.measuring import ROOT, arguments, keep, peak_gigabytes, tabulate
-from learnseg.datasets import load_dataset, make_layered_clips
-from learnseg.datasets.moving_scenes import make_still_life
+from experiments.measuring import median_seconds, peak_gigabytes, ratio
+from experiments.running import main
 from learnseg.features.filters import derivatives
 from learnseg.io.clips import Clip
 
-SETS = ("middlebury", "davis")
-PAN = (2, 7)  # Rows and columns a frame.
 
-
-def scored(name, quick):
-    return load_dataset(name, "val").subset([0]) if quick else load_dataset(name, "test")
-
-
-def processor_seconds(function):
-    start = time.process_time()
-    function()
-    return time.process_time() - start
-
-
-def train(quick):
-    clips, labels, fronts = [], [], []
-    for name in SETS:
-        data = load_dataset(name, "train").subset(slice(1 if quick else None))
-        clips += data.clips
-        labels += data.labels
-        fronts += data.disparities or data.masks
-    # Neither set has several objects that move each its own way, nor a still one in front.
-    for scene in make_layered_clips(1 if quick else 8, (150, 200), n_frames=7):
-        clips.append(scene.clip)
-        labels.append(scene.boundaries)
-        fronts.append(scene.layers)
-    # Middlebury has few small steps in depth, and few solids in front of their like.
-    rng = np.random.default_rng(0)
-    for scene in (make_still_life(rng) for _ in range(1 if quick else 16)):
-        clips.append(scene.clip)
-        labels.append(scene.boundaries)
-        fronts.append(scene.disparities)
-    settings = {"n_trees": 6, "augment": 0} if quick else {}
-    model = ls.OcclusionDetector(n_jobs=1, **settings)
-    seconds = processor_seconds(lambda: model.fit(clips, labels, fronts))
-    if not quick:
-        model.save(ROOT / "learnseg" / "shipped" / "occlusions.h5")
-    row = {"Clips": len(clips), "CPU seconds": seconds, "Peak GB": peak_gigabytes()}
-    tabulate("occlusions-training", {"occlusions": row}, quick)
-
-
-def boundaries(quick):
-    model = ls.load("occlusions").set_params(n_jobs=1)
+def scores(run):
+    model = run.load("occlusions").set_params(n_jobs=1)  # The comparison shares out the clips.
 
     def two_frames(clip):
         return model.detect(clip.frames[clip.reference : clip.reference + 2], 0)
 
-    methods = {
-        "occlusions": "occlusions",
-        "occlusions, two frames": two_frames,
-    }
-    for name in SETS:
-        report = ls.compare_methods(methods, scored(name, quick), n_jobs=1)
-        keep(f"occlusions-{name}", report, quick)
+    methods = {"occlusions": model, "occlusions, two frames": two_frames}
+    for name in "middlebury", "davis":
+        report = ls.compare_methods(methods, run.data(name, "test", quick=1), n_jobs=run.jobs)
+        run.record_comparison(f"occlusions/{name}", report)
 
 
 def reversed_in_time(clip):
     return Clip(clip.frames[::-1], len(clip.frames) - 1 - clip.reference)
 
 
-def panned(clip, direction):
+def panned(clip, rows, columns):
+    """Move the picture by this many pixels a frame."""
     frames = []
     for step, frame in enumerate(clip.frames, -clip.reference):
-        move = np.column_stack([np.eye(2), np.multiply(PAN[::-1], direction * step)])
+        move = np.column_stack([np.eye(2), [columns * step, rows * step]])
         size = frame.shape[1::-1]
         frames.append(cv2.warpAffine(frame, move, size, borderMode=cv2.BORDER_REPLICATE))
     return Clip(frames, clip.reference)
 
 
-def front(quick):
-    """The share of true boundary pixels at which `front` points uphill in disparity."""
-    model, data = ls.load("occlusions").set_params(n_jobs=1), scored("middlebury", quick)
+def front_is_right(fronts, data):
+    """For each clip, whether `front` points uphill in disparity at its true boundary pixels."""
+    return [
+        (front * np.dstack(derivatives(disparity, 1.5)[::-1])).sum(axis=2)[truth] > 0
+        for front, truth, disparity in zip(fronts, data.labels, data.disparities, strict=True)
+    ]
+
+
+def front(run):
+    model, data = run.load("occlusions"), run.data("middlebury", "test", quick=1)
     changes = {
         "As filmed": lambda clip: clip,
         "Reversed": reversed_in_time,
-        "Panned right": lambda clip: panned(clip, 1),
-        "Panned left": lambda clip: panned(clip, -1),
+        "Panned right": partial(panned, rows=2, columns=7),
+        "Panned left": partial(panned, rows=-2, columns=-7),
     }
     rows = {}
     for name, change in changes.items():
-        right = []
-        for clip, truth, disparity in zip(data.clips, data.labels, data.disparities, strict=True):
-            uphill = np.dstack(derivatives(disparity, 1.5)[::-1])
-            right.append((model.analyze(change(clip)).front * uphill).sum(axis=2)[truth] > 0)
-        worst = min(one.mean() for one in right)
-        rows[name] = {"Right": float(np.concatenate(right).mean()), "Worst clip": float(worst)}
-    tabulate("occlusions-front", rows, quick)
+        right = front_is_right((model.analyze(change(clip)).front for clip in data.clips), data)
+        rows[name] = {"Right": np.concatenate(right).mean(), "Worst clip": min(map(np.mean, right))}
+    run.record("occlusions/front", rows)
 
 
-def speed(quick):
-    model, clip = ls.load("occlusions").set_params(n_jobs=1), load_dataset("davis", "val").clips[0]
-    frames = list(clip.frames)
+def dis_flow(frames, full_resolution=True):
+    """Return a call of OpenCV's medium DIS flow. The preset alone stops at half resolution."""
+    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    if full_resolution:
+        dis.setFinestScale(0)
+    return partial(dis.calc, *(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames), None)
+
+
+def speed(run):
+    run.one_thread()
+    model, frames = run.load("occlusions"), list(run.data("davis", "val", quick=1).clips[0].frames)
     small = [cv2.resize(frame, (533, 300), interpolation=cv2.INTER_AREA) for frame in frames]
-    pair = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames[3:5]]
-    # The preset alone stops at half resolution.
-    full, preset = (cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM) for _ in range(2))
-    full.setFinestScale(0)
-    functions = {
-        "One DIS flow, medium, full resolution": lambda: full.calc(*pair, None),
-        "One DIS flow, medium, half resolution": lambda: preset.calc(*pair, None),
-        "occlusions, seven frames": lambda: model.analyze(frames),
-        "occlusions, two frames": lambda: model.analyze(frames[3:5]),
-        "occlusions, seven frames of 533×300, swept": lambda: model.analyze(small),
+    calls = {
+        "One DIS flow, medium, full resolution": dis_flow(frames[3:5]),
+        "One DIS flow, medium, half resolution": dis_flow(frames[3:5], full_resolution=False),
+        "occlusions, seven frames": partial(model.analyze, frames),
+        "occlusions, two frames": partial(model.analyze, frames[3:5]),
+        "occlusions, seven frames of 533×300, swept": partial(model.analyze, small),
     }
-    rounds = [list(map(processor_seconds, functions.values())) for _ in range(2 if quick else 8)]
-    seconds = dict(zip(functions, np.median(rounds[1:], axis=0).tolist(), strict=True))
+    seconds = median_seconds(calls, 1 if run.quick else 7, time.process_time)
     unit = next(iter(seconds.values()))
-    rows = {name: {"CPU seconds": value, "Flows": value / unit} for name, value in seconds.items()}
+    rows = {name: {"CPU seconds": s, "Flows": ratio(s, unit)} for name, s in seconds.items()}
     rows["occlusions, seven frames"]["Peak GB"] = peak_gigabytes()
-    tabulate("occlusions-speed", rows, quick)
+    run.record("occlusions/speed", rows)
 
 
-PARTS = {part.__name__: part for part in (train, boundaries, front, speed)}
-options = arguments(__doc__, PARTS)
-PARTS[options.part](options.quick)
+if __name__ == "__main__":
+    main(__doc__, {"scores": scores, "front": front, "speed": speed})

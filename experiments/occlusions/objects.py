@@ -1,4 +1,7 @@
-"""What occlusion boundaries do for segmentation. Pictures go to work/occlusion-objects/."""
+"""What occlusion boundaries do for segmentation and for object proposals.
+
+`segments` also draws each clip's steps into work/occlusion-objects/.
+"""
 
 from collections import defaultdict
 
@@ -7,20 +10,18 @@ from PIL import Image
 from skimage.color import label2rgb
 
 import learnseg as ls
-from experiments.measuring import WORK, arguments, tabulate, timed
+from experiments.measuring import timed
+from experiments.running import main
 from learnseg import grouping
-from learnseg.datasets import load_dataset, make_layered_clips
-
-
-def iou(mask, truth):
-    return (mask & truth).sum() / (mask | truth).sum()
+from learnseg.datasets import make_layered_clips
+from learnseg.metrics.masks import mask_iou
 
 
 def best_segment(labels, truth):
     """The mean over true objects of the best IoU that any one segment has with it."""
     segments = [labels == label for label in range(1, labels.max() + 1)]
     objects = [truth == label for label in np.unique(truth[truth > 0])]
-    return np.mean([max((iou(s, o) for s in segments), default=0) for o in objects])
+    return np.mean([max((mask_iou(s, o) for s in segments), default=0) for o in objects])
 
 
 def segmentations(image, found):
@@ -38,50 +39,54 @@ def segmentations(image, found):
     yield "Tri-map, then patch CRF", labels, start + seconds
 
 
-def draw(name, image, maps, results):
+def draw(path, image, maps, results):
     """The frame, its edges and occlusion boundaries, then each segmentation."""
     panels = [image / 255, *(np.dstack([one / (one.max() or 1)] * 3) for one in maps)]
     panels += [label2rgb(labels, image, alpha=0.5) for labels in results]
     sheet = np.vstack([np.hstack(panels[:5]), np.hstack(panels[5:])])
-    (folder := WORK / "occlusion-objects").mkdir(parents=True, exist_ok=True)
-    Image.fromarray((sheet * 255).astype(np.uint8)).reduce(2).save(folder / f"{name}.png")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray((sheet * 255).astype(np.uint8)).reduce(2).save(path)
 
 
-def davis(quick):
-    data = load_dataset("davis", "train" if quick else "test").subset(slice(1 if quick else None))
+def davis(run):
+    data = run.data("davis", "test", quick=1)
     return zip(data.ids, data.clips, data.masks, strict=True)
 
 
-def segments(detector, quick):
-    scenes = make_layered_clips(1 if quick else 12, size=160, random_state=100)
+def segments(run):
+    detector, size = run.load("occlusions"), 64 if run.quick else 160
+    scenes = make_layered_clips(1 if run.quick else 12, size=size, random_state=100)
     generated = [(f"generated-{n}", one.clip, one.layers) for n, one in enumerate(scenes)]
     scores = defaultdict(lambda: defaultdict(list))
-    for title, items in ("Generated", generated), ("DAVIS", davis(quick)):
+    for title, items in ("Generated", generated), ("DAVIS", davis(run)):
         for name, clip, truth in items:
             image, found = clip.frames[clip.reference], detector.analyze(clip)
             results = list(segmentations(image, found))
-            draw(name, image, [ls.Canny().detect(image), found.boundaries], [r[1] for r in results])
+            maps = [ls.Canny().detect(image), found.boundaries]
+            path = run.work / "occlusion-objects" / f"{name}.png"
+            draw(path, image, maps, [labels for _, labels, _ in results])
             for method, labels, seconds in results:
                 if seconds:
                     scores[method][f"{title}, IoU"].append(best_segment(labels, truth))
                     scores[method]["Seconds on DAVIS"] += [seconds] * (title == "DAVIS")
     columns = "Generated, IoU", "DAVIS, IoU", "Seconds on DAVIS"
     rows = {m: {c: float(np.mean(row[c])) for c in columns} for m, row in scores.items()}
-    tabulate("occlusion-segments", rows, quick)
+    run.record("occlusions/segments", rows)
 
 
-def proposals(detector, quick):
+def proposals(run):
+    detector, edges = run.load("occlusions"), run.load("edges-fast")
     scores = defaultdict(list)
-    for _, clip, truth in davis(quick):
+    for _, clip, truth in davis(run):
         image, found = clip.frames[clip.reference], detector.analyze(clip)
         for name, lines, front, flow in [
-            ("edges-fast", ls.load("edges-fast").detect(image), None, None),
+            ("edges-fast", edges.detect(image), None, None),
             ("Occlusion boundaries", found.boundaries, None, None),
             ("With their front sides", found.boundaries, found.front, None),
             ("With flow too (discover_objects)", found.boundaries, found.front, found.flow),
         ]:
             objects, seconds = timed(grouping.propose_objects, image, lines, front, flow=flow)
-            overlaps = [float(iou(one.mask, truth)) for one in objects] or [0.0]
+            overlaps = [float(mask_iou(one.mask, truth)) for one in objects] or [0.0]
             scores[name].append((overlaps[0], max(overlaps), seconds))
     rows = {}
     for name, values in scores.items():
@@ -91,10 +96,8 @@ def proposals(detector, quick):
             "Best of 10": best.mean(),
             "Seconds": np.median(seconds),
         }
-    tabulate("occlusion-proposals", rows, quick, {"per_clip": scores})
+    run.record("occlusions/proposals", rows, per_clip=scores)
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (segments, proposals)}
-    options = arguments(__doc__, PARTS)
-    PARTS[options.part](ls.load("occlusions").set_params(n_jobs=1), options.quick)
+    main(__doc__, {"segments": segments, "proposals": proposals})

@@ -1,36 +1,29 @@
-"""The local method for occlusions: its cues alone and together, its front side, and its cost."""
+"""Stein and Hebert's claims: each cue alone and both, the front side, and the cost."""
 
 import time
 from functools import partial
+from itertools import repeat
 
-import cv2
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
-from experiments.measuring import ROOT, arguments, peak_gigabytes, tabulate
-from learnseg.compare.plots import Trace, colour, plot_precision_recall, render
-from learnseg.datasets import load_dataset
+from experiments.measuring import peak_gigabytes, ratio, timed
+from experiments.occlusions.boundaries import dis_flow, front_is_right, panned, reversed_in_time
+from experiments.running import main
+from learnseg.compare.plots import Trace, colour, plot_precision_recall
 from learnseg.features import suppress
-from learnseg.features.filters import derivatives
 from learnseg.metrics import evaluate_boundaries
 from learnseg.occlusion import OcclusionDetector
 from learnseg.occlusion.local import LocalModel, measure_edges, on_boundary
 
 SETS = {"middlebury": "Middlebury", "davis": "DAVIS"}
-PAN = 3  # Pixels a frame, down and to the right.
 
 
-def measured(split, quick):
-    sets = {name: load_dataset(name, split).subset(slice(1 if quick else None)) for name in SETS}
+def measured(run, split):
+    """Each set's data and the cues on its edges, which all three classifiers share."""
+    sets = {name: run.data(name, split, quick=1) for name in SETS}
     return {name: (data, list(map(measure_edges, data.clips))) for name, data in sets.items()}
-
-
-def save(name, plot, quick):
-    picture = render(plot, ["png"])["png"]
-    if not quick:
-        (ROOT / "results" / "occlusion-cues").mkdir(exist_ok=True)
-        (ROOT / "results" / "occlusion-cues" / f"{name}.png").write_bytes(picture)
 
 
 def single_cues(data, edges):
@@ -54,88 +47,67 @@ def plot_distributions(cues):
     return figure
 
 
-def front_accuracy(data, fronts):
-    right = []
-    for front, label, disparity in zip(fronts, data.labels, data.disparities, strict=True):
-        nearer = np.dstack(derivatives(disparity, 1.5)[::-1])
-        right += list((front * nearer).sum(axis=2)[label] > 0)
-    return float(np.mean(right))
-
-
-def panned(clip):
-    def moved(frame, shift):
-        matrix = np.float32([[1, 0, shift], [0, 1, shift]])
-        return cv2.warpAffine(frame, matrix, frame.shape[1::-1], borderMode=cv2.BORDER_REPLICATE)
-
-    return [moved(frame, PAN * time) for time, frame in enumerate(clip.frames, -clip.reference)]
-
-
-def distributions(quick):
-    test = measured("val" if quick else "test", quick)
+def distributions(run):
+    test = measured(run, "test")
     singles, rows = {name: single_cues(*test[name]) for name in SETS}, {}
     for name, (truth, values) in singles.items():
         rows[SETS[name]] = {title: roc_auc_score(truth, cue) for title, cue in values.items()}
-    tabulate("occlusion-single-cues", rows, quick)
-    save("distributions", partial(plot_distributions, singles), quick)
+    run.record("occlusions/paper-single-cues", rows)
+    run.plot("occlusions-distributions", plot_distributions(singles))
 
 
-def cues(quick):
-    train, test = (
-        measured("fit" if quick else "train", quick),
-        measured("val" if quick else "test", quick),
-    )
-    examples = [one for _, edges in train.values() for one in edges]
-    labels = [label for data, _ in train.values() for label in data.labels]
+def cues(run):
+    train, test = measured(run, "train"), measured(run, "test")
+    examples = [
+        example
+        for data, edges in train.values()
+        for example in zip(edges, data.labels, repeat(None))
+    ]
     rows, traces = {}, {name: [] for name in SETS}
     for number, kind in enumerate(["appearance", "motion", "both"]):
-        model, title = LocalModel.learn(examples, labels, kind), kind.capitalize()
+        model, title = LocalModel.fit_measured(examples, kind, n_jobs=run.jobs), kind.capitalize()
         row = rows[title] = {}
         for name in SETS:
             for note, (data, edges) in (", training", train[name]), ("", test[name]):
-                maps = [suppress(model.judge(one)[0], fade=2) for one in edges]
-                scores = evaluate_boundaries(maps, data.labels, protocol=data.protocol, n_jobs=1)
+                maps = [suppress(model.predict_measured(one)[0], fade=2) for one in edges]
+                scores = evaluate_boundaries(
+                    maps, data.labels, protocol=data.protocol, n_jobs=run.jobs
+                )
                 row[f"{SETS[name]} ODS{note}"] = scores.ods
             row[f"{SETS[name]} AP"] = scores.ap
             point, shown = (scores.ods_recall, scores.ods_precision), scores.recall > 0.01
             curve = scores.recall[shown], scores.precision[shown]
             traces[name].append(Trace(title, number, scores.ods, point, curve))
-    tabulate("occlusion-cues", rows, quick)
+    run.record("occlusions/paper-cues", rows)
     for name in SETS:
-        save(name, partial(plot_precision_recall, traces[name], "ODS"), quick)
+        run.plot(f"occlusions-{name}", plot_precision_recall(traces[name], "ODS"))
 
-    data, edges = test["middlebury"]
-    fronts = {
-        "As filmed": (model.judge(one) for one in edges),
-        "Reversed": (model.analyze(list(c.frames)[::-1], 6 - c.reference) for c in data.clips),
-        "With a pan": (model.analyze(panned(c), c.reference) for c in data.clips),
+    data, rows = test["middlebury"][0], {}
+    changes = {
+        "As filmed": lambda clip: clip,
+        "Reversed": reversed_in_time,
+        "With a pan": partial(panned, rows=3, columns=3),
     }
-    rows = {k: {"Front right": front_accuracy(data, (f for _, f in v))} for k, v in fronts.items()}
-    tabulate("occlusion-paper-front", rows, quick)
+    for name, change in changes.items():
+        fronts = (model.predict_measured(measure_edges(change(clip)))[1] for clip in data.clips)
+        rows[name] = {"Front right": np.concatenate(front_is_right(fronts, data)).mean()}
+    run.record("occlusions/paper-front", rows)
 
 
-def speed(quick):
-    """CPU time on one thread, of the same clips in turn."""
-    data = load_dataset("davis", "val").subset(slice(1 if quick else None))
+def speed(run):
+    """Processor time, of the same clips in turn."""
+    run.one_thread()
+    data, seconds = run.data("davis", "val", quick=1), []
     detector = OcclusionDetector.paper(n_jobs=1).fit(data.clips[:1], data.labels[:1])
-    dis, seconds = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM), []
-    dis.setFinestScale(0)
     for clip in data.clips:
         frames = list(clip.frames)
-        greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames[:2]]
-        clocks = [time.process_time()]
-        for call in (
-            partial(dis.calc, *greys, None),
-            partial(detector.analyze, frames, clip.reference),
-        ):
-            call()
-            clocks.append(time.process_time())
-        seconds.append(np.diff(clocks))
+        calls = dis_flow(frames[:2]), partial(detector.analyze, frames, clip.reference)
+        seconds.append([timed(call, clock=time.process_time)[1] for call in calls])
     flow, paper = np.median(seconds, axis=0).tolist()
-    cost = {"Seconds": paper, "Times DIS": paper / flow, "Peak GB": peak_gigabytes()}
+    cost = {"Seconds": paper, "Times DIS": ratio(paper, flow), "Peak GB": peak_gigabytes()}
     rows = {"DIS, medium, full resolution": {"Seconds": flow}, "OcclusionDetector.paper()": cost}
-    tabulate("occlusion-paper-speed", rows, quick)
+    run.record("occlusions/paper-speed", rows)
 
 
-PARTS = {part.__name__: part for part in (distributions, cues, speed)}
-options = arguments(__doc__, PARTS)
-PARTS[options.part](options.quick)
+if __name__ == "__main__":
+    main(__doc__, {"distributions": distributions, "cues": cues, "speed": speed})

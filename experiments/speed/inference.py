@@ -1,7 +1,6 @@
-"""Time belief propagation against PGMax and against grid size, and time each solver.
+"""Time belief propagation against PGMax or against the grid's size, or time each solver.
 
-PGMax, which --quick leaves out, needs `pip install jax; pip install --no-deps pgmax==0.6.1`.
-On Linux, start the script with `taskset -c 0` to hold JAX to one core.
+On Linux, start `pgmax` with `taskset -c 0` to hold JAX to one core.
 """
 
 import os
@@ -12,7 +11,8 @@ from importlib.metadata import version
 import numpy as np
 from scipy.special import softmax
 
-from experiments.measuring import arguments, median_seconds, tabulate
+from experiments.measuring import median_seconds
+from experiments.running import main
 from learnseg.inference import (
     EIGHT_NEIGHBOURS,
     FOUR_NEIGHBOURS,
@@ -66,14 +66,16 @@ def pgmax_solver(energy):
     return lambda iterations: np.asarray(solve(start, iterations)).reshape(energy.unary.shape)
 
 
-def against_pgmax():
+def against_pgmax(run):
     """An iteration's time is the difference between a long and a short run."""
-    grid, short, long = random_grid(48, 96), 5, 30
+    run.need("PGMax")
+    run.one_thread()
+    grid, short, long = random_grid(*(6, 8) if run.quick else (48, 96)), 5, 30
     solvers = {"learnseg": partial(propagate, grid), "PGMax": pgmax_solver(Energy.grid(*grid))}
     # Each solver's first run, which is not used, refills the caches that the other emptied.
     lengths = long - 1, short, long
     runs = {(name, n): partial(solve, n) for name, solve in solvers.items() for n in lengths}
-    seconds = median_seconds(runs, 101)
+    seconds = median_seconds(runs, 3 if run.quick else 101)
     each = {name: (seconds[name, long] - seconds[name, short]) / (long - short) for name in solvers}
     rows = {
         name: {
@@ -85,12 +87,14 @@ def against_pgmax():
     }
     gap = float(np.abs(solvers["learnseg"](long) - solvers["PGMax"](long)).max())
     assert gap < 0.01, gap
-    return rows, {"largest_marginal_gap": gap, "pgmax": version("pgmax"), "jax": version("jax")}
+    versions = {name: version(name) for name in ("pgmax", "jax")}
+    run.record("speed/inference-pgmax", rows, largest_marginal_gap=gap, **versions)
 
 
-def scaling(shapes):
-    rows = {}
-    for height, width in shapes:
+def scaling(run):
+    run.one_thread()
+    shapes, rows = [(48, 96), (250, 250), (500, 500), (1000, 1000), (2000, 2000)], {}
+    for height, width in shapes[: 2 if run.quick else None]:
         call = partial(propagate, random_grid(height, width), 20)
         seconds = median_seconds({"call": call}, 5)["call"]
         tracemalloc.start()
@@ -102,12 +106,14 @@ def scaling(shapes):
             "ns a pixel": 1e9 * seconds / (height * width),
             "Peak bytes a pixel": peak / (height * width),
         }
-    return rows
+    run.record("speed/inference-scaling", rows)
 
 
-def calls(height, width):
+def solvers(run):
+    run.one_thread()
+    height, width = (20, 30) if run.quick else (321, 481)
     rng = np.random.default_rng(0)
-    jobs = {
+    calls = {
         "BP, 64×128, 12 offsets, a table a pair, 10 iterations": partial(
             propagate, random_grid(64, 128, WIDE, 0.2), 10
         )
@@ -118,18 +124,13 @@ def calls(height, width):
         scores = np.eye(size)[truth] + rng.normal(size=(height, width, size))
         energy = Energy.grid(-scores, EIGHT_NEIGHBOURS, potts=1)
         name = f"{height}×{width}, {size} labels"
-        jobs[f"graph_cut, {name}"] = partial(graph_cut, energy)
-        jobs[f"smooth_probabilities, {name}"] = partial(
+        calls[f"graph_cut, {name}"] = partial(graph_cut, energy)
+        calls[f"smooth_probabilities, {name}"] = partial(
             smooth_probabilities, softmax(scores, axis=2), image
         )
-    return {name: {"ms": 1000 * seconds} for name, seconds in median_seconds(jobs, 3).items()}
+    rows = {name: {"ms": 1000 * seconds} for name, seconds in median_seconds(calls, 3).items()}
+    run.record("speed/inference-calls", rows)
 
 
 if __name__ == "__main__":
-    quick = arguments(__doc__).quick
-    shapes = [(48, 96), (250, 250), (500, 500), (1000, 1000), (2000, 2000)]
-    tabulate("inference-scaling", scaling(shapes[:2] if quick else shapes), quick)
-    tabulate("inference-calls", calls(*((20, 30) if quick else (321, 481))), quick)
-    if not quick:
-        rows, details = against_pgmax()
-        tabulate("inference-pgmax", rows, quick, details)
+    main(__doc__, {"pgmax": against_pgmax, "scaling": scaling, "solvers": solvers})

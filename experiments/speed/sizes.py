@@ -5,9 +5,6 @@ one thread; each row's memory is the peak of a process that runs only that row.
 """
 
 import multiprocessing
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from functools import partial
@@ -18,10 +15,10 @@ import numpy as np
 from skimage import data
 
 import learnseg as ls
-from experiments.measuring import arguments, peak_gigabytes, tabulate, timed
+from experiments.measuring import LEARNSEG_COMMAND, peak_gigabytes, run_python, timed
+from experiments.running import main
 from learnseg import features, grouping, inference
 from learnseg.io import write_image
-from learnseg.registry import METHODS
 
 SIZES = {"96×64": (96, 64), "481×321": (481, 321), "1521×1015": (1521, 1015)}
 
@@ -29,7 +26,8 @@ SIZES = {"96×64": (96, 64), "481×321": (481, 321), "1521×1015": (1521, 1015)}
 class Inputs:
     """A photograph, frames in which its middle slides, and what other functions start from."""
 
-    def __init__(self, size):
+    def __init__(self, size, run):
+        self.run = run
         self.image = cv2.resize(data.coffee(), size, interpolation=cv2.INTER_CUBIC)
         width, height = size
         self.window = (0.25 * width, 0.05 * height, 0.75 * width, 0.9 * height)
@@ -41,14 +39,14 @@ class Inputs:
             np.where(np.roll(disc, t, 1)[..., None], np.roll(object_, t, 1), self.image)
             for t in range(0, 10, 2)
         ]
-        found = ls.load("edges-fast").set_params(n_jobs=1).analyze(self.image)
+        found = run.load("edges-fast").analyze(self.image)
         self.soft, self.thin = found.soft, found.boundaries
         self.truth = features.thin(self.thin > 0.2)
 
 
 def method(name, action, *inputs):
     def prepare(given):
-        model = METHODS[name]().set_params(n_jobs=1)
+        model = given.run.load(name)
         return partial(getattr(model, action), *(getattr(given, one) for one in inputs))
 
     return prepare
@@ -59,7 +57,7 @@ FUNCTIONS = {
     **{f"{name}: detect": method(name, "detect", "image") for name in DETECTORS.split()},
     "pedestrian: segment": method("pedestrian", "segment", "image", "window"),
     "horse: segment": lambda x: partial(
-        ls.load("horse").set_params(threshold=None, n_jobs=1).segment, x.image
+        x.run.load("horse").set_params(threshold=None).segment, x.image
     ),
     "occlusions: analyze": method("occlusions", "analyze", "frames"),
     "discover_objects": lambda x: partial(ls.discover_objects, x.frames),
@@ -82,37 +80,40 @@ COMMANDS = {
 }
 
 
-def time_function(name, sizes):
+def time_function(run, name, labels):
     cv2.setNumThreads(1)
     row = {}
-    for label in sizes:
-        run = FUNCTIONS[name](Inputs(SIZES[label]))
-        if not row:
-            run()  # Loads the kernels.
-        row[label] = timed(run, clock=time.process_time)[1]
+    for label in labels:
+        call = FUNCTIONS[name](Inputs(SIZES[label], run))
+        if not row and not run.quick:
+            call()  # Loads the kernels.
+        row[label] = timed(call, clock=time.process_time)[1]
     return {**row, "Peak GB": peak_gigabytes()}
 
 
-def time_commands(sizes):
+def time_commands(run, labels):
     rows = {}
-    for label in sizes:
+    for label in labels:
         with tempfile.TemporaryDirectory() as name:
-            folder, given = Path(name), Inputs(SIZES[label])
+            folder, given = Path(name), Inputs(SIZES[label], run)
             write_image(folder / "images" / "a.png", given.image)
             write_image(folder / "labels" / "a.png", given.truth)
             for number, frame in enumerate(given.frames):
                 write_image(folder / "frames" / f"{number}.png", frame)
-            for command, words in COMMANDS.items():
-                line = [sys.executable, "-m", "learnseg", *words.split(), "--jobs", "1"]
-                run = partial(subprocess.run, line, cwd=folder, check=True, capture_output=True)
-                seconds = timed(run, clock=lambda: sum(os.times()[2:4]))[1]
+            for command, words in list(COMMANDS.items())[: 1 if run.quick else None]:
+                seconds = run_python(LEARNSEG_COMMAND, [*words.split(), "--jobs", "1"], folder)
                 rows.setdefault(f"learnseg {command}", {})[label] = seconds
     return rows
 
 
+def sizes(run):
+    run.one_thread()
+    chosen = list(SIZES)[: 1 if run.quick else None]
+    rows_a_process = None if run.quick else 1
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=rows_a_process) as pool:
+        rows = {name: pool.apply(time_function, (run, name, chosen)) for name in FUNCTIONS}
+    run.record("speed/sizes", rows | time_commands(run, chosen))
+
+
 if __name__ == "__main__":
-    quick = arguments(__doc__).quick
-    sizes = list(SIZES)[: 1 if quick else None]
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        rows = {name: pool.apply(time_function, (name, sizes)) for name in FUNCTIONS}
-    tabulate("sizes", rows | time_commands(sizes), quick)
+    main(__doc__, sizes)

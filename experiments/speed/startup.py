@@ -1,49 +1,44 @@
 """Time whole commands, in processor seconds on one thread, with and without compiled kernels."""
 
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 from skimage import data
 
-from experiments.measuring import arguments, tabulate, timed
+from experiments.measuring import LEARNSEG_COMMAND, run_python
+from experiments.running import main
 from learnseg.io import write_image
 
-PROGRAM = ["-m", "learnseg"]
+# The code, its arguments, and how many later runs to time.
 COMMANDS = {
-    "import learnseg": ["-c", "import learnseg"],
-    "learnseg --help": [*PROGRAM, "--help"],
-    "learnseg edges, one 600×400 photograph": [*PROGRAM, "edges", "coffee.jpg", "-o", "out", "-j1"],
-    "learnseg demo": [*PROGRAM, "demo", "-j1"],
+    "import learnseg": ("import learnseg", "", 5),
+    "learnseg --help": (LEARNSEG_COMMAND, "--help", 5),
+    "learnseg edges, one 600×400 photograph": (LEARNSEG_COMMAND, "edges coffee.jpg -o out -j1", 5),
+    "learnseg demo": (LEARNSEG_COMMAND, "demo -j1", 1),
 }
 
 
-def children_seconds():
-    times = os.times()
-    return times.children_user + times.children_system
-
-
-def measure(command, repeats, folder):
+def measure(code, words, repeats, folder):
     # As after `pip install`: Python's bytecode is there, and no kernel is.
     with tempfile.TemporaryDirectory() as kernels:
-        environment = {**os.environ, "NUMBA_CACHE_DIR": kernels, "OPENBLAS_NUM_THREADS": "1"}
-        settings = {"env": environment, "cwd": folder, "check": True, "capture_output": True}
         first, *later = (
-            timed(subprocess.run, [sys.executable, *command], clock=children_seconds, **settings)[1]
+            run_python(
+                code, words.split(), folder, NUMBA_CACHE_DIR=kernels, OPENBLAS_NUM_THREADS="1"
+            )
             for _ in range(1 + repeats)
         )
     return {"First run, seconds": first, "Later runs, seconds": statistics.median(later)}
 
 
-if __name__ == "__main__":
-    quick = arguments(__doc__).quick
-    chosen = list(COMMANDS)[: 2 if quick else None]
+def startup(run):
+    run.one_thread()
+    chosen = list(COMMANDS)[: 2 if run.quick else None]
     with tempfile.TemporaryDirectory() as folder:
         write_image(Path(folder) / "coffee.jpg", data.coffee())
-        rows = {
-            name: measure(COMMANDS[name], 1 if "demo" in name else 5, folder) for name in chosen
-        }
-    tabulate("startup", rows, quick)
+        rows = {name: measure(*COMMANDS[name], folder) for name in chosen}
+    run.record("speed/startup", rows)
+
+
+if __name__ == "__main__":
+    main(__doc__, startup)

@@ -1,0 +1,1 @@
+"""The experiments, by paper. README.md lists them."""

@@ -1,0 +1,25 @@
+"""Train the shipped `edges-deep` on BSDS500, with no cache."""
+
+import learnseg as ls
+from experiments.bel.train import quick_settings
+from experiments.measuring import process_costs
+from experiments.running import main
+
+DINO = "facebook/dinov2-small"
+
+
+def fit_bel(run, data, **parameters):
+    parameters |= quick_settings(ls.BEL) if run.quick else {}
+    model = ls.BEL(target="lines", holdout=0, n_jobs=run.jobs, **parameters)
+    return model.fit(data.images, data.labels)
+
+
+def train(run):
+    run.need("deep")
+    model = fit_bel(run, run.data("bsds500", "trainval"), backbone=DINO, augment=1)
+    run.record("backbones/training", {"edges-deep": process_costs()})
+    run.save("edges-deep", model)
+
+
+if __name__ == "__main__":
+    main(__doc__, train)

@@ -1,0 +1,70 @@
+"""Set NICRF against the published method, GrabCut and the mean mask, for accuracy or speed."""
+
+import time
+from functools import partial
+
+import cv2
+import numpy as np
+
+import learnseg as ls
+from experiments.measuring import median_seconds
+from experiments.nicrf.train import DATASETS, fit
+from experiments.running import main
+
+
+def methods(run, name):
+    data = run.data(DATASETS[name], "train", quick=4)
+    return {
+        name: run.load(name),
+        "nicrf-paper": fit(run, ls.NICRF.paper, data),
+        "mean-mask": ls.MeanMask(n_jobs=run.jobs).fit(data.inputs, data.labels),
+        "grabcut": ls.GrabCut(n_jobs=run.jobs),
+    }
+
+
+def shrunk(item, mask, height=60):
+    """Scale a photograph so that the window is `height` pixels tall."""
+    image, window = item
+    size = np.rint(np.array(mask.shape[::-1]) * height / (window[3] - window[1])).astype(int)
+    image, share = (cv2.resize(a, size, interpolation=cv2.INTER_AREA) for a in (image, 1.0 * mask))
+    return (image, np.multiply(window, np.tile(size / mask.shape[::-1], 2))), share > 0.5
+
+
+def scores(run):
+    rows = {}
+    for name, dataset in DATASETS.items():
+        fitted = methods(run, name)
+        for windows in "tight", "loose":
+            data = run.data(dataset, "test", quick=1, windows=windows)
+            report = ls.compare_methods(fitted, data, n_jobs=run.jobs)
+            run.record_comparison(f"nicrf/{dataset}-{windows}", report)
+            for scored in report.runs:
+                row = rows.setdefault("NICRF()" if scored.name == name else scored.name, {})
+                row[f"{dataset.title()}, {windows}"] = scored.scores["iou"]
+        if name == "pedestrian":
+            data = run.data(dataset, "test", quick=1)
+            inputs, masks = zip(*map(shrunk, data.inputs, data.labels), strict=True)
+            for row, model in zip(rows.values(), fitted.values(), strict=True):
+                row["People 60 px tall"] = model.score(inputs, masks)
+    run.record("nicrf/scores", rows)
+
+
+def speed(run):
+    """Training uses --jobs, and the timing one thread."""
+    rows = {}
+    for name, dataset in DATASETS.items():
+        inputs = list(run.data(dataset, "val").inputs[::2])
+        fitted = {k: v.set_params(n_jobs=1) for k, v in methods(run, name).items()}
+        del fitted["mean-mask"]
+        calls = {method: partial(model.predict, inputs) for method, model in fitted.items()}
+        seconds = median_seconds(calls, 1, time.process_time)
+        for method, total in seconds.items():
+            rows[f"{dataset}: {method}"] = {
+                "One thread, ms": 1000 * total / len(inputs),
+                "Times as fast as GrabCut": seconds["grabcut"] / total,
+            }
+    run.record("nicrf/speed", rows)
+
+
+if __name__ == "__main__":
+    main(__doc__, {"scores": scores, "speed": speed})
