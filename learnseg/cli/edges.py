@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from learnseg.cli.options import Images, Jobs
+from learnseg.cli.options import Images, Jobs, load_for, model_option
 
 
 def edges(
@@ -13,9 +13,7 @@ def edges(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="Gets a PNG an image or slice.")
     ],
-    model: Annotated[
-        str, typer.Option(metavar="NAME|FILE", help="A shipped model, or a file from `train`.")
-    ] = "edges",
+    model: Annotated[str, model_option("edges")] = "edges",
     thin: Annotated[bool, typer.Option(help="Thin the boundaries to one pixel.")] = True,
     regions: Annotated[
         bool,
@@ -28,7 +26,6 @@ def edges(
     """Find boundaries and save them as grey images, white on black."""
     from learnseg.cli.batch import check_hierarchies, plan_outputs, run_batch, share_threads
     from learnseg.cli.messages import say
-    from learnseg.cli.options import load_for
     from learnseg.grouping import segment_regions
     from learnseg.io import read_image, write_image, write_ucm
     from learnseg.io.predictions import hierarchy_path
@@ -43,7 +40,7 @@ def edges(
         say(f"warning: {stale[0].parent} holds regions of an earlier run; --regions renews them")
     file_threads, image_threads = share_threads(jobs, len(outputs))
     detector = load_for("edges", model).set_params(n_jobs=image_threads)
-    if regions and detector.target_ in AREA_TARGETS:
+    if regions and getattr(detector, "target_", "lines") in AREA_TARGETS:
         raise ValueError(f"--regions needs a model of boundaries, but {model} finds areas")
 
     def convert(source: Path, destination: Path) -> None:

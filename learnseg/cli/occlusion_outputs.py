@@ -22,7 +22,7 @@ from learnseg.io.frames import Frames
 from learnseg.io.images import stamped_notes
 from learnseg.occlusion import OcclusionAnalysis
 from learnseg.occlusion.discovery import objects_from
-from learnseg.registry import SHIPPED_MODELS
+from learnseg.registry import list_methods
 
 _LINE, _ARROW, _HALO = (255, 235, 0), (255, 30, 30), (255, 255, 255)
 # A line fades in between these probabilities.
@@ -108,7 +108,7 @@ class OcclusionFiles:
         self._folders = self._all_folders if objects else self._all_folders[:2]
         sources = frames.files or [frames.path]
         states = [_state(file) for file in sources]
-        made_by = model if model in SHIPPED_MODELS else _state(Path(model))
+        made_by = model if model in list_methods(ready=True) else _state(Path(model))
         self._stamp = hashlib.sha256(ascii([__version__, made_by, states]).encode()).hexdigest()
         self._inputs = {file.resolve() for file in sources}
         self._numbers = {stem_key(file): number for number, file in enumerate(frames.files)}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from learnseg.cli.messages import say
-from learnseg.cli.options import Jobs
+from learnseg.cli.options import Jobs, load_for, model_option
 
 if TYPE_CHECKING:
     from learnseg.io.frames import Frames
@@ -32,9 +32,7 @@ def occlusions(
         int | None,
         typer.Option(metavar="N", help="Only this frame: 0 is the first and -1 the last."),
     ] = None,
-    model: Annotated[
-        str, typer.Option(metavar="NAME|FILE", help="A shipped model, or a file from `train`.")
-    ] = "occlusions",
+    model: Annotated[str, model_option("occlusions")] = "occlusions",
     objects: Annotated[
         bool, typer.Option("--objects", help="Also write masks of the objects in front.")
     ] = False,
@@ -45,7 +43,6 @@ def occlusions(
     from learnseg._progress import track
     from learnseg.cli.batch import share_threads
     from learnseg.cli.occlusion_outputs import OcclusionFiles, picture_frame
-    from learnseg.cli.options import load_for
     from learnseg.io import read_frames
 
     frames = read_frames(video)

@@ -1,7 +1,4 @@
-"""Options that several commands share.
-
-Loading a model for a command, and saying which command takes a model of another kind.
-"""
+"""The options that several commands share, and reading their values."""
 
 import json
 from pathlib import Path
@@ -9,9 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-import learnseg
-from learnseg.edges.detector import Detector
-from learnseg.registry import load
+from learnseg.registry import KINDS, METHODS, kind_of, list_methods, load
 
 
 def _check_jobs(jobs: int) -> int:
@@ -60,6 +55,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the scores, also per i
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:
+    """Split KEY=VALUE. The value is JSON, or else text."""
     key, equals, value = setting.partition("=")
     if not equals:
         raise typer.BadParameter(f"expected KEY=VALUE, not {setting!r}", param_hint="--set")
@@ -71,16 +67,18 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         return key, value
 
 
+def model_option(command: str) -> Any:
+    """Return the --model option of a command, whose help lists the models that it runs."""
+    names = [n for n in list_methods(ready=True) if KINDS[METHODS[n].kind].command == command]
+    return typer.Option(metavar="NAME|FILE", help=f"{', '.join(names)}, or a file from `train`.")
+
+
 def load_for(command: str, name: str) -> Any:
-    """Load a shipped model or a file that `command` can use."""
+    """Load a model, and refuse one that belongs to another command."""
     model = load(name)
-    # Each test imports its package, so the commonest comes first.
-    if isinstance(model, Detector):
-        does, home = "finds boundaries or areas in still images", "edges"
-    elif isinstance(model, learnseg.segmenters.Segmenter):
-        does, home = "segments objects", "segment"
-    else:
-        does, home = "finds occlusions in video", "occlusions"
-    if home != command:
-        raise ValueError(f"{name} {does}; use it with `learnseg {home}`")
+    kind = KINDS.get(kind_of(model) or "")
+    if kind is None:
+        raise ValueError(f"`learnseg {command}` cannot run {name}, a {type(model).__name__}")
+    if kind.command != command:
+        raise ValueError(f"{name} {kind.does}; use it with `learnseg {kind.command}`")
     return model

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from learnseg.cli.messages import say
-from learnseg.cli.options import Images, Jobs
+from learnseg.cli.options import Images, Jobs, load_for, model_option
 from learnseg.cli.windows import (
     Annotations,
     Categories,
@@ -30,10 +30,7 @@ def segment(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="Gets one <stem>.png an image.")
     ],
-    model: Annotated[
-        str,
-        typer.Option(metavar="NAME|FILE", help="pedestrian, car, grabcut, or a file from `train`."),
-    ],
+    model: Annotated[str, model_option("segment")],
     window: Annotated[
         list[str] | None,
         typer.Option(metavar="X0,Y0,X1,Y1", help="In pixels, for every image; may be repeated."),
@@ -50,9 +47,7 @@ def segment(
 ) -> None:
     """Segment the object in each window, or in each whole image."""
     from learnseg.cli.batch import plan_outputs, run_batch, share_threads
-    from learnseg.cli.options import load_for
     from learnseg.cli.segment_outputs import Destinations, Segmentation
-    from learnseg.segmenters import GrabCut
 
     if window and windows:
         raise typer.BadParameter("give either --window or --windows")
@@ -66,7 +61,7 @@ def segment(
         output / "segments.json" if Format.COCO in formats else None,
     )
     destinations.check_results([file for file in (windows, annotations) if file])
-    segmenter = GrabCut() if model == "grabcut" else load_for("segment", model)
+    segmenter = load_for("segment", model)
     file_threads, window_threads = share_threads(jobs, len(outputs))
     segmenter.set_params(n_jobs=window_threads)
     found, errors = source.read(outputs) if windows else (dict.fromkeys(outputs, given), [])

@@ -1,47 +1,18 @@
-"""`learnseg train`."""
+"""`learnseg train`. `training.py` does the work for each kind of method."""
 
-from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from learnseg._temporaries import scratch_folder
-from learnseg.cli.messages import say
 from learnseg.cli.options import Jobs, parse_setting
 from learnseg.cli.windows import Annotations, Categories, MinScore, WindowsFile, WindowSource
-
-if TYPE_CHECKING:
-    from learnseg.datasets import Dataset
-
-# What makes each method's estimator, imported when it is chosen. A segmenter learns from masks,
-# a detector of occlusions from clips, and anything else as a detector does.
-METHODS = {
-    "bel": "learnseg.edges:BEL",
-    "bel-fast": "learnseg.edges:BEL.fast",
-    "bel-paper": "learnseg.edges:BEL.paper",
-    "pb": "learnseg.edges:MultiscalePb",
-    "gpb": "learnseg.edges:GPb",
-    "occlusions": "learnseg.occlusion:OcclusionDetector",
-    "occlusions-paper": "learnseg.occlusion:OcclusionDetector.paper",
-    "nicrf": "learnseg.nicrf:NICRF",
-    "nicrf-paper": "learnseg.nicrf:NICRF.paper",
-    "objcut": "learnseg.objcut:ObjCut",
-    "objcut-paper": "learnseg.objcut:ObjCut.paper",
-    "mean-mask": "learnseg.segmenters:MeanMask",
-}
-
-
-def _check_method(method: str) -> str:
-    if method not in METHODS:
-        raise typer.BadParameter(f"{method!r} is not one of {', '.join(METHODS)}")
-    return method
+from learnseg.registry import METHODS, Method, list_methods
 
 
 def train(
     method: Annotated[
-        str, typer.Argument(metavar="METHOD", callback=_check_method, help=", ".join(METHODS))
+        str, typer.Argument(metavar="METHOD", help=", ".join(list_methods(trainable=True)))
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")
@@ -105,107 +76,43 @@ def train(
     jobs: Jobs = -1,
 ) -> None:
     """Train a detector or a segmenter on images or clips, and save it."""
-    from learnseg.cli.train_inputs import choose_objects
-    from learnseg.io import pair_files
-    from learnseg.occlusion import OcclusionDetector
-    from learnseg.segmenters import Segmenter
+    from learnseg.cli.training import TRAINERS, TrainingOptions
 
-    source = WindowSource(windows, annotations, categories, min_score)
-    parameters = {"n_jobs": jobs, **dict(map(parse_setting, settings or []))}
-    if backbone is not None:
-        parameters["backbone"] = backbone
-    if cache is not None:
-        parameters["cache"] = cache
-    model = resolve_name(METHODS[method])()
-    from_clips = isinstance(model, OcclusionDetector)
-    if target != "auto" and not from_clips:
-        parameters.setdefault("target", target)
-    if unknown := [key for key in parameters if key not in model.get_params()]:
-        raise typer.BadParameter(
-            f"{method} has no parameter {unknown[0]!r}; it has {', '.join(model.get_params())}",
-            param_hint="--set",
-        )
-    model.set_params(**parameters)
-    if not isinstance(model, Segmenter) and (windows or per_object is not None):
-        raise typer.BadParameter(f"{method} learns from whole images, and takes no windows")
-    if windows and (datasets or per_object is not None):
-        raise typer.BadParameter("--windows goes with --images and --labels alone")
-    datasets = list(dict.fromkeys(datasets or []))
-    if from_clips and images:
-        raise typer.BadParameter(f"{method} learns from video; give --videos, not --images")
-    watches = hasattr(model, "fit_video")
-    if not from_clips and ((videos and not watches) or len(datasets) > 1):
-        others = "--images, --videos" if watches else "--images"
-        raise typer.BadParameter(f"{method} learns from {others} or one --dataset of still images")
-    extras = images, labels, ignore, datasets, split, windows, per_object is not None
-    if watches and videos and any(extras):
-        raise typer.BadParameter(f"{method} learns from --videos alone, with no labels or images")
+    if method not in (known := list_methods(trainable=True)):
+        message = f"{method!r} is not one of {', '.join(known)}"
+        raise typer.BadParameter(message, param_hint="METHOD")
+    options = TrainingOptions(
+        images=images,
+        videos=videos,
+        labels=labels,
+        ignore=ignore,
+        datasets=list(dict.fromkeys(datasets or [])),
+        split=split,
+        target=target,
+        windows=WindowSource(windows, annotations, categories, min_score),
+        per_object=per_object,
+    )
+    parameters = dict(map(parse_setting, settings or []))
+    parameters |= {k: v for k, v in {"backbone": backbone, "cache": cache}.items() if v is not None}
+    model = _make_model(METHODS[method], parameters, jobs)
     _check_output(output)
-    open_data = partial(_open_data, images, labels, ignore, next(iter(datasets), None), split)
-    if from_clips:
-        _fit_from_clips(model, method, videos, labels, ignore, datasets, split, target)
-    elif videos:
-        _fit_from_videos(model, method, videos)
-    elif isinstance(model, Segmenter):
-        data = open_data()
-        files = [file for file, _ in pair_files(images, labels)] if images and labels else []
-        inputs, masks = choose_objects(data, source, files, per_object)
-        say(f"Training {method} on {len(inputs)} object{'s' * (len(inputs) > 1)} from {data.name}.")
-        model.fit(inputs, masks)
-    else:
-        _fit_detector(model, method, open_data())
+    TRAINERS[METHODS[method].kind](model, METHODS[method], options)
     model.save(output)
     print(f"Saved {output}")
 
 
-def _fit_detector(model: Any, method: str, data: "Dataset") -> None:
-    from learnseg.labels import resolve_target, without_ignored
-
-    if data.windows is not None:
-        raise ValueError(
-            f"{data.name} labels one object at a time, in its window; a boundary detector "
-            "would learn that the image's other objects have no outline"
-        )
-    # Resolved here, where an ambiguous label can be called by its file's name.
-    wanted = data.target if model.target == "auto" else model.target
-    labelled = without_ignored(data.labels, data.ignore, names=data.ids)
-    model.set_params(target=resolve_target(labelled, wanted, names=data.ids))
-    say(f"Training {method} on {len(data)} image{'s' * (len(data) > 1)} from {data.name}.")
-    model.fit(data.images, data.labels, ignore=data.ignore)
-
-
-def _fit_from_clips(
-    model: Any,
-    method: str,
-    videos: Path | None,
-    labels: Path | None,
-    ignore: Path | None,
-    datasets: list[str],
-    split: str | None,
-    target: str,
-) -> None:
-    from learnseg.cli.train_inputs import fit_occlusions, open_clips
-
-    complete = (videos and labels) or (datasets and not (videos or labels or ignore))
-    if not complete or (split and not datasets):
+def _make_model(method: Method, parameters: dict[str, Any], jobs: int) -> Any:
+    model = method.make_untrained()
+    if not hasattr(model, "save"):
+        raise ValueError(f"{method.name} has no `save`, so its training would be lost")
+    known = model.get_params()
+    if unknown := [key for key in parameters if key not in known]:
         raise typer.BadParameter(
-            "give --videos DIR --labels DIR [--ignore DIR], --dataset NAME [--split NAME], or both"
+            f"{method.name} has no parameter {unknown[0]!r}; it has {', '.join(known)}",
+            param_hint="--set",
         )
-    sets = [_open_data(None, None, None, name, split) for name in datasets]
-    with scratch_folder("learnseg-") as scratch:
-        if videos and labels:
-            sets.append(open_clips(videos, labels, ignore, scratch))
-        fit_occlusions(model, method, sets, target)
-
-
-def _fit_from_videos(model: Any, method: str, videos: Path) -> None:
-    from learnseg.io import read_frames
-    from learnseg.io.clips import list_clips
-
-    paths = [videos] if videos.is_file() else list_clips(videos)
-    clips = [read_frames(path) for path in paths]
-    say(f"Training {method} on {len(clips)} clip{'s' * (len(clips) > 1)}, with no labels.")
-    model.fit_video(clips, names=[str(path) for path in paths])
+    threads = {"n_jobs": jobs} if "n_jobs" in known else {}
+    return model.set_params(**(threads | parameters))
 
 
 def _check_output(output: Path) -> None:
@@ -222,24 +129,3 @@ def _check_output(output: Path) -> None:
             raise ValueError(
                 f"only a model is overwritten; choose another name: {error}"
             ) from error
-
-
-def _open_data(
-    images: Path | None,
-    labels: Path | None,
-    ignore: Path | None,
-    dataset: str | None,
-    split: str | None,
-) -> "Dataset":
-    from learnseg.datasets import load_dataset, load_folders
-
-    if dataset and not (images or labels or ignore):
-        data = load_dataset(dataset, split or "train")
-        if split and data.split is None:
-            raise ValueError(f"{dataset} is not divided, so it has no split {split!r}")
-        return data
-    if images and labels and not (dataset or split):
-        return load_folders(images, labels, ignore)
-    raise typer.BadParameter(
-        "give either --images DIR --labels DIR [--ignore DIR], or --dataset NAME|DIR [--split NAME]"
-    )

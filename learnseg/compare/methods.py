@@ -58,7 +58,7 @@ def open_method(entry: Any) -> Method:
     if isinstance(entry, Method):
         return entry
     if isinstance(entry, str) and entry in METHODS:
-        return Method(entry, METHODS[entry]())
+        return Method(entry, METHODS[entry].make())
     if isinstance(entry, str | os.PathLike):
         return _open_text(os.fspath(entry))
     if isinstance(entry, Run):

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
-from learnseg import models
+from learnseg import load
 from learnseg.io import read_image, read_labels, write_image
 
 IDS = np.zeros((60, 80), np.uint8)
@@ -178,7 +178,7 @@ def test_training_finds_its_objects(run, options, count):
     assert status == 0
     assert f"on {count} object" in said[-1]
     window = None if "--whole-image" in options else (45, 20, 70, 40)
-    assert models.load("m.h5").score([(IMAGE, window)], [IDS]) > 0.95
+    assert load("m.h5").score([(IMAGE, window)], [IDS]) > 0.95
     status, (error,) = run("edges", "images", "-o", "out", "--model", "m.h5")
     assert "learnseg segment" in error
 

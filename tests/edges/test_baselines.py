@@ -16,7 +16,7 @@ NAMES = ["sobel", "canny", "pb-lite", "pb", "gpb"]
 @pytest.mark.parametrize("shape", [(1, 1), (1, 9), (2, 3, 3), (40, 33), (30, 41, 3)])
 def test_any_size_gives_a_map(name, shape):
     image = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-    found = METHODS[name]().analyze(image)
+    found = METHODS[name].make().analyze(image)
     for plane in found.boundaries, found.soft:
         assert plane.shape == shape[:2] and plane.dtype == np.float32
         assert 0 <= plane.min() <= plane.max() <= 1
@@ -24,13 +24,13 @@ def test_any_size_gives_a_map(name, shape):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_flat_image_has_no_boundaries(name):
-    assert METHODS[name]().detect(np.full((40, 50, 3), 0.4)).max() < 0.005
+    assert METHODS[name].make().detect(np.full((40, 50, 3), 0.4)).max() < 0.005
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_threads_and_pickling_change_nothing(name):
     (image,), _ = make_shapes(1, 110, 0)
-    model = METHODS[name]().set_params(n_jobs=1)
+    model = METHODS[name].make().set_params(n_jobs=1)
     other = pickle.loads(pickle.dumps(model)).set_params(n_jobs=2)
     np.testing.assert_array_equal(model.detect(image), other.detect(image))
     assert clone(model).get_params() == model.get_params()
@@ -86,5 +86,5 @@ def test_areas_are_refused():
 
 def test_the_baselines_rank_as_published(data_root):
     val = load_dataset("bsds500", "val").subset(range(0, 100, 20))
-    scores = [METHODS[n]().score(val.images, val.labels) for n in ("sobel", "pb-lite", "pb")]
+    scores = [METHODS[n].make().score(val.images, val.labels) for n in ("sobel", "pb-lite", "pb")]
     assert scores == sorted(scores)

@@ -1,19 +1,19 @@
-"""The labelled clips that `learnseg train` gives a detector of occlusions.
+"""The work of `learnseg train`: reading the data for each kind of method, and fitting to it."""
 
-The objects that `learnseg train` gives a segmenter.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import typer
 
 from learnseg._lazy import LazySequence
+from learnseg._temporaries import scratch_folder
 from learnseg.cli.messages import say
 from learnseg.cli.windows import WindowSource, some_of, window_error
-from learnseg.datasets import Dataset
-from learnseg.io import read_frames, read_labels
+from learnseg.datasets import Dataset, load_dataset, load_folders
+from learnseg.io import pair_files, read_frames, read_labels
 from learnseg.io.clips import Clip, clip_name, list_clips, pair_frames
 from learnseg.io.windows import upright_detections
 from learnseg.labels import (
@@ -27,6 +27,7 @@ from learnseg.labels import (
 )
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.occlusion.clips import REACH
+from learnseg.registry import Method
 from learnseg.segmenters.objects import instance_ids, tight_windows, training_mask
 
 # An instance whose longer side is shorter than this is a stray mark.
@@ -34,9 +35,155 @@ _SMALLEST = 4
 
 # An item of the data set and a window, or None for all of its image.
 Choice = tuple[int, Any]
+# A data set, one of its items, and what its labels mean.
+Item = tuple[Dataset, int, str]
 
 
-def choose_objects(
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions:
+    """The options that say what to learn from."""
+
+    images: Path | None
+    videos: Path | None
+    labels: Path | None
+    ignore: Path | None
+    datasets: list[str]
+    split: str | None
+    target: str
+    windows: WindowSource
+    per_object: bool | None
+
+    @property
+    def mention_windows(self) -> bool:
+        return self.windows.file is not None or self.per_object is not None
+
+
+def _train_detector(model: Any, method: Method, options: TrainingOptions) -> None:
+    _refuse_windows(method, options)
+    own_target = model.get_params().get("target")
+    if own_target is None:
+        _refuse_target(method, options)
+    data = _open_images(method, options)
+    if data.windows is not None:
+        raise ValueError(
+            f"{data.name} labels one object at a time, in its window; a boundary detector "
+            "would learn that the image's other objects have no outline"
+        )
+    if own_target is not None:
+        # Resolved here, where an ambiguous label can be called by its file's name.
+        wanted = next((t for t in (options.target, own_target) if t != "auto"), data.target)
+        labelled = without_ignored(data.labels, data.ignore, names=data.ids)
+        model.set_params(target=resolve_target(labelled, wanted, names=data.ids))
+    say(f"Training {method.name} on {_count(len(data), 'image')} from {data.name}.")
+    model.fit(data.images, data.labels, **({} if data.ignore is None else {"ignore": data.ignore}))
+
+
+def _train_segmenter(model: Any, method: Method, options: TrainingOptions) -> None:
+    _refuse_target(method, options)
+    if options.windows.file and (options.datasets or options.per_object is not None):
+        raise typer.BadParameter("--windows goes with --images and --labels alone")
+    if options.videos and method.video:
+        _train_on_videos(model, method, options.videos, options)
+        return
+    data, images, labels = _open_images(method, options), options.images, options.labels
+    files = [file for file, _ in pair_files(images, labels)] if images and labels else []
+    inputs, masks = _choose_objects(data, options.windows, files, options.per_object)
+    say(f"Training {method.name} on {_count(len(inputs), 'object')} from {data.name}.")
+    model.fit(inputs, masks)
+
+
+def _train_occlusions(model: Any, method: Method, options: TrainingOptions) -> None:
+    _refuse_windows(method, options)
+    if options.images:
+        raise typer.BadParameter(f"{method.name} learns from video; give --videos, not --images")
+    videos, labels, ignore = options.videos, options.labels, options.ignore
+    complete = (videos and labels) or (options.datasets and not (videos or labels or ignore))
+    if not complete or (options.split and not options.datasets):
+        raise typer.BadParameter(
+            "give --videos DIR --labels DIR [--ignore DIR], --dataset NAME [--split NAME], or both"
+        )
+    sets = [_open_dataset(name, options.split) for name in options.datasets]
+    with scratch_folder("learnseg-") as scratch:
+        if videos and labels:
+            sets.append(_open_clips(videos, labels, ignore, scratch))
+        items = []
+        for data in sets:
+            if data.clips is None:
+                raise ValueError(
+                    f"{data.name} holds still images, but {method.name} learns from video"
+                )
+            meaning = _meaning(data, options.target)
+            items += [(data, index, meaning) for index in range(len(data))]
+        names = " and ".join(data.name for data in sets)
+        say(f"Training {method.name} on {_count(len(items), 'frame')} from {names}.")
+        clips = [data.inputs[index] for data, index, _ in items]
+        lines, fronts, masks = (LazySequence(part, items) for part in (_lines, _nearness, _ignored))
+        # The published method does not learn the front side.
+        published = model.get_params().get("cues") == "local"
+        model.fit(clips, lines, fronts=None if published else fronts, ignore=masks)
+
+
+# For each kind of method: refuse the options that do not apply, read the data, and fit.
+TRAINERS: dict[str, Callable[[Any, Method, TrainingOptions], None]] = {
+    "boundaries": _train_detector,
+    "objects": _train_segmenter,
+    "occlusions": _train_occlusions,
+}
+
+
+def _refuse_windows(method: Method, options: TrainingOptions) -> None:
+    if options.mention_windows:
+        raise typer.BadParameter(f"{method.name} learns from whole images, and takes no windows")
+
+
+def _refuse_target(method: Method, options: TrainingOptions) -> None:
+    if options.target != "auto":
+        raise typer.BadParameter(f"{method.name} has no parameter 'target'", param_hint="--target")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _open_images(method: Method, options: TrainingOptions) -> Dataset:
+    """The labelled still images, from two folders or from one data set."""
+    if options.videos or len(options.datasets) > 1:
+        others = "--images, --videos" if method.video else "--images"
+        raise typer.BadParameter(
+            f"{method.name} learns from {others} or one --dataset of still images"
+        )
+    if options.datasets and not (options.images or options.labels or options.ignore):
+        return _open_dataset(options.datasets[0], options.split)
+    if options.images and options.labels and not (options.datasets or options.split):
+        return load_folders(options.images, options.labels, options.ignore)
+    raise typer.BadParameter(
+        "give either --images DIR --labels DIR [--ignore DIR], or --dataset NAME|DIR [--split NAME]"
+    )
+
+
+def _open_dataset(name: str, split: str | None) -> Dataset:
+    data = load_dataset(name, split or "train")
+    if split and data.split is None:
+        raise ValueError(f"{name} is not divided, so it has no split {split!r}")
+    return data
+
+
+# Objects.
+
+
+def _train_on_videos(model: Any, method: Method, videos: Path, options: TrainingOptions) -> None:
+    labelled = options.images, options.labels, options.ignore, options.datasets, options.split
+    if any(labelled) or options.mention_windows:
+        raise typer.BadParameter(
+            f"{method.name} learns from --videos alone, with no labels or images"
+        )
+    paths = [videos] if videos.is_file() else list_clips(videos)
+    clips = [read_frames(path) for path in paths]
+    say(f"Training {method.name} on {_count(len(clips), 'clip')}, with no labels.")
+    model.fit_video(clips, names=[str(path) for path in paths])
+
+
+def _choose_objects(
     data: Dataset, source: WindowSource, files: Sequence[Path], per_object: bool | None
 ) -> tuple[Sequence[Any], Sequence[Any]]:
     """Return `fit`'s inputs and masks, checked here so that an error can name the file."""
@@ -109,11 +256,10 @@ def _instances(labels: Sequence[Any], names: list[str]) -> list[Choice]:
     return choices
 
 
-# A data set, one of its items, and what its labels mean.
-Item = tuple[Dataset, int, str]
+# Occlusions.
 
 
-def open_clips(videos: Path, labels: Path, ignore: Path | None, scratch: Path) -> Dataset:
+def _open_clips(videos: Path, labels: Path, ignore: Path | None, scratch: Path) -> Dataset:
     """One item for each labelled frame. Videos are decoded once, into the folder `scratch`."""
     found = list_clips(videos)
     pairs = pair_frames(found, labels)
@@ -136,22 +282,6 @@ def open_clips(videos: Path, labels: Path, ignore: Path | None, scratch: Path) -
         ignore=LazySequence(lambda file: file and read_labels(file), [*map(masks.get, pairs)]),
         clips=clips,
     )
-
-
-def fit_occlusions(model: Any, method: str, sets: list[Dataset], target: str) -> None:
-    """Train on all the sets. `target` applies to those that do not say what their labels mean."""
-    items = []
-    for data in sets:
-        if data.clips is None:
-            raise ValueError(f"{data.name} holds still images, but {method} learns from video")
-        meaning = _meaning(data, target)
-        items += [(data, index, meaning) for index in range(len(data))]
-    names = " and ".join(data.name for data in sets)
-    say(f"Training {method} on {len(items)} frame{'s' * (len(items) > 1)} from {names}.")
-    lines, fronts, ignore = (LazySequence(part, items) for part in (_lines, _nearness, _ignored))
-    clips = [data.inputs[index] for data, index, _ in items]
-    # The published method does not learn the front side.
-    model.fit(clips, lines, fronts=fronts if model.cues == "dense" else None, ignore=ignore)
 
 
 def _excerpts(path: Path, labels: dict[int, Path], scratch: Path) -> list[Clip]:
