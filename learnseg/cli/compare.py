@@ -12,10 +12,11 @@ import typer
 from learnseg.cli import options
 from learnseg.cli.messages import report_error, say
 from learnseg.cli.options import parse_setting
+from learnseg.registry import METHODS
 
 if TYPE_CHECKING:
     from learnseg.compare import Report
-    from learnseg.compare.methods import Method
+    from learnseg.compare.methods import NamedMethod
 
 
 def compare(
@@ -23,8 +24,8 @@ def compare(
         list[str],
         typer.Argument(
             metavar="METHOD...",
-            help="Built-in names, model files, folders of predictions, records, or Python as "
-            "module:name or file.py:name. NAME=METHOD gives a name.",
+            help="Model files, folders of predictions, records, Python as module:name or "
+            f"file.py:name, or any of {', '.join(METHODS)}. NAME=METHOD gives a name.",
         ),
     ],
     dataset: Annotated[
@@ -120,7 +121,7 @@ def compare(
         raise typer.Exit(1)
 
 
-def _open(text: str) -> "Method":
+def _open(text: str) -> "NamedMethod":
     from learnseg.compare.methods import open_method
 
     name, _, entry = text.partition("=")
@@ -139,7 +140,7 @@ def _parse_values(setting: str) -> tuple[str, list[Any]]:
     return key, [parse_setting(f"{key}={value}")[1] for value in text.split(",")]
 
 
-def _swept(methods: list["Method"], grid: dict[str, list[Any]]) -> list[Any]:
+def _swept(methods: list["NamedMethod"], grid: dict[str, list[Any]]) -> list[Any]:
     from learnseg.compare.methods import settable_parameters, sweep
 
     if not grid:

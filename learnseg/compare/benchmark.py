@@ -1,89 +1,102 @@
-"""What every method of a comparison is scored on, and how.
-
-Someone else's predictions, in a folder whose files are named after a data set's items.
-"""
+"""What every method of a comparison is scored on, and how."""
 
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from learnseg._checks import check_sequence
 from learnseg._lazy import LazySequence
 from learnseg._parallel import thread_map
-from learnseg.compare.identity import digest, file_digest
-from learnseg.compare.items import Scoring
 from learnseg.compare.runs import Run
-from learnseg.compare.tasks import TASKS
-from learnseg.datasets import Dataset
+from learnseg.compare.tasks import BOUNDARIES, TASKS
+from learnseg.datasets import Dataset, load_dataset
+from learnseg.grouping import segment_regions
 from learnseg.io import read_labels, read_prediction, read_regions
-from learnseg.io.decoding import split_slice
+from learnseg.io.clips import Clip
+from learnseg.io.digests import digest
+from learnseg.io.files import PathLike
 from learnseg.io.folders import annotator_groups, assign_partners, stem_key
 from learnseg.io.matlab import is_matlab
 from learnseg.io.predictions import HIERARCHY_FOLDER
 from learnseg.labels import AREA_TARGETS, describe_target, resolve_target, without_ignored
 from learnseg.labels.arrays import annotator_arrays
-from learnseg.metrics import resolve_protocol
-
-
-class PredictionFolder:
-    """One file an item. Files of other items, such as another split's, are left alone."""
-
-    def __init__(self, folder: Path, ids: Sequence[str], regions: bool) -> None:
-        self.maps = _one_each(folder, ids)
-        self.hierarchies: list[Path] = []
-        if regions and (folder / HIERARCHY_FOLDER).is_dir():
-            self.hierarchies = _one_each(folder / HIERARCHY_FOLDER, ids)
-        elif regions and all(map(is_matlab, self.maps)):
-            self.hierarchies = self.maps
-
-    def read(self, index: int) -> tuple[Any, Any]:
-        """An item's map, and its regions if there are any."""
-        regions = read_regions(self.hierarchies[index]) if self.hierarchies else None
-        return read_prediction(self.maps[index]), regions
-
-    def digest(self) -> str:
-        maps = dict.fromkeys(split_slice(path)[0] for path in self.maps)
-        return digest([*map(file_digest, maps)], [*map(file_digest, self.hierarchies)])
-
-
-def files_by_item(folder: Path, ids: Sequence[str]) -> list[list[Path]]:
-    """Each item's files, by the rules of `pair_files`."""
-    stems = [stem_key(Path(f"{name}.png")) for name in ids]
-    partners: dict[str, list[Path]] = {stem: [] for stem in stems}
-    if len(partners) < len(ids):
-        raise ValueError(f"the items' names repeat, so the files in {folder} cannot be paired")
-    for group in annotator_groups(folder):
-        # Beside a.png, a_2.png is another item's file, which may not be among those scored.
-        exact = {stem_key(file) for file in group} & partners.keys()
-        assign_partners([file for file in group if stem_key(file) in exact], partners)
-        rest = {stem: files for stem, files in partners.items() if stem not in exact}
-        assign_partners([file for file in group if stem_key(file) not in exact], rest)
-    return list(partners.values())
-
-
-def _one_each(folder: Path, ids: Sequence[str]) -> list[Path]:
-    files = files_by_item(folder, ids)
-    if missing := [name for name, some in zip(ids, files, strict=True) if not some]:
-        more = f", nor for {len(missing) - 1} more" if len(missing) > 1 else ""
-        raise ValueError(f"{folder} holds no prediction for {missing[0]}{more}")
-    if several := next((some for some in files if len(some) > 1), None):
-        raise ValueError(f"{several[0]} and {several[1]} are predictions for the same item")
-    return [some[0] for some in files]
-
+from learnseg.metrics import Protocol, resolve_protocol
+from learnseg.metrics.counts import is_segmentation_list
+from learnseg.metrics.inputs import as_soft_map, map_traits
 
 logger = logging.getLogger("learnseg")
 
 
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkOptions:
+    """The options of `compare_methods` that say what is scored, and how."""
+
+    split: str | None = None
+    windows: str = "tight"
+    limit: int | None = None
+    task: str | None = None
+    target: str = "auto"
+    protocol: Any = None
+    tolerance: float | None = None
+    thresholds: Any = None
+    suppress: bool = False
+    ignore: Any = None
+    regions: bool = False
+
+    def given(self) -> list[str]:
+        """The names of those that are not at their defaults."""
+        values = [(one.name, getattr(self, one.name), one.default) for one in fields(self)]
+        return [
+            name
+            for name, value, default in values
+            if (value != default if isinstance(value, str) else value is not default)
+        ]
+
+
+def open_benchmark(
+    dataset: PathLike | Dataset, options: BenchmarkOptions, n_jobs: int | None
+) -> "Benchmark":
+    """Open the data, and decide its target, task and protocol."""
+    data = _open_data(dataset, options)
+    task, target, regions = options.task, options.target, options.regions
+    if task is not None and task not in TASKS:
+        raise ValueError(f"unknown task {task!r}; choose from {', '.join(TASKS)}")
+    if options.limit is not None and options.limit < 1:
+        raise ValueError(f"the limit must be at least 1, not {options.limit}")
+    if task is None and data.task == "masks" and target in ("auto", "areas"):
+        task = "masks"
+    if target == "auto" and task in ("areas", "masks") and data.target not in AREA_TARGETS:
+        target = "areas"
+    elif target == "auto" and regions and data.target == "auto" and data.segmentations is None:
+        target = "regions"
+    data = with_target(data, target, task)
+    for option in options.given():
+        if option in BOUNDARIES.options and option not in TASKS[str(data.task)].options:
+            raise ValueError(f"the option {option} does not apply to {data.task}")
+    protocol = resolve_protocol(
+        options.protocol or data.protocol,
+        tolerance=options.tolerance,
+        thresholds=options.thresholds,
+        suppress=options.suppress,
+    )
+    if not regions:
+        data = replace(data, segmentations=None)
+    scoring = Scoring(str(data.task), data.target, protocol, regions, options.windows)
+    return Benchmark(data.subset(slice(options.limit)), scoring, n_jobs)
+
+
 @dataclass(frozen=True)
 class Benchmark:
-    """A data set whose target and task are settled, and the way to score it."""
+    """A data set with its target and task decided, and the way to score it."""
 
     data: Dataset
-    scoring: Scoring
+    scoring: "Scoring"
     n_jobs: int | None
 
     @cached_property
@@ -105,6 +118,53 @@ class Benchmark:
                 )
 
 
+class Item(NamedTuple):
+    """All that is needed to score one item, so that a worker reads no file."""
+
+    id: str
+    input: Any  # For a folder of predictions, the map and the regions.
+    truth: Any
+    ignore: Any
+    segmentations: Any
+    earlier: dict[str, Any] | None = None  # Its row in an earlier run's journal.
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The settings that counts depend on."""
+
+    task: str
+    target: str
+    protocol: Protocol
+    regions: bool
+    windows: str
+
+    def describe(self) -> dict[str, Any]:
+        """The `protocol` of a `Run`."""
+        settings = {**asdict(self.protocol), "thresholds": list(self.protocol.thresholds)}
+        options = TASKS[self.task].options
+        used = [name for name in settings if ("protocol" if name == "name" else name) in options]
+        windows = {} if self.windows == "tight" else {"windows": self.windows}
+        return {"target": self.target, **{name: settings[name] for name in used}, **windows}
+
+    def count(self, item: Item, prediction: Any, regions: Any) -> dict[str, Any]:
+        """The item's counts, and the traits of its map, as JSON values."""
+        settings: dict[str, Any] = {"protocol": self.protocol, "ignore": item.ignore}
+        counts = TASKS[self.task].count(prediction, item.truth, target=self.target, **settings)
+        is_map = not is_segmentation_list(prediction)
+        if self.regions:
+            if regions is None:
+                regions = segment_regions(prediction) if is_map else prediction
+            truth = item.truth if item.segmentations is None else item.segmentations
+            counts |= BOUNDARIES.count_regions(regions, truth, **settings)
+        row: dict[str, Any] = {"counts": {k: np.asarray(v).tolist() for k, v in counts.items()}}
+        if is_map and self.task == BOUNDARIES.name:
+            row["traits"] = [
+                np.asarray(v).item() for v in map_traits(prediction, as_soft_map(prediction))
+            ]
+        return row
+
+
 class DataDigests:
     """Digests of what the files hold, as names and dates say too little.
 
@@ -120,7 +180,7 @@ class DataDigests:
     def __init__(self, data: Dataset, n_jobs: int | None) -> None:
         def of_item(index: int) -> list[str]:
             def part(*columns: Any) -> str:
-                return digest(*(None if items is None else items[index] for items in columns))
+                return digest(*(None if c is None else _in_memory(c[index]) for c in columns))
 
             truth = part(data.labels, data.ignore, data.windows)
             return [part(data.images), truth, part(data.clips, data.segmentations)]
@@ -131,48 +191,25 @@ class DataDigests:
         self.whole = digest(rows, data.target)
 
 
-def settle_benchmark(
-    data: Dataset,
-    *,
-    task: str | None,
-    target: str,
-    ignore: Any,
-    regions: bool,
-    limit: int | None,
-    windows: str,
-    n_jobs: int | None,
-    **matching: Any,
-) -> Benchmark:
-    """Apply the options of `compare_methods`. `matching` holds those of `resolve_protocol`."""
-    if task is not None and task not in TASKS:
-        raise ValueError(f"unknown task {task!r}; choose from {', '.join(TASKS)}")
-    if limit is not None and limit < 1:
-        raise ValueError(f"the limit must be at least 1, not {limit}")
-    if not len(data):
-        raise ValueError(f"{data.name} has no items")
-    if ignore is not None:
-        data = replace(data, ignore=_joined_masks(data, ignore))
-    if task is None and data.task == "masks" and target in ("auto", "areas"):
-        task = "masks"
-    if target == "auto" and task in ("areas", "masks") and data.target not in AREA_TARGETS:
-        target = "areas"
-    elif target == "auto" and regions and data.target == "auto" and data.segmentations is None:
-        target = "regions"
-    data = with_target(data, target, task)
-    given = {**matching, "regions": regions}
-    applicable = {"boundaries": given, "masks": ("protocol", "tolerance")}.get(str(data.task), ())
-    for option, value in given.items():
-        if value is not None and value is not False and option not in applicable:
-            raise ValueError(f"the option {option} does not apply to {data.task}")
-    protocol = resolve_protocol(matching.pop("protocol") or data.protocol, **matching)
-    if not regions:
-        data = replace(data, segmentations=None)
-    scoring = Scoring(str(data.task), data.target, protocol, regions, windows)
-    return Benchmark(data.subset(slice(limit)), scoring, n_jobs)
+class PredictionFolder:
+    """Someone else's predictions, one file an item. Other files are left alone."""
+
+    def __init__(self, folder: Path, ids: Sequence[str], regions: bool) -> None:
+        self.maps = _one_each(folder, ids)
+        self.hierarchies: list[Path] = []
+        if regions and (folder / HIERARCHY_FOLDER).is_dir():
+            self.hierarchies = _one_each(folder / HIERARCHY_FOLDER, ids)
+        elif regions and all(map(is_matlab, self.maps)):
+            self.hierarchies = self.maps
+
+    def read(self, index: int) -> tuple[Any, Any]:
+        """An item's map, and its regions if there are any."""
+        regions = read_regions(self.hierarchies[index]) if self.hierarchies else None
+        return read_prediction(self.maps[index]), regions
 
 
 def with_target(data: Dataset, target: str, task: str | None) -> Dataset:
-    """Settle what the labels mean, and with that the task unless it is given."""
+    """Decide what the labels mean, and with that the task unless it is given."""
     if target == "regions" and data.segmentations is not None:
         data = replace(data, labels=data.segmentations)
     wanted = target = data.target if target == "auto" else target
@@ -189,10 +226,24 @@ def with_target(data: Dataset, target: str, task: str | None) -> Dataset:
     return replace(data, target=target, task=task)
 
 
+def _open_data(dataset: PathLike | Dataset, options: BenchmarkOptions) -> Dataset:
+    if not isinstance(dataset, Dataset):
+        data = load_dataset(dataset, options.split or "test", windows=options.windows)
+    elif options.split in (None, dataset.split) and options.windows == "tight":
+        data = dataset
+    else:
+        raise ValueError("a Dataset has its split and windows already; give a name to choose them")
+    if not len(data):
+        raise ValueError(f"{data.name} has no items")
+    if options.ignore is None:
+        return data
+    return replace(data, ignore=_joined_masks(data, options.ignore))
+
+
 def _joined_masks(data: Dataset, ignore: Any) -> Sequence[Any]:
     """For each item a list of the given masks and the set's own, or None."""
     if isinstance(ignore, str | os.PathLike):
-        files = files_by_item(Path(ignore), data.ids)
+        files = _files_by_item(Path(ignore), data.ids)
         if not any(files):
             raise ValueError(f"{ignore} holds no ignore masks for the items of {data.name}")
         masks: Sequence[Any] = LazySequence(lambda some: read_labels(some) or None, files)
@@ -206,3 +257,39 @@ def _joined_masks(data: Dataset, ignore: Any) -> Sequence[Any]:
         return [a for mask in both if mask is not None for a in annotator_arrays(mask)] or None
 
     return LazySequence(joined, range(len(data)))
+
+
+def _files_by_item(folder: Path, ids: Sequence[str]) -> list[list[Path]]:
+    """Each item's files, by the rules of `pair_files`."""
+    stems = [stem_key(Path(f"{name}.png")) for name in ids]
+    partners: dict[str, list[Path]] = {stem: [] for stem in stems}
+    if len(partners) < len(ids):
+        raise ValueError(f"the items' names repeat, so the files in {folder} cannot be paired")
+    for group in annotator_groups(folder):
+        # Beside a.png, a_2.png is another item's file, which may not be among those scored.
+        exact = {stem_key(file) for file in group} & partners.keys()
+        assign_partners([file for file in group if stem_key(file) in exact], partners)
+        rest = {stem: files for stem, files in partners.items() if stem not in exact}
+        assign_partners([file for file in group if stem_key(file) not in exact], rest)
+    return list(partners.values())
+
+
+def _one_each(folder: Path, ids: Sequence[str]) -> list[Path]:
+    files = _files_by_item(folder, ids)
+    if missing := [name for name, some in zip(ids, files, strict=True) if not some]:
+        more = f", nor for {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise ValueError(f"{folder} holds no prediction for {missing[0]}{more}")
+    if several := next((some for some in files if len(some) > 1), None):
+        raise ValueError(f"{several[0]} and {several[1]} are predictions for the same item")
+    return [some[0] for some in files]
+
+
+def _in_memory(value: Any) -> Any:
+    """An image, label, window or clip as arrays, with anything lazy read."""
+    if value is None or isinstance(value, np.ndarray | np.generic | int | float | str):
+        return value
+    if isinstance(value, Clip):
+        return [digest(_in_memory(frame)) for frame in value.frames], value.reference
+    if isinstance(value, Sequence):
+        return (tuple if isinstance(value, tuple) else list)(map(_in_memory, value))
+    return np.asarray(value)

@@ -15,9 +15,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import ParameterGrid
 
-from learnseg.compare.identity import digest
 from learnseg.compare.runs import Run
-from learnseg.registry import METHODS, load
+from learnseg.io.digests import digest
+from learnseg.registry import METHODS, kind_of, load
 
 FILE_MODULE_PREFIX = "_learnseg_method_"
 
@@ -25,27 +25,27 @@ _IMPORT = re.compile(r"(.+\.py|[\w.]{2,}):([\w.]+)")
 _MOST_VALUES = 100  # A longer list or array is state, and no parameter.
 
 
-class Method(NamedTuple):
-    """One entry of a comparison."""
+class NamedMethod(NamedTuple):
+    """One method of a comparison, under the name that the report gives it."""
 
     name: str
     source: Any  # An estimator, a function, the Path of a folder, or a Run.
     file: Path | None = None  # The record or model that it was read from.
 
 
-def open_methods(methods: Any) -> list[Method]:
-    """Open each entry of a list or dict, in which dicts may be nested, and make names distinct."""
+def open_methods(methods: Any) -> list[NamedMethod]:
+    """Open each method of a list or dict, in which dicts may be nested, and make names distinct."""
     opened = [
         method if name is None else method._replace(name=str(name))
-        for name, entry in _entries(methods)
-        for method in [open_method(entry)]
+        for name, given in _names_and_methods(methods)
+        for method in [open_method(given)]
     ]
     if not opened:
         raise ValueError("there are no methods to compare")
-    given, taken = {method.name for method in opened}, set()
+    names, taken = {method.name for method in opened}, set()
     for index, method in enumerate(opened):
         name, number = method.name, 1
-        while name in taken or (number > 1 and name in given):
+        while name in taken or (number > 1 and name in names):
             number += 1
             name = f"{method.name} ({number})"
         taken.add(name)
@@ -53,25 +53,25 @@ def open_methods(methods: Any) -> list[Method]:
     return opened
 
 
-def open_method(entry: Any) -> Method:
-    """Open one entry, and name it after itself."""
-    if isinstance(entry, Method):
-        return entry
-    if isinstance(entry, str) and entry in METHODS:
-        return Method(entry, METHODS[entry].make())
-    if isinstance(entry, str | os.PathLike):
-        return _open_text(os.fspath(entry))
-    if isinstance(entry, Run):
-        return Method(entry.name, entry)
-    if isinstance(entry, type):
-        entry = entry()
-    if not (callable(entry) or is_estimator(entry)):
+def open_method(given: Any) -> NamedMethod:
+    """Open one method, and name it after itself."""
+    if isinstance(given, NamedMethod):
+        return given
+    if isinstance(given, str) and given in METHODS:
+        return NamedMethod(given, METHODS[given].make())
+    if isinstance(given, str | os.PathLike):
+        return _open_text(os.fspath(given))
+    if isinstance(given, Run):
+        return NamedMethod(given.name, given)
+    if isinstance(given, type):
+        given = given()
+    if not (callable(given) or is_estimator(given)):
         raise TypeError(
-            f"a {type(entry).__name__} is no method: give a name, a file, a folder, a function, "
+            f"a {type(given).__name__} is no method: give a name, a file, a folder, a function, "
             "or an object with `predict`"
         )
-    named = entry.func if isinstance(entry, partial) else entry
-    return Method(getattr(named, "__name__", type(named).__name__).strip("<>"), entry)
+    named = given.func if isinstance(given, partial) else given
+    return NamedMethod(getattr(named, "__name__", type(named).__name__).strip("<>"), given)
 
 
 def sweep(method: Any, grid: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def sweep(method: Any, grid: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
             variant = clone(source).set_params(**clone(point, safe=False))
         else:
             variant = partial(source, **point)
-        variants.append(Method(" ".join(words), variant))
+        variants.append(NamedMethod(" ".join(words), variant))
     return {variant.name: variant.source for variant in open_methods(variants)}
 
 
@@ -129,9 +129,14 @@ def has_learned(estimator: Any) -> bool:
     return any(re.fullmatch(r"(?!__).*_", name) and state[name] is not None for name in state)
 
 
-def is_built_in(source: Any, package: str = "learnseg") -> bool:
+def is_built_in(source: Any) -> bool:
     """Whether this is an estimator of ours, and not a subclass that may behave otherwise."""
-    return isinstance(source, BaseEstimator) and type(source).__module__.startswith(f"{package}.")
+    return isinstance(source, BaseEstimator) and type(source).__module__.startswith("learnseg.")
+
+
+def is_built_in_detector(source: Any) -> bool:
+    """Whether this is a detector of ours for still images."""
+    return is_built_in(source) and kind_of(source) == "boundaries"
 
 
 def describe_parameters(source: Any) -> dict[str, Any]:
@@ -159,25 +164,25 @@ def _plain(value: Any) -> Any:
     return getattr(value, "__name__", type(value).__name__)
 
 
-def _entries(methods: Any) -> Iterator[tuple[Any, Any]]:
+def _names_and_methods(methods: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(methods, Mapping):
         yield from methods.items()
-    elif isinstance(methods, str | Method) or not isinstance(methods, Iterable):
+    elif isinstance(methods, str | NamedMethod) or not isinstance(methods, Iterable):
         yield None, methods
     else:
-        for entry in methods:
-            yield from entry.items() if isinstance(entry, Mapping) else [(None, entry)]
+        for given in methods:
+            yield from given.items() if isinstance(given, Mapping) else [(None, given)]
 
 
-def _open_text(text: str) -> Method:
+def _open_text(text: str) -> NamedMethod:
     path = Path(text)
     if text and path.is_dir():
-        return Method(path.resolve().name, path)
+        return NamedMethod(path.resolve().name, path)
     if path.is_file() and path.suffix.lower() == ".json":
         run = Run.load(path)
-        return Method(run.name, run, path)
+        return NamedMethod(run.name, run, path)
     if path.is_file() and path.suffix != ".py":
-        return Method(path.stem, load(path), path)
+        return NamedMethod(path.stem, load(path), path)
     if match := _IMPORT.fullmatch(text):
         try:
             found = reduce(getattr, match[2].split("."), _import(match[1]))

@@ -1,7 +1,4 @@
-"""The report's plots, from plain numbers. Nothing here touches pyplot or the user's style.
-
-Which plots a comparison gets, and the numbers and caption of each.
-"""
+"""The report's plots. Nothing here touches pyplot or the user's style."""
 
 import io
 import math
@@ -19,8 +16,7 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
-from learnseg.compare.statistics import Standing
-from learnseg.compare.summary import Summary
+from learnseg.compare.summary import Standing, Summary
 from learnseg.compare.tables import SIGNATURE, one_line
 from learnseg.datasets import load_published_curves
 
@@ -90,6 +86,52 @@ class Trace:
 Plot = Callable[[], Figure]
 
 
+@dataclass(frozen=True)
+class Chart:
+    """A plot that is yet to be drawn, and what the page says about it."""
+
+    title: str
+    caption: str
+    plot: Plot
+
+
+# By the stem of its files: a chart, and its bytes in each format.
+Drawings = dict[str, tuple[Chart, dict[str, bytes]]]
+
+
+def charts(summary: Summary) -> dict[str, Chart]:
+    """The plots that these runs allow, by the stems of their files."""
+    score, standings = summary.headline, summary.standings
+    found = {}
+    if summary.task.name == "masks":
+        found["curves"] = _overlaps(summary)
+    elif summary.task.curve(summary.best.counts) or "recall" in summary.titles:
+        found["curves"] = _curves(summary)
+    if timed := [
+        _trace(s, point=(s.seconds, s.headline.value), interval=s.headline.interval)
+        for s in standings
+        if s.seconds
+    ]:
+        found["time"] = Chart(
+            "Accuracy against time",
+            f"Median time on one thread; up and left is better. Bars are 95% intervals of {score}."
+            + " Methods without a time are left out." * (len(timed) < len(standings)),
+            partial(_plot_time, timed, score, summary.item),
+        )
+    if behind := [
+        replace(_trace(s), score=s.difference.value, interval=s.difference.interval)
+        for s in standings
+        if s.difference
+    ]:
+        found["differences"] = Chart(
+            "Paired differences",
+            "Every method is scored on the same resamples. Where a 95% interval reaches zero, "
+            "these items do not tell that method from the best.",
+            partial(_plot_differences, behind, score, summary.best.name),
+        )
+    return found
+
+
 def render(plot: Plot, forms: Sequence[str]) -> dict[str, bytes]:
     """Draw a plot as PDF, PNG or SVG. The same numbers give the same bytes."""
     installed = font_manager.get_font_names()
@@ -119,7 +161,7 @@ def plot_precision_recall(traces: Sequence[Trace], score: str) -> Figure:
     return figure
 
 
-def plot_overlaps(traces: Sequence[Trace], score: str) -> Figure:
+def _plot_overlaps(traces: Sequence[Trace], score: str) -> Figure:
     """The share of objects whose IoU reaches each level."""
     figure, axes = _unit_square("IoU threshold", "Share of objects at or above it")
     axes.grid()
@@ -129,7 +171,7 @@ def plot_overlaps(traces: Sequence[Trace], score: str) -> Figure:
     return figure
 
 
-def plot_time(traces: Sequence[Trace], score: str, item: str) -> Figure:
+def _plot_time(traces: Sequence[Trace], score: str, item: str) -> Figure:
     """Each method's score and its interval, against seconds on a logarithmic axis."""
     figure, axes = _axes(3.8, 3.0, f"Seconds per {item}", score)
     seconds = [trace.point[0] for trace in traces if trace.point]
@@ -148,7 +190,7 @@ def plot_time(traces: Sequence[Trace], score: str, item: str) -> Figure:
     return figure
 
 
-def plot_differences(traces: Sequence[Trace], score: str, best: str) -> Figure:
+def _plot_differences(traces: Sequence[Trace], score: str, best: str) -> Figure:
     """One row a method: its paired difference from the best, with the interval."""
     label = f"Difference in {score} from {_drawable(best)}"
     figure, axes = _axes(3.8, 0.24 * len(traces) + 0.3, label, "")
@@ -167,6 +209,9 @@ def plot_differences(traces: Sequence[Trace], score: str, best: str) -> Figure:
 def colour(number: int) -> str:
     """The colour of the method at this position."""
     return COLOURS[number % len(COLOURS)]
+
+
+# Drawing.
 
 
 def _with_palette(png: io.BytesIO) -> bytes:
@@ -258,46 +303,7 @@ def _drawable(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
 
 
-@dataclass(frozen=True)
-class Chart:
-    """A plot that is yet to be drawn, and what the page says about it."""
-
-    title: str
-    caption: str
-    plot: Plot
-
-
-# By the stem of its files: a chart, and its bytes in each format.
-Drawings = dict[str, tuple[Chart, dict[str, bytes]]]
-
-
-def charts(summary: Summary) -> dict[str, Chart]:
-    """The plots that these runs allow, by the stems of their files."""
-    score, standings = summary.headline, summary.standings
-    found = {"curves": _overlaps(summary) if summary.task.name == "masks" else _curves(summary)}
-    if timed := [
-        _trace(s, point=(s.seconds, s.headline.value), interval=s.headline.interval)
-        for s in standings
-        if s.seconds
-    ]:
-        found["time"] = Chart(
-            "Accuracy against time",
-            f"Median time on one thread; up and left is better. Bars are 95% intervals of {score}."
-            + " Methods without a time are left out." * (len(timed) < len(standings)),
-            partial(plot_time, timed, score, summary.item),
-        )
-    if behind := [
-        replace(_trace(s), score=s.difference.value, interval=s.difference.interval)
-        for s in standings
-        if s.difference
-    ]:
-        found["differences"] = Chart(
-            "Paired differences",
-            "Every method is scored on the same resamples. Where a 95% interval reaches zero, "
-            "these items do not tell that method from the best.",
-            partial(plot_differences, behind, score, summary.best.name),
-        )
-    return found
+# The numbers and caption of each chart.
 
 
 def _trace(standing: Standing, **geometry: Any) -> Trace:
@@ -360,5 +366,5 @@ def _overlaps(summary: Summary) -> Chart:
         "Overlap",
         "The share of objects whose IoU reaches each level. Markers stand at the mean IoU, which "
         "is also the area under the curve.",
-        partial(plot_overlaps, traces, summary.headline),
+        partial(_plot_overlaps, traces, summary.headline),
     )

@@ -1,21 +1,35 @@
 """Runs side by side: as values, as text, in a notebook, and as files."""
 
-from collections.abc import Iterable
-from functools import cached_property
+import base64
+import io
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import cv2
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from learnseg._checks import check_image
 from learnseg.compare.runs import Run
-from learnseg.compare.statistics import check_comparable, rank
-from learnseg.compare.summary import Summary, published_figures
-from learnseg.compare.tables import SIGNATURE, format_table, one_line, write_table
+from learnseg.compare.summary import Summary, check_comparable, summarize
+from learnseg.compare.tables import SIGNATURE, format_table, numeric_columns, one_line, write_table
+from learnseg.compare.tasks import TASKS
+from learnseg.datasets import Dataset
 from learnseg.io import atomic_write
 from learnseg.io.files import PathLike, check_writable
+from learnseg.labels import annotator_maps, ignored_pixels, region_borders
+from learnseg.labels.values import clear_ignored
+from learnseg.metrics.counts import is_segmentation_list
+from learnseg.metrics.inputs import as_soft_map
 
 if TYPE_CHECKING:
-    from learnseg.compare.page import Predictions
     from learnseg.compare.plots import Drawings
-    from learnseg.datasets import Dataset
 
 PAGE = "report.html"
 _TABLES: dict[str, dict[str, bool]] = {
@@ -31,6 +45,22 @@ _MARKS = {
 }
 
 
+Predictions = Callable[[Run, int], Any]
+
+# Indexed by predicted + 2 × true, and then ignored.
+_VERDICTS = {
+    "background": (255, 255, 255),
+    "wrongly added": (213, 94, 0),
+    "missed": (86, 180, 233),
+    "found": (60, 60, 60),
+    "ignored": (225, 225, 225),
+}
+_SIDE = 280
+_MOST_EACH_END = 3
+_MOST_CARDS = 60  # About 3 MB.
+_WINDOW_MARGIN = 0.2
+
+
 class Report:
     """A comparison of methods on one data set.
 
@@ -43,7 +73,7 @@ class Report:
     predictions : callable, optional
         ``predictions(run, index)`` returns an item's prediction. With it and `dataset`, the page
         has a gallery. It may return None, to leave that item out.
-    seed : int
+    seed : int, default 0
         Of the bootstrap.
 
     Attributes
@@ -62,8 +92,8 @@ class Report:
     def __init__(
         self,
         runs: Iterable[Run],
-        dataset: "Dataset | None" = None,
-        predictions: "Predictions | None" = None,
+        dataset: Dataset | None = None,
+        predictions: Predictions | None = None,
         *,
         seed: int = 0,
     ) -> None:
@@ -75,14 +105,14 @@ class Report:
 
     @cached_property
     def _summary(self) -> Summary:
-        return Summary(rank(self.runs, self._seed), published_figures(self.runs[0]))
+        return summarize(self.runs, self._seed)
 
     def table(self, *, published: bool = False) -> list[dict[str, Any]]:
         """One dict of plain values a run, in the order of `runs`, ready for `pandas.DataFrame`.
 
         Parameters
         ----------
-        published : bool
+        published : bool, default False
             Add rows for the published figures that apply.
 
         Returns
@@ -97,17 +127,26 @@ class Report:
         return rows + summary.published_values() if published else rows
 
     def save(self, folder: PathLike) -> Path:
-        """Write the tables, the plots and the page into `folder`, and return the page's path."""
-        from learnseg.compare.page import best_and_worst, whole_page
+        """Write the tables, the plots and the page into a folder.
 
+        Parameters
+        ----------
+        folder : str or path
+            An earlier report in it is replaced. Any other file of the same name is an error.
+
+        Returns
+        -------
+        Path
+            Of the page.
+        """
         check_report_folder(folder)
         drawings = self._draw(["pdf", "png", "svg"])
         galleries = {
-            run.name: best_and_worst(run, self._dataset, self._predictions, len(self.runs))
+            run.name: _best_and_worst(run, self._dataset, self._predictions, len(self.runs))
             for run in self.runs
             if self._dataset is not None and self._predictions is not None
         }
-        page = whole_page(self._summary, drawings, galleries)
+        page = _whole_page(self._summary, drawings, galleries)
         # Only now, so that a failure above leaves an earlier report whole.
         self._write_figures(Path(folder), drawings)
         with atomic_write(Path(folder) / PAGE) as stream:
@@ -115,7 +154,13 @@ class Report:
         return Path(folder) / PAGE
 
     def save_figures(self, folder: PathLike) -> None:
-        """Write the tables and plots alone: small, repeatable, and with no picture of the data."""
+        """Write the tables and plots alone: small, repeatable, and with no picture of the data.
+
+        Parameters
+        ----------
+        folder : str or path
+            An earlier report in it is replaced. Any other file of the same name is an error.
+        """
         check_report_folder(folder, page=False)
         self._write_figures(Path(folder), self._draw(["pdf", "png"]))
 
@@ -128,11 +173,11 @@ class Report:
         return f"<Report of {[run.name for run in self.runs]} on {self.runs[0].dataset}>"
 
     def _repr_html_(self) -> str:
-        from learnseg.compare.page import table_fragment
-
-        return table_fragment(self._summary)
+        # No style sheet, which could reach a notebook's own.
+        return _template("table.html").render(summary=self._summary)
 
     def _draw(self, forms: list[str]) -> "Drawings":
+        # Imported late, since printing a report needs no matplotlib.
         from learnseg.compare.plots import charts, render
 
         return {stem: (c, render(c.plot, forms)) for stem, c in charts(self._summary).items()}
@@ -167,3 +212,133 @@ def check_report_folder(folder: PathLike, *, page: bool = True) -> None:
             raise FileExistsError(
                 f"{path} is not part of a learnseg report; move it, or choose another folder"
             )
+
+
+# The page, which needs no other file.
+
+
+def _whole_page(
+    summary: Summary,
+    drawings: "Drawings",
+    galleries: Mapping[str, dict[str, list["_Card"]]],
+) -> str:
+    """The page, given each chart's SVG and each method's cards."""
+    machines: list[dict[str, Any]] = []
+    for standing in summary.standings:
+        machine = {"Software": standing.run.versions, "Hardware": standing.run.hardware}
+        if machine not in (known["facts"] for known in machines):
+            machines.append({"facts": machine, "names": []})
+        next(m for m in machines if m["facts"] == machine)["names"].append(standing.run.name)
+    return _template("page.html").render(
+        summary=summary, drawings=drawings, galleries=galleries, machines=machines
+    )
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    from learnseg.compare.plots import colour
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("learnseg.compare"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(data_url=_data_url, setting=_setting, one_line=one_line, colour=colour)
+    templates.globals.update(
+        numeric_columns=numeric_columns, signature=SIGNATURE, verdicts=_VERDICTS
+    )
+    return templates.get_template(name)
+
+
+def _data_url(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _setting(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)
+
+
+# The page's gallery of each method's best and worst items.
+
+
+@dataclass(frozen=True)
+class _Card:
+    """One item: its id and score, and JPEG files of its image, truth and prediction."""
+
+    id: str
+    score: float
+    pictures: tuple[bytes, ...]
+
+
+def _best_and_worst(
+    run: Run, dataset: Dataset, predictions: Predictions, methods: int
+) -> dict[str, list[_Card]]:
+    """The cards at both ends of a run's ranking; fewer if many `methods` share the page."""
+    scores = TASKS[run.task].item_scores(run.counts)
+    order = np.argsort(-scores, kind="stable").tolist()
+    each = max(1, min(_MOST_EACH_END, _MOST_CARDS // (2 * methods), len(order) // 2))
+    ends = {"Best": order[:each], "Worst": order[each:][::-1][:each]}
+    cards: dict[str, list[_Card]] = {}
+    for end, indices in ends.items():
+        for index in indices:
+            if (prediction := predictions(run, index)) is not None:
+                pictures = _pictures(run, dataset, index, prediction)
+                cards.setdefault(end, []).append(_Card(run.ids[index], scores[index], pictures))
+    return cards
+
+
+def _pictures(run: Run, dataset: Dataset, index: int, prediction: Any) -> tuple[bytes, ...]:
+    target = "areas" if run.task == "masks" else run.protocol.get("target", dataset.target)
+    ignore = None if dataset.ignore is None else dataset.ignore[index]
+    label = clear_ignored(dataset.labels[index], ignore)
+    truth = np.array(annotator_maps(label, target), np.float32).mean(axis=0)
+    if is_segmentation_list(prediction):
+        prediction = np.mean([region_borders(one) for one in prediction], axis=0)
+    found = as_soft_map(prediction).astype(np.float32)
+    if run.task == "boundaries":
+        maps = [_lines(truth), _lines(found)]
+    else:
+        ignored, wanted = ignored_pixels(label, target, ignore), truth >= 0.5
+        palette = np.array(list(_VERDICTS.values()), np.uint8)
+        verdicts = [3 * wanted, (found >= 0.5) + 2 * wanted]
+        maps = [palette[v if ignored is None else np.where(ignored, -1, v)] for v in verdicts]
+    crop = _around(None if dataset.windows is None else dataset.windows[index], truth.shape)
+    return tuple(_jpeg(one[crop]) for one in (_photograph(dataset.images[index]), *maps))
+
+
+def _photograph(image: Any) -> NDArray[np.uint8]:
+    pixels = check_image(image)
+    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
+    if pixels.dtype == np.uint8:
+        return pixels
+    # Data such as 12 bits in 16 would otherwise be black.
+    pixels = pixels.astype(np.float32)
+    return (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)
+
+
+def _lines(strength: NDArray) -> NDArray[np.uint8]:
+    """Dark lines on white, widened so that they survive scaling down."""
+    width = int(np.ceil(max(strength.shape) / _SIDE))
+    wide = cv2.dilate(strength, np.ones((width, width), np.uint8))
+    return (255 * (1 - wide / (wide.max() or 1))).astype(np.uint8)
+
+
+def _around(window: Any, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """The part of the image to show: an object's window with a margin, or all of it."""
+    if window is None:
+        return (slice(None),)
+    x0, y0, x1, y1 = window
+    margin = _WINDOW_MARGIN * max(x1 - x0, y1 - y0)
+    return tuple(
+        slice(int(np.clip(low - margin, 0, size - 1)), int(np.clip(high + margin + 1, 1, size)))
+        for low, high, size in zip((y0, x0), (y1, x1), shape, strict=True)
+    )
+
+
+def _jpeg(pixels: NDArray[np.uint8]) -> bytes:
+    picture, stream = Image.fromarray(pixels), io.BytesIO()
+    picture.thumbnail((_SIDE, _SIDE))
+    picture.save(stream, "JPEG", quality=75, optimize=True)
+    return stream.getvalue()

@@ -1,7 +1,4 @@
-"""`compare_methods`: from a list of methods and a data set to a report.
-
-Gathering a comparison's runs and failures, and writing them without losing other files.
-"""
+"""`compare_methods`: open the methods and the data, train, score and report."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -10,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from learnseg.compare.benchmark import settle_benchmark
-from learnseg.compare.methods import Method, open_methods
+from learnseg.compare.benchmark import BenchmarkOptions, open_benchmark
+from learnseg.compare.methods import NamedMethod, open_methods
 from learnseg.compare.report import Report, check_report_folder
-from learnseg.compare.resume import FOLDER, Progress, Trained
+from learnseg.compare.resume import FOLDER, ResumeFolder
 from learnseg.compare.runs import KIND, Run
-from learnseg.compare.scoring import Entrant
-from learnseg.compare.training import TrainingSet, needs_training, open_training_data, train_all
+from learnseg.compare.scoring import MethodScorer
+from learnseg.compare.training import needs_training, open_training_data, train_methods
 from learnseg.compare.workers import open_workers
-from learnseg.datasets import Dataset, load_dataset
+from learnseg.datasets import Dataset
 from learnseg.io import check_writable
 from learnseg.io.files import PathLike
 from learnseg.io.records import check_replaceable
@@ -27,88 +24,6 @@ from learnseg.metrics.inputs import Source
 from learnseg.metrics.protocols import Thresholds
 
 _LONGEST_NAME = 60  # Letters of a record's file name, each of up to four bytes.
-
-
-class ComparisonError(ValueError):
-    """Some methods failed. The others were finished, and saved if there is an output folder.
-
-    Attributes
-    ----------
-    failures : dict
-        The exception of each method that failed.
-    report : Report or None
-        Of the other methods, if there are any.
-    """
-
-    def __init__(self, failures: dict[str, Exception], report: Report | None) -> None:
-        super().__init__("; ".join(f"{name}: {error}" for name, error in failures.items()))
-        self.failures, self.report = failures, report
-
-
-class Results:
-    """The runs so far, each saved as soon as it is finished, and the failures."""
-
-    def __init__(
-        self, entries: list[Method], folder: Path | None, pretrained: Collection[str]
-    ) -> None:
-        self.names = [entry.name for entry in entries]
-        self.folder, self.pretrained = folder, pretrained
-        self.runs: dict[str, Run] = {}
-        self.entrants: dict[str, Entrant] = {}
-        self.failures: dict[str, Exception] = {}
-        self.files = {} if folder is None else _plan_records(entries, folder)
-
-    @contextmanager
-    def attempt(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.failures[name] = error
-
-    def add(self, name: str, run: Run) -> None:
-        run = replace(run, name=name, pretrained=run.pretrained or name in self.pretrained)
-        self.runs[name] = run
-        if name in self.files:
-            run.save(self.files[name])
-
-    def report(self, records: dict[str, Run], data: Dataset | None) -> Report:
-        for name, run in records.items():
-            self.add(name, run)
-        runs = [self.runs[name] for name in self.names if name in self.runs]
-        report = Report(runs, data, self._prediction) if runs else None
-        if report is not None and self.folder is not None:
-            report.save(self.folder)
-        if report is None or self.failures:
-            raise ComparisonError(self.failures, report) from next(iter(self.failures.values()))
-        return report
-
-    def _prediction(self, run: Run, index: int) -> Any:
-        entrant = self.entrants.get(run.name)
-        return None if entrant is None else entrant.prediction(index)
-
-
-def _plan_records(entries: list[Method], folder: Path) -> dict[str, Path]:
-    """Give each method a file of its own, which is neither an input nor a stranger's."""
-    check_report_folder(folder)
-    check_writable(folder / FOLDER / "journal")
-    inputs = [entry.source for entry in entries if isinstance(entry.source, Path)]
-    if any(folder.resolve() == path.resolve() for path in inputs):
-        raise ValueError(f"{folder} holds predictions; choose another folder for the output")
-    # Case is ignored because the file systems of macOS and Windows ignore it.
-    taken = {str(entry.file.resolve()).casefold() for entry in entries if entry.file}
-    files = {}
-    for name, source, origin in entries:
-        if isinstance(source, Run) and origin and origin.resolve().is_relative_to(folder.resolve()):
-            continue
-        stem = re.sub(r"[^\w=.-]+", "-", name).strip("-.")[:_LONGEST_NAME] or "method"
-        file, number = folder / "runs" / f"{stem}.json", 1
-        while str(file.resolve()).casefold() in taken:
-            number += 1
-            file = file.with_name(f"{stem}-{number}.json")
-        taken.add(str(file.resolve()).casefold())
-        check_replaceable(file, [KIND])
-        files[name] = file
-    return files
 
 
 def compare_methods(
@@ -138,18 +53,19 @@ def compare_methods(
     Parameters
     ----------
     methods : list or dict
-        Built-in names, model files, estimators, functions of one input, ``"file.py:name"``,
+        Registered names, model files, estimators, functions of one input, ``"file.py:name"``,
         folders of predictions, and records. A dict, also within the list, gives names. An
         estimator that is not fitted is cloned and trained.
     dataset : str, path or Dataset
         As `load_dataset` takes it. Not needed if every method is a record.
     output : path, optional
-        A folder for the report and the records. A run with the same folder resumes.
+        A folder for the report and the records. A run with the same folder resumes: it reuses
+        the models and items of learnseg's own estimators, and calls your own code again.
     split : str, optional
         The split to score; by default "test", or all of a folder that is not split.
     train : str or Dataset, optional
         The split or the data to train on; by default "train", less "val" if that is scored.
-    windows : {"tight", "loose"}
+    windows : {"tight", "loose"}, default "tight"
         As in `load_dataset`.
     limit : int, optional
         Score only this many items, from the first.
@@ -157,13 +73,13 @@ def compare_methods(
         By default the data set's.
     target, protocol, tolerance, thresholds, suppress, ignore
         As in `evaluate_boundaries`; the target and protocol are by default the data set's.
-    regions : bool
+    regions : bool, default False
         Also score covering, PRI and VI. A plain map goes through `segment_regions` for these.
-    pretrained : collection of str
+    pretrained : collection of str, default ()
         The names of methods to mark as pretrained on outside data.
-    thread_safe : bool
+    thread_safe : bool, default False
         Whether your own functions and estimators may be called from several threads at once.
-    n_jobs : int
+    n_jobs : int, default -1
         The number of threads; -1 for every core. It does not change the scores.
     scheduler : str or distributed.Client, optional
         A Dask cluster to train and score on.
@@ -185,58 +101,157 @@ def compare_methods(
     >>> list(report.runs[0].scores)
     ['ods', 'ois', 'ap', 'r50']
     """
-    entries = open_methods(methods)
-    pretrained = [pretrained] if isinstance(pretrained, str) else pretrained
-    if unknown := set(pretrained) - {entry.name for entry in entries}:
-        raise ValueError(f"{min(unknown)!r} is marked as pretrained, but no method has that name")
+    # Open. Every mistake that can be seen beforehand is raised before any long work.
+    methods = open_methods(methods)
     folder = None if output is None else Path(output)
-    results = Results(entries, folder, pretrained)
-    options: dict[str, Any] = {"protocol": protocol, "tolerance": tolerance, "task": task}
-    options |= {"thresholds": thresholds, "suppress": suppress, "regions": regions}
-    options |= {"ignore": ignore, "limit": limit}
-    records = {name: source for name, source, _ in entries if isinstance(source, Run)}
+    results = _Results(methods, folder, pretrained)
+    options = BenchmarkOptions(
+        split=split,
+        windows=windows,
+        limit=limit,
+        task=task,
+        target=target,
+        protocol=protocol,
+        tolerance=tolerance,
+        thresholds=thresholds,
+        suppress=suppress,
+        ignore=ignore,
+        regions=regions,
+    )
     if dataset is None:
-        if len(records) < len(entries):
-            raise ValueError("a data set is needed, unless every method is a record")
-        changed = [value is not None and value is not False for value in options.values()]
-        if any(changed) or (split, target, windows) != (None, "auto", "tight"):
-            raise ValueError("records are scored already, so options for scoring do not apply")
-        return results.report(records, None)
-
-    data = _open_data(dataset, split, windows)
-    benchmark = settle_benchmark(data, target=target, windows=windows, n_jobs=n_jobs, **options)
-    # Every mistake that can be seen beforehand is raised before any long work.
-    for name, run in records.items():
-        benchmark.check_record(name, run)
-    untrained = [entry for entry in entries if needs_training(entry.source)]
-    settled = records.keys() | {entry.name for entry in untrained}
-    entrants = results.entrants
-    for name, source, _ in entries:
-        if name not in settled:
-            entrants[name] = Entrant(name, source, benchmark, thread_safe)
-    training = None
+        _check_only_records(methods, options)
+        return results.report(None, {})
+    benchmark = open_benchmark(dataset, options, n_jobs)
+    untrained, scorers = [], {}
+    for method in methods:
+        if isinstance(method.source, Run):
+            benchmark.check_record(method.name, method.source)
+        elif needs_training(method.source):
+            untrained.append(method)
+        else:
+            scorers[method.name] = MethodScorer(method.name, method.source, benchmark, thread_safe)
     if untrained:
-        name = untrained[0].name
-        training = TrainingSet(name, open_training_data(name, dataset, train, benchmark), benchmark)
+        training = open_training_data(untrained[0].name, dataset, train, benchmark)
 
-    progress = Progress(folder)
+    resume = ResumeFolder(folder)
     with open_workers(n_jobs, scheduler) as workers:
-        for name, entrant in entrants.items():
+        # Train.
+        for name, model in train_methods(untrained, training, workers, resume) if untrained else ():
             with results.attempt(name):
-                results.add(name, entrant.run(workers, progress))
-        # All are trained first, which a cluster does side by side.
-        for name, model in [*train_all(untrained, training, workers, progress)] if training else []:
-            with results.attempt(name):
-                if not isinstance(model, Trained):
+                if isinstance(model, Exception):
                     raise model
-                entrants[name] = Entrant(name, model, benchmark, thread_safe)
-                results.add(name, entrants[name].run(workers, progress))
-    return results.report(records, benchmark.data)
+                scorers[name] = MethodScorer(name, model, benchmark, thread_safe)
+
+        # Score.
+        for name, scorer in scorers.items():
+            with results.attempt(name):
+                results.add(name, scorer.score(workers, resume))
+
+    return results.report(benchmark.data, scorers)
 
 
-def _open_data(dataset: PathLike | Dataset, split: str | None, windows: str) -> Dataset:
-    if not isinstance(dataset, Dataset):
-        return load_dataset(dataset, split or "test", windows=windows)
-    if split not in (None, dataset.split) or windows != "tight":
-        raise ValueError("a Dataset has its split and windows already; give a name to choose them")
-    return dataset
+class ComparisonError(ValueError):
+    """Some methods failed. The others were finished, and saved if there is an output folder.
+
+    Attributes
+    ----------
+    failures : dict
+        The exception of each method that failed.
+    report : Report or None
+        Of the other methods, if there are any.
+
+    Examples
+    --------
+    >>> from learnseg.datasets import make_shapes
+    >>> shapes = Dataset("shapes", ["a"], *make_shapes(1, 64, random_state=0), "lines")
+    >>> try:
+    ...     compare_methods(["canny", {"broken": lambda image: 1 / 0}], shapes)
+    ... except ComparisonError as error:
+    ...     print(list(error.failures), error.report.runs[0].name)
+    ['broken'] canny
+    """
+
+    def __init__(self, failures: dict[str, Exception], report: Report | None) -> None:
+        super().__init__("; ".join(f"{name}: {error}" for name, error in failures.items()))
+        self.failures, self.report = failures, report
+
+
+class _Results:
+    """The runs so far, each saved as soon as it is finished, and the failures."""
+
+    def __init__(
+        self, methods: list[NamedMethod], folder: Path | None, pretrained: Collection[str]
+    ) -> None:
+        self.methods, self.folder = methods, folder
+        self.pretrained = {pretrained} if isinstance(pretrained, str) else set(pretrained)
+        if unknown := self.pretrained - {method.name for method in methods}:
+            raise ValueError(
+                f"{min(unknown)!r} is marked as pretrained, but no method has that name"
+            )
+        self.files = {} if folder is None else _plan_records(methods, folder)
+        self.runs: dict[str, Run] = {}
+        self.failures: dict[str, Exception] = {}
+
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[None]:
+        """Note a method's failure, and let the others go on."""
+        try:
+            yield
+        except Exception as error:
+            self.failures[name] = error
+
+    def add(self, name: str, run: Run) -> None:
+        run = replace(run, name=name, pretrained=run.pretrained or name in self.pretrained)
+        self.runs[name] = run
+        if name in self.files:
+            run.save(self.files[name])
+
+    def report(self, data: Dataset | None, scorers: dict[str, MethodScorer]) -> Report:
+        """Add the stored records, save the report, and only then raise for the failures."""
+        for name, source, _ in self.methods:
+            if isinstance(source, Run):
+                self.add(name, source)
+
+        def prediction(run: Run, index: int) -> Any:
+            return scorers[run.name].prediction(index) if run.name in scorers else None
+
+        names = [method.name for method in self.methods]
+        runs = [self.runs[name] for name in names if name in self.runs]
+        failures = {name: self.failures[name] for name in names if name in self.failures}
+        report = Report(runs, data, prediction) if runs else None
+        if report is not None and self.folder is not None:
+            report.save(self.folder)
+        if report is None or failures:
+            raise ComparisonError(failures, report) from next(iter(failures.values()))
+        return report
+
+
+def _check_only_records(methods: list[NamedMethod], options: BenchmarkOptions) -> None:
+    if not all(isinstance(method.source, Run) for method in methods):
+        raise ValueError("a data set is needed, unless every method is a record")
+    if options.given():
+        raise ValueError("records are scored already, so options for scoring do not apply")
+
+
+def _plan_records(methods: list[NamedMethod], folder: Path) -> dict[str, Path]:
+    """Give each method a file of its own, which is neither an input nor a stranger's."""
+    check_report_folder(folder)
+    check_writable(folder / FOLDER / "journal")
+    inputs = [method.source for method in methods if isinstance(method.source, Path)]
+    if any(folder.resolve() == path.resolve() for path in inputs):
+        raise ValueError(f"{folder} holds predictions; choose another folder for the output")
+    # Case is ignored because the file systems of macOS and Windows ignore it.
+    taken = {str(method.file.resolve()).casefold() for method in methods if method.file}
+    files = {}
+    for name, source, origin in methods:
+        if isinstance(source, Run) and origin and origin.resolve().is_relative_to(folder.resolve()):
+            continue
+        stem = re.sub(r"[^\w=.-]+", "-", name).strip("-.")[:_LONGEST_NAME] or "method"
+        file, number = folder / "runs" / f"{stem}.json", 1
+        while str(file.resolve()).casefold() in taken:
+            number += 1
+            file = file.with_name(f"{stem}-{number}.json")
+        taken.add(str(file.resolve()).casefold())
+        check_replaceable(file, [KIND])
+        files[name] = file
+    return files

@@ -51,6 +51,12 @@ class Run:
         Whether the method uses something that was trained on outside data.
     data_digest : str
         Of the labels, ignore masks and windows. Runs with equal digests met the same truth.
+
+    Examples
+    --------
+    >>> counts = {"hits": np.array([8]), "predicted": np.array([10]), "truth": np.array([10])}
+    >>> Run(name="mine", task="areas", dataset="roads", ids=["a"], counts=counts).scores["f1"]
+    0.8
     """
 
     name: str
@@ -76,14 +82,28 @@ class Run:
         return TASKS[self.task].scores(self.counts)
 
     def save(self, path: PathLike) -> None:
-        """Write a JSON record, atomically. Its ``scores`` are for readers; `load` recounts them."""
+        """Write a JSON record, atomically. Its ``scores`` are for readers; `load` recounts them.
+
+        Parameters
+        ----------
+        path : str or path
+        """
         values = {one.name: getattr(self, one.name) for one in fields(self)}
         environment = {name: values.pop(name) for name in ("versions", "hardware")}
         write_record(path, KIND, {"name": self.name, "scores": self.scores, **values}, environment)
 
     @classmethod
     def load(cls, path: PathLike) -> "Run":
-        """Read and check a record that `save` wrote."""
+        """Read and check a record that `save` wrote.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Returns
+        -------
+        Run
+        """
         record = read_record(path)
         with reading(path):
             if record.get("kind") != KIND:

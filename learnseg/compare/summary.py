@@ -1,20 +1,65 @@
-"""What a comparison's tables and notes say, whatever their format.
-
-Figures from the literature, and the conditions under which they may stand beside a run.
-"""
+"""What a comparison's tables and notes say, whatever their format."""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from learnseg.compare.runs import Run
-from learnseg.compare.statistics import FEWEST_UNITS, RESAMPLES, Estimate, Standing, units
 from learnseg.compare.tables import Figures
 from learnseg.compare.tasks import TASKS, Task
 from learnseg.metrics import PROTOCOLS
+
+_RESAMPLES = 1000
+# With fewer independent units, percentile intervals are far too narrow.
+_FEWEST_UNITS = 5
+_PERCENTILES = (2.5, 97.5)
+# The sets whose ids are a photograph's or clip's name, an underscore and a number.
+_NUMBERED_ITEMS = ("pedestrians", "cars", "davis", "middlebury")
+
+
+class Estimate(NamedTuple):
+    """A value and its 95% interval, whose ends are None if there are too few items for one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How one run did among the others.
+
+    Attributes
+    ----------
+    run : Run
+    number : int
+        Its position among the runs as they were given.
+    scores : dict of Estimate
+    difference : Estimate or None
+        Its headline score less the best run's. None for the best run.
+    """
+
+    run: Run
+    number: int
+    scores: dict[str, Estimate]
+    difference: Estimate | None
+
+    @property
+    def headline(self) -> Estimate:
+        return self.scores[TASKS[self.run.task].headline]
+
+    @property
+    def seconds(self) -> float | None:
+        """The median time of a prediction."""
+        return None if self.run.seconds is None else float(np.median(self.run.seconds))
 
 
 @dataclass(frozen=True)
@@ -38,51 +83,9 @@ class Published:
     pretrained: bool = False
 
 
-def _scores(figures: str) -> dict[str, str]:
-    return dict(zip(("ods", "ois", "ap", "covering", "pri", "vi"), figures.split(), strict=False))
-
-
-_LIU = "Yun Liu's collection, github.com/yun-liu/plot-edge-pr-curves"
-_PIDINET = "github.com/hellozhuo/pidinet"
-_BERKELEY = "the BSDS500 release"
-_PB_LITE = "the pb-lite project report for CS 143, Introduction to Computer Vision"
-
-BSDS500_TEST = (
-    Published("PiDiNet", _PIDINET, _scores("0.807 0.823 0.834"), pretrained=True),  # PASCAL VOC.
-    Published("Humans", _LIU, _scores("0.803")),
-    Published("HED", _LIU, _scores("0.788 0.808 0.840"), "HED", pretrained=True),
-    Published("Oriented Edge Forests", _LIU, _scores("0.746 0.770 0.815"), "OEF"),
-    Published("Structured Edges", _LIU, _scores("0.743 0.764 0.800"), "SE"),
-    # Yun Liu's curve peaks at 0.729, a little above the release's own figure.
-    Published("gPb-owt-ucm", _BERKELEY, _scores("0.726 0.760 0.727 0.588 0.827 1.69"), "gPb-UCM"),
-    Published("Pb", _LIU, _scores("0.672 0.695 0.652"), "Pb"),
-    Published("BEL", _LIU, _scores("0.651 0.674 0.701"), "BEL"),
-    Published("pb-lite", _PB_LITE, _scores("0.62 0.64 0.54")),
-    Published("Canny", _LIU, _scores("0.611 0.676 0.520"), "Canny"),
-    Published("Sobel", _LIU, _scores("0.539 0.575 0.498"), "Sobel"),
-)
-# SHA-256 of the 200 test images' ids, sorted as text, one a line.
-_BSDS500_TEST_IDS = "cd3ab146e5a8286bd81de024a010364051d908ed9d5f8bdb7649a612cbafd001"
-# `Run.data_digest` of their own labels, with no ignore masks.
-_BSDS500_TEST_TRUTH = "0c2df495053601748e4a52e1788c1c51674196391a177de9044857bbea5085ca"
-
-
-def published_figures(run: Run) -> tuple[Published, ...]:
-    """The figures that were measured on this run's very items, under its protocol.
-
-    Suppression makes no difference here: it is a step of a method, which the published ones took
-    before they were scored.
-    """
-    bsds, protocol = PROTOCOLS["bsds"], run.protocol
-    ids = "\n".join(sorted(run.ids)).encode(errors="replace")
-    same = (
-        (run.task, run.dataset, run.split) == ("boundaries", "bsds500", "test")
-        and hashlib.sha256(ids).hexdigest() == _BSDS500_TEST_IDS
-        and run.data_digest in ("", _BSDS500_TEST_TRUTH)
-        and (protocol.get("target"), protocol.get("tolerance")) == ("lines", bsds.tolerance)
-        and np.array_equal(protocol.get("thresholds", ()), bsds.thresholds)
-    )
-    return BSDS500_TEST if same else ()
+def summarize(runs: Sequence[Run], seed: int) -> "Summary":
+    """Rank comparable runs, and find the published figures that may stand beside them."""
+    return Summary(_rank(runs, seed), _published_figures(runs[0]))
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,7 @@ class Summary:
 
     @property
     def item(self) -> str:
-        return "object" if self.task.name == "masks" else "image"
+        return self.task.item
 
     @property
     def titles(self) -> dict[str, str]:
@@ -210,12 +213,12 @@ class Summary:
         return notes + [f"[{n}] From {one}." for n, one in enumerate(self.sources, 1) if details]
 
     def _interval_notes(self) -> list[str]:
-        count = len(units(self.best))
+        count = len(independent_units(self.best))
         unit = f"{self.item}s" if count == len(self.best.ids) else "photographs or clips"
         method = (
-            f"Intervals: {RESAMPLES} bootstrap resamples of the {count} {unit}."
-            if count >= FEWEST_UNITS
-            else f"Intervals need at least {FEWEST_UNITS} {unit}."
+            f"Intervals: {_RESAMPLES} bootstrap resamples of the {count} {unit}."
+            if count >= _FEWEST_UNITS
+            else f"Intervals need at least {_FEWEST_UNITS} {unit}."
         )
         paired = "Δ: the paired difference from the first row."
         return [method, paired] if len(self.standings) > 1 else [method]
@@ -242,3 +245,133 @@ def _time(seconds: float | None) -> Figures:
         return Figures("")
     decimals = 0 if seconds >= 100 else 1 if seconds >= 10 else 3 if seconds >= 0.001 else 5
     return Figures(f"{seconds:.{decimals}f}")
+
+
+# Ranking, with bootstrap intervals and paired differences.
+
+
+def check_comparable(runs: Sequence[Run]) -> None:
+    """Refuse runs that did not score the same items in the same way, or that share a name."""
+    if not runs:
+        raise ValueError("a report needs at least one run")
+    names = [run.name for run in runs]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"two runs are named {repeated[0]!r}; give each its own name")
+    for run in runs[1:]:
+        if reason := _mismatch(runs[0], run):
+            raise ValueError(f"{runs[0].name!r} and {run.name!r} cannot be compared: {reason}")
+
+
+def independent_units(run: Run) -> list[NDArray[np.intp]]:
+    """The items' positions, gathered by the photograph or clip that they come from."""
+    positions: dict[str, list[int]] = {}
+    for index, item in enumerate(run.ids):
+        unit = item.rpartition("_")[0] if run.dataset in _NUMBERED_ITEMS else ""
+        positions.setdefault(unit or item, []).append(index)
+    return [np.array(found) for found in positions.values()]
+
+
+def _rank(runs: Sequence[Run], seed: int = 0) -> list[Standing]:
+    """Score comparable runs on the same resamples, and order them from the best down."""
+    task, groups = TASKS[runs[0].task], independent_units(runs[0])
+    count = _RESAMPLES if len(groups) >= _FEWEST_UNITS else 0
+    draws = np.random.default_rng(seed).integers(len(groups), size=(count, len(groups)))
+    resamples = [np.concatenate([groups[unit] for unit in draw]) for draw in draws]
+    values = [run.scores for run in runs]
+    samples = [_resampled(run, resamples) for run in runs]
+    key = task.headline
+    order = sorted(range(len(runs)), key=lambda number: -values[number][key])
+    best = order[0]
+    return [
+        Standing(
+            runs[n],
+            n,
+            {name: _estimate(value, samples[n][name]) for name, value in values[n].items()},
+            None
+            if n == best
+            else _estimate(
+                values[n][key] - values[best][key], samples[n][key] - samples[best][key]
+            ),
+        )
+        for n in order
+    ]
+
+
+def _resampled(run: Run, resamples: list[NDArray]) -> dict[str, NDArray]:
+    """Each score on each resample. ODS chooses its threshold anew each time."""
+    pooled = [
+        TASKS[run.task].scores({name: rows[items] for name, rows in run.counts.items()})
+        for items in resamples
+    ]
+    return {name: np.array([scores[name] for scores in pooled]) for name in run.scores}
+
+
+def _estimate(value: float, samples: NDArray) -> Estimate:
+    ends = np.percentile(samples, _PERCENTILES).tolist() if samples.size else []
+    return Estimate(float(value), *ends)
+
+
+def _mismatch(one: Run, other: Run) -> str | None:
+    for field, title in (("task", "tasks"), ("dataset", "data sets"), ("split", "splits")):
+        if getattr(one, field) != getattr(other, field):
+            return f"their {title} are {getattr(one, field)!r} and {getattr(other, field)!r}"
+    if list(one.ids) != list(other.ids):
+        if stray := sorted(set(one.ids) ^ set(other.ids)):
+            return f"only one of them scored the item {stray[0]!r}"
+        return "they list their items in different orders"
+    for setting in sorted({*one.protocol, *other.protocol} - {"name"}):
+        if not np.array_equal(one.protocol.get(setting, ()), other.protocol.get(setting, ())):
+            return f"their protocols differ in {setting!r}"
+    if one.data_digest and other.data_digest and one.data_digest != other.data_digest:
+        return "their labels, ignore masks or windows differ"
+    return None
+
+
+# Figures from the literature.
+
+
+def _scores(figures: str) -> dict[str, str]:
+    return dict(zip(("ods", "ois", "ap", "covering", "pri", "vi"), figures.split(), strict=False))
+
+
+_LIU = "Yun Liu's collection, github.com/yun-liu/plot-edge-pr-curves"
+_PIDINET = "github.com/hellozhuo/pidinet"
+_BERKELEY = "the BSDS500 release"
+_PB_LITE = "the pb-lite project report for CS 143, Introduction to Computer Vision"
+
+BSDS500_TEST = (
+    Published("PiDiNet", _PIDINET, _scores("0.807 0.823 0.834"), pretrained=True),  # PASCAL VOC.
+    Published("Humans", _LIU, _scores("0.803")),
+    Published("HED", _LIU, _scores("0.788 0.808 0.840"), "HED", pretrained=True),
+    Published("Oriented Edge Forests", _LIU, _scores("0.746 0.770 0.815"), "OEF"),
+    Published("Structured Edges", _LIU, _scores("0.743 0.764 0.800"), "SE"),
+    # Yun Liu's curve peaks at 0.729, a little above the release's own figure.
+    Published("gPb-owt-ucm", _BERKELEY, _scores("0.726 0.760 0.727 0.588 0.827 1.69"), "gPb-UCM"),
+    Published("Pb", _LIU, _scores("0.672 0.695 0.652"), "Pb"),
+    Published("BEL", _LIU, _scores("0.651 0.674 0.701"), "BEL"),
+    Published("pb-lite", _PB_LITE, _scores("0.62 0.64 0.54")),
+    Published("Canny", _LIU, _scores("0.611 0.676 0.520"), "Canny"),
+    Published("Sobel", _LIU, _scores("0.539 0.575 0.498"), "Sobel"),
+)
+# SHA-256 of the 200 test images' ids, sorted as text, one a line.
+_BSDS500_TEST_IDS = "cd3ab146e5a8286bd81de024a010364051d908ed9d5f8bdb7649a612cbafd001"
+# `Run.data_digest` of their own labels, with no ignore masks.
+_BSDS500_TEST_TRUTH = "0c2df495053601748e4a52e1788c1c51674196391a177de9044857bbea5085ca"
+
+
+def _published_figures(run: Run) -> tuple[Published, ...]:
+    """The figures that were measured on this run's very items, under its protocol.
+
+    Suppression makes no difference here: it is a step of a method, which the published ones took
+    before they were scored.
+    """
+    bsds, protocol = PROTOCOLS["bsds"], run.protocol
+    ids = "\n".join(sorted(run.ids)).encode(errors="replace")
+    same = (
+        (run.task, run.dataset, run.split) == ("boundaries", "bsds500", "test")
+        and hashlib.sha256(ids).hexdigest() == _BSDS500_TEST_IDS
+        and run.data_digest in ("", _BSDS500_TEST_TRUTH)
+        and (protocol.get("target"), protocol.get("tolerance")) == ("lines", bsds.tolerance)
+        and np.array_equal(protocol.get("thresholds", ()), bsds.thresholds)
+    )
+    return BSDS500_TEST if same else ()

@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from rich.cells import cell_len
+from tabulate import tabulate
 
 from learnseg.io import atomic_write
 from learnseg.io.files import PathLike
@@ -73,11 +73,18 @@ def write_table(
         The files' path, to which ``.md``, ``.csv`` and so on are added.
     header, rows, notes, digits
         As for `format_table`.
-    formats : sequence of {"md", "csv", "tex", "txt"}
+    formats : sequence of {"md", "csv", "tex", "txt"}, default ("md", "csv", "tex")
 
     Returns
     -------
     list of Path
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     [path.name for path in write_table(f"{folder}/sweep", ["Trees", "ODS"], [[100, 0.5]])]
+    ['sweep.md', 'sweep.csv', 'sweep.tex']
     """
     rows = list(rows)
     texts = {
@@ -108,11 +115,11 @@ def format_table(
     header : sequence of str
     rows : sequence of sequences
         Cells are text, numbers, or None or NaN for a gap.
-    form : {"txt", "md", "csv", "tex"}
+    form : {"txt", "md", "csv", "tex"}, default "txt"
         LaTeX tables need the booktabs package.
     notes : sequence of str
         Lines to put under the table, except in CSV.
-    digits : int
+    digits : int, default 3
         Decimals of floats. CSV keeps six significant digits.
 
     Returns
@@ -122,10 +129,10 @@ def format_table(
     Examples
     --------
     >>> print(format_table(["Method", "ODS"], [["a|b", 0.6114], ["c", None]], "md"), end="")
-    | Method |   ODS |
-    | :----- | ----: |
-    | a\\|b   | 0.611 |
-    | c      |       |
+    | Method   |   ODS |
+    |:---------|------:|
+    | a\\|b     | 0.611 |
+    | c        |       |
     """
     if form not in (*_LAYOUTS, "csv"):
         raise ValueError(f"unknown table format {form!r}; choose from {', '.join(_LAYOUTS)}, csv")
@@ -139,7 +146,7 @@ def format_table(
         )
         return stream.getvalue()
     cells = [[_cell(value, digits) for value in row] for row in (header, *rows)]
-    lines = _LAYOUTS[form](cells, numeric_columns(cells[1:], len(header)), map(one_line, notes))
+    lines = _LAYOUTS[form](cells, map(one_line, notes))
     return "".join(line.rstrip() + "\n" for line in lines)
 
 
@@ -178,47 +185,37 @@ def _csv_cell(value: Any) -> str:
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _aligned(cells: Rows, numeric: list[bool], escape: Callable[[str], str], bold: str) -> Rows:
-    texts = [
+def _lay_out(cells: Rows, style: str, escape: Callable[[str], str], bold: str) -> list[str]:
+    """The lines of a header and rows in one of tabulate's styles, which must not escape again."""
+    header, *rows = [
         [(bold if getattr(cell, "best", False) else "%s") % escape(cell) for cell in row]
         for row in cells
     ]
-    widths = [max(3, *map(cell_len, column)) for column in zip(*texts, strict=True)]
-    return [
-        [
-            " " * (width - cell_len(text)) + text
-            if right
-            else text + " " * (width - cell_len(text))
-            for text, width, right in zip(row, widths, numeric, strict=True)
-        ]
-        for row in texts
-    ]
+    sides = ["right" if right else "left" for right in numeric_columns(cells[1:], len(header))]
+    return tabulate(
+        rows, header, style, colalign=sides if rows else None, disable_numparse=True
+    ).split("\n")
 
 
-def _plain(cells: Rows, numeric: list[bool], notes: Iterable[str]) -> list[str]:
-    return [*map("  ".join, _aligned(cells, numeric, str, "%s")), *notes]
+def _plain(cells: Rows, notes: Iterable[str]) -> list[str]:
+    return [*_lay_out(cells, "plain", str, "%s"), *notes]
 
 
-def _markdown(cells: Rows, numeric: list[bool], notes: Iterable[str]) -> list[str]:
-    header, *rows = _aligned(cells, numeric, _escape_markdown, "**%s**")
-    dashes = ["-" * (cell_len(title) - 1) for title in header]
-    rule = [
-        line + ":" if right else ":" + line for line, right in zip(dashes, numeric, strict=True)
-    ]
-    lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
+def _markdown(cells: Rows, notes: Iterable[str]) -> list[str]:
+    lines = _lay_out(cells, "pipe", _escape_markdown, "**%s**")
     # At the start of a line, these would open a heading or a list.
     opener = re.compile(r"^(\d*)([#+.)-])")
     return lines + ["\n" + opener.sub(r"\1\\\2", _escape_markdown(n.strip())) for n in notes]
 
 
-def _latex(cells: Rows, numeric: list[bool], notes: Iterable[str]) -> list[str]:
-    aligned = _aligned(cells, numeric, _escape_latex, r"\textbf{%s}")
-    # booktabs' rules take an argument in round brackets.
-    header, *rows = [re.sub(r"^\(", "{(}", " & ".join(row)) + r" \\" for row in aligned]
+def _latex(cells: Rows, notes: Iterable[str]) -> list[str]:
+    # tabulate's own booktabs style would escape our escapes.
+    rules = iter([r"\toprule", r"\midrule", r"\bottomrule"])
+    lines = _lay_out(cells, "latex_raw", _escape_latex, r"\textbf{%s}")
     return [
         rf"% {SIGNATURE}. Needs \usepackage{{booktabs}}",
-        r"\begin{tabular}{" + "".join("r" if right else "l" for right in numeric) + "}",
-        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"),
+        # These rules would take a round bracket after them for an argument.
+        *(next(rules) if line == r"\hline" else re.sub(r"^\s*\(", "{(}", line) for line in lines),
         *(rf"\par{{\footnotesize {_escape_latex(note)}\par}}" for note in notes),
     ]
 

@@ -40,6 +40,16 @@ class Task(ABC):
     lower_is_better : tuple of str
     axes : dict
         The number of axes of each array of counts.
+    options : tuple of str
+        The options of `compare_methods` for matching and regions that apply. Others are refused.
+    item : str
+        What reports call one item.
+
+    Examples
+    --------
+    >>> counts = TASKS["areas"].count(np.eye(4), np.eye(4, dtype=bool))
+    >>> TASKS["areas"].scores({name: np.array([row]) for name, row in counts.items()})["f1"]
+    1.0
     """
 
     name: str
@@ -47,23 +57,70 @@ class Task(ABC):
     titles: ClassVar[dict[str, str]]
     axes: ClassVar[dict[str, int]]
     lower_is_better: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    item: str = "image"
 
     @abstractmethod
     def count(
         self, prediction: Any, truth: Any, *, protocol: Protocol, target: str, ignore: Any
     ) -> dict[str, Any]:
-        """One item's row of each array of counts."""
+        """Count one item.
+
+        Parameters
+        ----------
+        prediction, truth : array, or list of arrays
+        protocol : Protocol
+        target : str
+            What the truth shows.
+        ignore : array or None
+            The pixels to leave out.
+
+        Returns
+        -------
+        dict
+            The item's row of each array of counts.
+        """
 
     @abstractmethod
     def scores(self, counts: Counts) -> dict[str, float]:
-        """Pool any selection of items, with or without repeats."""
+        """Pool any selection of items, with or without repeats.
+
+        Parameters
+        ----------
+        counts : dict of arrays
+            With one row an item, as in `Run.counts`.
+
+        Returns
+        -------
+        dict of float
+        """
 
     @abstractmethod
     def item_scores(self, counts: Counts) -> NDArray:
-        """The headline score of each item on its own."""
+        """The headline score of each item on its own.
+
+        Parameters
+        ----------
+        counts : dict of arrays
+            With one row an item, as in `Run.counts`.
+
+        Returns
+        -------
+        (n_items,) array
+        """
 
     def curve(self, counts: Counts) -> Curve | None:
-        """The precision-recall curve, if the task has one."""
+        """The precision-recall curve, if the task has one.
+
+        Parameters
+        ----------
+        counts : dict of arrays
+            With one row an item, as in `Run.counts`.
+
+        Returns
+        -------
+        Curve or None
+        """
         return None
 
 
@@ -72,6 +129,7 @@ class Boundaries(Task):
 
     name, headline = "boundaries", "ods"
     lower_is_better = ("vi",)
+    options = ("protocol", "tolerance", "thresholds", "suppress", "regions")
     titles: ClassVar = {"ods": "ODS", "ois": "OIS", "ap": "AP", "r50": "R50"} | {
         "covering": "Covering",
         "pri": "PRI",
@@ -153,6 +211,7 @@ class Masks(Task):
     """One mask an object, scored object by object."""
 
     name, headline = "masks", "iou"
+    options, item = ("protocol", "tolerance"), "object"
     titles: ClassVar = {
         "iou": "Mean IoU",
         "pixel_accuracy": "Pixel accuracy",

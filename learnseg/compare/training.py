@@ -6,25 +6,101 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from learnseg.compare.benchmark import Benchmark, DataDigests, with_target
-from learnseg.compare.identity import digest, identify, software_digest
-from learnseg.compare.methods import Method, has_learned, is_built_in, is_estimator
-from learnseg.compare.resume import Progress, Trained
-from learnseg.compare.workers import Threads
+from learnseg.compare.methods import (
+    NamedMethod,
+    has_learned,
+    is_built_in,
+    is_built_in_detector,
+    is_estimator,
+)
+from learnseg.compare.resume import ResumeFolder, Trained, estimator_key
+from learnseg.compare.workers import Workers
 from learnseg.datasets import DATASETS, Dataset, load_dataset
 
 logger = logging.getLogger("learnseg")
 
 
+class TrainingData(NamedTuple):
+    """The items to train on, and a digest of their content."""
+
+    data: Dataset
+    digest: str
+
+
+def train_methods(
+    methods: list[NamedMethod], training: TrainingData, workers: Workers, resume: ResumeFolder
+) -> Iterator[tuple[str, Trained | Exception]]:
+    """Yield each method's name and its model: one kept from earlier, or a clone trained now."""
+    data, waiting = training.data, {}
+    keys = {method.name: estimator_key(method.source, training.digest) for method in methods}
+    for name, source, _ in methods:
+        if kept := resume.find_model(keys[name]):
+            logger.info("%s: using the model that was trained earlier.", name)
+            yield name, kept
+        else:
+            waiting[name] = source
+    if not waiting:
+        return
+    if workers.remote:  # Workers need no access to our files.
+        read = ("images", "labels", "ignore", "windows", "clips")
+        columns: dict[str, Any] = {k: list(v) for k in read if (v := getattr(data, k)) is not None}
+        data = Dataset(data.name, data.ids, target=data.target, **columns)
+
+    def start(name: str) -> Any:
+        logger.info("Training %s on %d items of %s.", name, len(data), data.name)
+        source, n_jobs = waiting[name], 1 if workers.remote else workers.n_jobs
+        return with_threads(source, n_jobs) if is_built_in(source) else source
+
+    # On one machine they take turns, each with all the threads and all the memory.
+    results = workers.map(partial(_train, data), start, list(waiting), thread_safe=False)
+    try:
+        for name, result in results:
+            if isinstance(result, Trained):
+                result = resume.keep_model(keys[name], result)
+            del waiting[name]
+            yield name, result
+    except Exception as error:  # Such as a cluster whose workers run out of memory.
+        yield from ((name, error) for name in waiting)
+
+
+def needs_training(source: Any) -> bool:
+    """Whether this is an estimator that learns, and has not learned yet."""
+    if not (is_estimator(source) and hasattr(source, "fit")):
+        return False
+    if hasattr(source, "__sklearn_is_fitted__"):
+        return not source.__sklearn_is_fitted__()
+    stateless = isinstance(source, BaseEstimator) and not get_tags(source).requires_fit
+    return not (stateless or has_learned(source))
+
+
+def open_training_data(
+    name: str, dataset: Any, train: str | Dataset | None, scored: Benchmark
+) -> TrainingData:
+    """Open what to train the method `name` on, and refuse it if it has an image that is scored."""
+    data = train if isinstance(train, Dataset) else _training_split(name, dataset, train, scored)
+    data = with_target(data, scored.scoring.target, scored.scoring.task)
+    data = replace(data, segmentations=None)
+    digests = DataDigests(data, scored.n_jobs)
+    trained_on = dict(zip(digests.images, data.ids, strict=True))
+    for image, item in zip(scored.digests.images, scored.data.ids, strict=True):
+        if image in trained_on:
+            raise ValueError(
+                f"{name} would be trained on what is scored: {item} is the same image as "
+                f"{trained_on[image]} of the training data"
+            )
+    return TrainingData(data, digests.whole)
+
+
 def inputs_for(method: Any, data: Dataset) -> Any:
     """A detector of boundaries in still images is given the image of a clip or a window."""
-    return data.images if is_built_in(method, "learnseg.edges") else data.inputs
+    return data.images if is_built_in_detector(method) else data.inputs
 
 
 def with_threads(estimator: Any, n_jobs: int | None) -> Any:
@@ -36,29 +112,7 @@ def with_threads(estimator: Any, n_jobs: int | None) -> Any:
     return estimator
 
 
-def bare(estimator: Any) -> Any:
-    """On one thread and without a feature cache, which change an estimator's speed alone."""
-    estimator = with_threads(estimator, 1)
-    if is_built_in(estimator) and estimator.get_params().get("cache") is not None:
-        return copy.copy(estimator).set_params(cache=None)
-    return estimator
-
-
-def needs_training(source: Any) -> bool:
-    if not (is_estimator(source) and hasattr(source, "fit")):
-        return False
-    if hasattr(source, "__sklearn_is_fitted__"):
-        return not source.__sklearn_is_fitted__()
-    stateless = isinstance(source, BaseEstimator) and not get_tags(source).requires_fit
-    return not (stateless or has_learned(source))
-
-
-def open_training_data(
-    name: str, dataset: Any, train: str | Dataset | None, scored: Benchmark
-) -> Dataset:
-    """Find what to train the method `name` on, given the arguments of `compare_methods`."""
-    if isinstance(train, Dataset):
-        return train
+def _training_split(name: str, dataset: Any, train: str | None, scored: Benchmark) -> Dataset:
     if isinstance(dataset, Dataset):
         raise ValueError(f"{name} is not trained: fit it, or pass a Dataset as `train`")
     try:
@@ -71,61 +125,6 @@ def open_training_data(
         return load_dataset(dataset, split, windows=scored.scoring.windows)
     except (OSError, ValueError) as error:
         raise ValueError(f"{name} must be trained first, but {error}") from error
-
-
-class TrainingSet:
-    """The items to train on, which are checked not to be among those that are scored."""
-
-    def __init__(self, name: str, data: Dataset, scored: Benchmark) -> None:
-        data = with_target(data, scored.scoring.target, scored.scoring.task)
-        self.data = replace(data, segmentations=None)
-        self.digests = DataDigests(self.data, scored.n_jobs)
-        trained_on = dict(zip(self.digests.images, data.ids, strict=True))
-        for image, item in zip(scored.digests.images, scored.data.ids, strict=True):
-            if image in trained_on:
-                raise ValueError(
-                    f"{name} would be trained on what is scored: {item} is the same image as "
-                    f"{trained_on[image]} of the training data"
-                )
-
-
-def train_all(
-    methods: list[Method], training: TrainingSet, workers: Threads, progress: Progress
-) -> Iterator[tuple[str, Trained | Exception]]:
-    """Yield each method's name and its model: one kept from earlier, or a clone trained now."""
-    data, waiting, keys = training.data, {}, {}
-    for name, source, _ in methods:
-        identity = identify(bare(source))
-        keys[name] = identity and digest(
-            identity.digest, identity.file_stamps(), training.digests.whole, software_digest()
-        )
-        if kept := progress.find_model(keys[name], source):
-            logger.info("%s: using the model that was trained earlier.", name)
-            yield name, kept
-        else:
-            waiting[name] = source
-    if not waiting:
-        return
-    if workers.remote:
-        read = ("images", "labels", "ignore", "windows", "clips")
-        columns: dict[str, Any] = {k: list(v) for k in read if (v := getattr(data, k)) is not None}
-        data = Dataset(data.name, data.ids, target=data.target, **columns)
-
-    def announce(name: str) -> Any:
-        logger.info("Training %s on %d items of %s.", name, len(data), data.name)
-        source, n_jobs = waiting[name], 1 if workers.remote else workers.n_jobs
-        return with_threads(source, n_jobs) if is_built_in(source) else source
-
-    # On one machine they take turns, each with all the threads and all the memory.
-    results = workers.map(partial(_train, data), announce, list(waiting), thread_safe=False)
-    try:
-        for name, result in results:
-            if isinstance(result, Trained):
-                result = progress.keep_model(keys[name], result)
-            del waiting[name]
-            yield name, result
-    except Exception as error:  # Such as a cluster whose workers run out of memory.
-        yield from ((name, error) for name in waiting)
 
 
 def _train(data: Dataset, source: Any) -> Trained | Exception:

@@ -1,10 +1,12 @@
-"""Sharing work out through joblib: to threads, or to a Dask cluster."""
+"""Sharing work out: to threads, or to a Dask cluster."""
 
 import pickle
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import cv2
@@ -16,11 +18,30 @@ from learnseg.compare.methods import FILE_MODULE_PREFIX
 
 Work = Callable[[Any], Any]
 
+_QUEUED_PER_THREAD = 2
+
 _unpacked: dict[str, Work] = {}  # On a cluster's worker: the latest work, kept warm.
 
 
-class Threads:
-    """This process. With one thread, everything runs on the calling one."""
+@contextmanager
+def open_workers(n_jobs: int | None, scheduler: Any) -> Iterator["Workers"]:
+    """Threads, or the cluster of a scheduler's address or of a `distributed.Client`."""
+    if scheduler is None:
+        yield Workers(n_jobs)
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError('a cluster needs Dask: pip install "learnseg[dask]"') from None
+    if isinstance(scheduler, Client):
+        yield _Cluster(scheduler)
+    else:
+        with Client(scheduler, set_as_default=False) as client:
+            yield _Cluster(client)
+
+
+class Workers:
+    """Threads of this process. With one thread, everything runs on the calling one."""
 
     remote = False
 
@@ -36,7 +57,7 @@ class Threads:
         return parallel(delayed(lambda key: (key, work(read(key))))(key) for key in keys)
 
 
-class Cluster(Threads):
+class _Cluster(Workers):
     """A Dask cluster. `read` runs here, so its workers need no access to the files."""
 
     remote = True
@@ -47,39 +68,25 @@ class Cluster(Threads):
     def map(
         self, work: Work, read: Work, keys: Iterable[Any], thread_safe: bool
     ) -> Iterator[tuple[Any, Any]]:
-        from joblib._dask import DaskDistributedBackend
-
-        class Backend(DaskDistributedBackend):
-            def effective_n_jobs(self, n_jobs: int) -> int:
-                # Given a cluster of one thread, joblib would do the work here instead.
-                return max(2, int(super().effective_n_jobs(n_jobs)))
+        from distributed import as_completed
 
         # Sent once, as a task's result: unlike scattered data, that outlives a worker.
         token = uuid.uuid4().hex
-        packed = self.client.submit(bytes, pack(work), key=f"learnseg-{token}")
-        backend = Backend(client=self.client)
-        parallel = Parallel(-1, backend, return_as="generator_unordered", batch_size=1)
-        shipment = learnseg.__version__, token
-        calls = (delayed(_run)(packed, *shipment, key, pack(read(key))) for key in keys)
-        for key, result in parallel(calls):
-            yield key, pickle.loads(result)
-
-
-@contextmanager
-def open_workers(n_jobs: int | None, scheduler: Any) -> Iterator[Threads]:
-    """Threads, or the cluster of a scheduler's address or of a `distributed.Client`."""
-    if scheduler is None:
-        yield Threads(n_jobs)
-        return
-    try:
-        from distributed import Client
-    except ImportError:
-        raise ValueError('a cluster needs Dask: pip install "learnseg[dask]"') from None
-    if isinstance(scheduler, Client):
-        yield Cluster(scheduler)
-    else:
-        with Client(scheduler, set_as_default=False) as client:
-            yield Cluster(client)
+        packed = self.client.submit(bytes, _pack(work), key=f"learnseg-{token}")
+        call = partial(self.client.submit, _run, packed, learnseg.__version__, token, pure=False)
+        waiting, running = iter(keys), as_completed(loop=self.client.loop)
+        try:
+            while True:
+                # Only a few items are read ahead, and more as the cluster grows.
+                room = _QUEUED_PER_THREAD * max(sum(self.client.nthreads().values()), 1)
+                for key in islice(waiting, max(room - running.count(), 0)):
+                    running.add(call(key, _pack(read(key))))
+                if running.is_empty():
+                    return
+                key, result = next(running).result()
+                yield key, pickle.loads(result)
+        finally:
+            running.clear()
 
 
 @contextmanager
@@ -94,7 +101,7 @@ def one_thread_each() -> Iterator[None]:
         cv2.setNumThreads(threads)
 
 
-def pack(value: Any) -> bytes:
+def _pack(value: Any) -> bytes:
     """Pickle with the code of a `file.py:name`, which no worker could import."""
     import cloudpickle
 
@@ -112,4 +119,4 @@ def _run(packed: bytes, version: str, token: str, key: Any, argument: bytes) -> 
         cv2.setNumThreads(1)  # Dask itself limits BLAS and OpenMP.
         _unpacked.clear()
         work = _unpacked[token] = pickle.loads(packed)
-    return key, pack(work(pickle.loads(argument)))
+    return key, _pack(work(pickle.loads(argument)))

@@ -30,4 +30,3 @@ def test_stacks_are_detected_scored_and_compared_slice_by_slice(run):
     for folder in "maps", "stacked":
         stored = PredictionFolder(Path(folder), data.ids, regions=False)
         assert (stored.read(1)[0] == expected[1]).all()
-        assert stored.digest()

@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 from scipy import stats
 
-from learnseg.compare import statistics, summary
+from learnseg.compare import summary
 from learnseg.compare.benchmark import DataDigests
 from learnseg.compare.plots import charts
 from learnseg.compare.report import Report
@@ -114,7 +114,7 @@ def test_objects_of_one_photograph_are_drawn_together():
 def test_real_sets_are_grouped(name, data_root):
     data = load_dataset(name, "test", data_root)
     run = mask_run("a", np.ones(len(data)), dataset=data.name, ids=data.ids)
-    assert 5 <= len(statistics.units(run)) < len(data)
+    assert 5 <= len(summary.independent_units(run)) < len(data)
 
 
 def test_few_items_get_no_interval():

@@ -1,6 +1,7 @@
 import json
 import os
 import threading
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +9,16 @@ import pytest
 from PIL import Image
 from sklearn.base import BaseEstimator
 
-from learnseg import Canny, evaluate_boundaries, evaluate_regions, segment_regions
+from learnseg import BEL, Canny, evaluate_boundaries, evaluate_regions, segment_regions
+from learnseg._lazy import LazySequence
 from learnseg.compare import ComparisonError, Report, Run, compare_methods, sweep
+from learnseg.compare.benchmark import DataDigests, Scoring
+from learnseg.compare.resume import estimator_key
 from learnseg.datasets import Dataset, make_shapes
 from learnseg.io.clips import Clip
+from learnseg.io.digests import digest
 from learnseg.metrics import evaluate_areas, evaluate_masks
+from learnseg.registry import METHODS, list_methods, load
 
 pytestmark = pytest.mark.filterwarnings("ignore::learnseg.metrics.BoundaryMapWarning")
 
@@ -141,50 +147,125 @@ def test_names_and_records_do_not_collide(compare, tmp_path):
     assert sorted(stored) == sorted(names)
 
 
-def test_an_interrupted_run_resumes(compare, tmp_path, monkeypatch):
+@pytest.fixture
+def work(monkeypatch):
+    """Run an action; return how often Canny predicted and how many items were matched."""
+    done = Counter()
+
+    def spy(owner, name):
+        original = getattr(owner, name)
+
+        def call(*arguments):
+            done[name] += 1
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, call)
+
+    spy(Canny, "predict")
+    spy(Scoring, "count")
+
+    def work(action, *arguments, **options):
+        done.clear()
+        action(*arguments, n_jobs=1, **options)
+        return done["predict"], done["count"]
+
+    return work
+
+
+def test_an_interrupted_run_resumes(compare, work, tmp_path, monkeypatch):
     monkeypatch.setenv("INTERRUPT_AT", "5")  # The warm-up, three items, and the fourth.
     with pytest.raises(KeyboardInterrupt):
         compare(counted)
     [journal] = (tmp_path / "out").glob(".*/*.jsonl")
     journal.write_bytes(journal.read_bytes()[:-9])  # A kill cuts the third short.
-    assert calls_of(lambda: compare(counted)) == 1 + 3
-    assert calls_of(lambda: compare(counted)) == 1
+    assert work(compare, counted)[1] == 3
+    assert work(compare, counted)[1] == 0
+    assert calls_of(lambda: compare(counted)) == 6
     assert compare(counted).runs[0].scores == compare_methods("canny", TEST).runs[0].scores
 
 
-def test_changed_data_protocol_or_software_is_scored_again(compare, monkeypatch):
-    compare(counted)
+def test_our_own_estimator_runs_again_only_after_a_change(compare, work, monkeypatch):
+    assert work(compare, Canny()) == (6, 5)
+    assert work(compare, Canny(n_jobs=2)) == (1, 0)  # The warm-up alone.
+    assert work(compare, Canny(1)) == (6, 5)
     for change in (
         {"data": replace(TEST, labels=[*TEST.labels[:4], TEST.labels[0]])},
         {"data": replace(TEST, images=[*TEST.images[:4], TEST.images[0]])},
         {"ignore": [None] * 4 + [np.tri(48)]},
         {"tolerance": 0.05},
     ):
-        assert calls_of(lambda change=change: compare(counted, **change)) == 6
+        assert work(compare, Canny(), **change) == (6, 5)
     monkeypatch.setattr("learnseg.compare.scoring.software_digest", lambda: "newer")
-    assert calls_of(lambda: compare(counted)) == 6
+    assert work(compare, Canny()) == (6, 5)
 
 
-def test_changed_files_and_hidden_state_are_scored_again(compare, tmp_path, monkeypatch):
-    weights, log = tmp_path / "weights.txt", tmp_path / "log.txt"
+SHIFT = 0
 
+
+def helper(lines):
+    return lines
+
+
+@pytest.mark.parametrize("changed", ["global", "helper", "file"])
+def test_a_change_that_spares_the_first_item_gives_fresh_scores(
+    compare, tmp_path, monkeypatch, changed
+):
     def network(image):
-        with log.open("a") as stream:
-            stream.write("called\n")
-        weights.read_text()
-        return counted(image, int(os.getenv("SIGMA", "2")))
+        index = next(i for i, one in enumerate(TEST.images) if np.array_equal(one, image))
+        stored = np.load(f"{tmp_path}/{index}.npy")
+        return helper(np.roll(stored, SHIFT, axis=0)) if index else stored
 
-    weights.write_text("1")
-    assert [calls_of(lambda: compare(network)) for _ in range(2)] == [6, 1]
-    weights.write_text("22")
-    assert calls_of(lambda: compare(network)) == 6
-    monkeypatch.setenv("SIGMA", "1")
-    assert calls_of(lambda: compare(network)) == 6
+    for index, label in enumerate(TEST.labels):
+        np.save(tmp_path / f"{index}.npy", label)
+    assert compare(network).runs[0].scores["ods"] == 1
+    if changed == "file":
+        np.save(tmp_path / "3.npy", TEST.labels[0])
+    else:
+        name, value = {"global": ("SHIFT", 9), "helper": ("helper", np.transpose)}[changed]
+        monkeypatch.setitem(globals(), name, value)
+    scores = compare(network).runs[0].scores
+    assert scores == compare_methods(network, TEST).runs[0].scores
+    assert scores["ods"] < 1
 
 
-def test_an_opaque_method_is_never_reused(compare):
-    lock = threading.Lock()
-    assert [calls_of(lambda: compare(lambda i: lock and counted(i))) for _ in range(2)] == [6, 6]
+def test_an_estimator_has_a_key_only_if_it_is_ours_throughout():
+    class Mine(Canny):
+        pass
+
+    for name in list_methods(ready=True):
+        if name != "edges-deep":
+            assert estimator_key(load(name)) == estimator_key(load(name)) is not None, name
+    assert all(estimator_key(METHODS[n].make_untrained()) for n in list_methods(trainable=True))
+    refitted = load("pb")
+    refitted.weights_ = refitted.weights_ * 2
+    assert estimator_key(refitted) != estimator_key(load("pb"))
+    for method in counted, Mine(), BEL(views=("grey", counted)), BEL(booster=Learner()):
+        assert estimator_key(method) is None
+
+
+def test_our_own_trained_model_is_kept(compare, work):
+    def objects(data):
+        masks = [image[..., 0] > image[..., 0].mean() for image in data.images]
+        return replace(data, labels=masks, target="areas", task="masks")
+
+    first, second, third = (
+        compare("mean-mask", objects(TEST), train=objects(train)).runs[0]
+        for train in (TRAIN, TRAIN, shapes(2, 2))
+    )
+    assert first.training_seconds == second.training_seconds != third.training_seconds
+    assert work(compare, "mean-mask", objects(TEST), train=objects(TRAIN)) == (0, 0)
+
+
+def test_a_lazy_clip_is_told_by_its_frames():
+    def whole(frames):
+        clips = [Clip(LazySequence(frames.__getitem__, range(2)), 0)] * 5
+        return DataDigests(replace(TEST, clips=clips), 1).whole
+
+    assert whole(TEST.images[:2]) == whole(list(TEST.images[:2])) != whole(TEST.images[1:3])
+
+
+def test_the_digest_in_records_is_stable():
+    assert digest([np.eye(2, dtype=np.uint8)], None, (1, 2))[:12] == "c9c98c52b1ec"
 
 
 def test_folders_are_scored_by_their_contents(compare, tmp_path):
@@ -198,14 +279,10 @@ def test_folders_are_scored_by_their_contents(compare, tmp_path):
         compare(folder)
 
 
-def test_a_clone_is_trained_once(compare):
+def test_a_users_estimator_is_cloned_and_trained_on_every_run(compare):
     learner = Learner()
-    first, second = (compare(learner, train=TRAIN).runs[0] for _ in range(2))
-    assert calls() == 1
+    assert [calls_of(lambda: compare(learner, train=TRAIN)) for _ in range(2)] == [1, 1]
     assert not hasattr(learner, "seen_")
-    assert first.training_seconds == second.training_seconds > 0
-    assert calls_of(lambda: compare(Learner(1), train=TRAIN)) == 1
-    assert calls_of(lambda: compare(Learner(), train=shapes(2, 2))) == 1
     fitted = learner.fit([], [])
     assert calls_of(lambda: compare(fitted)) == 0
     with pytest.raises(ValueError, match="trained already"):

@@ -38,11 +38,14 @@ def test_markdown_shows_text_as_it_was_given(name):
 def test_numbers_gaps_and_bold():
     rows = [["a", np.float32(0.25), np.int64(3)], ["b", float("nan"), None], ["c", -1e-9, 10]]
     assert format_table(["name", "x", "n"], rows, digits=2).splitlines() == [
-        "name     x    n",
-        "a     0.25    3",
+        "name       x    n",
+        "a       0.25    3",
         "b",
-        "c     0.00   10",
+        "c       0.00   10",
     ]
+    assert format_table(["name"], [["007"], ["1e3"]]).split() == ["name", "007", "1e3"]
+    for form in "txt", "md", "tex":
+        assert "name" in format_table(["name", "x"], [], form)
     best = [[Figures("-0.5", best=True)]]
     assert "**-0.5**" in format_table(["x"], best, "md")
     assert r"\textbf{$-$0.5}" in format_table(["x"], best, "tex")
