@@ -36,6 +36,12 @@ class Forest:
     units : (n_trees,) float32 array
         What one step of each tree's leaves is worth.
     bias : float
+
+    Examples
+    --------
+    >>> from learnseg.boosting import GradientBoosting
+    >>> GradientBoosting(5).fit([[0], [1], [2], [3]], [0, 0, 1, 1]).models_[0].leaves.shape
+    (5, 64)
     """
 
     features: np.ndarray

@@ -1,9 +1,13 @@
-"""Grow a tree of boosted stumps on a pool that need not fit in memory.
+"""The probabilistic boosting tree: how it is grown, and how samples descend it.
 
-A fitted tree of boosted stumps as flat arrays, and soft descent through it (Tu, 2005).
+Tu, "Probabilistic boosting-tree: learning discriminative models for classification,
+recognition, and clustering", ICCV 2005.
 
-Draw fresh training samples for some leaves of a growing tree, in one pass over the pool.
+Each inner node is a short AdaBoost (`stumps.boost_stumps`), trained on the samples that its parent
+sends it. The pool need not fit in memory: one pass over it draws the samples of several nodes.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,12 +18,75 @@ from learnseg._checks import require, require_table
 from learnseg._jit import kernel
 from learnseg._parallel import thread_map
 from learnseg._progress import track
-from learnseg.boosting.pools import Chunk, FeatureSource, Pool, require_both_classes
+from learnseg.boosting.pools import Chunk, FeatureSource, Pool, total_masses
 from learnseg.boosting.stumps import Stumps, boost_stumps
 from learnseg.io.storage import storable
 
 # A node's responses to this many samples stay in the processor's cache.
 _BLOCK = 2048
+# Stands for "take every sample" where infinity times a zero weight would be NaN.
+TAKE_ALL = 1e150
+# Nodes whose samples are drawn, and so held in memory, together.
+_NODES_PER_PASS = 8
+# A node that holds less than this share of the root's impurity stays a leaf.
+_NEGLIGIBLE_IMPURITY = 1e-3
+# At most this share of a node's candidates are features that earlier nodes chose.
+_PROVEN_SHARE = 0.3
+# What a leaf has.
+_NO_STUMPS = Stumps(np.zeros(0, np.int64), np.zeros(0), np.zeros((0, 2)), np.zeros(0))
+
+
+def grow_tree(
+    pool: Pool, growth: Growth, rng: np.random.Generator, n_jobs: int | None
+) -> tuple[StumpTree, np.ndarray]:
+    """Return the tree, and the loss that each feature removed.
+
+    Each pass over the pool splits the most impure leaves, on samples drawn afresh for them.
+    """
+    masses = total_masses(pool, n_jobs)
+    nodes = [_Node(0, masses, masses, 0.5, may_split=True)]
+    gains = np.zeros(pool[0].source.n_features)
+
+    def draw(features: dict[int, np.ndarray]) -> dict[int, _Draw]:
+        requests = {i: Request(_rates(nodes[i], growth), features[i]) for i in features}
+        seed = int(rng.integers(2**63))
+        draws = draw_samples(pool, _flatten(nodes, growth.epsilon), requests, seed, n_jobs)
+        for index, drawn in draws.items():
+            nodes[index].masses = drawn.masses()
+        return draws
+
+    while chosen := _next_to_split(nodes, growth):
+        candidates = {index: _candidates(gains, growth.max_features, rng) for index in chosen}
+        draws = draw(candidates)
+        for index in track(chosen, f"Boosting node {len(nodes) // 2 + 1} onward"):
+            _split(nodes, nodes[index], draws.pop(index), candidates[index], growth, n_jobs)
+            stumps = nodes[index].stumps
+            np.add.at(gains, stumps.features, stumps.gains * nodes[index].impurity)
+
+    if growth.node_samples is not None and growth.max_depth > 1:
+        # A leaf looks purer on the samples that trained its parent than on fresh ones.
+        draw({index: _NO_STUMPS.features for index, node in enumerate(nodes) if not node.left})
+    return _flatten(nodes, growth.epsilon), gains
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The shape of a tree and the effort spent on each node; see the classifiers' parameters.
+
+    `offset` gets a node's scores, weights and number of negatives, and returns what to add to the
+    scores. With `grows_left` false, every left child is a leaf.
+    """
+
+    n_stumps: int
+    learning_rate: float
+    node_samples: int | None
+    max_features: int | None
+    max_depth: int
+    max_nodes: int | None = None
+    epsilon: float = 0.0
+    min_weight_fraction_leaf: float = 0.0
+    grows_left: bool = True
+    offset: Callable[[np.ndarray, np.ndarray, int], float] | None = None
 
 
 @storable(name="StumpTree")
@@ -43,6 +110,13 @@ class StumpTree:
         The stumps of all nodes, as in `Stumps`.
     epsilon : float
         Samples with q within `epsilon` of a half descend both ways.
+
+    Examples
+    --------
+    >>> from learnseg.boosting import AdaBoost
+    >>> tree = AdaBoost(1).fit([[0], [1], [2], [3]], [0, 0, 1, 1]).models_[0]
+    >>> tree.children.tolist(), tree.thresholds.tolist()
+    ([1, 0, 0], [1.5])
     """
 
     children: np.ndarray
@@ -69,7 +143,7 @@ class StumpTree:
         one_parent = len(np.union1d(lefts, lefts + 1)) == 2 * len(inner)
         require(one_parent and (lefts > inner).all(), "the nodes do not form a tree")
 
-    def renumbered(self, features: np.ndarray) -> "StumpTree":
+    def renumbered(self, features: np.ndarray) -> StumpTree:
         """Return the same tree for a source that holds only the sorted `features`."""
         return replace(self, features=np.searchsorted(features, self.features))
 
@@ -107,9 +181,192 @@ def probability_of(scores: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-2 * np.maximum(scores, -40)))
 
 
-def training_shares(vote: np.ndarray, epsilon: float) -> np.ndarray:
+@dataclass
+class _Node:
+    depth: int
+    masses: np.ndarray  # Negative and positive weight in the whole pool.
+    least_masses: np.ndarray  # What could have gone unseen when `masses` was estimated.
+    parent_prior: float
+    may_split: bool
+    left: int = 0
+    offset: float = 0.0
+    stumps: Stumps = field(default=_NO_STUMPS)
+
+    @property
+    def prior(self) -> float:
+        return self.masses[1] / self.masses.sum() if self.masses.any() else self.parent_prior
+
+    @property
+    def impurity(self) -> float:
+        return self.masses[0] * self.prior
+
+
+def _next_to_split(nodes: list[_Node], growth: Growth) -> list[int]:
+    """Return the most impure leaves, as many as one pass may take."""
+    least = _NEGLIGIBLE_IMPURITY * nodes[0].impurity
+    leaves = [i for i, node in enumerate(nodes) if node.may_split and node.impurity > least]
+    leaves.sort(key=lambda index: -np.float32(nodes[index].impurity / nodes[0].impurity))
+    allowed = _NODES_PER_PASS if growth.max_nodes is None else growth.max_nodes - len(nodes) // 2
+    return leaves[: min(_NODES_PER_PASS, allowed)]
+
+
+def _rates(node: _Node, growth: Growth) -> np.ndarray:
+    """Return the `Request.rates` that draw half of a node's samples from each class."""
+    if growth.node_samples is None:
+        return np.full(2, TAKE_ALL)
+    return growth.node_samples / 2 / np.maximum(node.masses, node.least_masses)
+
+
+def _candidates(gains: np.ndarray, count: int | None, rng: np.random.Generator) -> np.ndarray:
+    """Return the features to try: the best so far, and a random draw of the others."""
+    if count is None or count >= len(gains):
+        return np.arange(len(gains))
+    best = np.argsort(-gains, kind="stable")[: int(_PROVEN_SHARE * count)]
+    proven = best[gains[best] > 0]
+    others = rng.choice(np.delete(np.arange(len(gains)), proven), count - len(proven), False)
+    return np.union1d(proven, others)
+
+
+def _split(
+    nodes: list[_Node],
+    node: _Node,
+    drawn: _Draw,
+    candidates: np.ndarray,
+    growth: Growth,
+    n_jobs: int | None,
+) -> None:
+    """Boost stumps on the samples drawn for `node`, and append its two children."""
+    node.may_split = False
+    if not node.masses.all():
+        return
+    weights = np.concatenate([*drawn.weights[0], *drawn.weights[1]])
+    n_negative = sum(map(len, drawn.weights[0]))
+    responses = [*drawn.responses[0], *drawn.responses[1]]
+    stumps, scores = boost_stumps(
+        responses, weights, n_negative, growth.n_stumps, growth.learning_rate, n_jobs
+    )
+    if not len(stumps.features):
+        return
+    offset = growth.offset(scores, weights, n_negative) if growth.offset else 0.0
+
+    q = probability_of(scores + offset)
+    deeper, children = node.depth + 1 < growth.max_depth, []
+    for vote, may_split in (1 - q, deeper and growth.grows_left), (q, deeper):
+        reaching = np.split(weights * _training_shares(vote, growth.epsilon), [n_negative])
+        masses = np.array([part.sum() for part in reaching])
+        if masses.sum() < growth.min_weight_fraction_leaf * nodes[0].masses.sum():
+            return
+        unseen = 10 * node.masses / len(weights)
+        children.append(_Node(node.depth + 1, masses, unseen, node.prior, may_split))
+    node.stumps = replace(stumps, features=candidates[stumps.features])
+    node.offset, node.left = offset, len(nodes)
+    nodes.extend(children)
+
+
+def _training_shares(vote: np.ndarray, epsilon: float) -> np.ndarray:
     """Return how much of each sample a child trains on, given its parent's vote for that child."""
     return np.where(vote > 0.5 + epsilon, 1, np.where(vote < 0.5 - epsilon, 0, vote))
+
+
+def _flatten(nodes: list[_Node], epsilon: float) -> StumpTree:
+    stops = np.cumsum([len(node.stumps.features) for node in nodes])
+    return StumpTree(
+        children=np.array([node.left for node in nodes]),
+        spans=np.column_stack([np.append(0, stops[:-1]), stops]),
+        offsets=np.array([node.offset for node in nodes]),
+        priors=np.array([node.prior for node in nodes]),
+        features=np.concatenate([node.stumps.features for node in nodes]),
+        thresholds=np.concatenate([node.stumps.thresholds for node in nodes]),
+        votes=np.concatenate([node.stumps.votes for node in nodes]),
+        epsilon=float(epsilon),
+    )
+
+
+def draw_samples(
+    pool: Pool, tree: StumpTree, requests: Mapping[int, Request], seed: int, n_jobs: int | None
+) -> dict[int, _Draw]:
+    """Push the pool through `tree` and sample what reaches each requested leaf."""
+    highest_rates = _highest_rates_below(tree, requests)
+
+    def draw_chunk(index: int) -> list[tuple[int, int, np.ndarray, np.ndarray]]:
+        rng = np.random.default_rng([seed, index])
+        return list(_draw_chunk(pool[index], tree, requests, highest_rates, rng))
+
+    draws = {node: _Draw() for node in requests}
+    chunks = thread_map(draw_chunk, range(len(pool)), n_jobs)
+    for parts in track(chunks, "Sampling", len(pool)) if len(pool) > 1 else chunks:
+        for node, label, responses, weights in parts:
+            draws[node].responses[label].append(responses)
+            draws[node].weights[label].append(weights)
+    return draws
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one leaf wants.
+
+    A sample is drawn as a negative and as a positive with probability its weight in that class
+    times `rates[class]`. `features` are evaluated on the samples drawn.
+    """
+
+    rates: np.ndarray
+    features: np.ndarray
+
+
+@dataclass
+class _Draw:
+    """The samples drawn for one leaf: by class, a part from each chunk.
+
+    Weights are divided by the chance of being drawn, so their sums estimate the pool's.
+    """
+
+    responses: tuple[list[np.ndarray], list[np.ndarray]] = field(default_factory=lambda: ([], []))
+    weights: tuple[list[np.ndarray], list[np.ndarray]] = field(default_factory=lambda: ([], []))
+
+    def masses(self) -> np.ndarray:
+        return np.array([sum(part.sum() for part in parts) for parts in self.weights], float)
+
+
+def _highest_rates_below(tree: StumpTree, requests: Mapping[int, Request]) -> np.ndarray:
+    """Return, for each node and class, the highest rate that a leaf under it requests."""
+    rates = np.zeros((len(tree.children), 2))
+    for node in reversed(range(len(rates))):
+        if left := tree.children[node]:
+            rates[node] = rates[left : left + 2].max(axis=0)
+        elif node in requests:
+            rates[node] = requests[node].rates
+    return rates
+
+
+def _draw_chunk(
+    chunk: Chunk,
+    tree: StumpTree,
+    requests: Mapping[int, Request],
+    highest_rates: np.ndarray,
+    rng: np.random.Generator,
+) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
+    """Yield a leaf, a class, and the responses and weights of the samples drawn for both."""
+    for label, class_share in enumerate((1 - chunk.targets, chunk.targets)):
+        root_weights = chunk.weights * class_share
+        members = np.flatnonzero(root_weights > 0)
+        pending = [(0, members, root_weights[members].astype(np.float64), rng.random(len(members)))]
+        while pending:
+            node, members, weights, uniforms = pending.pop()
+            # Weights only fall on the way down, so a sample that no leaf below would draw
+            # need not be classified at all.
+            chances = weights * highest_rates[node, label]
+            drawn = np.flatnonzero(uniforms < chances)
+            if not len(drawn):
+                continue
+            members, weights, uniforms = members[drawn], weights[drawn], uniforms[drawn]
+            if left := tree.children[node]:
+                q = tree.node_probability(node, chunk.source, members)
+                for child, vote in (left, 1 - q), (left + 1, q):
+                    shares = _training_shares(vote, tree.epsilon)
+                    pending.append((child, members, weights * shares, uniforms))
+            else:
+                responses = chunk.source.responses(requests[node].features, members)
+                yield node, label, responses, weights / np.minimum(chances[drawn], 1)
 
 
 @kernel
@@ -141,244 +398,3 @@ def _descend(
         total[members[index]] += share * prior * (1 - enters)
         count += enters
     return entering[:count], entering_shares[:count]
-
-
-# Stands for "take every sample" where infinity times a zero weight would be NaN.
-TAKE_ALL = 1e150
-
-
-@dataclass(frozen=True)
-class Request:
-    """What one leaf wants.
-
-    A sample is drawn as a negative and as a positive with probability its weight in that class
-    times `rates[class]`. `features` are evaluated on the samples drawn.
-    """
-
-    rates: np.ndarray
-    features: np.ndarray
-
-
-@dataclass
-class Draw:
-    """The samples drawn for one leaf: by class, a part from each chunk.
-
-    Weights are divided by the chance of being drawn, so their sums estimate the pool's.
-    """
-
-    responses: tuple[list[np.ndarray], list[np.ndarray]] = field(default_factory=lambda: ([], []))
-    weights: tuple[list[np.ndarray], list[np.ndarray]] = field(default_factory=lambda: ([], []))
-
-    def masses(self) -> np.ndarray:
-        return np.array([sum(part.sum() for part in parts) for parts in self.weights], float)
-
-
-def draw_samples(
-    pool: Pool, tree: StumpTree, requests: Mapping[int, Request], seed: int, n_jobs: int | None
-) -> dict[int, Draw]:
-    """Push the pool through `tree` and sample what reaches each requested leaf."""
-    highest_rates = _highest_rates_below(tree, requests)
-
-    def draw_chunk(index: int) -> list[tuple[int, int, np.ndarray, np.ndarray]]:
-        rng = np.random.default_rng([seed, index])
-        return list(_draw_chunk(pool[index], tree, requests, highest_rates, rng))
-
-    draws = {node: Draw() for node in requests}
-    chunks = thread_map(draw_chunk, range(len(pool)), n_jobs)
-    for parts in track(chunks, "Sampling", len(pool)) if len(pool) > 1 else chunks:
-        for node, label, responses, weights in parts:
-            draws[node].responses[label].append(responses)
-            draws[node].weights[label].append(weights)
-    return draws
-
-
-def _highest_rates_below(tree: StumpTree, requests: Mapping[int, Request]) -> np.ndarray:
-    rates = np.zeros((len(tree.children), 2))
-    for node in reversed(range(len(rates))):
-        if left := tree.children[node]:
-            rates[node] = rates[left : left + 2].max(axis=0)
-        elif node in requests:
-            rates[node] = requests[node].rates
-    return rates
-
-
-def _draw_chunk(
-    chunk: Chunk,
-    tree: StumpTree,
-    requests: Mapping[int, Request],
-    highest_rates: np.ndarray,
-    rng: np.random.Generator,
-) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
-    for label, class_share in enumerate((1 - chunk.targets, chunk.targets)):
-        root_weights = chunk.weights * class_share
-        members = np.flatnonzero(root_weights > 0)
-        pending = [(0, members, root_weights[members].astype(np.float64), rng.random(len(members)))]
-        while pending:
-            node, members, weights, luck = pending.pop()
-            # Weights only fall on the way down, so a sample that no leaf below would draw
-            # need not be classified at all.
-            chances = weights * highest_rates[node, label]
-            drawn = np.flatnonzero(luck < chances)
-            if not len(drawn):
-                continue
-            members, weights, luck = members[drawn], weights[drawn], luck[drawn]
-            if left := tree.children[node]:
-                q = tree.node_probability(node, chunk.source, members)
-                for child, vote in (left, 1 - q), (left + 1, q):
-                    shares = training_shares(vote, tree.epsilon)
-                    pending.append((child, members, weights * shares, luck))
-            else:
-                responses = chunk.source.responses(requests[node].features, members)
-                yield node, label, responses, weights / np.minimum(chances[drawn], 1)
-
-
-# Nodes whose samples are drawn, and so held in memory, together.
-_NODES_PER_PASS = 8
-# A node that holds less than this share of the root's impurity stays a leaf.
-_NEGLIGIBLE_IMPURITY = 1e-3
-# At most this share of a node's candidates are features that earlier nodes chose.
-_PROVEN_SHARE = 0.3
-_NO_STUMPS = Stumps(np.zeros(0, np.int64), np.zeros(0), np.zeros((0, 2)), np.zeros(0))
-
-
-@dataclass(frozen=True)
-class Growth:
-    """The shape of a tree and the effort spent on each node; see the classifiers' parameters.
-
-    `offset` gets a node's scores, weights and number of negatives, and returns what to add to the
-    scores. With `grows_left` false, every left child is a leaf.
-    """
-
-    n_stumps: int
-    learning_rate: float
-    node_samples: int | None
-    max_features: int | None
-    max_depth: int
-    max_nodes: int | None = None
-    epsilon: float = 0.0
-    grows_left: bool = True
-    offset: Callable[[np.ndarray, np.ndarray, int], float] | None = None
-
-
-@dataclass
-class _Node:
-    depth: int
-    masses: np.ndarray  # Negative and positive weight in the whole pool.
-    least_masses: np.ndarray  # What could have gone unseen when `masses` was estimated.
-    parent_prior: float
-    may_split: bool
-    left: int = 0
-    offset: float = 0.0
-    stumps: Stumps = field(default=_NO_STUMPS)
-
-    @property
-    def prior(self) -> float:
-        return self.masses[1] / self.masses.sum() if self.masses.any() else self.parent_prior
-
-    @property
-    def impurity(self) -> float:
-        return self.masses[0] * self.prior
-
-
-def grow_tree(
-    pool: Pool, growth: Growth, rng: np.random.Generator, n_jobs: int | None
-) -> tuple[StumpTree, np.ndarray]:
-    """Return the tree, and the loss that each feature removed.
-
-    Each pass over the pool splits the most impure leaves, on samples drawn afresh for them.
-    """
-    masses = sum(thread_map(lambda i: pool[i].masses(), range(len(pool)), n_jobs), np.zeros(2))
-    require_both_classes(masses)
-    nodes = [_Node(0, masses, masses, 0.5, may_split=True)]
-    gains = np.zeros(pool[0].source.n_features)
-
-    def draw(features: dict[int, np.ndarray]) -> dict[int, Draw]:
-        requests = {i: Request(_rates(nodes[i], growth), features[i]) for i in features}
-        seed = int(rng.integers(2**63))
-        draws = draw_samples(pool, _flatten(nodes, growth.epsilon), requests, seed, n_jobs)
-        for index, drawn in draws.items():
-            nodes[index].masses = drawn.masses()
-        return draws
-
-    while chosen := _next_to_split(nodes, growth):
-        candidates = {index: _candidates(gains, growth.max_features, rng) for index in chosen}
-        draws = draw(candidates)
-        for index in track(chosen, f"Boosting node {len(nodes) // 2 + 1} onward"):
-            _split(nodes, nodes[index], draws.pop(index), candidates[index], growth, n_jobs)
-            stumps = nodes[index].stumps
-            np.add.at(gains, stumps.features, stumps.gains * nodes[index].impurity)
-
-    if growth.node_samples is not None and growth.max_depth > 1:
-        # A leaf looks purer on the samples that trained its parent than on fresh ones.
-        draw({index: _NO_STUMPS.features for index, node in enumerate(nodes) if not node.left})
-    return _flatten(nodes, growth.epsilon), gains
-
-
-def _next_to_split(nodes: list[_Node], growth: Growth) -> list[int]:
-    least = _NEGLIGIBLE_IMPURITY * nodes[0].impurity
-    leaves = [i for i, node in enumerate(nodes) if node.may_split and node.impurity > least]
-    leaves.sort(key=lambda index: -np.float32(nodes[index].impurity / nodes[0].impurity))
-    allowed = _NODES_PER_PASS if growth.max_nodes is None else growth.max_nodes - len(nodes) // 2
-    return leaves[: min(_NODES_PER_PASS, allowed)]
-
-
-def _rates(node: _Node, growth: Growth) -> np.ndarray:
-    if growth.node_samples is None:
-        return np.full(2, TAKE_ALL)
-    return growth.node_samples / 2 / np.maximum(node.masses, node.least_masses)
-
-
-def _candidates(gains: np.ndarray, count: int | None, rng: np.random.Generator) -> np.ndarray:
-    if count is None or count >= len(gains):
-        return np.arange(len(gains))
-    best = np.argsort(-gains, kind="stable")[: int(_PROVEN_SHARE * count)]
-    proven = best[gains[best] > 0]
-    others = rng.choice(np.delete(np.arange(len(gains)), proven), count - len(proven), False)
-    return np.union1d(proven, others)
-
-
-def _split(
-    nodes: list[_Node],
-    node: _Node,
-    drawn: Draw,
-    candidates: np.ndarray,
-    growth: Growth,
-    n_jobs: int | None,
-) -> None:
-    """Boost stumps on the samples drawn for `node`, and append its two children."""
-    node.may_split = False
-    if not node.masses.all():
-        return
-    weights = np.concatenate([*drawn.weights[0], *drawn.weights[1]])
-    n_negative = sum(map(len, drawn.weights[0]))
-    responses = [*drawn.responses[0], *drawn.responses[1]]
-    stumps, scores = boost_stumps(
-        responses, weights, n_negative, growth.n_stumps, growth.learning_rate, n_jobs
-    )
-    if not len(stumps.features):
-        return
-    node.stumps = Stumps(candidates[stumps.features], stumps.thresholds, stumps.votes, stumps.gains)
-    node.offset = growth.offset(scores, weights, n_negative) if growth.offset else 0.0
-    node.left = len(nodes)
-
-    q = probability_of(scores + node.offset)
-    deeper = node.depth + 1 < growth.max_depth
-    for vote, may_split in (1 - q, deeper and growth.grows_left), (q, deeper):
-        reaching = np.split(weights * training_shares(vote, growth.epsilon), [n_negative])
-        masses = np.array([part.sum() for part in reaching])
-        unseen = 10 * node.masses / len(weights)
-        nodes.append(_Node(node.depth + 1, masses, unseen, node.prior, may_split))
-
-
-def _flatten(nodes: list[_Node], epsilon: float) -> StumpTree:
-    stops = np.cumsum([len(node.stumps.features) for node in nodes])
-    return StumpTree(
-        children=np.array([node.left for node in nodes]),
-        spans=np.column_stack([np.append(0, stops[:-1]), stops]),
-        offsets=np.array([node.offset for node in nodes]),
-        priors=np.array([node.prior for node in nodes]),
-        features=np.concatenate([node.stumps.features for node in nodes]),
-        thresholds=np.concatenate([node.stumps.thresholds for node in nodes]),
-        votes=np.concatenate([node.stumps.votes for node in nodes]),
-        epsilon=float(epsilon),
-    )
