@@ -1,0 +1,20 @@
+import subprocess
+import sys
+from types import ModuleType
+
+import pytest
+
+import learnseg
+
+
+def test_importing_the_package_loads_no_heavy_library():
+    program = "import sys, learnseg; print({'numba', 'sklearn', 'cv2'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"set()"
+
+
+def test_every_name_loads_and_a_star_takes_no_subpackage():
+    modules = {name for name in dir(learnseg) if isinstance(getattr(learnseg, name), ModuleType)}
+    assert {"io", "boosting"} <= modules and "BEL" in learnseg.__all__
+    assert set(learnseg.__all__) == set(dir(learnseg)) - modules
+    with pytest.raises(AttributeError, match="Bell"):
+        _ = learnseg.Bell
