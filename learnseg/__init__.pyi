@@ -33,7 +33,6 @@ from .nicrf import NICRF as NICRF
 from .objcut import ObjCut as ObjCut
 from .occlusion import OcclusionDetector as OcclusionDetector
 from .occlusion import discover_objects as discover_objects
-from .registry import load as load
 from .segmenters import GrabCut as GrabCut
 from .segmenters import MeanMask as MeanMask
 from .segmenters import segment_from_seeds as segment_from_seeds

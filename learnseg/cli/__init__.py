@@ -32,6 +32,42 @@ _YOUNG_COLLECTIONS_PER_FULL = 1000
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line.
+
+    Parameters
+    ----------
+    arguments : sequence of str, optional
+        What follows `learnseg`; by default this process's arguments.
+
+    Returns
+    -------
+    int
+        The exit status.
+
+    Examples
+    --------
+    >>> main(["--version"])  # doctest: +ELLIPSIS
+    learnseg ...
+    0
+    """
+    # xgboost's threads would spin while they wait, which makes training crawl on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    if arguments is None:
+        _take_over_process()
+        arguments = sys.argv[1:]
+    try:
+        with showing_log():
+            return app(arguments or ["--help"], prog_name="learnseg", standalone_mode=False) or 0
+    except Exception as error:
+        if was_interrupted():
+            return INTERRUPTED
+        if os.environ.get("LEARNSEG_DEBUG"):
+            raise
+        report_error(error)
+        return getattr(error, "exit_code", 1)
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"learnseg {__version__}")
@@ -60,10 +96,6 @@ def _with_serial_opencv(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _name, _command in _COMMANDS.items():
-    app.command(_name)(_with_serial_opencv(_command))
-
-
 def _take_over_process() -> None:
     """Settings for the program, which a caller of `main(arguments)` would not want."""
     end_soon_after_ctrl_c()
@@ -74,20 +106,5 @@ def _take_over_process() -> None:
     logging.getLogger("learnseg.kernels").setLevel(logging.DEBUG)  # Says why a first run waits.
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command line, by default this process's, and return its exit status."""
-    # xgboost's threads would spin while they wait, which makes training crawl on a busy machine.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    if arguments is None:
-        _take_over_process()
-        arguments = sys.argv[1:]
-    try:
-        with showing_log():
-            return app(arguments or ["--help"], prog_name="learnseg", standalone_mode=False) or 0
-    except Exception as error:
-        if was_interrupted():
-            return INTERRUPTED
-        if os.environ.get("LEARNSEG_DEBUG"):
-            raise
-        report_error(error)
-        return getattr(error, "exit_code", 1)
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(_with_serial_opencv(_command))

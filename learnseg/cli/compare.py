@@ -122,6 +122,7 @@ def compare(
 
 
 def _open(text: str) -> "NamedMethod":
+    """Open METHOD or NAME=METHOD."""
     from learnseg.compare.methods import open_method
 
     name, _, entry = text.partition("=")
@@ -132,6 +133,7 @@ def _open(text: str) -> "NamedMethod":
 
 
 def _parse_values(setting: str) -> tuple[str, list[Any]]:
+    """Split KEY=V1,V2."""
     key = parse_setting(setting)[0]
     text = setting.partition("=")[2]
     values = parse_setting(f"{key}=[{text}]")[1]  # A JSON value may hold commas of its own.
@@ -141,6 +143,7 @@ def _parse_values(setting: str) -> tuple[str, list[Any]]:
 
 
 def _swept(methods: list["NamedMethod"], grid: dict[str, list[Any]]) -> list[Any]:
+    """Replace each method that has some of the grid's parameters with its variants."""
     from learnseg.compare.methods import settable_parameters, sweep
 
     if not grid:

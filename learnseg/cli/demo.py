@@ -16,11 +16,11 @@ def demo(
 ) -> None:
     """Run the shipped models on sample images, and train a detector."""
     from learnseg.cli.batch import check_own_image
-    from learnseg.cli.demo_picture import ROWS, save_gallery
+    from learnseg.cli.demo_picture import make_rows, save_gallery
     from learnseg.io import check_writable
 
     picture = output / "demo.png"
     check_writable(picture)
     check_own_image(picture, "demo")
-    save_gallery(picture, {title: make(jobs) for title, make in ROWS.items()})
+    save_gallery(picture, make_rows(jobs))
     print(f"Saved {picture}")

@@ -1,6 +1,6 @@
-"""What the demo shows. These samples come in scikit-image's wheel; most others are downloads.
+"""The picture that `learnseg demo` makes: titled rows of captioned images.
 
-A picture made of titled rows of captioned images.
+Its samples come in scikit-image's wheel; most others are downloads.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,6 +24,23 @@ Panel = tuple[str, np.ndarray]
 # In inches.
 _WIDTH, _GAP, _TITLE, _CAPTION = 13, 0.08, 0.42, 0.3
 _BLACK_QUANTILE = 0.99
+
+_TRAINING_IMAGES, _TEST_IMAGES, _SHAPES_SIZE = 8, 4, (96, 128)
+_CAMERAMAN_WINDOW = (2, 60, 330, 510)
+_WINDOW_COLOUR, _OUTLINE_COLOUR = (0, 114, 178), (255, 140, 0)
+
+
+def make_rows(jobs: int) -> dict[str, list[Panel]]:
+    """Run the models, and return each row's panels under its title."""
+    learned = (
+        f"Outlines, learned just now from {_TRAINING_IMAGES} generated images and scored on "
+        f"{_TEST_IMAGES} others"
+    )
+    return {
+        "Boundaries in photographs": _detect_in_photographs(jobs),
+        learned: _learn_shapes(jobs),
+        "Objects and depth order": _find_objects(jobs),
+    }
 
 
 def save_gallery(path: Path, rows: Mapping[str, Sequence[Panel]]) -> None:
@@ -55,11 +72,6 @@ def save_gallery(path: Path, rows: Mapping[str, Sequence[Panel]]) -> None:
 
 def _aspect(image: np.ndarray) -> float:
     return image.shape[1] / image.shape[0]
-
-
-_TRAINING_IMAGES, _TEST_IMAGES, _SHAPES_SIZE = 8, 4, (96, 128)
-_CAMERAMAN_WINDOW = (2, 60, 330, 510)
-_WINDOW_COLOUR, _OUTLINE_COLOUR = (0, 114, 178), (255, 140, 0)
 
 
 def _detect_in_photographs(jobs: int) -> list[Panel]:
@@ -131,11 +143,3 @@ def _paint_horse() -> np.ndarray:
     coat = (0.6 + data.gravel()[:height, :, None] / 320) * (135, 80, 45)
     grass = (0.45 + data.grass()[:height, :, None] / 230) * (115, 150, 70)
     return np.where(inside[..., None], coat, grass).astype(np.uint8)
-
-
-ROWS = {
-    "Boundaries in photographs": _detect_in_photographs,
-    f"Outlines, learned just now from {_TRAINING_IMAGES} generated images and scored on "
-    f"{_TEST_IMAGES} others": _learn_shapes,
-    "Objects and depth order": _find_objects,
-}

@@ -1,9 +1,10 @@
 """`learnseg eval`: the Berkeley benchmark, or pixel scores of areas, on two folders."""
 
 import json
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -44,52 +45,118 @@ def evaluate(
     """Score boundary maps with the Berkeley benchmark, or maps of areas by pixel F1."""
     from learnseg.io import write_record
     from learnseg.labels import AREA_TARGETS
+
+    request = _Request(
+        predictions=predictions,
+        truth=truth,
+        protocol=protocol or "bsds",
+        tolerance=tolerance,
+        thresholds=thresholds,
+        suppress=suppress,
+        ignore=ignore,
+        target=target,
+        regions=regions,
+        per_image=per_image,
+        jobs=jobs,
+    )
+    scorer = _SCORERS["areas" if target in AREA_TARGETS else "boundaries"]
+    files = [] if output is None else _claim_files(output, scorer.tables + _REGION_FILES * regions)
+    record, report, tabulated = scorer.score(request)
+    if output is not None:
+        write_record(output / _RECORD, scorer.record_kind, {**record, "files": files})
+        for scores in tabulated:
+            scores.write_berkeley_files(output)
+    typer.echo(json.dumps(record) if as_json else report)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Request:
+    """What to score, and how."""
+
+    predictions: Path
+    truth: Path
+    protocol: str
+    tolerance: float | None
+    thresholds: int | None
+    suppress: bool
+    ignore: Path | None
+    target: str
+    regions: bool
+    per_image: bool
+    jobs: int
+
+
+# The record, the text to print, and the scores that also go into the Berkeley code's tables.
+_Scored = tuple[dict[str, Any], str, list[Any]]
+
+
+def _score_boundaries(request: _Request) -> _Scored:
     from learnseg.metrics import evaluate_boundaries, evaluate_regions, resolve_protocol
     from learnseg.metrics.inputs import holds_matlab_truth
 
-    protocol = protocol or "bsds"
-    tables = [] if target in AREA_TARGETS else _BOUNDARY_FILES + _REGION_FILES * regions
-    files = [] if output is None else _claim_files(output, tables)
-    if target in AREA_TARGETS:
-        for option, given in {
-            "--protocol": protocol != "bsds",
-            "--tolerance": tolerance is not None,
-            "--thresholds": thresholds is not None,
-            "--suppress": suppress,
-            "--regions": regions,
-            "--per-image": per_image,
-        }.items():
-            if given:
-                raise typer.BadParameter(f"it does not apply to {target}", param_hint=option)
-        _score_areas(predictions, truth, ignore, target, output, files, as_json)
-        return
-    region_scores = None
-    if regions:  # First, because it is the quicker and refuses more inputs.
-        levels = resolve_protocol(protocol, thresholds=thresholds).thresholds
-        region_scores = evaluate_regions(predictions, truth, levels, jobs, ignore=ignore)
-        if target == "auto" and not holds_matlab_truth(truth):
+    folders, target, regions = (request.predictions, request.truth), request.target, None
+    if request.regions:  # First, because it is the quicker and refuses more inputs.
+        levels = resolve_protocol(request.protocol, thresholds=request.thresholds).thresholds
+        regions = evaluate_regions(*folders, levels, request.jobs, ignore=request.ignore)
+        if target == "auto" and not holds_matlab_truth(request.truth):
             target = "regions"
     scores = evaluate_boundaries(
-        predictions,
-        truth,
-        protocol=protocol,
-        tolerance=tolerance,
-        thresholds=thresholds,
-        ignore=ignore,
-        suppress=suppress,
+        *folders,
+        protocol=request.protocol,
+        tolerance=request.tolerance,
+        thresholds=request.thresholds,
+        ignore=request.ignore,
+        suppress=request.suppress,
         target=target,
-        n_jobs=jobs,
+        n_jobs=request.jobs,
     )
-    record, report = scores.to_dict(), _report(scores, per_image)
-    if region_scores is not None:
-        record["regions"] = region_scores.to_dict()
-        report += "\n\n" + _region_report(region_scores, per_image)
-    if output is not None:
-        write_record(output / _RECORD, "boundary-scores", {**record, "files": files})
-        scores.write_berkeley_files(output)
-        if region_scores is not None:
-            region_scores.write_berkeley_files(output)
-    typer.echo(json.dumps(record) if as_json else report)
+    record, report = scores.to_dict(), _boundary_report(scores, request.per_image)
+    if regions is None:
+        return record, report, [scores]
+    report += "\n\n" + _region_report(regions, request.per_image)
+    return record | {"regions": regions.to_dict()}, report, [scores, regions]
+
+
+def _score_areas(request: _Request) -> _Scored:
+    from learnseg.metrics import evaluate_areas
+    from learnseg.metrics.masks import AREA_THRESHOLD
+
+    _refuse_boundary_options(request)
+    scores = evaluate_areas(
+        request.predictions, request.truth, ignore=request.ignore, target=request.target
+    )
+    report = (
+        f"Pixel F1  {scores.f1:.4f}  recall {scores.recall:.4f}  "
+        f"precision {scores.precision:.4f}  threshold {AREA_THRESHOLD:.3f}"
+    )
+    return {"target": request.target, "threshold": AREA_THRESHOLD, **asdict(scores)}, report, []
+
+
+class _Scorer(NamedTuple):
+    """How one kind of prediction is scored, and the files that this writes."""
+
+    score: Callable[[_Request], _Scored]
+    record_kind: str
+    tables: list[str]
+
+
+_SCORERS = {
+    "boundaries": _Scorer(_score_boundaries, "boundary-scores", _BOUNDARY_FILES),
+    "areas": _Scorer(_score_areas, "area-scores", []),
+}
+
+
+def _refuse_boundary_options(request: _Request) -> None:
+    for option, given in {
+        "--protocol": request.protocol != "bsds",
+        "--tolerance": request.tolerance is not None,
+        "--thresholds": request.thresholds is not None,
+        "--suppress": request.suppress,
+        "--regions": request.regions,
+        "--per-image": request.per_image,
+    }.items():
+        if given:
+            raise typer.BadParameter(f"it does not apply to {request.target}", param_hint=option)
 
 
 def _claim_files(output: Path, tables: list[str]) -> list[str]:
@@ -100,7 +167,7 @@ def _claim_files(output: Path, tables: list[str]) -> list[str]:
     from learnseg.io import check_writable
     from learnseg.io.records import check_replaceable
 
-    earlier = check_replaceable(output / _RECORD, ["boundary-scores", "area-scores"])
+    earlier = check_replaceable(output / _RECORD, [one.record_kind for one in _SCORERS.values()])
     own = [name for name in earlier.get("files", []) if (output / name).exists()]
     for name in tables:
         check_writable(output / name)
@@ -112,31 +179,7 @@ def _claim_files(output: Path, tables: list[str]) -> list[str]:
     return sorted({*own, *tables})
 
 
-def _score_areas(
-    predictions: Path,
-    truth: Path,
-    ignore: Path | None,
-    target: str,
-    output: Path | None,
-    files: list[str],
-    as_json: bool,
-) -> None:
-    from learnseg.io import write_record
-    from learnseg.metrics import evaluate_areas
-    from learnseg.metrics.masks import AREA_THRESHOLD
-
-    scores = evaluate_areas(predictions, truth, ignore=ignore, target=target)
-    record = {"target": target, "threshold": AREA_THRESHOLD, **asdict(scores)}
-    if output is not None:
-        write_record(output / _RECORD, "area-scores", {**record, "files": files})
-    report = (
-        f"Pixel F1  {scores.f1:.4f}  recall {scores.recall:.4f}  "
-        f"precision {scores.precision:.4f}  threshold {AREA_THRESHOLD:.3f}"
-    )
-    typer.echo(json.dumps(record) if as_json else report)
-
-
-def _report(scores: "BoundaryScores", per_image: bool) -> str:
+def _boundary_report(scores: "BoundaryScores", per_image: bool) -> str:
     protocol = scores.protocol
     lines = [
         f"Images    {len(scores.names)}",

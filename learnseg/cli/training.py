@@ -119,8 +119,8 @@ def _train_occlusions(model: Any, method: Method, options: TrainingOptions) -> N
         clips = [data.inputs[index] for data, index, _ in items]
         lines, fronts, masks = (LazySequence(part, items) for part in (_lines, _nearness, _ignored))
         # The published method does not learn the front side.
-        published = model.get_params().get("cues") == "local"
-        model.fit(clips, lines, fronts=None if published else fronts, ignore=masks)
+        learns_fronts = model.get_params().get("cues", "dense") == "dense"
+        model.fit(clips, lines, fronts=fronts if learns_fronts else None, ignore=masks)
 
 
 # For each kind of method: refuse the options that do not apply, read the data, and fit.
