@@ -1,29 +1,73 @@
-"""Nonparametric inhomogeneous CRFs, which segment an object of a known class in its window."""
+"""Nonparametric inhomogeneous CRFs, which segment an object of a known class in its window.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+B. Yang, C. Huang and R. Nevatia, "Segmentation of objects in a detection window by Nonparametric
+Inhomogeneous CRFs", Computer Vision and Image Understanding 115(11), 2011.
+
+Every window is stretched to one grid, so that a cell of it always shows about the same part of the
+object. The CRF labels the cells as object or background. It is inhomogeneous because each cell and
+each pair of nearby cells has a term of its own, and nonparametric because the terms are tables.
+
+|            | Published, `NICRF.paper()`           | Default, `NICRF()`                          |
+|------------|--------------------------------------|---------------------------------------------|
+| Unaries    | Boosted edgelets for each cell       | A shape prior and the pixel classifier      |
+| Pairs      | Label counts against contrast        | The same                                    |
+| Weights    | Preset, falling with distance        | Learned on held-out unaries                 |
+| Bad window | Local search, with a CRF in each     | One move, made by the unaries               |
+| Outline    | The marginals, enlarged              | Classified again at twice the resolution    |
+
+`segment_window` lists the steps of segmenting, and `NICRF.fit` those of learning. The unaries are
+in edgelets.py and pixel_unaries.py; the pairs, weights and inference are in crf.py.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
 from numbers import Integral, Real
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import check_random_state, check_scalar
 
 from learnseg._checks import check_ranges, require, require_table
+from learnseg.features.geometry import Box, as_box
 from learnseg.inference import Result
 from learnseg.io.cache import CacheLike
 from learnseg.nicrf.crf import NEIGHBOURHOODS, PairTables, TermWeights, solve
-from learnseg.nicrf.edgelet_unaries import EdgeletUnaries, draw_samples
-from learnseg.nicrf.pixel_unaries import fit_pixel_field, run_pixel_field
-from learnseg.nicrf.search import Trial, local_search, normalised_likelihood, relative_box
+from learnseg.nicrf.edgelets import EdgeletUnaries
+from learnseg.nicrf.pixel_unaries import PixelUnaries
+from learnseg.nicrf.unaries import Settings, Unaries, UnaryMap, relative_box
 from learnseg.persistence import Saveable
 from learnseg.pixels.classifier import Stage
 from learnseg.pixels.input_format import InputFormat
 from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.objects import TrainingObject, training_objects
-from learnseg.segmenters.window_classifier import WindowClassifier
-from learnseg.segmenters.windows import Box, CanonicalWindow, check_window
+from learnseg.segmenters.objects import training_objects
+from learnseg.segmenters.windows import CanonicalWindow, check_window, shifted_and_scaled
 
+
+def segment_window(model: "NICRF", pixels: np.ndarray, window: Box) -> tuple[Patch, "Candidate"]:
+    """Return the object's probabilities near a window, and the labelling that they come from."""
+    settings = model._settings()
+
+    def label(window: Box) -> Candidate:
+        # 1. Stretch the window to the grid, and give each cell its log-odds of being the object.
+        unary = model.unaries_.predict(pixels, window, settings)
+        # 2. Look up the costs of each pair's four labellings, by its place and its contrast.
+        pair_costs = model.pairs_.look_up(unary.image)
+        # 3. Weigh the terms, and find the marginals by loopy belief propagation.
+        result = solve(unary.log_odds, pair_costs, model.weights_, model.n_iterations)
+        return Candidate(unary, model.weights_.log_odds(unary.log_odds), result)
+
+    # 4. A detector's window is seldom exact: label nearby ones too, and keep the likeliest.
+    n_steps = 0 if model.unaries_.moves_window else model.search_steps
+    best = _local_search(label, window, n_steps, model.frame_, model.usual_box_)
+
+    # 5. Bring the marginals back to the image's pixels. The default refines the outline on the way.
+    assert best.result.marginals is not None
+    return best.unary.to_patch(best.result.marginals[..., 1], pixels, model.refinement_), best
+
+
+_UNARIES: dict[str, type[Unaries]] = {"pixels": PixelUnaries, "edgelets": EdgeletUnaries}
 _RANGES = {
     "n_cells": (Integral, 256, 16384),
     "n_samples": (Integral, 16, 50_000),
@@ -35,83 +79,72 @@ _RANGES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class WindowAnalysis:
-    """Everything that `NICRF` finds in one window.
-
-    Attributes
-    ----------
-    mask : (H, W) bool array
-    marginals : (H, W) float32 array
-        As `segment_proba` gives them.
-    unary : float32 array of the frame's shape
-        The log-odds before any pair has a say.
-    window : (x0, y0, x1, y1)
-        The one that the local search chose.
-    likelihood : float
-        What it was chosen by.
-    inference : learnseg.inference.Result
-        BP's labels and marginals on the frame, and whether it converged.
-    """
-
-    mask: np.ndarray
-    marginals: np.ndarray
-    unary: np.ndarray
-    window: Box
-    likelihood: float
-    inference: Result
-
-
 class NICRF(Segmenter, Saveable):
     """Segment objects of one class with a CRF whose terms are learned for each place in a window.
 
-    `NICRF()` is the accurate configuration, and `NICRF.paper()` the published method.
+    `NICRF()` is the accurate configuration, and `NICRF.paper()` the published method. A parameter
+    that the others leave without effect must keep its default. `n_iterations` and `search_steps`
+    can be changed after `fit`; the other parameters of learning wait for the next `fit`.
 
     Parameters
     ----------
-    unaries : {"pixels", "edgelets"}
+    unaries : {"pixels", "edgelets"}, default "pixels"
         The shared pixel classifier, with learned term weights and a refined outline; or a
-        boosted classifier of edgelets for each pixel, with preset weights.
-    n_cells : int
-        About how many pixels the frame has, to which windows and their margins are stretched.
-    n_samples : int
-        How many training crops are made from the objects.
-    jitter : float
+        boosted classifier of edgelets for each cell, with preset weights.
+    n_cells : int, default 10000
+        About how many cells the grid has, to which windows and their margins are stretched.
+    n_samples : int, default 2000
+        How many training crops are made from the objects. Pixel unaries make at most 30 of each.
+    jitter : float, default 1.0
         The largest error of a training window; 1 is a detector's.
-    edgelets : {"adaptive", "fixed"}
-        Whether edgelets grow during boosting, or are picked from random lines and arcs.
-    n_rounds : int
-        The trees of the largest stage, or the edgelets that each pixel's unary reads.
-    neighbours : {0, 4, 8, 12, 20}
-        The pairs of each pixel. With 0 the unaries decide alone.
-    inhomogeneous : bool
+    edgelets : {"adaptive", "fixed"}, default "adaptive"
+        Whether edgelets grow during boosting, or are picked from random lines and arcs. Only for
+        edgelet unaries.
+    n_rounds : int, default 400
+        The edgelets that each cell's unary reads, or the trees of the pixel classifier's largest
+        stage. Under 1,800 crops a stage has fewer, but at least 10.
+    neighbours : {0, 4, 8, 12, 20}, default 8
+        The pairs of each cell. With 0 the unaries decide alone.
+    inhomogeneous : bool, default True
         Each pair has its own table, rather than one for all pairs at an offset.
-    monotonic : bool
+    monotonic : bool, default True
         The probability that two labels differ may not fall as contrast rises.
-    distance_decay : float
-        A pair's preset weight falls with its distance to this power; 0 weighs all alike.
-    n_iterations : int
+    distance_decay : float, default 1.0
+        A pair's preset weight falls with its distance to this power; 0 weighs all alike. Only for
+        edgelet unaries with 8 neighbours or more.
+    n_iterations : int, default 6
         The most iterations of belief propagation.
-    search_steps : int
-        The most moves of the local search; 0 keeps the given window. Pixel unaries move once.
+    search_steps : int, default 2
+        The most moves of the window; 0 keeps the given one. Pixel unaries move it once, and refuse
+        more than the default. If they were fitted with 0, they cannot move it.
     backbone : str, path, callable or Backbone, optional
-        A frozen network whose features are one more view; see `learnseg.backbones.Backbone`.
-    device : str
-        Where torch runs it.
+        A frozen network whose features are one more view; see `learnseg.backbones.Backbone`. Only
+        for pixel unaries.
+    device : str, default "cpu"
+        Where torch runs the backbone.
     cache : path or FeatureCache, optional
-        Keeps its outputs.
-    random_state : int, RandomState or None
-    n_jobs : int or None
+        Keeps the backbone's outputs.
+    random_state : int, RandomState or None, default 0
+        Seeds the training crops and the boosting.
+    n_jobs : int or None, default -1
+        The number of threads; -1 for every core. It does not change the result.
 
     Attributes
     ----------
-    frame_ : Frame
+    frame_ : CanonicalWindow
+        The grid, with its `shape` and margins.
     usual_box_ : (2, 2) array
-        The mean corners of the training objects, as shares of the frame.
-    unaries_ : WindowClassifier or EdgeletUnaries
+        The usual (x, y) corners of the training objects, as shares of the grid.
+    unaries_ : PixelUnaries or EdgeletUnaries
     pairs_ : PairTables
     weights_ : TermWeights
     refinement_ : Stage or None
+        The classifier of the outline, which only pixel unaries have.
+
+    References
+    ----------
+    B. Yang, C. Huang and R. Nevatia, "Segmentation of objects in a detection window by
+    Nonparametric Inhomogeneous CRFs", Computer Vision and Image Understanding 115(11), 2011.
 
     Examples
     --------
@@ -127,10 +160,6 @@ class NICRF(Segmenter, Saveable):
         *("input_format_", "frame_", "usual_box_"),
         *("unaries_", "pairs_", "weights_", "refinement_"),
     )
-    unaries_: WindowClassifier | EdgeletUnaries
-    refinement_: Stage | None
-    frame_: CanonicalWindow
-    usual_box_: np.ndarray
 
     def __init__(
         self,
@@ -173,7 +202,19 @@ class NICRF(Segmenter, Saveable):
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
-        """The published method: adaptive edgelets, preset weights and a local search."""
+        """Return the published method: adaptive edgelets, preset weights and a local search.
+
+        Parameters
+        ----------
+        **overrides
+            Any of the class's parameters. Here `n_cells` is 3072, `n_samples` 9216, `n_rounds` 200
+            and `neighbours` 12.
+
+        Returns
+        -------
+        NICRF
+            Not yet fitted.
+        """
         published = cls(
             unaries="edgelets", n_cells=3072, n_samples=9216, n_rounds=200, neighbours=12
         )
@@ -187,110 +228,193 @@ class NICRF(Segmenter, Saveable):
         inputs : sequence of images or (image, window) pairs
             Windows should be tight. A bare image's window is all of it.
         masks : sequence of (H, W) arrays
+            Each input's object. Of instance ids, it is the one that best fits the window.
+
+        Returns
+        -------
+        self
         """
         self._check_parameters()
         objects, input_format = training_objects(inputs, masks)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        if self.unaries == "pixels":
-            fit_pixel_field(self, objects, seed)
-        else:
-            self._fit_edgelets(objects, seed)
-        self.input_format_ = input_format
+
+        # 1. Crop each object many times, in windows that err, and learn the unaries on the crops.
+        unaries, training = _UNARIES[self.unaries].fit(objects, self._settings(), seed)
+        # 2. Count each pair's labels against its contrast, in the same crops.
+        pairs = PairTables.fit(
+            *training.crops(), self.neighbours, self.inhomogeneous, self.monotonic
+        )
+        # 3. Preset the terms' weights; or learn them, and then the refinement of the outline.
+        weights = training.fit_weights(pairs)
+        refinement = training.fit_refinement(pairs, weights)
+
+        self.input_format_, self.frame_ = input_format, unaries.grid
+        self.usual_box_, self.unaries_ = training.usual_box, unaries
+        self.pairs_, self.weights_, self.refinement_ = pairs, weights, refinement
         return self
 
-    def _fit_edgelets(self, objects: Sequence[TrainingObject], seed: int) -> None:
-        frame = CanonicalWindow.around([one.window for one in objects], self.n_cells)
-        samples = draw_samples(objects, frame, self.n_samples, self.jitter, seed, self.n_jobs)
-        unaries = EdgeletUnaries.learn(
-            samples.crops,
-            samples.masks,
-            n_rounds=self.n_rounds,
-            adaptive=self.edgelets == "adaptive",
-            seed=seed,
-            n_jobs=self.n_jobs,
-        )
-        boxes = [relative_box(frame.crop(one.mask, one.window) > 0.5) for one in objects]
-        self._fit_pairs(samples.crops, samples.masks)
-        self.usual_box_ = np.mean(boxes, axis=0)
-        self.frame_, self.unaries_, self.refinement_ = frame, unaries, None
+    def analyze(self, image: Any, window: Any = None) -> "WindowAnalysis":
+        """Return the mask of one window, with all that led to it.
 
-    def analyze(self, image: Any, window: Any = None) -> WindowAnalysis:
-        """Return the mask of one window with all that led to it; the arguments are `segment`'s."""
+        Parameters
+        ----------
+        image : (H, W) or (H, W, C) array
+        window : (x0, y0, x1, y1), optional
+            By default the whole image.
+
+        Returns
+        -------
+        WindowAnalysis
+        """
         pixels = self.prepare_image(image)
-        trial, patch = self._run(pixels, check_window(window, pixels.shape))
-        marginals = patch.whole_map(pixels.shape)
-        mask, unary = patch.whole_mask(pixels.shape), self.weights_.log_odds(trial.unaries)
-        return WindowAnalysis(mask, marginals, unary, trial.window, trial.likelihood, trial.result)
+        patch, best = segment_window(self, pixels, check_window(window, pixels.shape))
+        maps = patch.whole_mask(pixels.shape), patch.whole_map(pixels.shape), best.log_odds
+        return WindowAnalysis(*maps, best.unary.window, best.likelihood, best.result)
 
-    def _fit_pairs(self, crops: np.ndarray, masks: np.ndarray) -> None:
-        self.pairs_ = PairTables.learn(
-            crops,
-            masks,
-            neighbours=self.neighbours,
-            inhomogeneous=self.inhomogeneous,
-            monotonic=self.monotonic,
-        )
-        self.weights_ = TermWeights.preset(self.neighbours, self.distance_decay)
+    def prepare_image(self, image: Any) -> np.ndarray:
+        pixels = super().prepare_image(image)
+        self._check_parameters()  # They may have been set since `fit`.
+        return pixels
 
     def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
-        return self._run(pixels, window)[1]
+        return segment_window(self, pixels, window)[0]
 
-    def _run(self, pixels: np.ndarray, window: Box) -> tuple[Trial, Patch]:
-        if isinstance(self.unaries_, WindowClassifier):
-            return run_pixel_field(self, pixels, window)
-        trial = local_search(partial(self._attempt, pixels), self._refit, window, self.search_steps)
-        assert trial.result.marginals is not None
-        marginals = trial.result.marginals[..., 1]
-        return trial, Patch(*self.frame_.paste(marginals, trial.window, pixels.shape))
-
-    def _refit(self, trial: Trial) -> Box:
-        """The window in which the trial's mask would lie where training objects do."""
-        low, high = np.reshape(self.frame_.extent(trial.window), (2, 2))
-        found = low + relative_box(trial.result.labels) * (high - low)
-        size = (found[1] - found[0]) / (self.usual_box_[1] - self.usual_box_[0])
-        window = (np.reshape(trial.window, (2, 2)) - low) / (high - low)
-        x0, y0, x1, y1 = (found[0] + (window - self.usual_box_[0]) * size).ravel().tolist()
-        return x0, y0, x1, y1
-
-    def _attempt(self, pixels: np.ndarray, window: Box) -> Trial:
-        assert isinstance(self.unaries_, EdgeletUnaries)
-        crop = self.frame_.crop(pixels, window)
-        unaries = self.unaries_.log_odds(crop)[None]
-        result = solve(unaries, self.pairs_.look_up(crop), self.weights_, self.n_iterations)
-        likelihood = normalised_likelihood(self.weights_.log_odds(unaries), result.labels)
-        return Trial(window, unaries, result, likelihood)
+    def _settings(self) -> Settings:
+        return Settings(*(getattr(self, field.name) for field in fields(Settings)))
 
     def _check_backbone(self) -> None:
-        if isinstance(self.unaries_, WindowClassifier) and self.unaries_.view:
-            self.unaries_.view.open(self.backbone, self.device)
+        self.unaries_.open_backbone(self._settings())
 
     def _check_parameters(self) -> None:
-        require(self.backbone is None or self.unaries == "pixels", "edgelets take no backbone")
         check_ranges(self, _RANGES)
         for name in "inhomogeneous", "monotonic":
             check_scalar(getattr(self, name), name, (bool, np.bool_))
-        require(self.unaries in ("pixels", "edgelets"), 'unaries must be "pixels" or "edgelets"')
+        require(self.unaries in tuple(_UNARIES), 'unaries must be "pixels" or "edgelets"')
         require(self.edgelets in ("adaptive", "fixed"), 'edgelets must be "adaptive" or "fixed"')
         known = isinstance(self.neighbours, Integral) and self.neighbours in NEIGHBOURHOODS
         require(known, f"neighbours must be one of {NEIGHBOURHOODS}")
+        for name, reason in _without_effect(vars(self)).items():
+            value = getattr(self, name)
+            require(value == _DEFAULTS[name], f"{name}={value!r} has no effect {reason}")
 
     def _check_fitted_state(self) -> None:
-        unaries = self.unaries_
-        pixels = isinstance(unaries, WindowClassifier)
-        own, last = (WindowClassifier, Stage) if pixels else (EdgeletUnaries, type(None))
-        kinds = InputFormat, CanonicalWindow, np.ndarray, own, PairTables, TermWeights, last
+        kinds: list[Any] = [InputFormat, CanonicalWindow, np.ndarray, tuple(_UNARIES.values())]
+        kinds += [PairTables, TermWeights, Stage | None]
         for name, kind in zip(self._FITTED, kinds, strict=True):
             require(isinstance(getattr(self, name), kind), f"bad {name}")
         require_table("usual_box_", self.usual_box_, (2, 2), float, 0, 1)
         require((np.diff(self.usual_box_, axis=0) > 1e-4).all(), "usual_box_ is empty")
-        if isinstance(unaries, WindowClassifier):
-            assert self.refinement_ is not None
-            unaries.check_stages(self.input_format_.n_channels, self.refinement_)
-            require(self.backbone is not None or unaries.view is None, "its backbone is not named")
-            shape: tuple[int, ...] = unaries.frame.height // 2, unaries.frame.width // 2
-        else:
-            shape = unaries.bias.shape
-        sized = self.frame_.shape == shape == self.pairs_.shape
-        require(sized, "the terms do not fit the frame")
+        self.unaries_.check(self.input_format_.n_channels, self.refinement_, self._settings())
+        sized = self.frame_ == self.unaries_.grid and self.frame_.shape == self.pairs_.shape
+        require(sized, "the terms do not fit the grid")
         counts = len(self.weights_.unaries), len(self.weights_.pairs)
         require(counts == (1, len(self.pairs_.offsets)), "the weights do not fit the terms")
+
+
+_DEFAULTS = NICRF().get_params()
+
+
+def _without_effect(parameters: dict[str, Any]) -> dict[str, str]:
+    """The parameters that the others leave without effect, each with the reason."""
+    pixels, neighbours = parameters["unaries"] == "pixels", parameters["neighbours"]
+    long_search = parameters["search_steps"] > _DEFAULTS["search_steps"]
+    rules = [
+        (neighbours < 8, ["distance_decay"], "with fewer than 8 neighbours"),
+        (neighbours == 0, ["inhomogeneous", "monotonic", "n_iterations"], "with neighbours=0"),
+        (pixels, ["edgelets", "distance_decay"], 'with unaries="pixels"; see NICRF.paper()'),
+        (pixels and long_search, ["search_steps"], 'with unaries="pixels", which move once'),
+        (not pixels, ["backbone"], 'with unaries="edgelets"'),
+        (parameters["backbone"] is None, ["device", "cache"], "without a backbone"),
+    ]
+    return {name: reason for applies, names, reason in rules if applies for name in names}
+
+
+@dataclass(frozen=True, eq=False)
+class WindowAnalysis:
+    """Everything that `NICRF` finds in one window.
+
+    Attributes
+    ----------
+    mask : (H, W) bool array
+        As `segment` gives it.
+    marginals : (H, W) float32 array
+        As `segment_proba` gives them.
+    unary : float32 array of the grid's shape
+        The log-odds before any pair has a say.
+    window : (x0, y0, x1, y1)
+        Where the given window was moved to.
+    likelihood : float
+        The labels' log-probability under the unaries, for each cell of the object. The local
+        search keeps the window with the highest.
+    inference : learnseg.inference.Result
+        Belief propagation's labels and marginals on the grid, and whether it converged.
+    """
+
+    mask: np.ndarray
+    marginals: np.ndarray
+    unary: np.ndarray
+    window: Box
+    likelihood: float
+    inference: Result
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One window's unaries, their weighted log-odds, and belief propagation's result."""
+
+    unary: UnaryMap
+    log_odds: np.ndarray
+    result: Result
+
+    @cached_property
+    def likelihood(self) -> float:
+        """The labels' log-probability under the unaries, for each cell of the object.
+
+        Energies of different crops cannot be compared, and a plain sum favours finding nothing.
+        """
+        labels = self.result.labels
+        if not labels.any():
+            return -np.inf
+        against = np.where(labels, -self.log_odds, self.log_odds)
+        costs = np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))
+        return -float(costs.sum() / labels.sum())
+
+
+# Shifts as shares of the window's width and height, and the log of a change of scale.
+_STEPS = np.array([0.08, 0.04, 0.08])
+_MOVES = np.vstack([np.diag(_STEPS), -np.diag(_STEPS)])
+# What a move must gain in likelihood. Without this, good windows drift.
+_MOVE_COST = 0.08
+# Refitting moves no side of the given window by more than this share of its size.
+_REACH = 0.25
+
+
+def _local_search(
+    label: Callable[[Box], Candidate],
+    window: Box,
+    n_steps: int,
+    grid: CanonicalWindow,
+    usual_box: np.ndarray,
+) -> Candidate:
+    """Each step tries the window that fits the best mask so far, then shifts and scales of it."""
+    best, likelihood = label(window), attrgetter("likelihood")
+    reach = _REACH * np.tile(np.subtract(window[2:], window[:2]), 2)
+    for _ in range(n_steps):
+        fitted = np.clip(_refitted(best, grid, usual_box), window - reach, window + reach)
+        centre = max(best, label(as_box(fitted)), key=likelihood)
+        nearby = (shifted_and_scaled(centre.unary.window, m[:2], np.exp(m[2])) for m in _MOVES)
+        rival = max(map(label, nearby), key=likelihood)
+        winner = rival if rival.likelihood - _MOVE_COST > centre.likelihood else centre
+        if winner is best:
+            break
+        best = winner
+    return best
+
+
+def _refitted(candidate: Candidate, grid: CanonicalWindow, usual_box: np.ndarray) -> Box:
+    """The window in which the candidate's mask would lie where the training objects do."""
+    low, high = np.reshape(grid.extent(candidate.unary.window), (2, 2))
+    found = low + relative_box(candidate.result.labels) * (high - low)
+    size = (found[1] - found[0]) / (usual_box[1] - usual_box[0])
+    window = (np.reshape(candidate.unary.window, (2, 2)) - low) / (high - low)
+    return as_box(found[0] + (window - usual_box[0]) * size)

@@ -1,7 +1,4 @@
-"""What every object segmenter offers, given its probabilities around one window.
-
-Several objects in one map, and a picture of them.
-"""
+"""The base of the object segmenters, and the masks, instance maps and pictures that they give."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,12 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 from learnseg._checks import check_sequence
 from learnseg._parallel import thread_map
 from learnseg._progress import track
+from learnseg.features.geometry import Box
 from learnseg.features.intensity import fit_window, to_uint8
 from learnseg.labels import region_borders
 from learnseg.metrics.masks import mask_iou
 from learnseg.pixels.input_format import InputFormat
 from learnseg.segmenters.objects import check_pairing, naming_object, object_mask
-from learnseg.segmenters.windows import Box, check_window, check_windows, split_input
+from learnseg.segmenters.windows import check_window, check_windows, split_input
 
 # The probability that a contested pixel loses by lying at a window's side and not at its centre.
 _OFF_CENTRE = 0.25
@@ -29,96 +27,70 @@ _OFF_CENTRE = 0.25
 _GOLDEN = 0.618034
 
 
-def instance_map(
-    patches: Iterable["Patch"], windows: Sequence[Box], scores: Any, shape: tuple[int, ...]
-) -> np.ndarray:
-    """Return the map that `Segmenter.segment_instances` describes."""
-    scores = np.zeros(len(windows)) if scores is None else np.asarray(scores, float)
-    if scores.shape != (len(windows),) or not np.isfinite(scores).all():
-        raise ValueError(f"scores must be one finite number for each of {len(windows)} windows")
-    instances, strongest = np.zeros(shape[:2], np.int32), np.zeros(shape[:2], np.float32)
-    for index, patch in enumerate(patches):
-        claim = _claim(patch, windows[index]) + np.float32(scores[index])
-        owners, rivals = instances[patch.place], strongest[patch.place]
-        won = patch.mask & ((owners == 0) | (claim > rivals))
-        owners[won], rivals[won] = index + 1, claim[won]
-    return instances
+class Segmenter(BaseEstimator, ABC):
+    """The base of the object segmenters, and of your own.
 
+    A subclass writes `predict_patch`, and gets every other method from it. If it learns, its `fit`
+    calls `training_objects` and keeps the format that this returns as `input_format_`. If it does
+    not, it writes `prepare_image` too. A window is `(x0, y0, x1, y1)` in pixels, half-open, and may
+    stick out of the image.
 
-def draw_overlay(image: np.ndarray, instances: np.ndarray) -> np.ndarray:
-    """Return an RGB uint8 image in which each instance, or a mask, is tinted and outlined.
+    Attributes
+    ----------
+    input_format_ : InputFormat
+        The training images' channels and range of values.
+    n_jobs : int or None
+        How many windows are segmented at once: one, unless the subclass has this parameter.
 
     Examples
     --------
-    >>> draw_overlay(np.zeros((8, 8), np.uint8), np.eye(8, dtype=bool)).shape
-    (8, 8, 3)
-    """
-    pixels = to_uint8(image, fit_window([image]))
-    picture = pixels[..., [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]]
-    inside = instances > 0
-    ids = instances[inside].astype(int)
-    hues = np.arange(ids.max(initial=1)) * _GOLDEN % 1
-    colours = np.array([hsv_to_rgb(hue, 0.9, 255) for hue in hues], np.uint8)[ids - 1]
-    # Borders are marked on one side only; turning the map gives the other.
-    outline = region_borders(instances) | region_borders(instances[::-1, ::-1])[::-1, ::-1]
-    picture[inside] = np.where(outline[inside, None], colours, picture[inside] // 2 + colours // 2)
-    return picture
-
-
-def _claim(patch: "Patch", window: Box) -> np.ndarray:
-    x0, y0, x1, y1 = window
-    rows, columns = np.ogrid[patch.place]
-    y, x = (2 * rows + 1 - y0 - y1) / (y1 - y0), (2 * columns + 1 - x0 - x1) / (x1 - x0)
-    return patch.values - _OFF_CENTRE * ((y**2).astype(np.float32) + (x**2).astype(np.float32))
-
-
-@dataclass(frozen=True, eq=False)
-class Patch:
-    """An object's float32 probabilities in a rectangle inside the image. They are 0 elsewhere."""
-
-    top: int
-    left: int
-    values: np.ndarray
-
-    @property
-    def place(self) -> tuple[slice, slice]:
-        """The rows and columns of the image that it covers."""
-        height, width = self.values.shape
-        return slice(self.top, self.top + height), slice(self.left, self.left + width)
-
-    @property
-    def mask(self) -> np.ndarray:
-        """Which of its pixels are the object's."""
-        return self.values > 0.5
-
-    def whole_mask(self, shape: tuple[int, ...]) -> np.ndarray:
-        """The object's pixels in an image of `shape`."""
-        mask = np.zeros(shape[:2], bool)
-        mask[self.place] = self.mask
-        return mask
-
-    def whole_map(self, shape: tuple[int, ...]) -> np.ndarray:
-        """The probabilities in an image of `shape`."""
-        probabilities = np.zeros(shape[:2], np.float32)
-        probabilities[self.place] = self.values
-        return probabilities
-
-
-class Segmenter(BaseEstimator, ABC):
-    """The base of the object segmenters.
-
-    A window is `(x0, y0, x1, y1)` in pixels, half-open, and may stick out of the image.
+    >>> from learnseg.segmenters import training_objects
+    >>> class Bright(Segmenter):
+    ...     def fit(self, inputs, masks):
+    ...         objects, self.input_format_ = training_objects(inputs, masks)
+    ...         self.level_ = min(one.pixels[one.mask].min() for one in objects)
+    ...         return self
+    ...
+    ...     def predict_patch(self, pixels, window):
+    ...         left, top, right, bottom = np.clip(window, 0, None).astype(int)
+    ...         return Patch(top, left, pixels[top:bottom, left:right, 0] >= self.level_)
+    >>> mask = np.pad(np.ones((4, 4), bool), 3)
+    >>> image = mask * np.uint8(200)
+    >>> Bright().fit([image], [mask]).score([(image, (2, 2, 9, 9))], [mask])
+    1.0
     """
 
-    n_jobs: int | None
+    n_jobs: int | None = 1
     input_format_: InputFormat
 
     @abstractmethod
-    def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
-        """Segment one checked window of a prepared image. Several threads call this at once."""
+    def predict_patch(self, pixels: np.ndarray, window: Box) -> "Patch":
+        """Return the object's probabilities around one window. Threads call this at once.
+
+        Parameters
+        ----------
+        pixels : (H, W, C) uint8 array
+            From `prepare_image`.
+        window : (x0, y0, x1, y1)
+            Four floats that `check_window` has passed.
+
+        Returns
+        -------
+        Patch
+        """
 
     def prepare_image(self, image: Any) -> np.ndarray:
-        """Return the image as `(H, W, C)` uint8."""
+        """Return an image as `predict_patch` takes it, once for all its windows.
+
+        Parameters
+        ----------
+        image : (H, W) or (H, W, C) array
+
+        Returns
+        -------
+        (H, W, C) uint8 array
+            In the training images' channels and range.
+        """
         check_is_fitted(self, "input_format_")
         return self.input_format_.prepare(image)
 
@@ -136,19 +108,39 @@ class Segmenter(BaseEstimator, ABC):
         (H, W) bool array
         """
         pixels = self.prepare_image(image)
-        return self.predict_patch(pixels, check_window(window, pixels.shape)).whole_mask(
-            pixels.shape
-        )
+        patch = self.predict_patch(pixels, check_window(window, pixels.shape))
+        return patch.whole_mask(pixels.shape)
 
     def segment_proba(self, image: Any, window: Any = None) -> np.ndarray:
-        """Return each pixel's float32 probability of being the object's, as `segment` cuts it."""
-        pixels = self.prepare_image(image)
-        return self.predict_patch(pixels, check_window(window, pixels.shape)).whole_map(
-            pixels.shape
-        )
+        """Return each pixel's probability of being the object's, which `segment` cuts at 0.5.
 
-    def segment_patches(self, image: Any, windows: Any) -> Iterator[Patch]:
-        """Yield each window's own `Patch`, in order. They may overlap."""
+        Parameters
+        ----------
+        image : (H, W) or (H, W, C) array
+        window : (x0, y0, x1, y1), optional
+            By default the whole image.
+
+        Returns
+        -------
+        (H, W) float32 array
+        """
+        pixels = self.prepare_image(image)
+        patch = self.predict_patch(pixels, check_window(window, pixels.shape))
+        return patch.whole_map(pixels.shape)
+
+    def segment_patches(self, image: Any, windows: Any) -> Iterator["Patch"]:
+        """Yield each window's own `Patch`, in order. They may overlap.
+
+        Parameters
+        ----------
+        image : (H, W) or (H, W, C) array
+        windows : sequence of (x0, y0, x1, y1)
+            At most 10,000.
+
+        Returns
+        -------
+        iterator of Patch
+        """
         pixels = self.prepare_image(image)
         return self._patches(pixels, check_windows(windows, pixels.shape))
 
@@ -176,11 +168,31 @@ class Segmenter(BaseEstimator, ABC):
         return instance_map(self._patches(pixels, boxes), boxes, scores, pixels.shape)
 
     def predict(self, inputs: Sequence[Any]) -> list[np.ndarray]:
-        """Return `segment` of each image or `(image, window)` pair in a sequence."""
+        """Return `segment` of each of several inputs.
+
+        Parameters
+        ----------
+        inputs : sequence of images or (image, window) pairs
+
+        Returns
+        -------
+        list of (H, W) bool arrays
+        """
         return [mask for mask, _ in self._segment_each(check_sequence(inputs, "inputs"))]
 
     def score(self, inputs: Sequence[Any], masks: Sequence[Any]) -> float:
-        """Return the mean intersection over union. Two empty masks score 1."""
+        """Return the mean intersection over union. Two empty masks score 1.
+
+        Parameters
+        ----------
+        inputs : sequence of images or (image, window) pairs
+        masks : sequence of (H, W) arrays
+            Each input's object. Of instance ids, it is the one that best fits the window.
+
+        Returns
+        -------
+        float
+        """
         inputs, masks = check_pairing(inputs, masks)
         overlaps = []
         for index, (found, window) in enumerate(self._segment_each(inputs)):
@@ -189,7 +201,7 @@ class Segmenter(BaseEstimator, ABC):
             overlaps.append(mask_iou(found, truth))
         return float(np.mean(overlaps))
 
-    def _patches(self, pixels: np.ndarray, windows: list[Box]) -> Iterator[Patch]:
+    def _patches(self, pixels: np.ndarray, windows: list[Box]) -> Iterator["Patch"]:
         n_jobs = self.n_jobs if len(windows) > 1 else 1
         return thread_map(lambda window: self.predict_patch(pixels, window), windows, n_jobs)
 
@@ -201,3 +213,107 @@ class Segmenter(BaseEstimator, ABC):
 
         results = thread_map(segment, range(len(inputs)), self.n_jobs)
         yield from track(results, "Segmenting", len(inputs))
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """An object's probabilities in a rectangle inside the image. They are 0 elsewhere.
+
+    Parameters
+    ----------
+    top, left : int
+        The image's row and column of the first value.
+    values : (h, w) array
+        From 0 to 1. Those over 0.5 are the object's.
+
+    Examples
+    --------
+    >>> Patch(0, 1, np.array([[0.9, 0.2]])).whole_mask((1, 4)).tolist()
+    [[False, True, False, False]]
+    """
+
+    top: int
+    left: int
+    values: np.ndarray
+
+    def __post_init__(self) -> None:
+        # A negative index would count from the image's far side.
+        if min(self.top, self.left) < 0:
+            raise ValueError(f"a patch must start inside the image, not at {self.top, self.left}")
+
+    @property
+    def place(self) -> tuple[slice, slice]:
+        """The rows and columns of the image that it covers."""
+        height, width = self.values.shape
+        return slice(self.top, self.top + height), slice(self.left, self.left + width)
+
+    @property
+    def mask(self) -> np.ndarray:
+        """Which of its pixels are the object's."""
+        return self.values > 0.5
+
+    def whole_mask(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The object's pixels in an image of `shape`."""
+        mask = np.zeros(shape[:2], bool)
+        mask[self.place] = self.mask
+        return mask
+
+    def whole_map(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The probabilities in an image of `shape`."""
+        probabilities = np.zeros(shape[:2], np.float32)
+        probabilities[self.place] = self.values
+        return probabilities
+
+
+def instance_map(
+    patches: Iterable[Patch], windows: Sequence[Box], scores: Any, shape: tuple[int, ...]
+) -> np.ndarray:
+    """Return the map that `Segmenter.segment_instances` describes."""
+    scores = np.zeros(len(windows)) if scores is None else np.asarray(scores, float)
+    if scores.shape != (len(windows),) or not np.isfinite(scores).all():
+        raise ValueError(f"scores must be one finite number for each of {len(windows)} windows")
+    instances, strongest = np.zeros(shape[:2], np.int32), np.zeros(shape[:2], np.float32)
+    for index, patch in enumerate(patches):
+        claim = _claim(patch, windows[index]) + np.float32(scores[index])
+        owners, rivals = instances[patch.place], strongest[patch.place]
+        won = patch.mask & ((owners == 0) | (claim > rivals))
+        owners[won], rivals[won] = index + 1, claim[won]
+    return instances
+
+
+def draw_overlay(image: np.ndarray, instances: np.ndarray) -> np.ndarray:
+    """Return an RGB uint8 image in which each instance, or a mask, is tinted and outlined.
+
+    Parameters
+    ----------
+    image : (H, W) or (H, W, C) array
+    instances : (H, W) int or bool array
+        0 for the background, as `segment_instances` and `segment` give it.
+
+    Returns
+    -------
+    (H, W, 3) uint8 array
+
+    Examples
+    --------
+    >>> draw_overlay(np.zeros((8, 8), np.uint8), np.eye(8, dtype=bool)).shape
+    (8, 8, 3)
+    """
+    pixels = to_uint8(image, fit_window([image]))
+    picture = pixels[..., [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]]
+    inside = instances > 0
+    ids = instances[inside].astype(int)
+    hues = np.arange(ids.max(initial=1)) * _GOLDEN % 1
+    colours = np.array([hsv_to_rgb(hue, 0.9, 255) for hue in hues], np.uint8)[ids - 1]
+    # Borders are marked on one side only; turning the map gives the other.
+    outline = region_borders(instances) | region_borders(instances[::-1, ::-1])[::-1, ::-1]
+    picture[inside] = np.where(outline[inside, None], colours, picture[inside] // 2 + colours // 2)
+    return picture
+
+
+def _claim(patch: Patch, window: Box) -> np.ndarray:
+    """A patch's probabilities, lowered with the distance from its window's centre."""
+    x0, y0, x1, y1 = window
+    rows, columns = np.ogrid[patch.place]
+    y, x = (2 * rows + 1 - y0 - y1) / (y1 - y0), (2 * columns + 1 - x0 - x1) / (x1 - x0)
+    return patch.values - _OFF_CENTRE * ((y**2).astype(np.float32) + (x**2).astype(np.float32))

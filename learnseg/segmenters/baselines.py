@@ -1,4 +1,4 @@
-"""Two yardsticks: colour without a shape, and a shape without the image."""
+"""Two baselines: GrabCut, which knows no shape, and the mean mask, which knows nothing else."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -10,11 +10,12 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from learnseg._checks import check_image, require
+from learnseg.features.geometry import Box, pixel_spans
 from learnseg.persistence import Saveable
 from learnseg.pixels.input_format import InputFormat
 from learnseg.segmenters.base import Patch, Segmenter
 from learnseg.segmenters.objects import training_objects
-from learnseg.segmenters.windows import Box, CanonicalWindow
+from learnseg.segmenters.windows import CanonicalWindow, widened
 
 # The background that GrabCut sees, as shares of the window's width and height.
 _MARGINS = (0.2, 0.12)
@@ -24,15 +25,22 @@ _CELLS = 8192
 
 
 class GrabCut(Segmenter):
-    """OpenCV's GrabCut (Rother, Kolmogorov and Blake, 2004), started from the window.
+    """OpenCV's GrabCut, started from the window.
 
     It sees the window with a margin of 20% sideways and 12% up and down. If the window covers the
-    image, a 4% frame is the background. Its probabilities are 0 or 1.
+    image, a 4% border is the background. Its probabilities are 0 or 1.
 
     Parameters
     ----------
-    n_iterations : int
-    n_jobs : int or None
+    n_iterations : int, default 5
+        The rounds of fitting the colour models and cutting.
+    n_jobs : int or None, default -1
+        How many windows are segmented at once; -1 for every core.
+
+    References
+    ----------
+    C. Rother, V. Kolmogorov and A. Blake, "GrabCut: interactive foreground extraction using
+    iterated graph cuts", SIGGRAPH 2004.
 
     Examples
     --------
@@ -58,18 +66,15 @@ class GrabCut(Segmenter):
         return InputFormat(3, None).prepare(image)
 
     def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
-        corners, size = np.reshape(window, (2, 2)), pixels.shape[1::-1]
-        margin = (corners[1] - corners[0]) * _MARGINS
-        left, top = np.floor(corners[0] - margin).clip(0).astype(int).tolist()
-        right, bottom = np.ceil(corners[1] + margin).clip(0, size).astype(int).tolist()
-        crop = np.ascontiguousarray(pixels[top:bottom, left:right])
-        x0, y0, x1, y1 = (np.rint(corners) - (left, top)).clip(0).astype(int).ravel()
+        rows, columns = pixel_spans(widened(window, *_MARGINS), pixels.shape)
+        crop, top, left = np.ascontiguousarray(pixels[rows, columns]), rows.start, columns.start
+        x0, y0, x1, y1 = (np.rint(window) - (left, top) * 2).clip(0).astype(int)
         labels = np.full(crop.shape[:2], cv2.GC_BGD, np.uint8)
         labels[y0:y1, x0:x1] = cv2.GC_PR_FGD
         if labels.all():
-            rows, columns = np.rint(np.multiply(labels.shape, _RIM)).clip(1).astype(int)
+            down, across = np.rint(np.multiply(labels.shape, _RIM)).clip(1).astype(int)
             labels = np.full_like(labels, cv2.GC_BGD)
-            labels[rows:-rows, columns:-columns] = cv2.GC_PR_FGD
+            labels[down:-down, across:-across] = cv2.GC_PR_FGD
         if labels.any():
             cv2.setRNGSeed(0)  # For its k-means. Each thread has its own generator.
             models, unused = np.zeros((2, 1, 65)), (0, 0, 0, 0)
@@ -84,12 +89,15 @@ class MeanMask(Segmenter, Saveable):
 
     Parameters
     ----------
-    n_jobs : int or None
+    n_jobs : int or None, default -1
+        How many windows are segmented at once; -1 for every core.
 
     Attributes
     ----------
-    frame_ : Frame
-    mean_ : float32 array of the frame's shape
+    frame_ : CanonicalWindow
+        The grid to which windows and their margins are stretched.
+    mean_ : float32 array of the grid's shape
+        The share of the training objects that cover each cell.
 
     Examples
     --------
@@ -105,11 +113,21 @@ class MeanMask(Segmenter, Saveable):
         self.n_jobs = n_jobs
 
     def fit(self, inputs: Sequence[Any], masks: Sequence[Any]) -> Self:
-        """Average the masks of images or `(image, window)` pairs."""
+        """Average the objects' masks.
+
+        Parameters
+        ----------
+        inputs : sequence of images or (image, window) pairs
+        masks : sequence of (H, W) arrays
+
+        Returns
+        -------
+        self
+        """
         objects, _ = training_objects(inputs, masks)
-        frame = CanonicalWindow.around([one.window for one in objects], _CELLS)
-        total = sum((frame.crop(one.mask, one.window) for one in objects), np.zeros(frame.shape))
-        self.frame_, self.mean_ = frame, (total / len(objects)).clip(0, 1).astype(np.float32)
+        grid = CanonicalWindow.around([one.window for one in objects], _CELLS)
+        total = sum((grid.roi(one.window).crop(one.mask) for one in objects), np.zeros(grid.shape))
+        self.frame_, self.mean_ = grid, (total / len(objects)).clip(0, 1).astype(np.float32)
         return self
 
     def _check_fitted_state(self) -> None:
@@ -121,4 +139,4 @@ class MeanMask(Segmenter, Saveable):
         return check_image(image)
 
     def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
-        return Patch(*self.frame_.paste(self.mean_, window, pixels.shape))
+        return Patch(*self.frame_.roi(window).paste(self.mean_, pixels.shape))

@@ -1,4 +1,4 @@
-"""The energy that seeds and ObjCut share: unary log-odds, a label prior and a contrast term."""
+"""The contrast-dependent MRF of an image: unary log-odds, a label prior and a contrast term."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,10 @@ def colour_cut(image: ArrayLike, log_odds: ArrayLike, prior: float, contrast: fl
     -------
     Result
         In its energy, a pixel pays |log_odds| for its less likely label, and nothing for the other.
+
+    References
+    ----------
+    M. P. Kumar, P. H. S. Torr and A. Zisserman, "OBJ CUT", CVPR 2005.
 
     Examples
     --------

@@ -12,17 +12,11 @@ from sklearn.exceptions import NotFittedError
 
 from learnseg._checks import check_image, check_sequence
 from learnseg._lazy import LazySequence
+from learnseg.features.geometry import Box, pixel_spans
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.labels.values import commonest_value, marks, value_kind
 from learnseg.pixels.input_format import InputFormat
-from learnseg.segmenters.windows import (
-    Box,
-    check_window,
-    describe_window,
-    overlap,
-    split_input,
-    widened,
-)
+from learnseg.segmenters.windows import check_window, describe_window, overlap, split_input, widened
 
 # PASCAL VOC and DAVIS draw this value around their instances, whose ids are small.
 _VOID, _SMALL_IDS = 255, 64
@@ -32,9 +26,16 @@ _SLACK = 0.2
 
 @dataclass(frozen=True, eq=False)
 class TrainingObject:
-    """One object: its `(H, W, C)` uint8 image, its window and its `(H, W)` bool mask.
+    """One object to learn from, as `training_objects` gives it.
 
-    `group` numbers the distinct photographs from 0, so that a split can keep each one together.
+    Attributes
+    ----------
+    pixels : (H, W, C) uint8 array
+        Its whole image.
+    window : (x0, y0, x1, y1)
+    mask : (H, W) bool array
+    group : int
+        Numbers the distinct photographs from 0, so that a split can keep each one together.
     """
 
     pixels: np.ndarray
@@ -53,7 +54,13 @@ def training_objects(
     inputs : sequence of images or (image, window) pairs
         A bare image's window is all of it.
     masks : sequence of (H, W) arrays
-        One for each input, read as `object_mask` does.
+        Each input's object. Of instance ids, it is the one that best fits the window.
+
+    Returns
+    -------
+    objects : sequence of TrainingObject
+    input_format : InputFormat
+        The images' channels and range of values, for a `Segmenter` to keep as `input_format_`.
 
     Examples
     --------
@@ -167,6 +174,5 @@ def naming_object(index: int) -> Iterator[None]:
 
 
 def _under(array: np.ndarray, box: Box) -> np.ndarray:
-    left, top = np.floor(box[:2]).clip(0).astype(int)
-    right, bottom = np.ceil(box[2:]).clip(0).astype(int)
-    return array[top:bottom, left:right]
+    """The pixels that a box touches."""
+    return array[pixel_spans(box, array.shape)]

@@ -1,4 +1,9 @@
-"""Segmentation from object and background seeds, by the plain or the contrast-dependent MRF."""
+"""Segmentation from object and background seeds, by the plain or the contrast-dependent MRF.
+
+The energy is that of Y. Boykov and M.-P. Jolly, "Interactive graph cuts for optimal boundary and
+region segmentation of objects in N-D images", ICCV 2001. A few seeds say little about colours, so
+the histograms also count the pixels that are geodesically near each side, and then the last cut's.
+"""
 
 from functools import partial
 from numbers import Integral
@@ -9,10 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from skimage.graph import MCP_Geometric
 
-from learnseg.features.filters import snap_to_colours
-from learnseg.features.geometry import budget_shape, resized
+from learnseg.features.geometry import budget_shape, enlarge_and_snap, resized
 from learnseg.grouping import ColourModel
-from learnseg.grouping.inputs import as_rgb, frame_values, shrink
+from learnseg.grouping.evidence import as_rgb, image_edge, shrink
 from learnseg.inference.smoothing import contrast_cut, pair_weights
 from learnseg.labels import annotator_maps, ignored_pixels
 
@@ -20,7 +24,7 @@ _CUT_PIXELS = 320_000  # A cut takes about a kilobyte a pixel.
 _GROWING_PIXELS = 16_000
 _FLAT_COST = 0.1  # A step over a flat area, as a share of the mean step.
 _OWN_RIM = 0.25  # The rim is the object's below this ratio of the distances to the two sides.
-_SEED_SHARE = 0.2
+_SEED_SHARE = 0.2  # The seeds' own share of a side's histogram.
 
 
 def segment_from_seeds(
@@ -39,19 +43,26 @@ def segment_from_seeds(
     image : array of shape (H, W) or (H, W, 3)
     seeds : array of shape (H, W), or a list with one an annotator
         0 for unlabelled, 1 for object and 2 for background.
-    prior : float
+    prior : float, default 0.5
         The cost of different labels at adjacent pixels.
-    contrast : float
+    contrast : float, default 8.0
         Their further cost if they have one colour. With 0, this is the plain MRF.
-    grow : bool
+    grow : bool, default True
         Learn colours also from the pixels that are easily reached from the seeds.
-    n_iterations : int
+    n_iterations : int, default 2
         The number of cuts. Each after the first learns the colours of the one before.
 
     Returns
     -------
     bool ndarray of shape (H, W)
         The object. Seeds keep their labels, and each piece of the object holds a seed.
+
+    References
+    ----------
+    Y. Boykov and M.-P. Jolly, "Interactive graph cuts for optimal boundary and region segmentation
+    of objects in N-D images", ICCV 2001.
+
+    M. P. Kumar, P. H. S. Torr and A. Zisserman, "OBJ CUT", CVPR 2005.
 
     Examples
     --------
@@ -74,12 +85,12 @@ def segment_from_seeds(
     if not all((own & ~other).any() for own, other in (small, small[::-1])):
         raise ValueError("the two sides' seeds are too close for so large an image; mark others")
     rough = cut(shrink(colours, shape), [small[0] & ~small[1], small[1] & ~small[0]])
-    shares = resized(rough.astype(np.float32), full[::-1])
-    mask = snap_to_colours(shares, colours, full[0] / shape[0]) > 0.5
+    mask = enlarge_and_snap(rough, colours, full[0] / shape[0]) > 0.5
     return _seeded((mask | sides[0]) & ~sides[1], sides[0])
 
 
 def _seeded(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """The pieces of a mask that hold a seed."""
     pieces = cv2.connectedComponents(mask.astype(np.uint8))[1]
     return np.isin(pieces, pieces[seeds])
 
@@ -92,18 +103,17 @@ def _cut(
     grow: bool,
     n_iterations: int,
 ) -> np.ndarray:
+    """Alternate between learning each side's colours and cutting."""
     weights = pair_weights(colours, prior, contrast)
     shares = [side / side.sum() for side in sides]
     if grow:
-        shares = [
-            _blend(s, g, _SEED_SHARE) for s, g in zip(shares, _grown(colours, sides), strict=True)
-        ]
+        shares = [_blend(s, g) for s, g in zip(shares, _grown(colours, sides), strict=True)]
     examples = shares
     for _ in range(n_iterations):
         inside, outside = (ColourModel.fit(colours, side).cost(colours) for side in examples)
         log_odds = np.select(sides, [np.inf, -np.inf], outside - inside)
         mask = _seeded(contrast_cut(log_odds, weights).labels, sides[0])
-        examples = [_blend(s, m, _SEED_SHARE) for s, m in zip(shares, (mask, ~mask), strict=True)]
+        examples = [_blend(s, m) for s, m in zip(shares, (mask, ~mask), strict=True)]
     return mask
 
 
@@ -123,8 +133,9 @@ def _read_seeds(seeds: Any, shape: tuple[int, ...]) -> list[np.ndarray]:
     return sides
 
 
-def _blend(known: np.ndarray, guessed: np.ndarray, share: float) -> np.ndarray:
-    return share * known + (1 - share) / (guessed.sum() or 1) * guessed
+def _blend(known: np.ndarray, guessed: np.ndarray) -> np.ndarray:
+    """Pixels' weights in a histogram: the seeds' share, and the rest for those guessed."""
+    return _SEED_SHARE * known + (1 - _SEED_SHARE) / (guessed.sum() or 1) * guessed
 
 
 def _grown(colours: np.ndarray, sides: list[np.ndarray]) -> list[np.ndarray]:

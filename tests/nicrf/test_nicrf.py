@@ -1,8 +1,11 @@
+from copy import copy
+
 import cv2
 import numpy as np
 import pytest
 from scipy.optimize import isotonic_regression
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
 
 from learnseg import load
 from learnseg.nicrf import NICRF
@@ -56,13 +59,14 @@ def test_search_moves_towards_the_object(model):
 
 
 def test_votes_match_a_plain_sum(model):
-    crop, unaries = model.frame_.crop(*ellipses(1, 1)[0][0]), model.unaries_
-    planes, expected = np.append(edge_planes(crop), 0), unaries.bias.copy()
+    unaries = model.unaries_
+    found = unaries.predict(*ellipses(1, 1)[0][0], model._settings())
+    planes, expected = np.append(edge_planes(found.image), 0), unaries.bias.copy()
     levels = (planes[unaries.points].sum(axis=2)[..., None] > unaries.cuts).sum(axis=2)
     for (y, x), votes, level in zip(unaries.corners, unaries.votes, levels, strict=True):
         total = votes[np.arange(len(level)), level].sum(axis=0)
         expected[y : y + 4, x : x + 4] += VOTE_UNIT * total.reshape(4, 4)
-    np.testing.assert_allclose(unaries.log_odds(crop), expected, atol=1e-4)
+    np.testing.assert_allclose(found.log_odds[0], expected, atol=1e-4)
 
 
 def test_monotonicity():
@@ -76,9 +80,41 @@ def test_monotonicity():
 
 def test_learned_weights_ignore_a_useless_unary(model):
     rng, (inputs, masks) = np.random.default_rng(0), ellipses(6, 1)
-    crops = [model.frame_.crop(*item) for item in inputs]
-    shares = [model.frame_.crop(mask, item[1]) for mask, item in zip(masks, inputs, strict=True)]
+    crops = [model.frame_.roi(window).crop(image) for image, window in inputs]
+    shares = [model.frame_.roi(i[1]).crop(mask) for mask, i in zip(masks, inputs, strict=True)]
     unaries = [np.stack([2 * s - 1, 0 * s]) + rng.normal(0, 1.5, (2, *s.shape)) for s in shares]
     weights = learn_weights(crops, unaries, shares, model.pairs_)
     assert weights.unaries[0] > 3 * weights.unaries[1]
     assert weights.pairs.sum() > 0
+
+
+@pytest.mark.parametrize(
+    ("refused", "others"),
+    [
+        ({"edgelets": "fixed"}, {}),
+        ({"distance_decay": 0}, {}),
+        ({"search_steps": 5}, {}),
+        ({"cache": "features"}, {}),
+        ({"device": "cuda"}, {}),
+        ({"backbone": "resnet"}, {"unaries": "edgelets"}),
+        ({"distance_decay": 0}, {"unaries": "edgelets", "neighbours": 4}),
+        ({"monotonic": False}, {"neighbours": 0}),
+        ({"inhomogeneous": False}, {"neighbours": 0}),
+        ({"n_iterations": 3}, {"neighbours": 0}),
+    ],
+)
+def test_a_parameter_without_effect_is_refused(refused, others):
+    unfitted = clone(NICRF(**refused, **others))
+    with pytest.raises(ValueError, match=f"{next(iter(refused))}=.* has no effect"):
+        unfitted.fit(*ellipses(2, 0))
+
+
+def test_parameters_set_after_fitting_are_checked(model):
+    with pytest.raises(ValueError, match="search_steps"):
+        copy(model).set_params(search_steps=-1).segment(*ellipses(1, 1)[0][0])
+
+
+def test_grid_search():
+    small = NICRF.paper(n_cells=256, n_samples=32, n_rounds=3, n_jobs=1)
+    search = GridSearchCV(small, {"search_steps": [0, 1]}, cv=2, error_score="raise")
+    assert search.fit(*ellipses(6, 0)).best_score_ > 0.7

@@ -8,7 +8,15 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from learnseg.datasets import load_dataset
-from learnseg.segmenters import MAX_WINDOWS, GrabCut, MeanMask, draw_overlay, training_objects
+from learnseg.segmenters import (
+    MAX_WINDOWS,
+    GrabCut,
+    MeanMask,
+    Patch,
+    Segmenter,
+    draw_overlay,
+    training_objects,
+)
 
 IDS = np.zeros((60, 80), np.uint8)
 IDS[10:50, 10:30], IDS[20:40, 45:70] = 1, 2
@@ -133,3 +141,28 @@ def test_grabcut_is_the_same_on_any_number_of_threads(data_root):
     inputs = load_dataset("pedestrians", "val", data_root).inputs[:3]
     serial, threaded = (GrabCut(1, n_jobs).predict(inputs) for n_jobs in (1, 2))
     assert all(map(np.array_equal, serial, threaded))
+
+
+class Green(Segmenter):
+    """A user's segmenter: whatever in the window is less green than the training backgrounds."""
+
+    def fit(self, inputs, masks):
+        objects, self.input_format_ = training_objects(inputs, masks)
+        self.level_ = np.mean([np.median(one.pixels[~one.mask, 1]) for one in objects])
+        return self
+
+    def predict_patch(self, pixels, window):
+        left, top, right, bottom = map(int, window)
+        return Patch(top, left, pixels[top:bottom, left:right, 1] < self.level_)
+
+
+def test_a_users_segmenter_needs_one_hook():
+    with pytest.raises(NotFittedError):
+        Green().segment(IMAGE)
+    model = clone(Green()).fit(INPUTS, [IDS, IDS])
+    assert (model.segment(IMAGE, (5, 5, 40, 55)) == (IDS == 1)).all()
+    assert (model.predict(INPUTS)[1] == (IDS == 2)).all()
+    assert (model.segment_instances(IMAGE, WINDOWS) == IDS).all()
+    assert model.score(INPUTS, [IDS, IDS]) == 1
+    with pytest.raises(ValueError, match="must start inside the image"):
+        model.segment(IMAGE, (-30, 5, 70, 55))

@@ -1,3 +1,5 @@
+from copy import copy
+
 import cv2
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from sklearn.base import clone
 import learnseg as ls
 from learnseg.datasets import load_dataset
 from learnseg.features.filters import domain_transform_filter, snap_to_colours
-from learnseg.segmenters.crops import seen_in
+from learnseg.nicrf.pixel_unaries import _zoom_to
 from learnseg.segmenters.windows import CanonicalWindow
 
 SMALL = {"n_cells": 512, "n_samples": 60, "n_rounds": 100}
@@ -91,8 +93,23 @@ def test_a_step_snaps_to_the_images():
     assert np.argmax(snap_to_colours(ramp, image, 5)[4] > 0.5) == 33
 
 
-def test_a_view_is_the_crop_of_its_window():
+def test_a_moved_crop_is_the_crop_of_the_moved_window():
     plane = np.add.outer(3.0 * np.arange(200), np.arange(200)).astype("f4")
-    frame, window, view = CanonicalWindow(40, 32), (60, 50, 110, 130), (0.1, 0.2, 0.8, 0.95)
-    direct = frame.crop(plane, frame.window_of_view(window, view))
-    np.testing.assert_allclose(seen_in(view, frame.crop(plane, window)), direct, atol=1)
+    grid, window, box = CanonicalWindow(40, 32), (60, 50, 110, 130), (0.1, 0.2, 0.8, 0.95)
+    direct = grid.roi(grid.window_at(window, box)).crop(plane)
+    np.testing.assert_allclose(_zoom_to(box, grid.roi(window).crop(plane)), direct, atol=1)
+
+
+def test_no_search_steps_keep_the_window_also_in_a_file(model, tmp_path):
+    image, tight = eggs(1, 1)[0][0]
+    loose = np.add(tight, (4, 0, 4, 0))
+    assert model.analyze(image, loose).window[0] < loose[0] - 1
+    copy(model).set_params(search_steps=0).save(tmp_path / "model.h5")
+    assert ls.load(tmp_path / "model.h5").analyze(image, loose).window == pytest.approx(loose)
+
+
+def test_a_model_fitted_without_moves_refuses_them():
+    inputs, masks = eggs(3, 0)
+    model = ls.NICRF(n_cells=256, n_samples=16, n_rounds=10, search_steps=0).fit(inputs, masks)
+    with pytest.raises(ValueError, match="fitted with search_steps=0"):
+        model.set_params(search_steps=1).segment(*inputs[0])

@@ -1,4 +1,8 @@
-"""A whole object's likely mask, by kernel regression from the oriented gradients of its window."""
+"""A shape prior: an object's whole mask, predicted from the oriented gradients of its window.
+
+The descriptor is a histogram of oriented gradients (N. Dalal and B. Triggs, CVPR 2005). Kernel
+ridge regression maps its principal components to those of the training masks.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,39 +18,24 @@ from learnseg.features.sites import edge_strength
 from learnseg.features.views import ChannelCache
 from learnseg.io.storage import storable
 
-CELL = 8
-N_DIRECTIONS = 6
+_CELL = 8
+_N_DIRECTIONS = 6
 
-_CODE_SIZE = 96
-_MODES = 48
-_CENTRES = 700
-_BANDWIDTH = 1.3
+# The principal components kept of descriptors and of masks.
+_CODE_SIZE, _MODES = 96, 48
+# The regression's Gaussian kernels, each at a training code, and their width.
+_CENTRES, _BANDWIDTH = 700, 1.3
 _RIDGE = 1.5
-
-
-def describe(picture: ChannelCache, rough: np.ndarray | None = None) -> np.ndarray:
-    """Return normalised histograms of edge directions, then a `rough` map of the object."""
-    cells = _histograms(*edge_strength(picture))
-    # The running sums of a blur can round to just under zero where the image is flat.
-    energy = cv2.blur(np.square(cells).sum(axis=2), (3, 3)).clip(0)
-    parts = [np.sqrt(cells / (np.sqrt(energy) + 20)[..., None]).ravel()]
-    if rough is not None:
-        size = 2 * cells.shape[1], 2 * cells.shape[0]
-        parts.append(cv2.resize(rough, size, interpolation=cv2.INTER_AREA).ravel())
-    return np.concatenate(parts)
-
-
-def descriptor_size(height: int, width: int, rough: bool) -> int:
-    """The length of what `describe` returns."""
-    return -(-height // CELL) * -(-width // CELL) * (N_DIRECTIONS + 4 * rough)
 
 
 @storable(name="ShapePrior")
 @dataclass(frozen=True)
 class ShapePrior:
-    """Descriptor → code → nearness to `centres` → weights of the mask's `modes`.
+    """A regression from a window's descriptor to its object's mask.
 
-    The first row of `axes` and of `modes` is the mean. All are float16.
+    A descriptor is projected on `axes` to a code. The code, and its nearness to each of `centres`,
+    times `weights`, give the share of each of the mask's `modes`. The first row of `axes` and of
+    `modes` is the mean. All are float16.
     """
 
     axes: np.ndarray
@@ -63,7 +52,7 @@ class ShapePrior:
         require(self.modes.ndim == 3 and self.modes.size, "the shape prior has no mask")
 
     @classmethod
-    def learn(
+    def fit(
         cls, descriptors: np.ndarray, masks: np.ndarray, folds: list[list[int]]
     ) -> tuple["ShapePrior", np.ndarray]:
         """Return the prior, and for each sample the mask predicted without its fold."""
@@ -90,6 +79,7 @@ class ShapePrior:
         return cls(*(part.astype(np.float16) for part in parts)), predicted
 
     def predict(self, descriptor: np.ndarray) -> np.ndarray:
+        """Return the likely mask, from 0 to 1, for what `describe` gave."""
         axes, centres, weights, modes = self._widened
         shares = _expand((axes[1:] @ (descriptor - axes[0]))[None], centres)[0] @ weights
         return (modes[0] + np.tensordot(shares, modes[1:], 1)).clip(0, 1)
@@ -98,6 +88,23 @@ class ShapePrior:
     def _widened(self) -> list[np.ndarray]:
         parts = self.axes, self.centres, self.weights, self.modes
         return [np.ascontiguousarray(part, np.float32) for part in parts]
+
+
+def describe(channels: ChannelCache, rough: np.ndarray | None = None) -> np.ndarray:
+    """Return normalised histograms of edge directions, then a `rough` map of the object."""
+    cells = _histograms(*edge_strength(channels))
+    # The running sums of a blur can round to just under zero where the image is flat.
+    energy = cv2.blur(np.square(cells).sum(axis=2), (3, 3)).clip(0)
+    parts = [np.sqrt(cells / (np.sqrt(energy) + 20)[..., None]).ravel()]
+    if rough is not None:
+        size = 2 * cells.shape[1], 2 * cells.shape[0]
+        parts.append(cv2.resize(rough, size, interpolation=cv2.INTER_AREA).ravel())
+    return np.concatenate(parts)
+
+
+def descriptor_size(height: int, width: int, rough: bool) -> int:
+    """The length of what `describe` returns."""
+    return -(-height // _CELL) * -(-width // _CELL) * (_N_DIRECTIONS + 4 * rough)
 
 
 def _principal(rows: np.ndarray, count: int) -> np.ndarray:
@@ -114,12 +121,12 @@ def _expand(codes: np.ndarray, centres: np.ndarray) -> np.ndarray:
 @kernel
 def _histograms(strength: np.ndarray, cosine: np.ndarray, sine: np.ndarray) -> np.ndarray:
     height, width = strength.shape
-    cells = np.zeros((-(-height // CELL), -(-width // CELL), N_DIRECTIONS), np.float32)
-    for direction in range(N_DIRECTIONS):
-        angle = direction * np.pi / N_DIRECTIONS
+    cells = np.zeros((-(-height // _CELL), -(-width // _CELL), _N_DIRECTIONS), np.float32)
+    for direction in range(_N_DIRECTIONS):
+        angle = direction * np.pi / _N_DIRECTIONS
         c, s = np.float32(np.cos(angle)), np.float32(np.sin(angle))
         for y in range(height):
             for x in range(width):
                 agreement = (c * cosine[y, x] + s * sine[y, x]) ** 2
-                cells[y // CELL, x // CELL, direction] += strength[y, x] * agreement**4
+                cells[y // _CELL, x // _CELL, direction] += strength[y, x] * agreement**4
     return cells
