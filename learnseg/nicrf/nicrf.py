@@ -24,7 +24,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from numbers import Integral, Real
 from operator import attrgetter
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_random_state, check_scalar
@@ -156,7 +156,9 @@ class NICRF(Segmenter, Saveable):
     True
     """
 
-    _FITTED: ClassVar[tuple[str, ...]] = (
+    stored_name = "NICRF"
+    stored_version = 2
+    fitted_attributes = (
         *("input_format_", "frame_", "usual_box_"),
         *("unaries_", "pairs_", "weights_", "refinement_"),
     )
@@ -234,7 +236,7 @@ class NICRF(Segmenter, Saveable):
         -------
         self
         """
-        self._check_parameters()
+        self.check_parameters()
         objects, input_format = training_objects(inputs, masks)
         seed = int(check_random_state(self.random_state).randint(2**31))
 
@@ -273,7 +275,7 @@ class NICRF(Segmenter, Saveable):
 
     def prepare_image(self, image: Any) -> np.ndarray:
         pixels = super().prepare_image(image)
-        self._check_parameters()  # They may have been set since `fit`.
+        self.check_parameters()  # They may have been set since `fit`.
         return pixels
 
     def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
@@ -282,10 +284,10 @@ class NICRF(Segmenter, Saveable):
     def _settings(self) -> Settings:
         return Settings(*(getattr(self, field.name) for field in fields(Settings)))
 
-    def _check_backbone(self) -> None:
+    def check_functions(self) -> None:
         self.unaries_.open_backbone(self._settings())
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_ranges(self, _RANGES)
         for name in "inhomogeneous", "monotonic":
             check_scalar(getattr(self, name), name, (bool, np.bool_))
@@ -297,10 +299,10 @@ class NICRF(Segmenter, Saveable):
             value = getattr(self, name)
             require(value == _DEFAULTS[name], f"{name}={value!r} has no effect {reason}")
 
-    def _check_fitted_state(self) -> None:
+    def check_fitted_state(self) -> None:
         kinds: list[Any] = [InputFormat, CanonicalWindow, np.ndarray, tuple(_UNARIES.values())]
         kinds += [PairTables, TermWeights, Stage | None]
-        for name, kind in zip(self._FITTED, kinds, strict=True):
+        for name, kind in zip(self.fitted_attributes, kinds, strict=True):
             require(isinstance(getattr(self, name), kind), f"bad {name}")
         require_table("usual_box_", self.usual_box_, (2, 2), float, 0, 1)
         require((np.diff(self.usual_box_, axis=0) > 1e-4).all(), "usual_box_ is empty")
@@ -309,6 +311,20 @@ class NICRF(Segmenter, Saveable):
         require(sized, "the terms do not fit the grid")
         counts = len(self.weights_.unaries), len(self.weights_.pairs)
         require(counts == (1, len(self.pairs_.offsets)), "the weights do not fit the terms")
+
+    @classmethod
+    def migrate(
+        cls, parameters: dict[str, Any], state: dict[str, Any] | None, version: int
+    ) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        """Version 1 ignored some parameters. Give them the values that its results stood for."""
+        parameters = _DEFAULTS | parameters
+        if state is not None:
+            unaries = state["unaries_"]
+            parameters["unaries"] = {kind: name for name, kind in _UNARIES.items()}[type(unaries)]
+            parameters["neighbours"] = 2 * len(state["pairs_"].offsets)
+            if unaries.moves_window and bool(unaries.pull) != bool(parameters["search_steps"]):
+                parameters["search_steps"] = _DEFAULTS["search_steps"] if unaries.pull else 0
+        return parameters | {name: _DEFAULTS[name] for name in _without_effect(parameters)}, state
 
 
 _DEFAULTS = NICRF().get_params()

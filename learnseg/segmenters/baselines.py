@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -107,7 +107,8 @@ class MeanMask(Segmenter, Saveable):
     1.0
     """
 
-    _FITTED: ClassVar[tuple[str, ...]] = ("frame_", "mean_")
+    stored_name = "MeanMask"
+    fitted_attributes = ("frame_", "mean_")
 
     def __init__(self, n_jobs: int | None = -1) -> None:
         self.n_jobs = n_jobs
@@ -130,7 +131,7 @@ class MeanMask(Segmenter, Saveable):
         self.frame_, self.mean_ = grid, (total / len(objects)).clip(0, 1).astype(np.float32)
         return self
 
-    def _check_fitted_state(self) -> None:
+    def check_fitted_state(self) -> None:
         fits = isinstance(self.frame_, CanonicalWindow) and self.mean_.shape == self.frame_.shape
         require(fits and ((self.mean_ >= 0) & (self.mean_ <= 1)).all(), "bad mean mask")
 

@@ -16,7 +16,7 @@ from skimage.graph import MCP_Geometric
 
 from learnseg.features.geometry import budget_shape, enlarge_and_snap, resized
 from learnseg.grouping import ColourModel
-from learnseg.grouping.evidence import as_rgb, image_edge, shrink
+from learnseg.grouping.inputs import as_rgb, frame_values, shrink
 from learnseg.inference.smoothing import contrast_cut, pair_weights
 from learnseg.labels import annotator_maps, ignored_pixels
 

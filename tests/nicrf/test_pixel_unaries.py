@@ -10,6 +10,7 @@ from sklearn.base import clone
 import learnseg as ls
 from learnseg.datasets import load_dataset
 from learnseg.features.filters import domain_transform_filter, snap_to_colours
+from learnseg.io import read_model, write_model
 from learnseg.nicrf.pixel_unaries import _zoom_to
 from learnseg.segmenters.windows import CanonicalWindow
 
@@ -113,3 +114,22 @@ def test_a_model_fitted_without_moves_refuses_them():
     model = ls.NICRF(n_cells=256, n_samples=16, n_rounds=10, search_steps=0).fit(inputs, masks)
     with pytest.raises(ValueError, match="fitted with search_steps=0"):
         model.set_params(search_steps=1).segment(*inputs[0])
+
+
+@pytest.mark.parametrize(
+    "ignored",
+    [
+        {"search_steps": 0},
+        {"search_steps": 7, "edgelets": "fixed", "distance_decay": 3},
+        {"unaries": "edgelets", "neighbours": 0, "monotonic": False},
+    ],
+)
+def test_a_file_of_version_1_with_ignored_parameters_gives_what_it_gave(model, ignored, tmp_path):
+    model = copy(model).set_params(n_iterations=1)
+    model.save(tmp_path / "new.h5")
+    kind, parameters, state = read_model(tmp_path / "new.h5")
+    del parameters["$version"]
+    write_model(tmp_path / "old.h5", kind, parameters | ignored, state)
+    item = eggs(1, 1)[0][0]
+    found = ls.load(tmp_path / "old.h5").segment_proba(*item)
+    np.testing.assert_array_equal(found, model.segment_proba(*item))
