@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 from experiments.measuring import ROOT, arguments, tabulate
 from learnseg.datasets import load_dataset
 from learnseg.nicrf import NICRF
-from learnseg.nicrf.crf import COST_UNIT
-from learnseg.nicrf.edgelet_unaries import draw_samples
-from learnseg.nicrf.edgelets import N_PLANES
+from learnseg.nicrf.crf import COST_UNIT, PairTables, TermWeights
+from learnseg.nicrf.edgelets import N_PLANES, EdgeletTraining
 from learnseg.segmenters.objects import training_objects
 
 PAIRS = {
@@ -34,10 +33,14 @@ def variants(train, quick):
     base = copy(whole).set_params(search_steps=0)
     yield "ablations", "No local search (as in the rows below)", base
     yield "ablations", "Fixed edgelets", copy(base).set_params(edgelets="fixed").fit(inputs, masks)
-    samples = draw_samples(objects, base.frame_, min(base.n_samples, 2000), base.jitter, 0, 1)
+    settings = copy(base).set_params(n_samples=min(base.n_samples, 2000))._settings()
+    crops = EdgeletTraining(objects, settings, 0).crops()
     for row, change in PAIRS.items():
         model = copy(base).set_params(**change)
-        model._fit_pairs(samples.crops, samples.masks)
+        model.pairs_ = PairTables.fit(
+            *crops, model.neighbours, model.inhomogeneous, model.monotonic
+        )
+        model.weights_ = TermWeights.preset(model.neighbours, model.distance_decay)
         yield "ablations", row, model
     for count in 0, 1, 2, 3, 6, 20:
         yield "iterations", f"At most {count}", copy(base).set_params(n_iterations=count)

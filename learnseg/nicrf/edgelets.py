@@ -89,7 +89,7 @@ class EdgeletUnaries:
     def predict(self, pixels: np.ndarray, window: Box, settings: Settings) -> UnaryMap:
         """Return the log-odds in one window of an (H, W, C) uint8 image."""
         grid, votes = self.grid, np.zeros(self.bias.shape, np.float32)
-        crop = grid.roi(window).crop(pixels)
+        crop = grid.crop(pixels, window)
         _vote(edge_planes(crop).ravel(), self.corners, self.points, self.cuts, self.votes, votes)
         return UnaryMap(grid, window, crop, (self.bias + np.float32(VOTE_UNIT) * votes)[None])
 
@@ -161,7 +161,7 @@ class EdgeletTraining:
         crops = crop_objects(crop, objects, settings, seed, shuffle=True)
         self._images, self._masks = map(np.stack, zip(*crops, strict=True))
         self._distance_decay = settings.distance_decay
-        boxes = [relative_box(grid.roi(one.window).crop(one.mask) > 0.5) for one in objects]
+        boxes = [relative_box(grid.crop(one.mask, one.window) > 0.5) for one in objects]
         self.usual_box = np.mean(boxes, axis=0)
 
     def crops(self) -> tuple[np.ndarray, np.ndarray]:

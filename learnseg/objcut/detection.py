@@ -21,11 +21,11 @@ from learnseg.features.geometry import resized
 from learnseg.grouping.colours import ColourModel
 from learnseg.io.storage import storable
 from learnseg.nicrf import NICRF
+from learnseg.nicrf.pixel_unaries import PixelUnaries
 from learnseg.objcut.geometry import Excerpt, Placement
 from learnseg.objcut.roots import N_ORIENTATIONS, NegativeSampler, RootTemplate, oriented_edges
 from learnseg.objcut.shapes import Views
 from learnseg.segmenters.objects import TrainingObject, tight_windows
-from learnseg.segmenters.window_classifier import WindowClassifier
 from learnseg.segmenters.windows import (
     Box,
     CanonicalWindow,
@@ -259,7 +259,7 @@ def look_closer(
 
 def _boundaries(appearance: NICRF | BEL, pixels: np.ndarray) -> np.ndarray:
     if isinstance(appearance, NICRF):
-        assert isinstance(appearance.unaries_, WindowClassifier)
+        assert isinstance(appearance.unaries_, PixelUnaries)
         appearance = appearance.unaries_.detector
     return edge_plane(appearance, pixels) / np.float32(255)
 

@@ -127,7 +127,7 @@ class MeanMask(Segmenter, Saveable):
         """
         objects, _ = training_objects(inputs, masks)
         grid = CanonicalWindow.around([one.window for one in objects], _CELLS)
-        total = sum((grid.roi(one.window).crop(one.mask) for one in objects), np.zeros(grid.shape))
+        total = sum((grid.crop(one.mask, one.window) for one in objects), np.zeros(grid.shape))
         self.frame_, self.mean_ = grid, (total / len(objects)).clip(0, 1).astype(np.float32)
         return self
 

@@ -144,6 +144,14 @@ class CanonicalWindow:
         """The window with its margins, on this grid."""
         return Roi(self.extent(window), self.shape)
 
+    def crop(self, array: np.ndarray, window: Box) -> np.ndarray:
+        """Resample an image, a mask or a map, as `Roi.crop` does."""
+        return self.roi(window).crop(array)
+
+    def inside(self, window: Box, shape: tuple[int, ...]) -> np.ndarray:
+        """Return which cells lie in an image of `shape`."""
+        return self.roi(window).inside(shape)
+
 
 def widened(box: Box, share: float, top_share: float | None = None) -> Box:
     """Add a share of a box's width to each side, and that or `top_share` of its height."""

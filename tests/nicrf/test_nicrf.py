@@ -80,8 +80,8 @@ def test_monotonicity():
 
 def test_learned_weights_ignore_a_useless_unary(model):
     rng, (inputs, masks) = np.random.default_rng(0), ellipses(6, 1)
-    crops = [model.frame_.roi(window).crop(image) for image, window in inputs]
-    shares = [model.frame_.roi(i[1]).crop(mask) for mask, i in zip(masks, inputs, strict=True)]
+    crops = [model.frame_.crop(image, window) for image, window in inputs]
+    shares = [model.frame_.crop(mask, i[1]) for mask, i in zip(masks, inputs, strict=True)]
     unaries = [np.stack([2 * s - 1, 0 * s]) + rng.normal(0, 1.5, (2, *s.shape)) for s in shares]
     weights = learn_weights(crops, unaries, shares, model.pairs_)
     assert weights.unaries[0] > 3 * weights.unaries[1]

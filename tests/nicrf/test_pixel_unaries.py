@@ -98,7 +98,7 @@ def test_a_moved_crop_is_the_crop_of_the_moved_window():
     plane = np.add.outer(3.0 * np.arange(200), np.arange(200)).astype("f4")
     grid, window, box = CanonicalWindow(40, 32), (60, 50, 110, 130), (0.1, 0.2, 0.8, 0.95)
     direct = grid.roi(grid.window_at(window, box)).crop(plane)
-    np.testing.assert_allclose(_zoom_to(box, grid.roi(window).crop(plane)), direct, atol=1)
+    np.testing.assert_allclose(_zoom_to(box, grid.crop(plane, window)), direct, atol=1)
 
 
 def test_no_search_steps_keep_the_window_also_in_a_file(model, tmp_path):
