@@ -38,3 +38,6 @@ from .segmenters import MeanMask as MeanMask
 from .segmenters import segment_from_seeds as segment_from_seeds
 
 __version__: str
+from .registry import list_methods as list_methods
+from .registry import load as load
+from .registry import register_method as register_method
