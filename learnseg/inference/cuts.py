@@ -1,4 +1,9 @@
-"""Graph cuts. This is the only module that imports PyMaxflow, which is licensed under the GPL."""
+"""Graph cuts: one minimum cut for two labels, and alpha-expansion for more.
+
+Boykov, Veksler and Zabih, "Fast approximate energy minimization via graph cuts", PAMI, 2001.
+
+This is the only module that imports PyMaxflow, which is licensed under the GPL.
+"""
 
 import numpy as np
 
@@ -14,10 +19,20 @@ def graph_cut(energy: Energy) -> Result:
     more labels every expansion move must be, which holds for metrics such as Potts weights of 0
     or more. Anything else raises ValueError. Infinite costs are hard constraints.
 
+    Parameters
+    ----------
+    energy : Energy
+
     Returns
     -------
     Result
         Without marginals.
+
+    References
+    ----------
+    Boykov, Veksler and Zabih, "Fast approximate energy minimization via graph cuts", PAMI, 2001.
+
+    Kolmogorov and Zabih, "What energy functions can be minimized via graph cuts?", PAMI, 2004.
 
     Examples
     --------
@@ -32,9 +47,9 @@ def graph_cut(energy: Energy) -> Result:
     pairwise = np.multiply(energy.pairwise, _SCALE, dtype=np.float64)
     rounding = 4 * float(np.finfo(energy.pairwise.dtype).eps)
     if energy.is_potts:
-        _refuse(pairwise[rows] < 0, edges)
+        _require_submodular(pairwise[rows] < 0, edges)
     if energy.n_labels != 2:
-        labels = _expand(unary, edges, pairwise, rows, rounding)
+        labels = _alpha_expansion(unary, edges, pairwise, rows, rounding)
     elif energy.is_potts:
         labels = _min_cut(unary, edges, pairwise[rows], pairwise[rows])
     else:
@@ -46,64 +61,7 @@ def graph_cut(energy: Energy) -> Result:
     return Result(labels, value)
 
 
-def _refuse(broken: np.ndarray, edges: np.ndarray) -> None:
-    if broken.any():
-        first, second = edges[broken.argmax()]
-        raise ValueError(
-            f"graph cuts need submodular costs, but those of {broken.sum()} pairs are not, such "
-            f'as nodes {first} and {second}; use belief_propagation(energy, mode="max")'
-        )
-
-
-def _finite_size(costs: np.ndarray) -> np.ndarray:
-    return np.where(np.isinf(costs), 0, np.abs(costs))
-
-
-def _cut_tables(
-    unary: np.ndarray, edges: np.ndarray, tables: np.ndarray, rounding: float
-) -> np.ndarray:
-    """Move each row's and column's least cost to its node. A submodular diagonal is then zero."""
-    tables = np.ascontiguousarray(tables.transpose(1, 2, 0))
-    slack = rounding * _finite_size(tables).max(axis=(0, 1))
-    unary = unary.copy()
-    for end in range(2):
-        least = tables.min(axis=1 - end, keepdims=True)
-        if np.isinf(lowest := least.min(axis=end, keepdims=True)).any():
-            raise ValueError(INFEASIBLE)
-        for label, costs in enumerate((least - lowest).reshape(2, -1)):
-            unary[:, label] += np.bincount(edges[:, end], costs, len(unary))
-        # A forbidden row becomes a copy of the other, which leaves the pair nothing to say.
-        forbidden = np.isinf(least)
-        tables -= np.where(forbidden, 0, least)
-        tables = np.where(forbidden, np.flip(tables, end), tables)
-    _refuse(tables[0, 0] + tables[1, 1] > slack, edges)
-    return _min_cut(unary, edges, tables[0, 1], tables[1, 0])
-
-
-def _min_cut(
-    unary: np.ndarray, edges: np.ndarray, rising: np.ndarray, falling: np.ndarray
-) -> np.ndarray:
-    """Minimise with `rising` paid for the labels (0, 1) and `falling` for (1, 0)."""
-    import maxflow
-
-    least = unary.min(axis=1, keepdims=True)
-    if np.isinf(least).any():
-        raise ValueError(INFEASIBLE)
-    costs = [*(unary - least).T, rising, falling]
-    # PyMaxflow would subtract infinities, so they become more than any permitted cut can cost.
-    barrier = 4 * sum(_finite_size(part).sum() for part in costs) or 1.0
-    off, on, rising, falling = (np.minimum(part, barrier) for part in costs)
-    graph = maxflow.GraphFloat(len(unary), len(edges))
-    nodes = graph.add_nodes(len(unary))
-    graph.add_grid_tedges(nodes, on, off)
-    if len(edges):
-        graph.add_edges(edges[:, 0], edges[:, 1], rising, falling)
-    if graph.maxflow() > barrier / 2:
-        raise ValueError(INFEASIBLE)
-    return graph.get_grid_segments(nodes).astype(np.int64)
-
-
-def _expand(
+def _alpha_expansion(
     unary: np.ndarray, edges: np.ndarray, pairwise: np.ndarray, rows: np.ndarray, rounding: float
 ) -> np.ndarray:
     """Let each label in turn take whichever nodes it should, until none gains anything."""
@@ -133,3 +91,60 @@ def _expand(
             labels, idle = moved, 1
         alpha = (alpha + 1) % size
     return labels
+
+
+def _cut_tables(
+    unary: np.ndarray, edges: np.ndarray, tables: np.ndarray, rounding: float
+) -> np.ndarray:
+    """Move each row's and column's least cost to its node. A submodular diagonal is then zero."""
+    tables = np.ascontiguousarray(tables.transpose(1, 2, 0))
+    slack = rounding * _finite_size(tables).max(axis=(0, 1))
+    unary = unary.copy()
+    for end in range(2):
+        least = tables.min(axis=1 - end, keepdims=True)
+        if np.isinf(lowest := least.min(axis=end, keepdims=True)).any():
+            raise ValueError(INFEASIBLE)
+        for label, costs in enumerate((least - lowest).reshape(2, -1)):
+            unary[:, label] += np.bincount(edges[:, end], costs, len(unary))
+        # A forbidden row becomes a copy of the other, which leaves the pair nothing to say.
+        forbidden = np.isinf(least)
+        tables -= np.where(forbidden, 0, least)
+        tables = np.where(forbidden, np.flip(tables, end), tables)
+    _require_submodular(tables[0, 0] + tables[1, 1] > slack, edges)
+    return _min_cut(unary, edges, tables[0, 1], tables[1, 0])
+
+
+def _min_cut(
+    unary: np.ndarray, edges: np.ndarray, rising: np.ndarray, falling: np.ndarray
+) -> np.ndarray:
+    """Minimise with `rising` paid for the labels (0, 1) and `falling` for (1, 0)."""
+    import maxflow
+
+    least = unary.min(axis=1, keepdims=True)
+    if np.isinf(least).any():
+        raise ValueError(INFEASIBLE)
+    costs = [*(unary - least).T, rising, falling]
+    # PyMaxflow would subtract infinities, so they become more than any permitted cut can cost.
+    barrier = 4 * sum(_finite_size(part).sum() for part in costs) or 1.0
+    off, on, rising, falling = (np.minimum(part, barrier) for part in costs)
+    graph = maxflow.GraphFloat(len(unary), len(edges))
+    nodes = graph.add_nodes(len(unary))
+    graph.add_grid_tedges(nodes, on, off)
+    if len(edges):
+        graph.add_edges(edges[:, 0], edges[:, 1], rising, falling)
+    if graph.maxflow() > barrier / 2:
+        raise ValueError(INFEASIBLE)
+    return graph.get_grid_segments(nodes).astype(np.int64)
+
+
+def _require_submodular(broken: np.ndarray, edges: np.ndarray) -> None:
+    if broken.any():
+        first, second = edges[broken.argmax()]
+        raise ValueError(
+            f"graph cuts need submodular costs, but those of {broken.sum()} pairs are not, such "
+            f'as nodes {first} and {second}; use belief_propagation(energy, mode="max")'
+        )
+
+
+def _finite_size(costs: np.ndarray) -> np.ndarray:
+    return np.where(np.isinf(costs), 0, np.abs(costs))

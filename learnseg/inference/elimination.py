@@ -1,4 +1,7 @@
-"""Exact inference on pgmpy's factors, and export to its Markov networks."""
+"""Exact inference by variable elimination on pgmpy's factors, and export to its networks.
+
+Koller and Friedman, "Probabilistic graphical models", 2009, chapters 9 and 10.
+"""
 
 import math
 from collections import defaultdict
@@ -17,36 +20,23 @@ _TOO_STRONG = (
 )
 
 
-def to_pgmpy(energy: Energy) -> Any:
-    """Return a `pgmpy.models.DiscreteMarkovNetwork` with the energy's distribution.
-
-    Variables are node numbers, with pixels counted by rows. Each factor is exp(-cost), scaled to a
-    largest value of 1. Needs `pip install "learnseg[pgmpy]"`.
-
-    Examples
-    --------
-    >>> list(to_pgmpy(Energy.graph([[0, 2], [1, 0]], [(0, 1)], potts=1)).edges)
-    [(0, 1)]
-    """
-    factors = _factors(_scoped_costs(energy)[0])
-    from pgmpy.models import DiscreteMarkovNetwork
-
-    network = DiscreteMarkovNetwork()
-    network.add_nodes_from(range(energy.n_nodes))
-    network.add_edges_from(factor.scope() for factor in factors if len(factor.scope()) == 2)
-    network.add_factors(*factors)
-    return network
-
-
 def exact(energy: Energy) -> Result:
     """Solve a small energy exactly, by variable elimination. Needs `pip install "learnseg[pgmpy]"`.
 
     An energy with over 2000 nodes, or whose elimination needs over 2**24 numbers, is refused.
 
+    Parameters
+    ----------
+    energy : Energy
+
     Returns
     -------
     Result
         A labelling of least energy, with the true marginals and `log_z`.
+
+    References
+    ----------
+    Koller and Friedman, "Probabilistic graphical models", 2009, chapters 9 and 10.
 
     Examples
     --------
@@ -86,8 +76,54 @@ def exact(energy: Energy) -> Result:
     )
 
 
-def _keep(factor: Any, nodes: set[int]) -> Any:
-    return factor.marginalize([v for v in factor.scope() if v not in nodes], inplace=False)
+def to_pgmpy(energy: Energy) -> Any:
+    """Return a `pgmpy.models.DiscreteMarkovNetwork` with the energy's distribution.
+
+    Variables are node numbers, with pixels counted by rows. Each factor is exp(-cost), scaled to a
+    largest value of 1. Needs `pip install "learnseg[pgmpy]"`.
+
+    Parameters
+    ----------
+    energy : Energy
+
+    Returns
+    -------
+    pgmpy.models.DiscreteMarkovNetwork
+
+    Examples
+    --------
+    >>> list(to_pgmpy(Energy.graph([[0, 2], [1, 0]], [(0, 1)], potts=1)).edges)
+    [(0, 1)]
+    """
+    factors = _factors(_scoped_costs(energy)[0])
+    from pgmpy.models import DiscreteMarkovNetwork
+
+    network = DiscreteMarkovNetwork()
+    network.add_nodes_from(range(energy.n_nodes))
+    network.add_edges_from(factor.scope() for factor in factors if len(factor.scope()) == 2)
+    network.add_factors(*factors)
+    return network
+
+
+def _elimination_order(energy: Energy) -> list[int]:
+    """Take the node with the fewest neighbours first, and refuse what would not fit."""
+    too_large = "this energy is too large for exact inference; use graph_cut or belief_propagation"
+    if energy.n_nodes > MAX_NODES:
+        raise ValueError(too_large)
+    neighbours: dict[int, set[int]] = {node: set() for node in range(energy.n_nodes)}
+    for a, b in energy.pairs()[0].tolist():
+        neighbours[a].add(b)
+        neighbours[b].add(a)
+    order, entries = [], 0
+    while neighbours:
+        order.append(min(neighbours, key=lambda node: len(neighbours[node])))
+        around = neighbours.pop(order[-1])
+        entries += max(2, energy.n_labels) ** (len(around) + 1)
+        if entries > MAX_ENTRIES:
+            raise ValueError(too_large)
+        for node in around:
+            neighbours[node] = (neighbours[node] | around) - {node, order[-1]}
+    return order
 
 
 def _scoped_costs(energy: Energy) -> tuple[dict[tuple[int, ...], np.ndarray], float]:
@@ -112,27 +148,6 @@ def _factors(costs: dict[tuple[int, ...], np.ndarray]) -> list[Any]:
     return [DiscreteFactor(list(scope), t.shape, np.exp(-t)) for scope, t in costs.items()]
 
 
-def _elimination_order(energy: Energy) -> list[int]:
-    """Take the node with the fewest neighbours first, and refuse what would not fit."""
-    too_large = "this energy is too large for exact inference; use graph_cut or belief_propagation"
-    if energy.n_nodes > MAX_NODES:
-        raise ValueError(too_large)
-    neighbours: dict[int, set[int]] = {node: set() for node in range(energy.n_nodes)}
-    for a, b in energy.pairs()[0].tolist():
-        neighbours[a].add(b)
-        neighbours[b].add(a)
-    order, entries = [], 0
-    while neighbours:
-        order.append(min(neighbours, key=lambda node: len(neighbours[node])))
-        around = neighbours.pop(order[-1])
-        entries += max(2, energy.n_labels) ** (len(around) + 1)
-        if entries > MAX_ENTRIES:
-            raise ValueError(too_large)
-        for node in around:
-            neighbours[node] = (neighbours[node] | around) - {node, order[-1]}
-    return order
-
-
 def _eliminate(factors: list[Any], order: list[int], how: str) -> tuple[dict[int, Any], float]:
     """Return each node's table at its elimination, and the log of the number left at the end.
 
@@ -153,3 +168,7 @@ def _eliminate(factors: list[Any], order: list[int], how: str) -> tuple[dict[int
             rest.values /= peak
             waiting[min(map(rank.__getitem__, rest.scope()))].append(rest)
     return tables, log_total
+
+
+def _keep(factor: Any, nodes: set[int]) -> Any:
+    return factor.marginalize([v for v in factor.scope() if v not in nodes], inplace=False)

@@ -1,7 +1,4 @@
-"""The pairwise energy that every solver takes.
-
-What every solver returns.
-"""
+"""The pairwise `Energy` that every solver takes, and the `Result` that each returns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,49 +10,6 @@ from learnseg._jit import kernel
 from learnseg.inference.truncated import TruncatedPrior, pad_costs
 
 INFEASIBLE = "the infinite costs forbid every labelling"
-
-
-@dataclass(frozen=True, eq=False)
-class Result:
-    """A solver's answer.
-
-    Attributes
-    ----------
-    labels : ndarray of shape (H, W) or (n,)
-    energy : float
-        The energy of `labels`.
-    marginals : ndarray of shape (H, W, L) or (n, L), or None
-        Each label's probability. Max-product gives normalised max-marginals, and a cut gives None.
-    converged : bool
-        Whether the last change was within the tolerance. Always true for exact solvers.
-    changes : ndarray
-        The largest change in any message, in units of cost, at each iteration.
-    log_z : float or None
-        The log of the sum of exp(-energy) over all labellings. Sum-product gives Bethe's
-        approximation, `exact` the true value, and other solvers None.
-    lower_bound : float or None
-        No labelling has less energy. Given by generalised BP and the SOCP relaxation.
-    """
-
-    labels: np.ndarray
-    energy: float
-    marginals: np.ndarray | None = None
-    converged: bool = True
-    changes: np.ndarray = field(default_factory=lambda: np.empty(0))
-    log_z: float | None = None
-    lower_bound: float | None = None
-
-    @property
-    def iterations(self) -> int:
-        """How many iterations ran."""
-        return len(self.changes)
-
-
-def is_max(mode: str) -> bool:
-    """Tell the mode "max" from "sum", and refuse any other."""
-    if mode not in ("sum", "max"):
-        raise ValueError(f'mode must be "sum" or "max", not {mode!r}')
-    return mode == "max"
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +86,15 @@ class Energy:
             Pairs that leave the grid cost nothing.
         potts : array, optional
             Potts weights, in place of `pairwise`. Needed where H = W = L makes a shape ambiguous.
+
+        Returns
+        -------
+        Energy
+
+        Examples
+        --------
+        >>> Energy.grid(np.zeros((2, 2, 3)), [(0, 1), (1, 0)], potts=1)([[0, 0], [0, 2]])
+        2.0
         """
         unary, offsets = np.asarray(unary), check_offsets(offsets)
         if unary.ndim != 3:
@@ -161,6 +124,10 @@ class Energy:
             (m, L, L). Or Potts weights, paid where labels differ: one number or one an edge (m,).
         potts : array, optional
             Potts weights, in place of `pairwise`.
+
+        Returns
+        -------
+        Energy
         """
         if isinstance(unary, list | tuple) and len({np.shape(row) for row in unary}) > 1:
             unary = pad_costs(unary)
@@ -180,18 +147,22 @@ class Energy:
 
     @property
     def n_labels(self) -> int:
+        """L, the number of labels."""
         return self.unary.shape[-1]
 
     @property
     def n_nodes(self) -> int:
+        """The number of nodes or pixels."""
         return self.unary.size // self.n_labels
 
     @property
     def is_grid(self) -> bool:
+        """Whether the nodes are pixels."""
         return self.unary.ndim == 3
 
     @property
     def is_potts(self) -> bool:
+        """Whether `pairwise` holds Potts weights."""
         return self.pairwise.ndim == 1 and self.truncated is None
 
     @property
@@ -254,6 +225,49 @@ class Energy:
             index = rows[first != second] if self.is_potts else (rows, first, second)
             paid = self.pairwise[index].sum(dtype=np.float64)
         return float(chosen.sum(dtype=np.float64) + paid)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A solver's answer.
+
+    Attributes
+    ----------
+    labels : ndarray of shape (H, W) or (n,)
+    energy : float
+        The energy of `labels`.
+    marginals : ndarray of shape (H, W, L) or (n, L), or None
+        Each label's probability. Max-product gives normalised max-marginals, and a cut gives None.
+    converged : bool
+        Whether the last change was within the tolerance. Always true for exact solvers.
+    changes : ndarray
+        The largest change in any message, in units of cost, at each iteration.
+    log_z : float or None
+        The log of the sum of exp(-energy) over all labellings. Sum-product gives Bethe's
+        approximation, `exact` the true value, and other solvers None.
+    lower_bound : float or None
+        No labelling has less energy. Given by generalised BP and the SOCP relaxation.
+
+    Examples
+    --------
+    >>> from learnseg.inference import graph_cut
+    >>> result = graph_cut(Energy.graph([[0, 2], [1, 0]], [(0, 1)], potts=3))
+    >>> result.labels.tolist(), result.energy
+    ([0, 0], 1.0)
+    """
+
+    labels: np.ndarray
+    energy: float
+    marginals: np.ndarray | None = None
+    converged: bool = True
+    changes: np.ndarray = field(default_factory=lambda: np.empty(0))
+    log_z: float | None = None
+    lower_bound: float | None = None
+
+    @property
+    def iterations(self) -> int:
+        """How many iterations ran."""
+        return len(self.changes)
 
 
 def overlap(shape: tuple[int, ...], offset: np.ndarray) -> list[tuple[slice, ...]]:

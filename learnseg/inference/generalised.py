@@ -1,13 +1,13 @@
 """Max-product generalised belief propagation, on regions of three, two and one site.
 
+Kumar and Torr, "Fast memory-efficient generalized belief propagation", ECCV 2006.
+
 A pair of sites is in one of its compatible states, or is free: any labels, at the ceiling's cost.
 Messages are over those states, so each minimum over a third site splits into the free cases, which
 need no search, and the few labels that are compatible with both ends.
 
 Regions are visited in turn. Each gathers its messages, and shares its belief among the regions that
 are still to come. That only moves cost about, and raises a lower bound on the energy.
-
-The form of an energy that generalised BP and the SOCP relaxation work on.
 """
 
 from collections import defaultdict
@@ -25,50 +25,6 @@ MAX_TRIANGLES = 10**6
 TOO_LARGE = "this energy is too large for this solver; use belief_propagation"
 
 
-def part_graph(energy: Energy) -> tuple[Energy, TruncatedPrior]:
-    """Return a graph with a truncated prior and finite costs.
-
-    A table's ceiling is its largest cost. An infinite cost becomes one that no permitted labelling
-    can match, so a lower bound on the result holds for the energy too.
-    """
-    edges, rows = energy.pairs()
-    unary = energy.unary.reshape(energy.n_nodes, -1).astype(float)
-    if (prior := energy.truncated) is None:
-        if len(edges) * energy.n_labels**2 > MAX_ENTRIES:
-            raise ValueError(TOO_LARGE)
-        tables = energy.tables(rows)
-        listed = tables < (highest := tables.max(axis=(1, 2)))[:, None, None]
-        prior = TruncatedPrior(np.argwhere(listed), tables[listed], highest)
-    edge, first, second = prior.pairs.T
-    allowed = np.isfinite(unary)
-    kept = np.flatnonzero(allowed[edges[edge, 0], first] & allowed[edges[edge, 1], second])
-    sizes = np.abs(np.where(np.isinf(prior.ceilings), 0, prior.ceilings))
-    np.maximum.at(sizes, edge, np.abs(prior.costs))
-    barrier = 1 + 2 * (sizes.sum() + np.abs(np.where(allowed, unary, 0)).max(axis=1).sum())
-    if not barrier < 1e100:
-        raise ValueError("these costs are too large for this solver; write inf for a forbidden one")
-    prior = TruncatedPrior(prior.pairs[kept], prior.costs[kept], prior.ceilings.clip(max=barrier))
-    return Energy.graph(unary.clip(max=barrier), edges, prior), prior
-
-
-def triangle_sides(edges: np.ndarray) -> np.ndarray:
-    """Return the sides from i to j, j to k and k to i of each triangle, as (t, 3).
-
-    Side 2 e leaves edge e's first node and side 2 e + 1 its second, so `side ^ 1` runs back.
-    """
-    sides: defaultdict[int, dict[int, int]] = defaultdict(dict)
-    for edge, (i, j) in enumerate(edges.tolist()):
-        sides[i][j], sides[j][i] = 2 * edge, 2 * edge + 1
-    found: list[tuple[int, int, int]] = []
-    for i, around in sides.items():
-        for j in (j for j in around if j > i):
-            thirds = sorted(k for k in around.keys() & sides[j].keys() if k > j)
-            found += [(around[j], sides[j][k], sides[k][i]) for k in thirds]
-            if len(found) > MAX_TRIANGLES:
-                raise ValueError(TOO_LARGE)
-    return np.array(found, np.int64).reshape(-1, 3)
-
-
 def generalised_belief_propagation(
     energy: Energy, max_iter: int = 50, tolerance: float = 1e-3
 ) -> Result:
@@ -78,9 +34,9 @@ def generalised_belief_propagation(
     ----------
     energy : Energy
         Meant for a small graph with a truncated prior.
-    max_iter : int
+    max_iter : int, default 50
         The most iterations. Each visits every region once.
-    tolerance : float
+    tolerance : float, default 0.001
         Stop once the lower bound rises by no more than this, or is this near the best energy.
 
     Returns
@@ -88,6 +44,10 @@ def generalised_belief_propagation(
     Result
         The best labels of any iteration, with a `lower_bound` and no marginals. `changes` holds the
         lesser of the bound's rise and its distance from the energy.
+
+    References
+    ----------
+    Kumar and Torr, "Fast memory-efficient generalized belief propagation", ECCV 2006.
 
     Examples
     --------
@@ -161,12 +121,114 @@ class Regions:
         return max(0.0, min(rise, self.least - bound))
 
 
+def part_graph(energy: Energy) -> tuple[Energy, TruncatedPrior]:
+    """Return a graph with a truncated prior and finite costs.
+
+    A table's ceiling is its largest cost. An infinite cost becomes one that no permitted labelling
+    can match, so a lower bound on the result holds for the energy too.
+    """
+    edges, rows = energy.pairs()
+    unary = energy.unary.reshape(energy.n_nodes, -1).astype(float)
+    if (prior := energy.truncated) is None:
+        if len(edges) * energy.n_labels**2 > MAX_ENTRIES:
+            raise ValueError(TOO_LARGE)
+        tables = energy.tables(rows)
+        listed = tables < (highest := tables.max(axis=(1, 2)))[:, None, None]
+        prior = TruncatedPrior(np.argwhere(listed), tables[listed], highest)
+    edge, first, second = prior.pairs.T
+    allowed = np.isfinite(unary)
+    kept = np.flatnonzero(allowed[edges[edge, 0], first] & allowed[edges[edge, 1], second])
+    sizes = np.abs(np.where(np.isinf(prior.ceilings), 0, prior.ceilings))
+    np.maximum.at(sizes, edge, np.abs(prior.costs))
+    barrier = 1 + 2 * (sizes.sum() + np.abs(np.where(allowed, unary, 0)).max(axis=1).sum())
+    if not barrier < 1e100:
+        raise ValueError("these costs are too large for this solver; write inf for a forbidden one")
+    prior = TruncatedPrior(prior.pairs[kept], prior.costs[kept], prior.ceilings.clip(max=barrier))
+    return Energy.graph(unary.clip(max=barrier), edges, prior), prior
+
+
+def triangle_sides(edges: np.ndarray) -> np.ndarray:
+    """Return the sides from i to j, j to k and k to i of each triangle, as (t, 3).
+
+    Side 2 e leaves edge e's first node and side 2 e + 1 its second, so `side ^ 1` runs back.
+    """
+    sides: defaultdict[int, dict[int, int]] = defaultdict(dict)
+    for edge, (i, j) in enumerate(edges.tolist()):
+        sides[i][j], sides[j][i] = 2 * edge, 2 * edge + 1
+    found: list[tuple[int, int, int]] = []
+    for i, around in sides.items():
+        for j in (j for j in around if j > i):
+            thirds = sorted(k for k in around.keys() & sides[j].keys() if k > j)
+            found += [(around[j], sides[j][k], sides[k][i]) for k in thirds]
+            if len(found) > MAX_TRIANGLES:
+                raise ValueError(TOO_LARGE)
+    return np.array(found, np.int64).reshape(-1, 3)
+
+
 @kernel
-def _least(costs: np.ndarray) -> float:
-    least = np.inf
-    for cost in costs:
-        least = min(least, cost)
-    return least
+def _sweep(
+    order: np.ndarray,
+    schedule: tuple[np.ndarray, ...],
+    lists: tuple[np.ndarray, ...],
+    unary: np.ndarray,
+    state_costs: np.ndarray,
+    costs: tuple[np.ndarray, ...],
+) -> float:
+    """Visit sites and edges in order, and return the lower bound."""
+    starts, ties, ahead, behind = schedule
+    firsts, bound = lists[3], 0.0
+    for region in order:
+        edge = region - len(unary)
+        if edge < 0:
+            belief = unary[region].copy()
+        else:
+            belief = state_costs[firsts[edge] + edge : firsts[edge + 1] + edge + 1].copy()
+        own = ties[starts[region] : starts[region + 1]]
+        messages = [_gather(tie, lists, costs) for tie in own]
+        n_ahead = n_behind = 0
+        for index in range(len(own)):
+            n_ahead, n_behind = n_ahead + ahead[own[index]], n_behind + behind[own[index]]
+            message = messages[index]
+            for state in range(len(belief)):
+                belief[state] += message[state]
+        # The least cost goes to the bound, and whatever else is kept here is 0 or more.
+        least = _least(belief)
+        bound += least
+        for index in range(len(own)):
+            share, message = ahead[own[index]] / max(n_ahead, n_behind, 1), messages[index]
+            for state in range(len(belief)):
+                message[state] = share * (belief[state] - least) - message[state]
+    return bound
+
+
+@kernel
+def _gather(tie: int, lists: tuple[np.ndarray, ...], costs: tuple[np.ndarray, ...]) -> np.ndarray:
+    """Overwrite the costs that were handed along a tie with the message back, and return them."""
+    heads, partners, numbers, firsts, _, offsets = lists
+    from_sites, to_sites, from_states, from_corners = costs
+    n_sides, size = from_sites.shape
+    corner = tie - n_sides - len(firsts) + 1
+    if tie < n_sides:
+        edge, out = tie // 2, from_sites[tie]
+        free = from_states[firsts[edge + 1] + edge] + _least(from_sites[tie ^ 1])
+        for a in range(size):
+            best = free
+            for entry in range(heads[tie, a], heads[tie, a + 1]):
+                cost = from_states[numbers[entry] + edge] + from_sites[tie ^ 1, partners[entry]]
+                best = min(best, cost)
+            out[a] = to_sites[tie, a] = best
+    elif corner < 0:
+        edge = tie - n_sides
+        out = from_states[firsts[edge] + edge : firsts[edge + 1] + edge + 1]
+        for a in range(size):
+            for entry in range(heads[2 * edge, a], heads[2 * edge, a + 1]):
+                cost = from_sites[2 * edge, a] + from_sites[2 * edge + 1, partners[entry]]
+                out[numbers[entry] - firsts[edge]] = cost
+        out[-1] = _least(from_sites[2 * edge]) + _least(from_sites[2 * edge + 1])
+    else:
+        out = from_corners[offsets[corner] : offsets[corner + 1]]
+        triangle_message(corner, lists, from_corners, out)
+    return out
 
 
 @kernel
@@ -206,67 +268,10 @@ def triangle_message(
     out[-1] = best
 
 
+# `graph_messages` has this too, as the kernel cache does not follow calls into other files.
 @kernel
-def _gather(tie: int, lists: tuple[np.ndarray, ...], costs: tuple[np.ndarray, ...]) -> np.ndarray:
-    """Overwrite the costs that were handed along a tie with the message back, and return them."""
-    heads, partners, numbers, firsts, _, offsets = lists
-    from_sites, to_sites, from_states, from_corners = costs
-    n_sides, size = from_sites.shape
-    corner = tie - n_sides - len(firsts) + 1
-    if tie < n_sides:
-        edge, out = tie // 2, from_sites[tie]
-        free = from_states[firsts[edge + 1] + edge] + _least(from_sites[tie ^ 1])
-        for a in range(size):
-            best = free
-            for entry in range(heads[tie, a], heads[tie, a + 1]):
-                cost = from_states[numbers[entry] + edge] + from_sites[tie ^ 1, partners[entry]]
-                best = min(best, cost)
-            out[a] = to_sites[tie, a] = best
-    elif corner < 0:
-        edge = tie - n_sides
-        out = from_states[firsts[edge] + edge : firsts[edge + 1] + edge + 1]
-        for a in range(size):
-            for entry in range(heads[2 * edge, a], heads[2 * edge, a + 1]):
-                cost = from_sites[2 * edge, a] + from_sites[2 * edge + 1, partners[entry]]
-                out[numbers[entry] - firsts[edge]] = cost
-        out[-1] = _least(from_sites[2 * edge]) + _least(from_sites[2 * edge + 1])
-    else:
-        out = from_corners[offsets[corner] : offsets[corner + 1]]
-        triangle_message(corner, lists, from_corners, out)
-    return out
-
-
-@kernel
-def _sweep(
-    order: np.ndarray,
-    schedule: tuple[np.ndarray, ...],
-    lists: tuple[np.ndarray, ...],
-    unary: np.ndarray,
-    state_costs: np.ndarray,
-    costs: tuple[np.ndarray, ...],
-) -> float:
-    """Visit sites and edges in order, and return the lower bound."""
-    starts, ties, ahead, behind = schedule
-    firsts, bound = lists[3], 0.0
-    for region in order:
-        edge = region - len(unary)
-        if edge < 0:
-            belief = unary[region].copy()
-        else:
-            belief = state_costs[firsts[edge] + edge : firsts[edge + 1] + edge + 1].copy()
-        own = ties[starts[region] : starts[region + 1]]
-        messages = [_gather(tie, lists, costs) for tie in own]
-        n_ahead = n_behind = 0
-        for index in range(len(own)):
-            n_ahead, n_behind = n_ahead + ahead[own[index]], n_behind + behind[own[index]]
-            message = messages[index]
-            for state in range(len(belief)):
-                belief[state] += message[state]
-        # The least cost goes to the bound, and whatever else is kept here is 0 or more.
-        least = _least(belief)
-        bound += least
-        for index in range(len(own)):
-            share, message = ahead[own[index]] / max(n_ahead, n_behind, 1), messages[index]
-            for state in range(len(belief)):
-                message[state] = share * (belief[state] - least) - message[state]
-    return bound
+def _least(costs: np.ndarray) -> float:
+    least = np.inf
+    for cost in costs:
+        least = min(least, cost)
+    return least

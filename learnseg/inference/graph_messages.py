@@ -13,7 +13,7 @@ from learnseg.inference.energy import INFEASIBLE, Energy
 UNIT = 2.0**64
 # Hard constraints on a loop make messages grow without end, but only a proof may forbid a label.
 _CEILING = 2.0**990
-_ROUNDING = 1e-13
+_ROUNDING = 1e-13  # A smaller relative change in a message is none.
 _MAX_IMPROVEMENTS = 20
 
 
@@ -67,6 +67,7 @@ class GraphMessages:
 
     def sweep(self, backwards: bool, damping: float) -> float:
         # Leaves first and then root first, which solves a tree in two sweeps.
+        """Send every message once, and return the largest change."""
         order = self.order if backwards else self.order[::-1].copy()
         change = _sweep(order, self.unary, self.heard, *self._graph(), self.maximise, damping)
         if np.isnan(change):
@@ -77,6 +78,7 @@ class GraphMessages:
         """Bring `heard` up to date, where sweeps keep the messages in another form."""
 
     def read(self) -> tuple[np.ndarray, np.ndarray, float | None]:
+        """Return labels (n,), marginals (n, L) and, for sum-product, Bethe's log Z."""
         self.settle()
         beliefs = _beliefs(self.unary, self.heard, self.starts)
         least = beliefs.min(axis=1, keepdims=True)

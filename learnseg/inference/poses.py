@@ -1,4 +1,7 @@
-"""Truncated priors from the candidate poses of parts."""
+"""The truncated prior of a pictorial structure, from the candidate poses of its parts.
+
+Kumar, Torr and Zisserman, "OBJ CUT", CVPR 2005.
+"""
 
 from collections.abc import Sequence
 
@@ -38,10 +41,19 @@ def pose_prior(
         of the first part lets them turn, grow and mirror with it.
     ceiling : float or array of shape (m,)
         The cost of an incompatible pair.
-    kind : {"linear", "quadratic", "potts"}
+    kind : {"linear", "quadratic", "potts"}, default "quadratic"
         A compatible pair costs ceiling × d, ceiling × d², or nothing.
     periods : array of shape (D,), optional
         Such as 2π for an angle, and 0 for a coordinate that does not wrap round.
+
+    Returns
+    -------
+    TruncatedPrior
+        For `Energy.graph` with the same edges.
+
+    References
+    ----------
+    Kumar, Torr and Zisserman, "OBJ CUT", CVPR 2005.
 
     Examples
     --------

@@ -1,4 +1,8 @@
-"""The contrast-sensitive CRF, and smoothing of probability maps with it."""
+"""The contrast-sensitive CRF on pixels: its weights, its marginals and its cut.
+
+Boykov and Jolly, "Interactive graph cuts for optimal boundary and region segmentation of
+objects in N-D images", ICCV 2001.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,47 +14,7 @@ from learnseg.inference.propagation import belief_propagation
 
 FOUR_NEIGHBOURS = ((0, 1), (1, 0))
 EIGHT_NEIGHBOURS = ((0, 1), (1, 0), (1, 1), (1, -1))
-
 _ROUNDING = 1e-3
-
-
-def contrast_weights(image: ArrayLike, offsets: ArrayLike = EIGHT_NEIGHBOURS) -> np.ndarray:
-    """Return Potts weights that are low across the image's edges.
-
-    A pair whose colours differ by d gets exp(-d² / (2 mean d²)) over its length in pixels. The mean
-    is over all pairs, so the image's range does not matter.
-
-    Parameters
-    ----------
-    image : array of shape (H, W) or (H, W, C)
-    offsets : array of shape (n, 2)
-
-    Returns
-    -------
-    ndarray of shape (n, H, W), float32
-        Each pair's weight at its first pixel, and 0 where the pair leaves the image.
-
-    Examples
-    --------
-    >>> contrast_weights([[0, 0, 9]], [(0, 1)]).astype(float).round(2).tolist()
-    [[[1.0, 0.37, 0.0]]]
-    """
-    image, offsets = without_alpha(image), check_offsets(offsets)
-    low, high = float(image.min()), float(image.max())
-    planes = np.empty((image.shape[2], *image.shape[:2]), np.float32)
-    for plane, channel in zip(planes, np.moveaxis(image, 2, 0), strict=True):
-        plane[:] = np.subtract(channel, low, dtype=np.float64) / (high - low or 1)
-    weights = np.zeros((len(offsets), *image.shape[:2]), np.float32)
-    pairs = []
-    for weight, offset in zip(weights, offsets, strict=True):
-        first, second = overlap(weight.shape, offset)
-        pairs.append(weight[first])
-        for plane in planes:
-            pairs[-1] += np.square(plane[first] - plane[second])
-    mean = float(weights.sum(dtype=np.float64)) / max(1, sum(part.size for part in pairs))
-    for part, offset in zip(pairs, offsets.tolist(), strict=True):
-        part[:] = np.exp(part / (-2 * mean or 1)) / float(np.hypot(*offset))
-    return weights
 
 
 def smooth_probabilities(
@@ -70,20 +34,25 @@ def smooth_probabilities(
         The probability of one class against the rest, or of each of L classes. uint8 and uint16
         are scaled to [0, 1], unless they hold only 0 and 1.
     image : array of shape (H, W) or (H, W, C)
-    strength : float
+    strength : float, default 2.0
         The cost of different labels at adjacent pixels of one colour.
-    offsets : array of shape (n, 2)
+    offsets : array of shape (n, 2), default EIGHT_NEIGHBOURS
         The neighbourhood.
-    floor : float
+    floor : float, default 0.01
         Each class gets at least this share of the likeliest one's probability, so that a hard mask
         can be smoothed too. With 0, a probability of 0 forbids its class.
-    max_iter : int
+    max_iter : int, default 20
         The most iterations of belief propagation.
 
     Returns
     -------
     ndarray of the shape of `probabilities`, float32
         The marginals of a CRF with the Potts weights `strength * contrast_weights(image)`.
+
+    References
+    ----------
+    Boykov and Jolly, "Interactive graph cuts for optimal boundary and region segmentation of
+    objects in N-D images", ICCV 2001.
 
     Examples
     --------
@@ -116,6 +85,73 @@ def smooth_probabilities(
     return (marginals[..., 1] if is_single else marginals).astype(np.float32).reshape(given.shape)
 
 
+def contrast_cut(unary: ArrayLike, weights: np.ndarray) -> Result:
+    """Label pixels by a graph cut with Potts weights between eight neighbours.
+
+    `unary` is each label's (H, W, L) costs, or the (H, W) log-odds of label 1 against label 0.
+    `weights` are (4, H, W), from `pair_weights` or `contrast_weights`.
+    """
+    costs = np.asarray(unary)
+    if costs.ndim == 2:
+        costs = np.stack([costs, -costs.astype(float)], axis=2).clip(0)
+    return graph_cut(Energy.grid(costs, EIGHT_NEIGHBOURS, potts=weights))
+
+
+def contrast_weights(image: ArrayLike, offsets: ArrayLike = EIGHT_NEIGHBOURS) -> np.ndarray:
+    """Return Potts weights that are low across the image's edges.
+
+    A pair whose colours differ by d gets exp(-d² / (2 mean d²)) over its length in pixels. The mean
+    is over all pairs, so the image's range does not matter.
+
+    Parameters
+    ----------
+    image : array of shape (H, W) or (H, W, C)
+    offsets : array of shape (n, 2), default EIGHT_NEIGHBOURS
+
+    Returns
+    -------
+    ndarray of shape (n, H, W), float32
+        Each pair's weight at its first pixel, and 0 where the pair leaves the image.
+
+    References
+    ----------
+    Boykov and Jolly, "Interactive graph cuts for optimal boundary and region segmentation of
+    objects in N-D images", ICCV 2001.
+
+    Examples
+    --------
+    >>> contrast_weights([[0, 0, 9]], [(0, 1)]).astype(float).round(2).tolist()
+    [[[1.0, 0.37, 0.0]]]
+    """
+    image, offsets = without_alpha(image), check_offsets(offsets)
+    low, high = float(image.min()), float(image.max())
+    planes = np.empty((image.shape[2], *image.shape[:2]), np.float32)
+    for plane, channel in zip(planes, np.moveaxis(image, 2, 0), strict=True):
+        plane[:] = np.subtract(channel, low, dtype=np.float64) / (high - low or 1)
+    weights = np.zeros((len(offsets), *image.shape[:2]), np.float32)
+    pairs = []
+    for weight, offset in zip(weights, offsets, strict=True):
+        first, second = overlap(weight.shape, offset)
+        pairs.append(weight[first])
+        for plane in planes:
+            pairs[-1] += np.square(plane[first] - plane[second])
+    mean = float(weights.sum(dtype=np.float64)) / max(1, sum(part.size for part in pairs))
+    for part, offset in zip(pairs, offsets.tolist(), strict=True):
+        part[:] = np.exp(part / (-2 * mean or 1)) / float(np.hypot(*offset))
+    return weights
+
+
+def pair_weights(image: ArrayLike, prior: float, contrast: float) -> np.ndarray:
+    """Return the (4, H, W) Potts weights of a label `prior` plus a `contrast` term.
+
+    The prior is paid whatever two pixels' colours; the contrast term fades across edges.
+    """
+    if not (0 <= prior < np.inf and 0 <= contrast < np.inf):
+        raise ValueError(f"prior and contrast must be finite and 0 or more: {prior}, {contrast}")
+    lengths = np.linalg.norm(EIGHT_NEIGHBOURS, axis=1).astype(np.float32)
+    return prior / lengths[:, None, None] + contrast * contrast_weights(image)
+
+
 def _unit_range(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise TypeError(f"probabilities must be real numbers, not {values.dtype}")
@@ -130,26 +166,3 @@ def _unit_range(values: np.ndarray) -> np.ndarray:
             "if they are logits, apply a sigmoid or softmax first"
         )
     return values.astype(np.float64).clip(0, 1)
-
-
-def pair_weights(image: ArrayLike, prior: float, contrast: float) -> np.ndarray:
-    """Return the (4, H, W) Potts weights of a label `prior` plus a `contrast` term.
-
-    The prior is paid whatever two pixels' colours; the contrast term fades across edges.
-    """
-    if not (0 <= prior < np.inf and 0 <= contrast < np.inf):
-        raise ValueError(f"prior and contrast must be finite and 0 or more: {prior}, {contrast}")
-    lengths = np.linalg.norm(EIGHT_NEIGHBOURS, axis=1).astype(np.float32)
-    return prior / lengths[:, None, None] + contrast * contrast_weights(image)
-
-
-def contrast_cut(unary: ArrayLike, weights: np.ndarray) -> Result:
-    """Label pixels by a graph cut with Potts weights between eight neighbours.
-
-    `unary` is each label's (H, W, L) costs, or the (H, W) log-odds of label 1 against label 0.
-    `weights` are (4, H, W), from `pair_weights` or `contrast_weights`.
-    """
-    costs = np.asarray(unary)
-    if costs.ndim == 2:
-        costs = np.stack([costs, -costs.astype(float)], axis=2).clip(0)
-    return graph_cut(Energy.grid(costs, EIGHT_NEIGHBOURS, potts=weights))

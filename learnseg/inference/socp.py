@@ -1,5 +1,8 @@
 """The second-order cone relaxation of an energy, solved by Clarabel.
 
+Kumar, Torr and Zisserman, "Solving Markov random fields using second order cone programming
+relaxations", CVPR 2006.
+
 The unknowns are x = (y + 1) / 2 for each permitted label, then w, which stands for the product of
 two x, for each compatible pair. In these, a pair's d = xᵢ + xⱼ − 2 w is the usual z over 4.
 """
@@ -25,9 +28,9 @@ def socp_relaxation(energy: Energy, *, triangles: bool = False, row_sums: bool =
     ----------
     energy : Energy
         Meant for a small graph with a truncated prior.
-    triangles : bool
+    triangles : bool, default False
         Add the triangle inequalities of every three labels that are compatible with each other.
-    row_sums : bool
+    row_sums : bool, default True
         Keep the pairs of a label on one edge from outweighing the label. Without this, the bound
         is far looser.
 
@@ -35,6 +38,11 @@ def socp_relaxation(energy: Energy, *, triangles: bool = False, row_sums: bool =
     -------
     Result
         With a `lower_bound`. `marginals` holds the relaxed labels, which are not probabilities.
+
+    References
+    ----------
+    Kumar, Torr and Zisserman, "Solving Markov random fields using second order cone programming
+    relaxations", CVPR 2006.
 
     Examples
     --------

@@ -1,4 +1,7 @@
-"""The robust truncated prior: few compatible pairs of labels an edge, and otherwise one cost."""
+"""The robust truncated prior: few compatible pairs of labels an edge, and otherwise one cost.
+
+Kumar and Torr, "Fast memory-efficient generalized belief propagation", ECCV 2006.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +26,10 @@ class TruncatedPrior:
         Each at most its edge's ceiling.
     ceilings : ndarray of shape (m,)
         What every other pair of labels costs on each edge. +inf forbids them.
+
+    References
+    ----------
+    Kumar and Torr, "Fast memory-efficient generalized belief propagation", ECCV 2006.
 
     Examples
     --------
