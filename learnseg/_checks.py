@@ -1,9 +1,4 @@
-"""Checks on what callers pass in, with errors that name the cause.
-
-Checks on stored arrays. Kernels index with them unchecked, so a bad one must not get in.
-
-Checking an estimator's numeric parameters against a table of ranges.
-"""
+"""Checks on images, parameters and stored arrays, with errors that name the cause."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,26 +11,21 @@ from sklearn.utils import check_scalar
 MAX_PIXELS = 150_000_000
 MAX_CHANNELS = 4096
 MAX_VALUES = 2_000_000_000  # In all channels of an image, or all arrays of a MATLAB file.
-
 _COLOUR_CHANNELS = (1, 3, 4)
 # A last axis longer than this is taken for a side of the image when the first could be colour.
 _USUAL_CHANNELS = 16
+# Numba lacks half and long floats, and makes floats of uint64 indices.
+_DTYPES: dict[type, tuple[str, ...]] = {
+    int: ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"),
+    float: ("float32", "float64"),
+    np.float16: ("float16", "float32", "float64"),
+}
 
 
-def check_size(height: int, width: int, channels: int = 1) -> None:
-    """Refuse an image that is empty or over a limit."""
-    if height == 0 or width == 0:
-        raise ValueError(f"the image is empty ({width}×{height} pixels)")
-    if height * width > MAX_PIXELS:
-        raise ValueError(
-            f"the image has {width}×{height} pixels, over the limit of "
-            f"{MAX_PIXELS // 10**6} megapixels"
-        )
-    if channels > MAX_CHANNELS or height * width * channels > MAX_VALUES:
-        raise ValueError(
-            f"the image has {channels} channels of {width}×{height} pixels, over the limit of "
-            f"{MAX_CHANNELS} channels or {MAX_VALUES:,} values"
-        )
+def require(condition: object, fault: str) -> None:
+    """Raise a ValueError that states `fault` unless `condition` holds."""
+    if not condition:
+        raise ValueError(fault)
 
 
 def check_image(image: Any) -> np.ndarray:
@@ -66,6 +56,22 @@ def check_image(image: Any) -> np.ndarray:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
+def check_size(height: int, width: int, channels: int = 1) -> None:
+    """Refuse an image that is empty or over a limit."""
+    if height == 0 or width == 0:
+        raise ValueError(f"the image is empty ({width}×{height} pixels)")
+    if height * width > MAX_PIXELS:
+        raise ValueError(
+            f"the image has {width}×{height} pixels, over the limit of "
+            f"{MAX_PIXELS // 10**6} megapixels"
+        )
+    if channels > MAX_CHANNELS or height * width * channels > MAX_VALUES:
+        raise ValueError(
+            f"the image has {channels} channels of {width}×{height} pixels, over the limit of "
+            f"{MAX_CHANNELS} channels or {MAX_VALUES:,} values"
+        )
+
+
 def check_sequence(items: Any, name: str) -> Sequence[Any]:
     """Return `items` as a sequence of at least one item. A lazy sequence stays lazy."""
     if isinstance(items, str | os.PathLike):
@@ -78,6 +84,48 @@ def check_sequence(items: Any, name: str) -> Sequence[Any]:
     if len(sequence) == 0:
         raise ValueError(f"{name} is empty")
     return sequence
+
+
+def check_ranges(model: object, ranges: Mapping[str, tuple[type, float, float]]) -> None:
+    """Require each named parameter to be of a kind, and from a least to a greatest value."""
+    for name, (kind, least, most) in ranges.items():
+        check_scalar(getattr(model, name), name, kind, min_val=least, max_val=most)
+        require(np.isfinite(getattr(model, name)), f"{name} must be a number")
+
+
+def require_table(
+    name: str,
+    table: np.ndarray,
+    shape: tuple[int, ...],
+    kind: type[int] | type[float] | type[np.float16],
+    lowest: float = -np.inf,
+    highest: float = np.inf,
+) -> None:
+    """Require an array of this shape whose values are finite, of this kind and within bounds.
+
+    Kernels index with stored arrays unchecked, so a bad one must not get in.
+    """
+    require(
+        isinstance(table, np.ndarray)
+        and table.shape == shape
+        and table.dtype.name in _DTYPES[kind],
+        f"{name} must be an array of {kind.__name__} with shape {shape}",
+    )
+    require(
+        (np.isfinite(table) & (table >= lowest) & (table <= highest)).all(),
+        f"{name} must be finite and lie in [{lowest}, {highest}]",
+    )
+
+
+def without_alpha(image: Any) -> np.ndarray:
+    """Return `check_image`, laid on white as files are if its last of 2 or 4 channels is alpha."""
+    image = check_image(image)
+    if image.shape[2] not in (2, 4):
+        return image
+    colour, last = image[..., :-1], image[..., -1]
+    if image.itemsize > 2 and last.max() == 255 and image.min() >= 0 and image.max() == 255:
+        colour, last = np.rint(colour).astype(np.uint8), np.rint(last).astype(np.uint8)
+    return over_white(colour, last) if last.any() and is_alpha(last) else image
 
 
 def _is_one_image(items: Any) -> bool:
@@ -111,17 +159,6 @@ def is_alpha(channel: np.ndarray) -> bool:
     return bool(np.mean((channel == 0) | (channel == full_scale(channel.dtype))) > 0.5)
 
 
-def without_alpha(image: Any) -> np.ndarray:
-    """Return `check_image`, laid on white as files are if its last of 2 or 4 channels is alpha."""
-    image = check_image(image)
-    if image.shape[2] not in (2, 4):
-        return image
-    colour, last = image[..., :-1], image[..., -1]
-    if image.itemsize > 2 and last.max() == 255 and image.min() >= 0 and image.max() == 255:
-        colour, last = np.rint(colour).astype(np.uint8), np.rint(last).astype(np.uint8)
-    return over_white(colour, last) if last.any() and is_alpha(last) else image
-
-
 def over_white(colour: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
     """Lay an image on white, as viewers do: the values under transparent pixels are arbitrary."""
     white = full_scale(colour.dtype)
@@ -130,45 +167,3 @@ def over_white(colour: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
     opacity = alpha[..., None] / np.float32(white)
     blend = colour * opacity + white * (1 - opacity)
     return (blend if colour.dtype.kind == "f" else np.rint(blend)).astype(colour.dtype)
-
-
-# Numba lacks half and long floats, and makes floats of uint64 indices.
-_DTYPES: dict[type, tuple[str, ...]] = {
-    int: ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"),
-    float: ("float32", "float64"),
-    np.float16: ("float16", "float32", "float64"),
-}
-
-
-def require(condition: object, fault: str) -> None:
-    """Raise a ValueError that states `fault` unless `condition` holds."""
-    if not condition:
-        raise ValueError(fault)
-
-
-def require_table(
-    name: str,
-    table: np.ndarray,
-    shape: tuple[int, ...],
-    kind: type[int] | type[float] | type[np.float16],
-    lowest: float = -np.inf,
-    highest: float = np.inf,
-) -> None:
-    """Require an array of this shape whose values are finite, of this kind and within bounds."""
-    require(
-        isinstance(table, np.ndarray)
-        and table.shape == shape
-        and table.dtype.name in _DTYPES[kind],
-        f"{name} must be an array of {kind.__name__} with shape {shape}",
-    )
-    require(
-        (np.isfinite(table) & (table >= lowest) & (table <= highest)).all(),
-        f"{name} must be finite and lie in [{lowest}, {highest}]",
-    )
-
-
-def check_ranges(model: object, ranges: Mapping[str, tuple[type, float, float]]) -> None:
-    """Require each named parameter to be of a kind, and from a least to a greatest value."""
-    for name, (kind, least, most) in ranges.items():
-        check_scalar(getattr(model, name), name, kind, min_val=least, max_val=most)
-        require(np.isfinite(getattr(model, name)), f"{name} must be a number")

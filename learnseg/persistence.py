@@ -157,8 +157,8 @@ class Saveable(BaseEstimator):
     def attach(self, supplied: Mapping[str, Any]) -> set[str]:
         """Take back what a file cannot hold. `load` calls this, then `check_functions`.
 
-        A parameter that was a function gets the argument of its own name. One that held functions
-        among other items, as `views` may, gets them from a list, in their order.
+        A parameter that was a function, or held one, is replaced by the argument of its own name.
+        For a flat sequence such as `views`, that is a list of just its functions, in their order.
 
         Parameters
         ----------
@@ -206,7 +206,10 @@ class Saveable(BaseEstimator):
             parameters["backbone"] = _with_absolute_folder(parameters["backbone"])
         if self.stored_version > 1:
             parameters[_VERSION] = self.stored_version
-        return {"parameters": parameters, "state": to_state(self._learned()) or None}
+        state = to_state(self._learned())
+        if lost := [name for name, value in state.items() if _count_functions(value)]:
+            raise TypeError(f"a model file cannot hold a function or network, as in {lost[0]}")
+        return {"parameters": parameters, "state": state or None}
 
     @classmethod
     def _from_stored(cls, parameters: dict[str, Any], state: dict[str, Any] | None) -> Self:
@@ -291,15 +294,18 @@ def _fitted_estimators(value: Any) -> Iterator[Saveable]:
 
 
 def _count_functions(value: Any) -> int:
-    if isinstance(value, tuple):
+    """Count the stand-ins for functions in a stored value. Parts look after their own."""
+    if isinstance(value, dict) and "part" not in value:
+        value = list(value.values())
+    if isinstance(value, tuple | list):
         return sum(map(_count_functions, value))
     return isinstance(value, str) and value == FUNCTION
 
 
 def _with_functions(name: str, value: Any, supplied: Any) -> Any:
     """Return a stored parameter with the supplied functions in the places that they had."""
-    if not isinstance(value, tuple):
-        require(callable(supplied), f"{name} was a function; pass it: load(path, {name}=...)")
+    if not isinstance(value, tuple) or any(isinstance(item, tuple | dict) for item in value):
+        require(supplied is not None, f"{name} held a function; pass it: load(path, {name}=...)")
         return supplied
     items = supplied if isinstance(supplied, list | tuple) else [supplied]
     functions, needed = list(filter(callable, items)), _count_functions(value)
@@ -308,13 +314,7 @@ def _with_functions(name: str, value: Any, supplied: Any) -> Any:
         f"{name} held {needed} function(s) but got {len(functions)}; pass them in their order: "
         f"load(path, {name}=[...])",
     )
-
-    def filled(item: Any) -> Any:
-        if isinstance(item, tuple):
-            return tuple(map(filled, item))
-        return functions.pop(0) if _count_functions(item) else item
-
-    return filled(value)
+    return tuple(functions.pop(0) if _count_functions(item) else item for item in value)
 
 
 def _with_absolute_folder(source: Any) -> Any:

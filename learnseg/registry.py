@@ -184,7 +184,7 @@ def load(
     """
     from learnseg.persistence import read_estimator
 
-    given = {"backbone": backbone, "views": views, **functions}
+    given = {"backbone": backbone, "views": views or None, **functions}
     supplied = {name: value for name, value in given.items() if value is not None}
     method = METHODS.get(model) if isinstance(model, str) else None
     if method is not None and method.fitted is not None:

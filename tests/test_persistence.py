@@ -155,6 +155,13 @@ def test_functions_are_handed_back_to_embedded_estimators_too(file):
             load(file, **supplied)
 
 
+def test_a_parameter_with_a_function_deep_inside_is_passed_whole(file):
+    Amplifier(options={"loss": abs}).fit().save(file)
+    assert load(file, options={"loss": abs}).options == {"loss": abs}
+    with pytest.raises(ValueError, match="options held a function"):
+        load(file)
+
+
 def test_what_would_not_load_is_not_saved(file):
     @dataclass(frozen=True)
     class Stranger(Gains):
@@ -163,6 +170,10 @@ def test_what_would_not_load_is_not_saved(file):
     for value in Stranger(np.ones(3)), RandomForestClassifier(), {1, 2}:
         with pytest.raises(TypeError, match=f"cannot hold a {type(value).__name__}"):
             Amplifier(value).fit().save(file)
+    model = Amplifier().fit()
+    model.networks_ = {"first": lambda image: image}
+    with pytest.raises(TypeError, match="networks_"):
+        model.save(file)
     with pytest.raises(NotFittedError):
         Amplifier().save(file)
     assert not list(file.parent.iterdir())

@@ -34,6 +34,14 @@ def write_model(
         Its constructor's arguments, as JSON values. Tuples are read back as lists.
     state : dict
         What it learned: nested dicts and lists whose leaves are numeric arrays or JSON values.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_model(f"{folder}/model.h5", "Mine", {"size": 3}, {"weights_": np.ones(2)})
+    ...     read_model(f"{folder}/model.h5")
+    ('Mine', {'size': 3}, {'weights_': array([1., 1.])})
     """
     arrays: list[np.ndarray] = []
 
@@ -63,7 +71,7 @@ def write_model(
 
 
 def read_model(path: PathLike) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    """Read what `write_model` wrote.
+    """Read what `write_model` wrote, as plain values. `learnseg.load` builds the estimator.
 
     Parameters
     ----------
