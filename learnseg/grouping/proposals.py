@@ -118,7 +118,7 @@ def propose_objects(
     flow = None if flow is None else as_vectors(flow, working.full_shape, "flow")
     if working.peak == 0:
         return []
-    graph = Superpixels.of(working)
+    graph = _Superpixels.of(working)
     if len(graph.pairs) == 0:
         return []
     speeds = None if flow is None else np.hypot(*graph.means(shrink(flow, graph.labels.shape)).T)
@@ -139,7 +139,7 @@ def check_max_objects(max_objects: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Superpixels:
+class _Superpixels:
     """Regions that follow colour edges and boundaries.
 
     Attributes
@@ -165,7 +165,7 @@ class Superpixels:
     fronts: np.ndarray
 
     @classmethod
-    def of(cls, working: WorkingImage) -> "Superpixels":
+    def of(cls, working: WorkingImage) -> "_Superpixels":
         planes = np.moveaxis(working.colours, 2, 0)
         slope = np.sqrt(sum(np.square(derivatives(plane, 0.8)).sum(axis=0) for plane in planes))
         slope /= 2 * slope.mean() + 1
@@ -227,7 +227,7 @@ def _superpixel_labels(relief: np.ndarray) -> np.ndarray:
 
 
 def _candidates(
-    graph: Superpixels, colours: np.ndarray, strength: np.ndarray, speeds: np.ndarray | None
+    graph: _Superpixels, colours: np.ndarray, strength: np.ndarray, speeds: np.ndarray | None
 ) -> np.ndarray:
     """Return distinct sets as a (k, n) bool array, from the regions' mean colours and speeds."""
     fields = [_depth_order(graph), _enclosure(graph), *([] if speeds is None else [speeds])]
@@ -244,11 +244,11 @@ def _candidates(
     return np.array(list(found.values()), np.bool_).reshape(-1, len(graph.areas))
 
 
-def _peak(graph: Superpixels, field: np.ndarray) -> float:
+def _peak(graph: _Superpixels, field: np.ndarray) -> float:
     return float(np.quantile(field, 0.995, weights=graph.areas, method="inverted_cdf"))
 
 
-def _depth_order(graph: Superpixels) -> np.ndarray:
+def _depth_order(graph: _Superpixels) -> np.ndarray:
     """Return how far in front each region is, by integrating the steps from back to front.
 
     The steps are fitted by least squares, so a gap in an outline does little harm.
@@ -258,7 +258,7 @@ def _depth_order(graph: Superpixels) -> np.ndarray:
     return spsolve((csgraph.laplacian(graph.matrix(leaks)) + grounding).tocsc(), graph.frontness)
 
 
-def _enclosure(graph: Superpixels) -> np.ndarray:
+def _enclosure(graph: _Superpixels) -> np.ndarray:
     """Return how much boundary a path to each region crosses: the median over the image's edge."""
     rim = np.flatnonzero(graph.frame_lengths)
     starts = rim[:: max(1, len(rim) // 16)]
@@ -266,7 +266,7 @@ def _enclosure(graph: Superpixels) -> np.ndarray:
     return np.median(crossed, axis=0)
 
 
-def _closed_regions(graph: Superpixels, strength: np.ndarray) -> list[np.ndarray]:
+def _closed_regions(graph: _Superpixels, strength: np.ndarray) -> list[np.ndarray]:
     """The regions that the last merges of a hierarchy join."""
     count = len(graph.areas)
     tree = merge_regions(graph.labels, count, strength)
@@ -275,7 +275,7 @@ def _closed_regions(graph: Superpixels, strength: np.ndarray) -> list[np.ndarray
     return list(members[tree.children[large[tree.children].all(axis=1)][-_LAST_MERGES:].ravel()])
 
 
-def _parts(graph: Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
+def _parts(graph: _Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the largest connected parts of a set, then the first with those close by it."""
     inner = graph.pairs[chosen[graph.pairs].all(axis=1)]
     links = sparse.csr_array((np.ones(len(inner)), tuple(inner.T)), shape=(len(chosen),) * 2)
@@ -295,7 +295,7 @@ def _parts(graph: Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
         yield np.isin(part, largest[[True, *near]])
 
 
-def _refined(graph: Superpixels, colours: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def _refined(graph: _Superpixels, colours: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """Move a set's outline to where colours change and boundaries lie."""
     inside, outside = (ColourModel.fit(colours, graph.areas * s) for s in (chosen, ~chosen))
     odds = (outside.cost(colours) - inside.cost(colours)).clip(-4, 3)
@@ -306,7 +306,7 @@ def _refined(graph: Superpixels, colours: np.ndarray, chosen: np.ndarray) -> np.
     return graph_cut(energy).labels == 1
 
 
-def _scores(graph: Superpixels, sets: np.ndarray, speeds: np.ndarray | None) -> np.ndarray:
+def _scores(graph: _Superpixels, sets: np.ndarray, speeds: np.ndarray | None) -> np.ndarray:
     """An object's outline lies on boundaries, explains many of them, and is on their front side."""
     outlines = sets[:, graph.pairs[:, 0]] != sets[:, graph.pairs[:, 1]]
     # Faint boundaries are everywhere, and would add up to more than the object's.

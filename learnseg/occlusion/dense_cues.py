@@ -123,16 +123,15 @@ class DenseCues:
     @property
     def given(self) -> dict:
         """The functions that give the classifier's stages these cues, by their stored names."""
-        return {MOTION.name: self._local, MOVING_REGIONS.name: self._regional}
+        return {MOTION.name: self._motion_context, MOVING_REGIONS.name: self._region_context}
 
-    def _local(self, inputs: StageInputs, sites: Sites) -> tuple[list, list]:
+    def _motion_context(self, inputs: StageInputs, sites: Sites) -> tuple[list, list]:
         """The planes and cues for every stage. The faster side comes first."""
         faster_first = np.where(self.sides[0, 0] >= self.sides[1, 0], self.sides, self.sides[::-1])
-        return self.planes, self._for_all_candidates(
-            np.vstack([self.joint, *faster_first]), len(sites)
-        )
+        cues = np.vstack([self.joint, *faster_first])
+        return self.planes, self._for_all_candidates(cues, len(sites))
 
-    def _regional(self, inputs: StageInputs, sites: Sites) -> tuple[list, list]:
+    def _region_context(self, inputs: StageInputs, sites: Sites) -> tuple[list, list]:
         """The cues for later stages, from the regions that the stage before outlines."""
         marks = inputs.maps["marks"]
         regions = _AdjacentRegions(marks, self.sites, self.motions.astype(np.float32), 2.5)

@@ -219,7 +219,7 @@ class OcclusionDetector(Saveable):
             seed=check_random_state(self.random_state).randint(2**31),
             n_jobs=self.n_jobs,
         )
-        vars(self).pop("_fitted_with", None)
+        self._fitted_with: dict[str, Any] = {}
         return self
 
     def analyze(self, frames: Any, reference: int | None = None) -> "OcclusionAnalysis":
@@ -295,7 +295,8 @@ class OcclusionDetector(Saveable):
 
     def set_params(self, **parameters: Any) -> Self:
         """Set parameters, as in scikit-learn. After a change to any but `n_jobs`, fit again."""
-        if hasattr(self, "model_") and not hasattr(self, "_fitted_with"):
+        if hasattr(self, "model_") and not getattr(self, "_fitted_with", None):
+            # Remember what the model learned with, for `check_parameters`.
             self._fitted_with = {name: getattr(self, name) for name in _TRAINING_PARAMETERS}
         return super().set_params(**parameters)
 

@@ -66,7 +66,7 @@ class Motion:
             nearer = max((n for n in flows if 0 < n / offset < 1), key=abs, default=None)
             guess = (flows[nearer] + cameras[nearer]) * (offset / nearer) if nearer else None
             flow = dense_flow(greys[0], greys[offset], guess)
-            cameras[offset] = camera_flow(flow, next(iter(flows.values()), None))
+            cameras[offset] = _camera_flow(flow, next(iter(flows.values()), None))
             flows[offset] = flow - cameras[offset]
 
         for offset in sorted(greys.keys() & {-1, 1}):
@@ -160,7 +160,7 @@ def dense_flow(
     return np.ascontiguousarray(search.calc(*padded, start)[:height, :width])  # type: ignore[call-overload]
 
 
-def camera_flow(flow: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarray:
+def _camera_flow(flow: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarray:
     """Return the flow of the homography that most of the image follows.
 
     `earlier` is another frame's flow less its camera's. If it is given, only the pixels that are

@@ -92,7 +92,7 @@ def detect_moving_edges(
         raise ValueError(f"speeds must be finite and rising, not {speeds}")
     window = _nearest_frames(len(clip), reference, reach)
     clip = clip[window].reshape(-1, *clip.shape[1:3], clip[0, 0, 0].size)
-    cuts, bins = half_spheres(radius, len(clip), n_orientations, speeds), value_bins(n_bins, 0.6)
+    cuts, bins = _half_spheres(radius, len(clip), n_orientations, speeds), value_bins(n_bins, 0.6)
     distances = histogram_gradients(clip[..., 0], bins, cuts, n_jobs)
     for channel in range(1, clip.shape[3]):
         distances += histogram_gradients(clip[..., channel], bins, cuts, n_jobs)
@@ -115,7 +115,7 @@ def detect_moving_edges(
 
 
 @cache
-def half_spheres(
+def _half_spheres(
     radius: int, n_frames: int, n_orientations: int, speeds: tuple[float, ...]
 ) -> Cuts:
     """Return a sphere that just spans `n_frames`, cut by the planes x·cosθ + y·sinθ = v·t.

@@ -66,7 +66,8 @@ class LocalModel:
     cues: str
 
     def __post_init__(self) -> None:
-        _check_cues(self.cues)
+        known = isinstance(self.cues, str) and self.cues in LOCAL_CUES
+        require(known, f"unknown cues {self.cues!r}; choose from {', '.join(LOCAL_CUES)}")
         require(isinstance(self.forest, Forest), "forest must be a Forest")
         require(
             (self.forest.features < LOCAL_CUES[self.cues]).all(), "the forest reads unknown cues"
@@ -108,7 +109,6 @@ class LocalModel:
         n_jobs: int | None = 1,
     ) -> "LocalModel":
         """Learn from triples: `measure_edges` of a clip, its label, and a mask to skip or None."""
-        _check_cues(cues)
         tables, targets = [], []
         for edges, label, left_out in examples:
             kept = np.arange(len(edges.points))
@@ -379,8 +379,3 @@ def _same_size(mask: np.ndarray, edges: LocalCues) -> np.ndarray:
     shape = tuple(edges.shape.tolist())
     require(np.shape(mask) == shape, f"a label has shape {np.shape(mask)}, but its frames {shape}")
     return np.asarray(mask) > 0
-
-
-def _check_cues(cues: str) -> None:
-    known = isinstance(cues, str) and cues in LOCAL_CUES
-    require(known, f"unknown cues {cues!r}; choose from {', '.join(LOCAL_CUES)}")

@@ -11,7 +11,7 @@ from learnseg.features.half_discs import value_bins
 from learnseg.io.storage import from_state, to_state
 from learnseg.metrics import evaluate_boundaries
 from learnseg.occlusion import OcclusionDetector
-from learnseg.occlusion.half_spheres import detect_moving_edges, half_spheres
+from learnseg.occlusion.half_spheres import _half_spheres, detect_moving_edges
 from learnseg.occlusion.local import N_APPEARANCE, N_MOTION, LocalModel, measure_edges
 from learnseg.occlusion.side_flow import _patches, estimate_side_flows
 
@@ -35,7 +35,7 @@ def flows_on_grid(frames, reference, **options):
 
 def test_sphere_strength_matches_plain_histograms():
     frames = np.random.default_rng(0).integers(0, 256, (3, 12, 13), np.uint8)
-    cuts, speeds = half_spheres(3, 3, 4, (-1.0, 0.0, 1.0)), (-1, 0, 1)
+    cuts, speeds = _half_spheres(3, 3, 4, (-1.0, 0.0, 1.0)), (-1, 0, 1)
     found = detect_moving_edges(frames, 1, radius=3, n_orientations=4, speeds=speeds)
     for y, x in np.ndindex(6, 7):
         shares = value_bins(8, 0.6)[frames[:, y : y + 7, x : x + 7]]

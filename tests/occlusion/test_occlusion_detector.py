@@ -9,7 +9,7 @@ from learnseg._lazy import LazySequence
 from learnseg.datasets import make_layered_clips
 from learnseg.io.clips import Clip
 from learnseg.occlusion.clips import augmented, labelled_clips, nearby_frames
-from learnseg.occlusion.flow import Motion, camera_flow, lengths, pixel_grid
+from learnseg.occlusion.flow import Motion, _camera_flow, lengths, pixel_grid
 from learnseg.occlusion.piecewise_flow import STRIPS, SuperpixelFlow
 
 
@@ -176,7 +176,7 @@ def test_the_camera_ignores_an_object():
     camera = 0.02 * grid + np.float32([3, -1])
     flow = camera.copy()
     flow[10:40, 20:60] += 4
-    assert np.abs(camera_flow(flow) - camera).max() < 0.01
+    assert np.abs(_camera_flow(flow) - camera).max() < 0.01
 
 
 def test_patches_sharpen_the_flow_and_measure_strips(scenes):
