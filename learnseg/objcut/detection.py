@@ -1,8 +1,8 @@
-"""The score from which detections are measured.
+"""Detect the object, and extract the region of interest in which it is segmented.
 
-Where a whole object may be: the root template's boxes, and a second look at their colours.
-
-From an image to its likeliest object: an excerpt, the evidence in it, and a score.
+The root template proposes boxes over position, size and mirroring. A linear SVM rescores each from
+its gradients and colours, and a pixel classifier, if there is one, verifies the best few. The paper
+matches parts directly, so this stage is our own.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,19 +15,16 @@ import numpy as np
 
 from learnseg._checks import require, require_table
 from learnseg._parallel import thread_map
-from learnseg.edges import BEL
-from learnseg.edges.shipped import edge_plane
-from learnseg.features.geometry import resized
+from learnseg.features.geometry import Box, Roi, as_box, enlarge_and_snap, pixel_spans, resized
 from learnseg.grouping.colours import ColourModel
 from learnseg.io.storage import storable
-from learnseg.nicrf import NICRF
-from learnseg.nicrf.pixel_unaries import PixelUnaries
-from learnseg.objcut.geometry import Excerpt, Placement
+from learnseg.objcut.appearance import Appearance
+from learnseg.objcut.geometry import ZOOM_TOLERANCE, Placement, nearest_known, working_roi
 from learnseg.objcut.roots import N_ORIENTATIONS, NegativeSampler, RootTemplate, oriented_edges
-from learnseg.objcut.shapes import Views
-from learnseg.segmenters.objects import TrainingObject, tight_windows
+from learnseg.objcut.shapes import Shape
+from learnseg.segmenters.base import Patch
+from learnseg.segmenters.objects import TrainingObject
 from learnseg.segmenters.windows import (
-    Box,
     CanonicalWindow,
     check_window,
     jittered,
@@ -36,18 +33,117 @@ from learnseg.segmenters.windows import (
     widened,
 )
 
-_CELL = 5
-_BOX_CELLS = 130
-_SHORTLIST = 14
-_POSITIVES = 1600
-_MINED_IMAGES, _FEWEST_MINED = 100, 12
-_SOFTNESS = 3.0
+# Working sizes, as the sides of squares of the same area, and margins, as shares of a box.
+_SEARCH_SIDE, _ROI_SIDE = 400, 290
+_WINDOW_MARGIN, _ROI_MARGIN = 0.1, 0.22
+
+# Detection
+_SHORTLIST, _N_VERIFIED = 14, 4
+_SCORE_MARGIN = 1.0  # A box that scores this much less than the best is not verified.
 # There are more small boxes than large ones, so a small one is likelier to score well by chance.
 _SIZE_WEIGHT = 0.3
 
+# The SVM
+_CELL = 5
+_BOX_CELLS = 130
+_POSITIVES = 1600
+_MINED_IMAGES, _FEWEST_MINED = 100, 12
+_SVM_C = 3.0
+
+# The threshold
+_EMPTY_SCENES, _KNOWN_OBJECTS = 40, 12
+_REJECTED_SHARE = 0.7
+_LEAST_MARGIN = 1.0
+
+
+def best_box(
+    pixels: np.ndarray, window: Box, locator: "Locator", appearance: Appearance
+) -> "Candidate | None":
+    """Return the likeliest box in or near a window, or None if that is too small for any."""
+    roi = working_roi(widened(window, _WINDOW_MARGIN), pixels.shape, _SEARCH_SIDE)
+    pixels = np.ascontiguousarray(roi.crop(pixels))
+    found = locator.find(pixels)[:_N_VERIFIED]
+    if not found:
+        return None
+    found = [one for one in found if one.score > found[0].score - _SCORE_MARGIN]
+    for index, (box, bonus) in enumerate(appearance.verify(pixels, [one.box for one in found])):
+        one = found[index]
+        score = locator.rescore(pixels, box, one.mirrored) + bonus + one.root_score
+        found[index] = one._replace(box=box, score=score)
+    best = max(found, key=lambda one: one.score)
+    return best._replace(box=roi.map_box(best.box))
+
+
+def extract_roi(pixels: np.ndarray, window: Box, box: Box) -> "DetectedObject":
+    """Resample a box and its margin at the working size, as far as the window allows."""
+    wanted = np.reshape(widened(box, _ROI_MARGIN), (2, 2))
+    allowed = np.reshape(widened(window, _WINDOW_MARGIN), (2, 2)).clip(0, pixels.shape[1::-1])
+    shown = wanted.clip(*allowed)
+    share = np.sqrt(np.ptp(shown, axis=0).prod() / np.ptp(wanted, axis=0).prod())
+    roi = working_roi(as_box(shown), pixels.shape, _ROI_SIDE * share, largest_zoom=2)
+    return DetectedObject(pixels, roi, np.ascontiguousarray(roi.crop(pixels)), roi.unmap_box(box))
+
+
+def negative_score(
+    objects: list[TrainingObject],
+    negatives: NegativeSampler,
+    locator: "Locator",
+    appearance: Appearance,
+    seed: int,
+    n_jobs: int | None,
+) -> float:
+    """Return a score that mosaics of negatives seldom exceed, and training objects well exceed."""
+
+    def score(pixels: np.ndarray) -> float:
+        best = best_box(pixels, check_window(None, pixels.shape), locator, appearance)
+        return best.score if best else 0.0
+
+    rng = np.random.default_rng([seed, 1])
+    scenes = [negatives.scene(rng) for _ in range(_EMPTY_SCENES)]
+    known = [objects[index].pixels for index in rng.permutation(len(objects))[:_KNOWN_OBJECTS]]
+    absent, present = (list(thread_map(score, some, n_jobs)) for some in (scenes, known))
+    return float(min(np.quantile(absent, _REJECTED_SHARE), np.median(present) - _LEAST_MARGIN))
+
+
+@dataclass(frozen=True, eq=False)
+class DetectedObject:
+    """A `roi` of an `image`, its `pixels`, and the object's `box` in those pixels.
+
+    The methods take results from the region back to the image.
+    """
+
+    image: np.ndarray
+    roi: Roi
+    pixels: np.ndarray
+    box: Box
+
+    def patch(self, probabilities: np.ndarray) -> Patch:
+        """Resize a probability map. If it is enlarged, its outline snaps to the image's edges."""
+        if self.roi.pitch.min() <= ZOOM_TOLERANCE:
+            return Patch(*self.roi.paste(probabilities, self.image.shape))
+        rows, columns = pixel_spans(self.roi.box, self.image.shape)
+        reach = float(self.roi.pitch.mean())
+        values = enlarge_and_snap(probabilities, self.image[rows, columns], reach)
+        return Patch(rows.start, columns.start, values)
+
+    def part_map(self, shape: Shape, mask: np.ndarray) -> np.ndarray:
+        """Return the shape's nearest part at each pixel of the image's `mask`, and -1 elsewhere."""
+        parts = np.full(mask.shape, -1, np.int16)
+        region = parts[pixel_spans(self.roi.box, mask.shape)]
+        nearest = shape.part_map[nearest_known(~shape.mask)]
+        region[:] = cv2.resize(nearest, region.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        parts[~mask] = -1
+        return parts
+
+    def shape_in_image(self, shape: Shape) -> Shape:
+        positions, scales, angles = np.split(shape.poses, [2, 3], axis=1)
+        poses = np.hstack([self.roi.map_points(positions), scales * self.roi.pitch.mean(), angles])
+        outlines = tuple(map(self.roi.map_points, shape.outlines))
+        return replace(shape, size=self.image.shape[:2], outlines=outlines, poses=poses)
+
 
 class Candidate(NamedTuple):
-    """A box, whether its object faces the other way, its score, and the root's part of that."""
+    """A detection: its box, its facing, its score, and the root template's share of that score."""
 
     box: Box
     mirrored: bool
@@ -58,10 +154,16 @@ class Candidate(NamedTuple):
 @storable(name="Locator")
 @dataclass(frozen=True, eq=False)
 class Locator:
-    """The `root` template, and a linear `review` of its boxes whose bias comes last.
+    """The detector of whole objects.
 
-    The review sees gradients, and which pixels have the colours that lie under the `mean_mask`.
-    That covers a box and two cells all round.
+    Attributes
+    ----------
+    root : RootTemplate
+        It proposes the boxes.
+    mean_mask : ndarray
+        The objects' mean mask, over a box and a margin of two cells.
+    review : ndarray
+        The weights of the SVM that rescores the boxes, followed by its bias.
     """
 
     root: RootTemplate
@@ -71,92 +173,100 @@ class Locator:
     def __post_init__(self) -> None:
         require(isinstance(self.root, RootTemplate), "bad root")
         rows, columns = (min(max(side // _CELL - 4, 1), 64) for side in self.mean_mask.shape)
-        require_table("mean_mask", self.mean_mask, _frame(rows, columns).shape, float, 0, 1)
-        require_table("review", self.review, (_review_size(rows, columns),), float, -1e6, 1e6)
+        require_table(
+            "mean_mask", self.mean_mask, _canonical_window(rows, columns).shape, float, 0, 1
+        )
+        require_table("review", self.review, (_n_weights(rows, columns),), float, -1e6, 1e6)
 
     @classmethod
     def learn(
         cls,
         root: RootTemplate,
         objects: Sequence[TrainingObject],
-        clutter: NegativeSampler,
+        negatives: NegativeSampler,
         seed: int,
         n_jobs: int | None,
     ) -> "Locator":
-        """Fit the review to objects in tight windows that face one way, and the root's mistakes."""
+        """Fit the SVM to aligned objects in tight windows, and the root's false detections."""
         aspect = median_aspect([one.window for one in objects]).clip(0.2, 5)
         rows, columns = (round((_BOX_CELLS * ratio) ** 0.5) for ratio in (1 / aspect, aspect))
-        frame, rng = _frame(rows, columns), np.random.default_rng(seed)
-        mean_mask = np.mean([frame.crop(one.mask, one.window) for one in objects], axis=0)
-        locator = cls(root, mean_mask.clip(0, 1), np.zeros(_review_size(rows, columns)))
-        seen = [locator._describe(*crop) for crop in _positives(root, objects, clutter, frame, rng)]
-        n_positives = len(seen)
+        canonical, rng = _canonical_window(rows, columns), np.random.default_rng(seed)
+        mean_mask = np.mean([canonical.crop(one.mask, one.window) for one in objects], axis=0)
+        locator = cls(root, mean_mask.clip(0, 1), np.zeros(_n_weights(rows, columns)))
+        features = [
+            locator._crop_features(*crop)
+            for crop in _positives(root, objects, negatives, canonical, rng)
+        ]
+        n_positives = len(features)
         chosen = [objects[index] for index in rng.permutation(len(objects))[:_MINED_IMAGES]]
         scenes: list[tuple[np.ndarray, Box | None]] = [(one.pixels, one.window) for one in chosen]
-        makers = (clutter.image, clutter.scene) * max(len(chosen), _FEWEST_MINED)
+        makers = (negatives.image, negatives.scene) * max(len(chosen), _FEWEST_MINED)
         scenes += [(make(rng), None) for make in makers]
-        for some in thread_map(locator._mistakes, scenes, n_jobs):
-            seen += some
-        return replace(locator, review=_separate(np.array(seen), n_positives, seed))
+        for some in thread_map(locator._hard_negatives, scenes, n_jobs):
+            features += some
+        return replace(locator, review=_fit_svm(np.array(features), n_positives, seed))
 
     def find(self, pixels: np.ndarray) -> list[Candidate]:
         """Return distinct boxes in an RGB image, best first."""
         found = []
-        for place, root_score in zip(*self.root.find(pixels, _SHORTLIST), strict=True):
-            x0, y0, x1, y1 = box = self.root.box(place)
+        for placement, root_score in zip(*self.root.find(pixels, _SHORTLIST), strict=True):
+            x0, y0, x1, y1 = box = self.root.box(placement)
             share = (x1 - x0) * (y1 - y0) / (pixels.shape[0] * pixels.shape[1])
-            score = root_score + self.judge(pixels, box, place.mirrored)
+            score = root_score + self.rescore(pixels, box, placement.mirrored)
             score += _SIZE_WEIGHT * np.log(min(share, 0.5))
-            found.append(Candidate(box, place.mirrored, float(score), float(root_score)))
+            found.append(Candidate(box, placement.mirrored, float(score), float(root_score)))
         kept: list[Candidate] = []
         for one in sorted(found, key=lambda one: -one.score):
             if all(overlap(one.box, other.box) < 0.55 for other in kept):
                 kept.append(one)
         return kept
 
-    def judge(self, pixels: np.ndarray, box: Box, mirrored: bool) -> float:
-        """Return the review's score of one box: about 1 for an object, and -1 for clutter."""
-        return float(self._look(pixels, box, mirrored) @ self.review[:-1] + self.review[-1])
+    def rescore(self, pixels: np.ndarray, box: Box, mirrored: bool) -> float:
+        """Return the SVM's score of one box: about 1 for an object, and -1 for a negative."""
+        return float(self._features(pixels, box, mirrored) @ self.review[:-1] + self.review[-1])
 
-    def _look(self, pixels: np.ndarray, box: Box, mirrored: bool) -> np.ndarray:
-        frame = _frame(*(side // _CELL - 4 for side in self.mean_mask.shape))
-        crop, inside = frame.crop(pixels, box), frame.inside(box, pixels.shape)
+    def _features(self, pixels: np.ndarray, box: Box, mirrored: bool) -> np.ndarray:
+        canonical = _canonical_window(*(side // _CELL - 4 for side in self.mean_mask.shape))
+        crop, inside = canonical.crop(pixels, box), canonical.inside(box, pixels.shape)
         side = -1 if mirrored else 1
-        return self._describe(crop[:, ::side], inside[:, ::side])
+        return self._crop_features(crop[:, ::side], inside[:, ::side])
 
-    def _describe(self, crop: np.ndarray, inside: np.ndarray) -> np.ndarray:
-        """The crop's gradients, then the gradients and the levels of the object's likely pixels."""
+    def _crop_features(self, crop: np.ndarray, inside: np.ndarray) -> np.ndarray:
+        """Gradient histograms of the crop and of its colour posterior, and that posterior itself.
+
+        The posterior comes from the crop's own colours inside and outside the mean mask.
+        """
         fit = partial(ColourModel.fit, crop[::2, ::2], bins=12, smoothing=0.5)
         figure, ground = (
             fit((share * share * inside)[::2, ::2]).probabilities
             for share in (self.mean_mask, 1 - self.mean_mask)
         )
-        likely = np.exp(-ColourModel(figure / (figure + ground)).cost(crop)) * inside
+        posterior = np.exp(-ColourModel(figure / (figure + ground)).cost(crop)) * inside
         shown = inside[_CELL // 2 :: _CELL, _CELL // 2 :: _CELL, None]
-        images = crop, cv2.convertScaleAbs(likely, alpha=128)[..., None]
-        parts = [(_directions(image) * shown)[1:-1, 1:-1] for image in images]
-        parts.append(resized(likely, (2 * parts[0].shape[1], 2 * parts[0].shape[0])))
+        images = crop, cv2.convertScaleAbs(posterior, alpha=128)[..., None]
+        parts = [(_gradient_histograms(image) * shown)[1:-1, 1:-1] for image in images]
+        parts.append(resized(posterior, (2 * parts[0].shape[1], 2 * parts[0].shape[0])))
         return np.concatenate([part.ravel() for part in parts])
 
-    def _mistakes(self, scene: tuple[np.ndarray, Box | None]) -> list[np.ndarray]:
-        """Describe the root's best boxes in an image, but for those on its object, if any."""
+    def _hard_negatives(self, scene: tuple[np.ndarray, Box | None]) -> list[np.ndarray]:
+        """The features of the root's best boxes in an image, except those on its object."""
         pixels, truth = scene
         return [
-            self._look(pixels, self.root.box(place), place.mirrored)
-            for place in self.root.find(pixels, _SHORTLIST)[0]
-            if truth is None or overlap(self.root.box(place), truth) < 0.45
+            self._features(pixels, self.root.box(placement), placement.mirrored)
+            for placement in self.root.find(pixels, _SHORTLIST)[0]
+            if truth is None or overlap(self.root.box(placement), truth) < 0.45
         ]
 
 
-def _frame(rows: int, columns: int) -> CanonicalWindow:
+def _canonical_window(rows: int, columns: int) -> CanonicalWindow:
     return CanonicalWindow((rows + 4) * _CELL, (columns + 4) * _CELL, 2 / columns, 2 / rows)
 
 
-def _review_size(rows: int, columns: int) -> int:
+def _n_weights(rows: int, columns: int) -> int:
     return (rows + 2) * (columns + 2) * (2 * N_ORIENTATIONS + 4) + 1
 
 
-def _directions(image: np.ndarray) -> np.ndarray:
+def _gradient_histograms(image: np.ndarray) -> np.ndarray:
     """Each cell's gradient directions, relative to the contrast nearby."""
     cells = oriented_edges(image, _CELL)
     contrast = np.sqrt(abs(cv2.blur(np.square(cells).sum(axis=2), (3, 3)))) + 1
@@ -166,161 +276,32 @@ def _directions(image: np.ndarray) -> np.ndarray:
 def _positives(
     root: RootTemplate,
     objects: Sequence[TrainingObject],
-    clutter: NegativeSampler,
-    frame: CanonicalWindow,
+    negatives: NegativeSampler,
+    canonical: CanonicalWindow,
     rng: np.random.Generator,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Crops of the objects. Every other one is before a strange background."""
+    """Jittered crops of the objects. Every other one is pasted on another background."""
     for one in objects:
         boxes = one.window, root.box(Placement.of(one.mask))
-        for turn in range(np.clip(_POSITIVES // len(objects), 4, 40)):
-            box = jittered(boxes[turn // 2 % 2], rng, 0.3 * bool(turn))
-            crop, inside = frame.crop(one.pixels, box), frame.inside(box, one.mask.shape)
-            if turn % 2:
-                other = clutter.image(rng)
+        for number in range(np.clip(_POSITIVES // len(objects), 4, 40)):
+            box = jittered(boxes[number // 2 % 2], rng, 0.3 * bool(number))
+            crop, inside = canonical.crop(one.pixels, box), canonical.inside(box, one.mask.shape)
+            if number % 2:
+                other = negatives.image(rng)
                 size = np.multiply(other.shape[1::-1], rng.uniform(0.25, 0.6))
                 corner = rng.uniform(0.1, 0.9, 2) * (other.shape[1::-1] - size)
-                ground = frame.crop(other, (*corner, *(corner + size)))
-                share = frame.crop(one.mask, box)[..., None]
+                ground = canonical.crop(other, (*corner, *(corner + size)))
+                share = canonical.crop(one.mask, box)[..., None]
                 crop, inside = (share * crop + (1 - share) * ground).astype(np.uint8), inside | True
             yield crop, inside
 
 
-def _separate(samples: np.ndarray, n_positives: int, seed: int) -> np.ndarray:
-    """The weights and the bias that set the first samples apart from the others."""
+def _fit_svm(samples: np.ndarray, n_positives: int, seed: int) -> np.ndarray:
+    """The weights and the bias that separate the first `n_positives` samples from the rest."""
     from sklearn.svm import LinearSVC
 
     centre = samples.mean(axis=0)
-    machine = LinearSVC(C=_SOFTNESS / n_positives, dual=True, tol=0.05, random_state=seed)
-    machine.fit(samples - centre, np.arange(len(samples)) < n_positives)
-    weights = machine.coef_[0]
-    return np.append(weights, machine.intercept_[0] - weights @ centre).astype(np.float32)
-
-
-_SEARCH_SIDE = 400
-_EXCERPT_SIDE = 290
-_MARGIN = 0.22
-_WINDOW_SLACK = 0.1
-_RIVALS = 4
-# A box whose score is this far below the best one's is not classified.
-_HOPELESS = 1.0
-# What is added to the locator's score for a sure map, for boundaries on the mask's outline and
-# anywhere in it (sky and walls have none), and for the log of its share of the image.
-_CUE_WEIGHTS = (5.0, 1.5, 2.5, 0.2)
-_SQUARE = np.ones((3, 3), np.uint8)
-# Boxes miss thin ends such as tails, and the classifier copes better with one that is too large.
-_GROW = 0.05
-
-
-@dataclass(frozen=True, eq=False)
-class DetectedObject:
-    """`views` are of the excerpt's pixels."""
-
-    excerpt: Excerpt
-    views: Views
-
-
-def best_box(
-    pixels: np.ndarray, window: Box, locator: Locator, appearance: NICRF | BEL | None
-) -> Candidate | None:
-    """Return the likeliest box in or near a window, or None if that is too small for any."""
-    search = Excerpt.of(pixels, widened(window, _WINDOW_SLACK), _SEARCH_SIDE, 1)
-    found = locator.find(search.pixels)[:_RIVALS]
-    if not found:
-        return None
-    if isinstance(appearance, NICRF):
-        boundaries = cv2.dilate(_boundaries(appearance, search.pixels), _SQUARE)
-        verify = partial(_verified, search.pixels, boundaries, locator, appearance)
-        found = [verify(one) for one in found if one.score > found[0].score - _HOPELESS]
-    best = max(found, key=lambda one: one.score)
-    return best._replace(box=search.box_in_image(best.box))
-
-
-def look_closer(
-    pixels: np.ndarray, window: Box, box: Box, appearance: NICRF | BEL | None
-) -> DetectedObject:
-    """Return the surroundings of a box, as far as the window allows, and the evidence there."""
-    wanted = np.reshape(widened(box, _MARGIN), (2, 2))
-    allowed = np.reshape(widened(window, _WINDOW_SLACK), (2, 2)).clip(0, pixels.shape[1::-1])
-    shown = wanted.clip(*allowed)
-    share = np.sqrt(np.ptp(shown, axis=0).prod() / np.ptp(wanted, axis=0).prod())
-    excerpt = Excerpt.of(pixels, tuple(shown.ravel().tolist()), _EXCERPT_SIDE * share, 2)
-    pixels, box = excerpt.pixels, excerpt.box_here(box)
-    if appearance is None:
-        return DetectedObject(excerpt, Views(box=box))
-    boundaries = _boundaries(appearance, pixels)
-    if isinstance(appearance, BEL):
-        return DetectedObject(excerpt, Views(boundaries, None, box))
-    first = _probability(appearance, pixels, widened(box, _GROW), mirrored=True)
-    second = _probability(appearance, pixels, widened(_box_of(first, box), _GROW), mirrored=False)
-    probability = (first + second) / 2
-    return DetectedObject(excerpt, Views(boundaries, probability, _box_of(probability, box)))
-
-
-def _boundaries(appearance: NICRF | BEL, pixels: np.ndarray) -> np.ndarray:
-    if isinstance(appearance, NICRF):
-        assert isinstance(appearance.unaries_, PixelUnaries)
-        appearance = appearance.unaries_.detector
-    return edge_plane(appearance, pixels) / np.float32(255)
-
-
-def _verified(
-    pixels: np.ndarray, boundaries: np.ndarray, locator: Locator, model: NICRF, one: Candidate
-) -> Candidate:
-    """Move a box to what the pixel classifier finds in it, and score that."""
-    probability = _probability(model, pixels, widened(one.box, _GROW), mirrored=False)
-    box, mask = _box_of(probability, one.box), probability > 0.5
-    outline = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_GRADIENT, _SQUARE) > 0
-    edges = (boundaries[where].sum() / (where.sum() + 1) for where in (outline, mask))
-    cues = _sureness(probability), *edges, np.log(mask.mean() + 1e-3)
-    score = locator.judge(pixels, box, one.mirrored) + np.dot(_CUE_WEIGHTS, cues)
-    return one._replace(box=box, score=float(score + one.root_score))
-
-
-def _probability(model: NICRF, pixels: np.ndarray, box: Box, mirrored: bool) -> np.ndarray:
-    if mirrored:
-        x0, y0, x1, y1 = box
-        turned = pixels.shape[1] - x1, y0, pixels.shape[1] - x0, y1
-        return _probability(model, np.ascontiguousarray(pixels[:, ::-1]), turned, False)[:, ::-1]
-    return model.predict_patch(pixels, box).whole_map(pixels.shape)
-
-
-def _sureness(probability: np.ndarray) -> float:
-    """The intersection over union that a map expects of its own mask."""
-    mask = probability > 0.5
-    return float(probability[mask].sum() / (mask.sum() + probability[~mask].sum() + 1e-6))
-
-
-def _box_of(probability: np.ndarray, otherwise: Box) -> Box:
-    """The box around a map's object, less its specks."""
-    _, pieces, statistics, _ = cv2.connectedComponentsWithStats((probability > 0.5).view(np.uint8))
-    areas = statistics[:, cv2.CC_STAT_AREA] * (np.arange(len(statistics)) > 0)
-    if areas.max() < 16:
-        return otherwise
-    return tight_windows((areas > 0.05 * areas.max())[pieces])[0]
-
-
-_EMPTY_SCENES, _KNOWN_OBJECTS = 40, 12
-_REFUSED_SCENES = 0.7
-_LEAST_MARGIN = 1.0
-
-
-def clutter_score(
-    objects: list[TrainingObject],
-    clutter: NegativeSampler,
-    locator: Locator,
-    appearance: NICRF | BEL | None,
-    seed: int,
-    n_jobs: int | None,
-) -> float:
-    """What busy scenes without the object seldom score, unless that would lose known objects."""
-
-    def score(pixels: np.ndarray) -> float:
-        best = best_box(pixels, check_window(None, pixels.shape), locator, appearance)
-        return best.score if best else 0.0
-
-    rng = np.random.default_rng([seed, 1])
-    scenes = [clutter.scene(rng) for _ in range(_EMPTY_SCENES)]
-    known = [objects[index].pixels for index in rng.permutation(len(objects))[:_KNOWN_OBJECTS]]
-    absent, present = (list(thread_map(score, some, n_jobs)) for some in (scenes, known))
-    return float(min(np.quantile(absent, _REFUSED_SCENES), np.median(present) - _LEAST_MARGIN))
+    svm = LinearSVC(C=_SVM_C / n_positives, dual=True, tol=0.05, random_state=seed)
+    svm.fit(samples - centre, np.arange(len(samples)) < n_positives)
+    weights = svm.coef_[0]
+    return np.append(weights, svm.intercept_[0] - weights @ centre).astype(np.float32)

@@ -10,28 +10,38 @@ import numpy as np
 from scipy.special import softmax
 
 from learnseg._checks import require, require_table
+from learnseg.features.geometry import Box
 from learnseg.io.storage import storable
 from learnseg.objcut.roots import oriented_edges
 from learnseg.objcut.shapes import Proposals, Shape, ShapeModel, Views
-from learnseg.segmenters.windows import Box, CanonicalWindow
+from learnseg.segmenters.windows import CanonicalWindow
 
 _POINTS = 160
-_MOST = 200
+_MOST_EXEMPLARS = 200
 _CELL = 3
-_EDGES = CanonicalWindow(32 * _CELL, 32 * _CELL, 0.15, 0.15)
-_AREAS = CanonicalWindow(40, 40, 0.15, 0.15)
+_EDGE_WINDOW = CanonicalWindow(32 * _CELL, 32 * _CELL, 0.15, 0.15)
+_MASK_WINDOW = CanonicalWindow(40, 40, 0.15, 0.15)
 # Each box is also tried shifted and scaled, by these shares of its size.
-_MOVES = [(*shift, 1.0) for shift in product((0, -0.04, 0.04), repeat=2)]
-_MOVES += [(0, 0, 0.92), (0, 0, 1.08)]
+_BOX_PERTURBATIONS = [(*shift, 1.0) for shift in product((0, -0.04, 0.04), repeat=2)]
+_BOX_PERTURBATIONS += [(0, 0, 0.92), (0, 0, 1.08)]
 _OUTLINE_WEIGHT, _OVERLAP_WEIGHT = 50.0, 50.0
 
 
 @storable(name="Exemplars")
 @dataclass(frozen=True, eq=False)
 class Exemplars(ShapeModel):
-    """The training objects' outlines, as (n, points, 2) x and y in shares of their boxes.
+    """A shape model for rigid classes: the training objects' whole outlines.
 
-    They are matched, either way round, about the box of the `Views`; without one, the image's.
+    Each outline and its mirror image are matched around `Views.box`, or else to the whole image.
+
+    Parameters
+    ----------
+    outlines : (n, 160, 2) array
+        x and y, from 0 to 1 across each object's box. `from_masks` makes them.
+
+    References
+    ----------
+    M. P. Kumar, P. H. S. Torr and A. Zisserman. OBJ CUT. CVPR, 2005.
 
     Examples
     --------
@@ -45,13 +55,23 @@ class Exemplars(ShapeModel):
 
     def __post_init__(self) -> None:
         require_table("outlines", self.outlines, (len(self.outlines), _POINTS, 2), float, 0, 1)
-        require(0 < len(self.outlines) <= _MOST, "bad number of exemplars")
+        require(0 < len(self.outlines) <= _MOST_EXEMPLARS, "bad number of exemplars")
 
     @classmethod
     def from_masks(cls, masks: Sequence[np.ndarray]) -> "Exemplars":
-        """Keep the outline of the largest piece of up to 200 masks, which face one way."""
+        """Keep the outline of the largest connected component of each mask.
+
+        Parameters
+        ----------
+        masks : sequence of (H, W) arrays
+            The objects must face one way. Up to 200 are used, evenly spaced.
+
+        Returns
+        -------
+        Exemplars
+        """
         outlines = []
-        for index in np.linspace(0, len(masks) - 1, min(len(masks), _MOST)).astype(int):
+        for index in np.linspace(0, len(masks) - 1, min(len(masks), _MOST_EXEMPLARS)).astype(int):
             mask = np.asarray(masks[index], np.uint8)
             contours = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
             require(contours, "an empty mask has no outline")
@@ -66,13 +86,29 @@ class Exemplars(ShapeModel):
         centre, size = corners.mean(axis=0), corners[1] - corners[0]
         boxes = [
             tuple(np.ravel(centre + size * (x, y) + np.outer((-0.5, 0.5), size * scale)).tolist())
-            for x, y, scale in _MOVES
+            for x, y, scale in _BOX_PERTURBATIONS
         ]
-        edges = np.array([_edges(_EDGES.crop(pixels, box)) for box in boxes])
-        return _Matches(self, pixels.shape[:2], boxes, edges @ self._templates[0].T, views)
+        edges = np.array([_edge_descriptor(_EDGE_WINDOW.crop(pixels, box)) for box in boxes])
+        return _ExemplarProposals(
+            self, pixels.shape[:2], boxes, edges @ self._templates[0].T, views
+        )
 
     def shape(self, index: int, box: Box, size: tuple[int, int], weight: float = 1.0) -> Shape:
-        """Stretch an exemplar to a box. Indices past the last are the mirror images."""
+        """Stretch an exemplar to a box.
+
+        Parameters
+        ----------
+        index : int
+            With n exemplars, the indices from n to 2n - 1 are their mirror images.
+        box : (x0, y0, x1, y1)
+        size : (height, width)
+            The image's size.
+        weight : float, default 1.0
+
+        Returns
+        -------
+        Shape
+        """
         mirrored, index = divmod(index, len(self.outlines))
         points = abs((mirrored, 0) - self.outlines[index])
         outline = box[:2] + points * (np.subtract(box[2:], box[:2]) - 1)
@@ -84,12 +120,16 @@ class Exemplars(ShapeModel):
         box, edges, areas = (0, 0, 100, 100), [], []
         for index in range(2 * len(self.outlines)):
             mask = self.shape(index, box, (100, 100)).mask
-            edges.append(_edges(cv2.convertScaleAbs(_EDGES.crop(mask, box), alpha=100)[..., None]))
-            areas.append(_AREAS.crop(mask, box).ravel())
+            edges.append(
+                _edge_descriptor(
+                    cv2.convertScaleAbs(_EDGE_WINDOW.crop(mask, box), alpha=100)[..., None]
+                )
+            )
+            areas.append(_MASK_WINDOW.crop(mask, box).ravel())
         return np.array(edges), np.array(areas)
 
 
-class _Matches(Proposals):
+class _ExemplarProposals(Proposals):
     """Every exemplar in every box. The score is the best correlation of outline and edges."""
 
     def __init__(
@@ -97,35 +137,41 @@ class _Matches(Proposals):
     ) -> None:
         self._model, self._size, self._boxes = model, size, boxes
         self.score = float(correlations.max())
-        self._logs = _OUTLINE_WEIGHT * correlations + self._agreement(views.probability)
+        self._log_likelihoods = _OUTLINE_WEIGHT * correlations + self._overlap_term(
+            views.probability
+        )
 
     def best(self, labelling: np.ndarray | None = None) -> Shape:
-        return self._shape(int(np.argmax(self._logs + self._agreement(labelling))), 1.0)
+        return self._shape(
+            int(np.argmax(self._log_likelihoods + self._overlap_term(labelling))), 1.0
+        )
 
     def sample(
         self, n: int, rng: np.random.Generator, labelling: np.ndarray | None = None
     ) -> list[Shape]:
-        chances = softmax(np.ravel(self._logs + self._agreement(labelling)).astype(float))
-        counts = rng.multinomial(n, chances)
+        posterior = softmax(
+            np.ravel(self._log_likelihoods + self._overlap_term(labelling)).astype(float)
+        )
+        counts = rng.multinomial(n, posterior)
         drawn = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         return [self._shape(int(index), counts[index] / n) for index in drawn]
 
     def _shape(self, index: int, weight: float) -> Shape:
-        box, exemplar = divmod(index, self._logs.shape[1])
+        box, exemplar = divmod(index, self._log_likelihoods.shape[1])
         return self._model.shape(exemplar, self._boxes[box], self._size, float(weight))
 
-    def _agreement(self, areas: np.ndarray | None) -> np.ndarray | float:
+    def _overlap_term(self, areas: np.ndarray | None) -> np.ndarray | float:
         if areas is None:
             return 0.0
         masks, areas = self._model._templates[1], areas.astype(np.float32)
-        seen = np.array([_AREAS.crop(areas, box).ravel() for box in self._boxes])
+        seen = np.array([_MASK_WINDOW.crop(areas, box).ravel() for box in self._boxes])
         shared = seen @ masks.T
         union = seen.sum(axis=1)[:, None] + masks.sum(axis=1) - shared
         return _OVERLAP_WEIGHT * shared / (union + 1e-6)
 
 
-def _edges(crop: np.ndarray) -> np.ndarray:
-    """Oriented edges as a unit vector, in which texture, with its every direction, cancels."""
+def _edge_descriptor(crop: np.ndarray) -> np.ndarray:
+    """Oriented edges as a unit vector. Each cell's mean is removed, which cancels texture."""
     cells = np.sqrt(cv2.GaussianBlur(oriented_edges(crop, _CELL), (3, 3), 0.7))
     cells -= cells.mean(axis=2, keepdims=True)
     return cells.ravel() / (np.linalg.norm(cells) + 1e-6)

@@ -1,4 +1,7 @@
-"""A pictorial structure's parts, and the links between them. Lengths are in the model's frame."""
+"""The parts of a pictorial structure, their poses and links, and the figures that teach them.
+
+Lengths are in model coordinates (see `geometry`), except in a `Figure`.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,12 +10,12 @@ import numpy as np
 
 from learnseg._checks import require, require_table
 from learnseg.io.storage import storable
-from learnseg.objcut.geometry import MAX_REACH, from_xy, mean_under
+from learnseg.objcut.geometry import MAX_HALF_SIZE, from_xy, mean_under
 
 N_TEXTONS = 24
 CUES = ("outline", "texture", "inside", "inner rim", "outer rim")
 _RIM_WIDTH = 1.5
-_FARTHEST = 4 * MAX_REACH
+_MAX_COORDINATE = 4 * MAX_HALF_SIZE
 
 
 @storable(name="Part")
@@ -28,19 +31,19 @@ class Part:
         It hides parts of lower layers.
     outlines : (n_exemplars, n, 2) array
     rims : (n_exemplars, n, 3) array
-        Points where the outline is the whole figure's too, and their outward normals in radians.
+        The outline's points that lie on the silhouette, with their outward normals in radians.
     interiors : (n_exemplars, n, 2) array
-        Evenly spread points, in an order that keeps each prefix evenly spread.
+        Points inside the part, ordered so that the first k of them also cover it evenly.
     joints : (n_exemplars, n_parts, 2) array
         Where each exemplar expects every part's joint.
     prototypes : (n_exemplars,) array
-        The exemplar above each in the cascade's tree; those at the top name themselves.
+        Each exemplar's parent in the tree cascade. A prototype is its own parent.
     pose : (2, 4) array
         The mean and the standard deviation of x, y, log scale and rotation.
     texture : (N_TEXTONS,) array
         Each texton's log likelihood ratio against the background.
     weights : (5,) array
-        Of the `CUES` in a pose's log likelihood.
+        The weights of the `CUES` in a pose's log likelihood.
     """
 
     parent: int
@@ -62,11 +65,11 @@ class Part:
         for name, width in ("outlines", 2), ("rims", 3), ("interiors", 2), ("joints", 2):
             table = getattr(self, name)
             shape = (count, *table.shape[1:2], width)
-            require_table(name, table, shape, float, -_FARTHEST, _FARTHEST)
+            require_table(name, table, shape, float, -_MAX_COORDINATE, _MAX_COORDINATE)
             require(table.ndim == 3 and table.size, f"a part has no {name}")
-        require_table("pose", self.pose, (2, 4), float, -_FARTHEST, _FARTHEST)
+        require_table("pose", self.pose, (2, 4), float, -_MAX_COORDINATE, _MAX_COORDINATE)
         require_table("mean scale and rotation", self.pose[0, 2:], (2,), float, -4, 4)
-        require_table("spread of position", self.pose[1, :2], (2,), float, 1e-3, MAX_REACH)
+        require_table("spread of position", self.pose[1, :2], (2,), float, 1e-3, MAX_HALF_SIZE)
         require_table("spread of scale and rotation", self.pose[1, 2:], (2,), float, 1e-3, 2)
         require_table("texture", self.texture, (N_TEXTONS,), float, -100, 100)
         require_table("weights", self.weights, (len(CUES),), float, 0, 1000)
@@ -77,13 +80,13 @@ class Part:
 
     @cached_property
     def areas(self) -> np.ndarray:
-        """Each exemplar's pixels: those on the outline count whole."""
+        """Each exemplar's area in pixels, including the pixels on its outline."""
         following = np.roll(self.polygons, -1, axis=1)
         enclosed = abs((self.polygons.conj() * following).imag.sum(axis=1))
         return (enclosed + abs(following - self.polygons).sum(axis=1)) / 2 + 1
 
     @cached_property
-    def inside(self) -> np.ndarray:
+    def interior_points(self) -> np.ndarray:
         return from_xy(self.interiors)
 
     @cached_property
@@ -97,7 +100,7 @@ class Part:
         return from_xy(self.rims) + (steps + 0.5) * np.exp(1j * self.normals)
 
     @cached_property
-    def anchors(self) -> np.ndarray:
+    def joint_points(self) -> np.ndarray:
         return from_xy(self.joints)
 
 
@@ -126,13 +129,13 @@ class Poses:
         return self.positions[index] + self.factors[index] * part.polygons[self.exemplars[index]]
 
     def covered(self, part: Part, gain: np.ndarray) -> np.ndarray:
-        """Sum a float32 crop under each pose."""
+        """Return the sum of a float32 crop under each pose."""
         areas = part.areas[self.exemplars] * abs(self.factors) ** 2
-        return areas * mean_under(gain, part.inside, *self.arrays)
+        return areas * mean_under(gain, part.interior_points, *self.arrays)
 
     def joints(self, part: Part, other: int) -> np.ndarray:
         """Where each pose expects the joint of the part numbered `other`."""
-        return self.positions + self.factors * part.anchors[self.exemplars, other]
+        return self.positions + self.factors * part.joint_points[self.exemplars, other]
 
 
 @storable(name="Links")
@@ -153,14 +156,81 @@ class Links:
 
     def __post_init__(self) -> None:
         require_table("edges", self.edges, (len(self.edges), 2), int, 0)
-        require_table("spreads", self.spreads, (len(self.edges), 4), float, 1e-3, MAX_REACH)
+        require_table("spreads", self.spreads, (len(self.edges), 4), float, 1e-3, MAX_HALF_SIZE)
 
     def spread(self, first: int, second: int) -> np.ndarray:
         return self.spreads[self.edges.tolist().index([first, second])]
 
 
-def from_trunk(parents: list[int]) -> list[int]:
-    """Order the parts so that parents come first. Those that reach no trunk are left out."""
+@dataclass(frozen=True)
+class Figure:
+    """One picture of the object, cut into parts.
+
+    Parts correspond by index across figures, and all figures face the same way.
+
+    Parameters
+    ----------
+    image : ndarray
+        (H, W, 3) uint8 RGB.
+    parts : ndarray
+        (n_parts, H, W) bool. Masks may overlap where one part hides another. An empty mask is a
+        part that this figure lacks.
+    layers : ndarray
+        (n_parts,) int, from 0. A part hides those of lower layers.
+
+    See Also
+    --------
+    PictorialStructure.from_figures : Learn a shape model from figures.
+
+    Examples
+    --------
+    >>> parts = np.array([[[1, 1, 0, 0]], [[0, 1, 1, 0]]], bool)
+    >>> Figure(np.zeros((1, 4, 3), np.uint8), parts, np.array([1, 0])).part_map.tolist()
+    [[0, 0, 1, -1]]
+    """
+
+    image: np.ndarray
+    parts: np.ndarray
+    layers: np.ndarray
+
+    def __post_init__(self) -> None:
+        require(
+            self.image.dtype == np.uint8 and self.image.shape[2:] == (3,),
+            "a figure's image must be (H, W, 3) uint8",
+        )
+        require(
+            self.parts.dtype == bool and self.parts.shape[1:] == self.image.shape[:2],
+            "a figure's parts must be boolean masks of its image's size",
+        )
+        require(self.parts.any(), "a figure needs at least one part that is not empty")
+        require_table("layers", self.layers, (len(self.parts),), int, 0)
+
+    @property
+    def mask(self) -> np.ndarray:
+        """(H, W) bool: the whole object."""
+        return np.asarray(self.parts.any(axis=0))
+
+    @property
+    def part_map(self) -> np.ndarray:
+        """(H, W) int16: the part that is seen at each pixel, or -1."""
+        seen = np.full(self.parts.shape[1:], -1, np.int16)
+        for part in np.argsort(self.layers, kind="stable"):
+            seen[self.parts[part]] = part
+        return seen
+
+    def mirrored(self) -> "Figure":
+        """Return this figure facing the other way.
+
+        Returns
+        -------
+        Figure
+            A copy with its image and parts flipped from left to right.
+        """
+        return Figure(self.image[:, ::-1].copy(), self.parts[:, :, ::-1].copy(), self.layers)
+
+
+def parents_first(parents: list[int]) -> list[int]:
+    """Order the parts so that parents come first, leaving out any not joined to the trunk."""
     order = [part for part, parent in enumerate(parents) if parent < 0][:1]
     for done in order:
         order.extend(part for part, parent in enumerate(parents) if parent == done)

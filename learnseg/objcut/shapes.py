@@ -1,4 +1,7 @@
-"""What EM needs from a shape model: putative poses, and samples among them."""
+"""The interface between EM and a shape model.
+
+A `ShapeModel` finds `Proposals`, the putative poses in an image. EM samples `Shape`s from those.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -10,23 +13,78 @@ import numpy as np
 _SUBPIXEL_BITS = 4
 
 
-@dataclass(frozen=True)
-class Views:
-    """Evidence that is better than gradients and textons. Maps have the image's size.
+class ShapeModel(ABC):
+    """A class's shape, which can be found in an image.
 
-    Parameters
-    ----------
-    boundaries : ndarray, optional
-        Probability of a boundary at each pixel, not thinned.
-    probability : ndarray, optional
-        Probability of the object at each pixel.
-    box : tuple, optional
-        Roughly where the object is: ``(x0, y0, x1, y1)``.
+    Subclasses implement `propose`, as `PictorialStructure` and `Exemplars` do.
+
+    Examples
+    --------
+    >>> from learnseg.objcut import Exemplars
+    >>> isinstance(Exemplars.from_masks([np.tri(9)]), ShapeModel)
+    True
     """
 
-    boundaries: np.ndarray | None = None
-    probability: np.ndarray | None = None
-    box: tuple[float, float, float, float] | None = None
+    @abstractmethod
+    def propose(self, pixels: np.ndarray, views: "Views | None" = None) -> "Proposals":
+        """Find the putative poses in an image.
+
+        Parameters
+        ----------
+        pixels : (H, W, 3) uint8 array
+            An RGB image.
+        views : Views, optional
+
+        Returns
+        -------
+        Proposals
+        """
+
+
+class Proposals(ABC):
+    """The putative poses in one image.
+
+    Attributes
+    ----------
+    score : float
+        The detection score. The object is taken to be present when it is above 0.
+    """
+
+    score: float
+
+    @abstractmethod
+    def best(self, labelling: np.ndarray | None = None) -> "Shape":
+        """Return the most probable pose.
+
+        Parameters
+        ----------
+        labelling : (H, W) bool array, optional
+            The current segmentation, on which the poses are conditioned.
+
+        Returns
+        -------
+        Shape
+        """
+
+    @abstractmethod
+    def sample(
+        self, n: int, rng: np.random.Generator, labelling: np.ndarray | None = None
+    ) -> list["Shape"]:
+        """Draw poses from the posterior.
+
+        Parameters
+        ----------
+        n : int
+            The number of draws.
+        rng : Generator
+        labelling : (H, W) bool array, optional
+            The current segmentation, on which the poses are conditioned.
+
+        Returns
+        -------
+        list of Shape
+            Repeats are merged. The weights sum to 1, and the heaviest shape is first.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +101,9 @@ class Shape:
         A part hides those of lower layers.
     poses : ndarray
         (n_parts, 4): x, y, scale and rotation in radians.
-    mirrored : bool
+    mirrored : bool, default False
         Whether the object faces away from the model's direction.
-    weight : float
+    weight : float, default 1.0
         Its share among the samples that it was drawn with.
 
     Examples
@@ -93,34 +151,25 @@ class Shape:
         return signed.clip(-sum(self.size), sum(self.size))
 
 
-class Proposals(ABC):
-    """The putative poses in one image.
+@dataclass(frozen=True)
+class Views:
+    """Learned evidence that a shape model may use beside the pixels. Maps have the image's size.
 
-    Attributes
+    Parameters
     ----------
-    score : float
-        The detection score. The object is taken to be present when it is above 0.
+    boundaries : ndarray, optional
+        Probability of a boundary at each pixel, not thinned.
+    probability : ndarray, optional
+        Probability of the object at each pixel.
+    box : tuple, optional
+        Roughly where the object is: ``(x0, y0, x1, y1)``.
+
+    Examples
+    --------
+    >>> Views(box=(10, 10, 40, 40)).probability is None
+    True
     """
 
-    score: float
-
-    @abstractmethod
-    def best(self, labelling: np.ndarray | None = None) -> Shape:
-        """Return the most probable shape, given an (H, W) `labelling` if there is one."""
-
-    @abstractmethod
-    def sample(
-        self, n: int, rng: np.random.Generator, labelling: np.ndarray | None = None
-    ) -> list[Shape]:
-        """Draw `n` shapes given the image and, if there is one, an (H, W) `labelling`.
-
-        Repeats are merged. The weights sum to 1, and the heaviest shape is first.
-        """
-
-
-class ShapeModel(ABC):
-    """A category's shape, which can be found in an image."""
-
-    @abstractmethod
-    def propose(self, pixels: np.ndarray, views: Views | None = None) -> Proposals:
-        """Find the putative poses in (H, W, 3) uint8 RGB `pixels`."""
+    boundaries: np.ndarray | None = None
+    probability: np.ndarray | None = None
+    box: tuple[float, float, float, float] | None = None

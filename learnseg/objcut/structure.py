@@ -1,26 +1,58 @@
-"""The layered pictorial structure of Kumar, Torr and Zisserman (2005)."""
+"""The layered pictorial structure (LPS), OBJ CUT's shape model for articulated objects.
+
+`PictorialStructure.from_figures` lists the steps of learning one, which `part_learning` holds.
+`PartProposals` lists the steps of matching it to an image, which `part_matching` holds.
+
+References
+----------
+M. P. Kumar, P. H. S. Torr and A. Zisserman. OBJ CUT. CVPR, 2005.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
 
+from learnseg import inference
 from learnseg._checks import require, require_table
 from learnseg.inference.poses import KINDS
 from learnseg.io.storage import storable
 from learnseg.objcut.dissection import figures_from_masks
-from learnseg.objcut.figures import Figure
-from learnseg.objcut.geometry import MAX_REACH, Placement, reach_of, to_xy
-from learnseg.objcut.part_learning import learn_appearance, learn_geometry, learn_textons, usable
-from learnseg.objcut.part_matching import SOLVERS, TEXTURE_SIZE, Cues, PartProposals
-from learnseg.objcut.parts import N_TEXTONS, Links, Part, Poses, from_trunk
+from learnseg.objcut.geometry import MAX_HALF_SIZE, UNIT, Placement, crop_half_size, to_xy
+from learnseg.objcut.part_learning import (
+    is_large_enough,
+    learn_appearance,
+    learn_geometry,
+    learn_textons,
+)
+from learnseg.objcut.part_matching import (
+    SOLVERS,
+    TEXTURE_SIZE,
+    Cues,
+    PartField,
+    putative_poses,
+)
+from learnseg.objcut.parts import N_TEXTONS, Figure, Links, Part, Poses, parents_first
 from learnseg.objcut.roots import RootTemplate
-from learnseg.objcut.shapes import Shape, ShapeModel, Views
+from learnseg.objcut.shapes import Proposals, Shape, ShapeModel, Views
+from learnseg.segmenters.windows import overlap
 
 _MOST_FIGURES = 400
 _MOST_PARTS = 64
 _MARGIN = 0.3
+
+_N_ROOTS, _SEARCHED_ROOTS = 6, 3
+_LEAST_OVERLAP = 0.25  # Of a root's box with the box in `Views`.
+_CONFIDENT_ROOT = 0.4  # Above this score, the root gives a better position than that box does.
+_BOX_PENALTY = 0.15
+_ROOT_MARGIN = 0.4  # Roots that score this much less than the best are dropped.
+_ROOT_WEIGHT = 120.0
+_ROOT_THRESHOLD = -0.4  # Below 0, since new objects score less than the training objects.
+_N_POSES = {"bp": 64, "gbp": 64, "socp": 24}  # The cone program grows with their square.
+# The log likelihood for covering one model pixel that is certainly the object's.
+_COLOUR_GAIN, _LABEL_GAIN = 0.08, 0.2
 
 
 @storable(name="PictorialStructure")
@@ -31,20 +63,33 @@ class PictorialStructure(ShapeModel):
     Learn one with `from_masks` or `from_figures`. `dataclasses.replace` changes `solver` and
     `prior` without learning again.
 
-    Attributes
+    Parameters
     ----------
     parts : tuple of Part
     links : Links
         The pairwise ranges of position, scale and rotation.
     root : RootTemplate
-        The first classifier of the cascade.
+        The whole-object detector, which says where to search for parts.
     occupancy : ndarray
-        How often each pixel of the model's frame is on the figure.
+        The mean mask, in model coordinates.
     textons : ndarray
-    solver : {"bp", "gbp", "socp"}
+        The cluster centres of the texture descriptors.
+    solver : {"bp", "gbp", "socp"}, default "bp"
         What finds the best poses: belief propagation, its generalisation, or the cone relaxation.
-    prior : {"quadratic", "linear", "potts"}
+    prior : {"quadratic", "linear", "potts"}, default "quadratic"
         The form of the truncated prior.
+
+    References
+    ----------
+    M. P. Kumar, P. H. S. Torr and A. Zisserman. OBJ CUT. CVPR, 2005.
+
+    Examples
+    --------
+    >>> from learnseg.datasets import make_walkers
+    >>> walkers = make_walkers(3, size=(90, 130), n_frames=1)
+    >>> images, masks = [w.frames[0] for w in walkers], [w.masks[0] for w in walkers]
+    >>> PictorialStructure.from_masks(images, masks).propose(images[0]).best().mask.shape
+    (90, 130)
     """
 
     parts: tuple[Part, ...]
@@ -62,15 +107,15 @@ class PictorialStructure(ShapeModel):
         require(all(isinstance(*pair) for pair in kinds), "the structure has a wrong component")
         require(0 < count <= _MOST_PARTS, f"a structure has from 1 to {_MOST_PARTS} parts")
         parents = [part.parent for part in self.parts]
-        require(len(from_trunk(parents)) == count, "the parts must form one tree")
+        require(len(parents_first(parents)) == count, "the parts must form one tree")
         require(all(p.joints.shape[1] == count for p in self.parts), "a part lacks some joints")
         require_table("edges", self.links.edges, self.links.edges.shape, int, 0, count - 1)
         edges = self.links.edges.tolist()
         linked = all([parent, part] in edges for part, parent in enumerate(parents) if parent >= 0)
         require(linked, "each part must be linked to its parent")
         require_table("occupancy", self.occupancy, self.occupancy.shape[:2], float, 0, 1)
-        sides = [side % 2 and side <= 2 * MAX_REACH + 1 for side in self.occupancy.shape]
-        require(sides == [True, True], "occupancy must be a crop of the model's frame")
+        sides = [side % 2 and side <= 2 * MAX_HALF_SIZE + 1 for side in self.occupancy.shape]
+        require(sides == [True, True], "occupancy must be a crop in model coordinates")
         require_table("textons", self.textons, (N_TEXTONS, TEXTURE_SIZE), float)
 
     @classmethod
@@ -83,7 +128,21 @@ class PictorialStructure(ShapeModel):
         solver: str = "bp",
         prior: str = "quadratic",
     ) -> "PictorialStructure":
-        """Learn from (H, W, 3) uint8 images and masks of one object each, facing either way."""
+        """Learn from masks of whole objects, which are cut into parts automatically.
+
+        Parameters
+        ----------
+        images : sequence of (H, W, 3) uint8 arrays
+        masks : sequence of (H, W) arrays
+            One object in each, facing either way.
+        random_state : int, Generator or None, default 0
+        solver : {"bp", "gbp", "socp"}, default "bp"
+        prior : {"quadratic", "linear", "potts"}, default "quadratic"
+
+        Returns
+        -------
+        PictorialStructure
+        """
         _check_choices(solver, prior)
         figures = figures_from_masks(images, masks)
         return cls.from_figures(figures, random_state, solver=solver, prior=prior)
@@ -97,29 +156,50 @@ class PictorialStructure(ShapeModel):
         solver: str = "bp",
         prior: str = "quadratic",
     ) -> "PictorialStructure":
-        """Learn from up to 400 of the figures. Parts that none of them shows are left out."""
+        """Learn from figures whose parts and layers are known.
+
+        Parameters
+        ----------
+        figures : sequence of Figure
+            Up to 400 are used. Parts that none of them shows are left out.
+        random_state : int, Generator or None, default 0
+        solver : {"bp", "gbp", "socp"}, default "bp"
+        prior : {"quadratic", "linear", "potts"}, default "quadratic"
+
+        Returns
+        -------
+        PictorialStructure
+        """
         _check_choices(solver, prior)
         counts = {len(figure.parts) for figure in figures}
         require(len(counts) == 1, "give at least one figure, and the same number of parts in all")
         rng = np.random.default_rng(random_state)
         figures = [figures[i] for i in np.sort(rng.permutation(len(figures))[:_MOST_FIGURES])]
         images, masks = [f.image for f in figures], [f.mask for f in figures]
-        placements, reach = [Placement.of(mask) for mask in masks], reach_of(masks, _MARGIN)
+        placements, half_size = (
+            [Placement.of(mask) for mask in masks],
+            crop_half_size(masks, _MARGIN),
+        )
         pairs = list(zip(figures, placements, strict=True))
-        crops = np.array([[at.crop_mask(part, reach) for part in f.parts] for f, at in pairs])
-        shown = usable(crops).any(axis=0)
+        crops = np.array([[at.crop_mask(part, half_size) for part in f.parts] for f, at in pairs])
+        shown = is_large_enough(crops).any(axis=0)
         require(shown.any(), "the figures' parts are too small to learn from")
         layers = np.rint(np.median([figure.layers for figure in figures], axis=0))[shown]
-        crops, wholes = crops[:, shown], crops.max(axis=1)
-        occupancy = cv2.GaussianBlur(wholes.mean(axis=0, dtype=np.float32), (0, 0), 1.5).clip(0, 1)
-        textons = learn_textons(images, placements, reach, rng)
+        crops, silhouettes = crops[:, shown], crops.max(axis=1)
+        occupancy = cv2.GaussianBlur(silhouettes.mean(axis=0, dtype=np.float32), (0, 0), 1.5).clip(
+            0, 1
+        )
+        textons = learn_textons(images, placements, half_size, rng)
         cues = [Cues.read(f.image, at, Views(), occupancy, textons) for f, at in pairs]
-        bare, links = learn_geometry(crops, layers)
-        parts = [learn_appearance(p, cues, crops[:, i], wholes, rng) for i, p in enumerate(bare)]
+        untextured, links = learn_geometry(crops, layers)
+        parts = [
+            learn_appearance(p, cues, crops[:, i], silhouettes, rng)
+            for i, p in enumerate(untextured)
+        ]
         root = RootTemplate.learn(images, masks, rng)
         return cls(tuple(parts), links, root, occupancy, textons, solver, prior)
 
-    def propose(self, pixels: np.ndarray, views: Views | None = None) -> PartProposals:
+    def propose(self, pixels: np.ndarray, views: Views | None = None) -> "PartProposals":
         require(
             pixels.dtype == np.uint8 and pixels.shape[2:] == (3,) and pixels.size,
             "pixels must be an (H, W, 3) uint8 image",
@@ -127,12 +207,22 @@ class PictorialStructure(ShapeModel):
         return PartProposals(self, np.ascontiguousarray(pixels), views or Views())
 
     def draw(self, rng: np.random.Generator | None = None, scale: float = 2.0) -> Shape:
-        """Draw a figure from the prior's tree, or with no `rng` give the mean pose.
+        """Draw a figure from the prior, each part given its parent.
 
-        Its `part_map` is a picture of it, `scale` times the size of the model's frame.
+        Parameters
+        ----------
+        rng : Generator, optional
+            Without it, the mean pose is returned.
+        scale : float, default 2.0
+            The picture's pixels in one model pixel.
+
+        Returns
+        -------
+        Shape
+            Its `part_map` is a picture of the figure.
         """
         chosen: dict[int, Poses] = {}
-        for index in from_trunk([part.parent for part in self.parts]):
+        for index in parents_first([part.parent for part in self.parts]):
             part = self.parts[index]
             pose, spread = part.pose[0].copy(), part.pose[1] * [0, 0, 0.5, 0.5]
             if part.parent >= 0:
@@ -152,7 +242,21 @@ class PictorialStructure(ShapeModel):
     def shape(
         self, chosen: Sequence[Poses], at: Placement, size: tuple[int, int], weight: float = 1.0
     ) -> Shape:
-        """Put one pose of each part into an image of this size."""
+        """Put one pose of each part into an image.
+
+        Parameters
+        ----------
+        chosen : sequence of Poses
+            One pose for each part, in model coordinates.
+        at : Placement
+            Where model coordinates lie in the image.
+        size : (height, width)
+        weight : float, default 1.0
+
+        Returns
+        -------
+        Shape
+        """
         pairs = zip(chosen, self.parts, strict=True)
         outlines = tuple(to_xy(at.to_image(poses.outline(part, 0))) for poses, part in pairs)
         positions = at.to_image(np.concatenate([poses.positions for poses in chosen]))
@@ -161,6 +265,116 @@ class PictorialStructure(ShapeModel):
         poses = np.column_stack([to_xy(positions), abs(factors), angles])
         layers = np.array([part.layer for part in self.parts])
         return Shape(size, outlines, layers, poses, at.mirrored, weight)
+
+
+@dataclass(frozen=True)
+class _Match:
+    """The parts matched at one placement."""
+
+    placement: Placement
+    field: PartField
+    gain: np.ndarray
+    labels: np.ndarray
+    cost: float
+    energy: inference.Energy
+
+
+class PartProposals(Proposals):
+    """The root template's boxes at once; the parts are searched when they are first needed.
+
+    Attributes
+    ----------
+    boxes : (n, 4) array
+        The mean figure's ``(x0, y0, x1, y1)`` at the root's best placements, the best first.
+    box_scores : (n,) array
+        About 1 for a training figure, and about -1 for a hard negative.
+    score : float
+        The detection score, which is above 0 if the object is taken to be present.
+    """
+
+    def __init__(self, model: PictorialStructure, pixels: np.ndarray, views: Views) -> None:
+        self._model, self._pixels, self._views = model, pixels, views
+        self._check("boundaries", views.boundaries)
+        self._check("probability", views.probability)
+        if views.box is not None:
+            sides = np.diff(np.reshape(views.box, (2, 2)), axis=0)
+            require(np.isfinite(sides).all() and (sides > 0).all(), "the box must have an area")
+        self._roots, self.box_scores = model.root.find(pixels, _N_ROOTS, views.box)
+        self.boxes = np.array([model.root.box(one) for one in self._roots])
+        self.score = float(self.box_scores.max()) - _ROOT_THRESHOLD
+
+    def best(self, labelling: np.ndarray | None = None) -> Shape:
+        match = self._match_given(labelling)
+        return self._shape(match, match.labels)
+
+    def sample(
+        self, n: int, rng: np.random.Generator, labelling: np.ndarray | None = None
+    ) -> list[Shape]:
+        require(n >= 1, f"n must be at least 1, not {n}")
+        match = self._match_given(labelling)
+        draws = inference.sample(match.energy, n, rng, max_iter=4)
+        distinct, counts = np.unique(draws, axis=0, return_counts=True)
+        order = np.argsort(-counts, kind="stable")
+        return [self._shape(match, distinct[index], counts[index] / n) for index in order]
+
+    def _check(self, name: str, plane: np.ndarray | None) -> None:
+        require(
+            plane is None or (plane.shape == self._pixels.shape[:2] and np.isfinite(plane).all()),
+            f"{name} must be a finite map of the image's size",
+        )
+
+    @cached_property
+    def _match(self) -> _Match:
+        matches = [(self._search(at), score) for at, score in self._placements()]
+        return min(matches, key=lambda pair: pair[0].cost - _ROOT_WEIGHT * pair[1])[0]
+
+    def _placements(self) -> list[tuple[Placement, float]]:
+        """Return the placements at which to search for parts, with their root scores."""
+        root, box, probability = self._model.root, self._views.box, self._views.probability
+        roots = list(zip(self._roots, self.box_scores.tolist(), strict=True))
+        if box is not None:
+            roots = [one for one in roots if overlap(root.box(one[0]), box) > _LEAST_OVERLAP]
+        roots = [one for one in roots if one[1] >= roots[0][1] - _ROOT_MARGIN]
+        best = {at.mirrored: (at, score) for at, score in roots[::-1]}
+        # A probability map or a box gives the position. Only the root gives the facing.
+        facings = {side: score for side, (_, score) in best.items()} or {False: 0.0, True: 0.0}
+        if probability is not None and (probability > 0.5).sum() > UNIT:
+            placed = Placement.of(probability > 0.5)
+            return [(replace(placed, mirrored=side), score) for side, score in facings.items()]
+        if box is not None:
+            boxed = [
+                (root.place(box, side), score - _BOX_PENALTY)
+                for side, score in facings.items()
+                if score < _CONFIDENT_ROOT
+            ]
+            return [*best.values(), *boxed]
+        return roots[:_SEARCHED_ROOTS]
+
+    def _search(self, at: Placement) -> _Match:
+        model = self._model
+        cues = Cues.read(self._pixels, at, self._views, model.occupancy, model.textons)
+        weight = _COLOUR_GAIN if self._views.probability is None else _LABEL_GAIN
+        gain = weight * (2 * cues.probability - 1)
+        poses, costs = putative_poses(model.parts, model.links, cues, gain, _N_POSES[model.solver])
+        field = PartField(model.parts, model.links, poses, costs, model.prior)
+        return _Match(at, field, gain, *field.solve(gain, model.solver))
+
+    def _match_given(self, labelling: np.ndarray | None) -> _Match:
+        self._check("labelling", labelling)
+        match = self._match
+        if labelling is None:
+            return match
+        half_size = match.gain.shape[1] // 2, match.gain.shape[0] // 2
+        gain = _LABEL_GAIN * match.placement.crop(
+            np.where(labelling, 1, -1).astype(np.float32), half_size
+        )
+        solved = match.field.solve(gain, self._model.solver, match.labels)
+        return _Match(match.placement, match.field, gain, *solved)
+
+    def _shape(self, match: _Match, labels: np.ndarray, weight: float = 1.0) -> Shape:
+        chosen = [poses[i : i + 1] for poses, i in zip(match.field.poses, labels, strict=True)]
+        height, width = self._pixels.shape[:2]
+        return self._model.shape(chosen, match.placement, (height, width), float(weight))
 
 
 def _check_choices(solver: str, prior: str) -> None:

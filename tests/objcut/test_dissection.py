@@ -1,13 +1,13 @@
 import numpy as np
 
 from learnseg.datasets.walkers import make_walkers
-from learnseg.objcut.dissection import cut_limbs, figures_from_masks
+from learnseg.objcut.dissection import _cut_limbs, figures_from_masks
 
 
 def test_long_limbs_get_a_joint_and_stubs_are_no_parts():
     mask = np.zeros((91, 91), bool)
     mask[20:45, 15:75] = mask[45:80, 20:25] = mask[45:60, 62:67] = mask[16:20, 40:44] = True
-    skeleton = cut_limbs(mask)
+    skeleton = _cut_limbs(mask)
     assert skeleton.parents == [-1, 0, 1, 0]
     assert skeleton.part_map[[30, 17, 50, 78, 58], [45, 41, 22, 22, 64]].tolist() == [0, 0, 1, 2, 3]
     assert ((skeleton.part_map >= 0) == mask).all()

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from learnseg.objcut import Exemplars, Views
-from learnseg.objcut.em import Terms, expected_log_odds, run_em
-from learnseg.objcut.geometry import Excerpt
+from learnseg.objcut.detection import extract_roi
+from learnseg.objcut.objcut import EnergyWeights, _expected_unaries, obj_cut
 
 BOX = 15, 15, 55, 55
 WEDGE = np.pad(np.tri(40, dtype=bool), 15)
 DISC = cv2.circle(np.zeros((70, 70), np.uint8), (35, 35), 20, 1, -1) > 0
 MODEL = Exemplars.from_masks([WEDGE, DISC])
-TERMS = Terms(shape=0.5, colour=1, prior=0.5, contrast=4)
+TERMS = EnergyWeights(shape=0.5, colour=1, prior=0.5, contrast=4)
 
 
 def painted(mask):
@@ -21,15 +21,14 @@ def painted(mask):
 
 
 def cut(image, terms=TERMS):
-    proposals, rng = MODEL.propose(image, Views(box=BOX)), np.random.default_rng(0)
-    return run_em(image, proposals, terms, n_samples=8, n_iterations=5, rng=rng)
+    return obj_cut(image, MODEL, Views(box=BOX), terms, 8, 5, np.random.default_rng(0))
 
 
 def test_the_unaries_are_the_weighted_mean_of_each_samples_own():
     image = painted(WEDGE)
     samples = [MODEL.shape(k, BOX, (70, 70), weight) for k, weight in enumerate((0.5, 0.3, 0.2))]
-    each = [s.weight * expected_log_odds(image, [replace(s, weight=1.0)], TERMS) for s in samples]
-    assert np.allclose(expected_log_odds(image, samples, TERMS), sum(each), atol=1e-4)
+    each = [s.weight * _expected_unaries(image, [replace(s, weight=1.0)], TERMS) for s in samples]
+    assert np.allclose(_expected_unaries(image, samples, TERMS), sum(each), atol=1e-4)
 
 
 def test_colour_mends_the_shape_and_shape_rejects_a_far_patch_of_that_colour():
@@ -40,7 +39,7 @@ def test_colour_mends_the_shape_and_shape_rejects_a_far_patch_of_that_colour():
     assert (outcome.labels != truth).sum() < 15
     assert len(outcome.energies) < 5
     assert cut(image, replace(TERMS, shape=0)).labels[patch].all()
-    assert not cut(image, Terms(5, 0, 0.5, 0)).labels[30:40, 11].any()
+    assert not cut(image, EnergyWeights(5, 0, 0.5, 0)).labels[30:40, 11].any()
 
 
 @pytest.mark.parametrize("mask", [WEDGE, WEDGE[:, ::-1], DISC])
@@ -53,10 +52,11 @@ def test_exemplars_follow_edges_or_a_labelling(mask):
         assert (shape.mask != mask).sum() < 0.15 * mask.sum()
 
 
-def test_an_excerpt_leads_back_to_its_image():
-    excerpt = Excerpt.of(painted(WEDGE), (10, 5, 60, 70), 114, 2)
-    assert excerpt.pixels.shape == (130, 100, 3)
-    assert excerpt.box_in_image(excerpt.box_here(BOX)) == pytest.approx(BOX)
-    shape = MODEL.shape(0, excerpt.box_here(BOX), (130, 100))
-    assert (excerpt.shape_in_image(shape).mask != WEDGE).sum() < 0.1 * WEDGE.sum()
-    assert np.array_equal(excerpt.patch(excerpt.pixels[..., 0] > 135).whole_mask((70, 70)), WEDGE)
+def test_results_in_the_region_of_interest_lead_back_to_the_image():
+    found = extract_roi(painted(WEDGE), (0, 0, 70, 70), BOX)
+    assert found.pixels.shape == (116, 116, 3)
+    assert found.roi.map_box(found.box) == pytest.approx(BOX)
+    shape = MODEL.shape(0, found.box, (116, 116))
+    assert (found.shape_in_image(shape).mask != WEDGE).sum() < 0.1 * WEDGE.sum()
+    assert np.array_equal(found.part_map(shape, WEDGE), np.where(WEDGE, 0, -1))
+    assert np.array_equal(found.patch(found.pixels[..., 0] > 135).whole_mask((70, 70)), WEDGE)

@@ -7,12 +7,9 @@ from skimage import data
 from sklearn.exceptions import NotFittedError
 
 import learnseg as ls
-from learnseg.objcut import ObjCut, calibration
+from learnseg.metrics.masks import mask_iou
+from learnseg.objcut import ObjCut, detection
 from learnseg.pixels import InputFormat
-
-
-def iou(found, truth):
-    return (found & truth).sum() / (found | truth).sum()
 
 
 def ground(seed, size):
@@ -38,7 +35,7 @@ def horse(left=20, mirrored=False):
 @pytest.fixture(scope="module")
 def balls():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(calibration, "_EMPTY_SCENES", 6)
+        patch.setattr(detection, "_EMPTY_SCENES", 6)
         return ObjCut(shapes="exemplars", n_jobs=1).fit(*zip(*map(ball, range(3)), strict=True))
 
 
@@ -49,7 +46,7 @@ def shipped():
 
 def test_a_class_that_looks_the_same_upside_down_is_found(balls):
     image, mask = ball(7, (120, 200), (150, 70), 30)
-    assert iou(balls.segment(image), mask) > 0.95
+    assert mask_iou(balls.segment(image), mask) > 0.95
     assert not balls.segment(ground(8, (120, 200))).any()
 
 
@@ -59,14 +56,14 @@ def test_few_photographs_train_no_pixel_classifier(balls):
 
 def test_a_large_image_gets_its_outline_at_full_size(balls):
     image, mask = ball(5, (1200, 1600), (600, 500), 380)
-    assert iou(balls.segment(image), mask) > 0.985
+    assert mask_iou(balls.segment(image), mask) > 0.985
 
 
 def test_a_window_chooses_among_objects(balls):
     (first, left), (second, right) = ball(4), ball(5, radius=26)
     image, blank = np.hstack([first, second]), np.zeros_like(left)
-    assert iou(balls.segment(image, (20, 10, 80, 70)), np.hstack([left, blank])) > 0.9
-    assert iou(balls.segment(image, (115, 5, 185, 75)), np.hstack([blank, right])) > 0.9
+    assert mask_iou(balls.segment(image, (20, 10, 80, 70)), np.hstack([left, blank])) > 0.9
+    assert mask_iou(balls.segment(image, (115, 5, 185, 75)), np.hstack([blank, right])) > 0.9
 
 
 def test_a_saved_model_gives_the_same_bits(balls, tmp_path):
@@ -96,11 +93,11 @@ def test_an_inconsistent_file_is_refused(balls, tmp_path):
 def test_the_shipped_horse_is_found_off_centre(shipped, mirrored):
     image, mask = horse(mirrored=mirrored)
     found = shipped.analyze(image)
-    assert iou(found.mask, mask) > 0.85 and found.score > 0
+    assert mask_iou(found.mask, mask) > 0.85 and found.score > 0
     assert np.array_equal(found.mask, shipped.segment(image))
     assert np.array_equal(found.part_map >= 0, found.mask) and len(np.unique(found.part_map)) > 4
     assert found.weights.sum() == pytest.approx(1) and len(found.weights) == len(found.samples)
-    assert iou(found.samples[0].mask, mask) > 0.6
+    assert mask_iou(found.samples[0].mask, mask) > 0.6
     assert found.samples[0].mirrored != mirrored  # This silhouette faces right.
     assert 1 <= len(found.energies) <= shipped.n_iterations
 
@@ -135,3 +132,61 @@ def test_bad_data_is_named():
         ObjCut().fit(*zip(ball(0, radius=1)))
     with pytest.raises(NotFittedError):
         ObjCut.paper().segment(image)
+
+
+@pytest.mark.parametrize(
+    ("unused", "message"),
+    [
+        ({"unaries": "colours", "n_rounds": 5}, "n_rounds does not apply.*colours"),
+        ({"unaries": "colours", "n_copies": 50}, "n_copies does not apply.*colours"),
+        ({"unaries": "colours", "backbone": "any"}, "no backbone"),
+        ({"n_rounds": 5}, "n_rounds does not apply.*fewer than 8"),
+        ({"n_copies": 50}, "n_copies does not apply.*fewer than 8"),
+        ({"device": "cuda"}, "device applies only"),
+        ({"cache": "features"}, "cache applies only"),
+    ],
+)
+def test_a_parameter_that_training_would_not_use_is_refused(unused, message):
+    with pytest.raises(ValueError, match=message):
+        ObjCut(**unused).fit(*zip(ball(0)))
+
+
+def test_video_training_refuses_an_unused_parameter_before_reading_clips():
+    with pytest.raises(ValueError, match="n_rounds does not apply"):
+        ObjCut.paper(n_copies=100, n_rounds=5).fit_video([None])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"shapes": "parts"},
+        {"unaries": "colours"},
+        {"n_copies": 50},
+        {"n_rounds": 5},
+        {"random_state": 1},
+        {"backbone": "any"},
+    ],
+)
+def test_a_change_that_needs_training_is_refused_even_after_saving(balls, change, tmp_path):
+    changed = copy.copy(balls).set_params(**change)
+    changed.save(tmp_path / "ball.h5")
+    for model in changed, ls.load(tmp_path / "ball.h5"):
+        with pytest.raises(ValueError, match=f"{next(iter(change))} has changed since training"):
+            model.segment(ball(0)[0])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"n_samples": 1},
+        {"n_iterations": 1},
+        {"shape_weight": 3},
+        {"colour_weight": 3},
+        {"smoothness": 3},
+        {"threshold": 100},
+    ],
+)
+def test_the_other_parameters_take_effect_on_a_fitted_model(balls, shipped, change):
+    for model, image in (balls, ball(6, radius=30)[0]), (shipped, horse()[0]):
+        before, after = model.analyze(image), copy.copy(model).set_params(**change).analyze(image)
+        assert before.energies.tolist() != after.energies.tolist()

@@ -60,4 +60,4 @@ def test_crops_and_points_agree_on_the_frame(scale, mirrored):
     row, column = ndimage.center_of_mass(crop)
     found = at.to_image(complex(column, row) - origin_of(crop))
     assert abs(found - points_of(mask).mean()) < 0.2
-    assert at.to_image(at.to_frame(np.array(3 + 4j))) == pytest.approx(3 + 4j)
+    assert at.to_image(at.to_model(np.array(3 + 4j))) == pytest.approx(3 + 4j)

@@ -4,8 +4,8 @@ import pytest
 import learnseg as ls
 from learnseg._lazy import LazySequence
 from learnseg.datasets import load_dataset, make_walkers
-from learnseg.objcut.augmentation import varied
-from learnseg.objcut.part_tracks import layers_from
+from learnseg.objcut.augmentation import augment_figures
+from learnseg.objcut.part_tracks import depth_layers
 from learnseg.objcut.video_figures import figures_from_videos
 
 WALKERS = make_walkers(2, n_frames=16)
@@ -55,7 +55,7 @@ def test_near_legs_lie_above_the_far_ones(figures):
 
 def test_the_weakest_link_of_a_circle_is_dropped():
     hides = np.array([[0, 0.9, -0.1], [-0.9, 0, 0.5], [0.1, -0.5, 0]])
-    assert layers_from(hides).tolist() == [2, 1, 0]
+    assert depth_layers(hides).tolist() == [2, 1, 0]
 
 
 def test_threads_do_not_change_the_figures():
@@ -91,7 +91,7 @@ def test_bad_clips_are_named(clips, message):
 
 
 def test_copies_keep_their_parts_and_change_their_colours(figures):
-    copies = varied(figures[:3], 12, np.random.default_rng(0))
+    copies = augment_figures(figures[:3], 12, np.random.default_rng(0))
     for copy in copies:
         assert 0.6 < copy.mask.sum() / figures[0].mask.sum() < 1.8
         assert len(copy.parts) == len(figures[0].parts)
