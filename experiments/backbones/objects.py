@@ -21,7 +21,7 @@ CLASSES = {
     "horses": ("horses", None, 500),
     "ten-horses": ("horses", 10, 160),
 }
-QUICK_CROPS = 8
+QUICK_CROPS = 16
 
 
 def mean_iou(run, train, test, backbone, crops):

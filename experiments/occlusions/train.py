@@ -17,7 +17,8 @@ def examples(run):
         data = run.data(name, "train", quick=1)
         yield from zip(data.clips, data.labels, data.disparities or data.masks, strict=True)
     # Neither set has several objects that move each its own way, nor a still one in front.
-    for scene in make_layered_clips(1 if run.quick else 8, (150, 200), n_frames=7):
+    count, shape = (1, (64, 64)) if run.quick else (8, (150, 200))
+    for scene in make_layered_clips(count, shape, n_frames=7):
         yield scene.clip, scene.boundaries, scene.layers
     # Middlebury has few small steps in depth, and few solids in front of their like.
     rng = np.random.default_rng(0)

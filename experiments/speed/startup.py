@@ -19,14 +19,15 @@ COMMANDS = {
 }
 
 
-def measure(code, words, repeats, folder):
+def measure(run, name, folder):
+    code, words, repeats = COMMANDS[name]
     # As after `pip install`: Python's bytecode is there, and no kernel is.
     with tempfile.TemporaryDirectory() as kernels:
         first, *later = (
             run_python(
                 code, words.split(), folder, NUMBA_CACHE_DIR=kernels, OPENBLAS_NUM_THREADS="1"
             )
-            for _ in range(1 + repeats)
+            for _ in range(2 if run.quick else 1 + repeats)
         )
     return {"First run, seconds": first, "Later runs, seconds": statistics.median(later)}
 
@@ -36,7 +37,7 @@ def startup(run):
     chosen = list(COMMANDS)[: 2 if run.quick else None]
     with tempfile.TemporaryDirectory() as folder:
         write_image(Path(folder) / "coffee.jpg", data.coffee())
-        rows = {name: measure(*COMMANDS[name], folder) for name in chosen}
+        rows = {name: measure(run, name, folder) for name in chosen}
     run.record("speed/startup", rows)
 
 
