@@ -40,7 +40,7 @@ TITLES = {
     "boundary_f": "Boundary F",
     "seconds": "Seconds each",
 }
-QUICK_SIDE = 96
+QUICK_SIDE = 64
 
 
 @dataclass

@@ -6,7 +6,7 @@ from scipy import ndimage
 import learnseg as ls
 from experiments.bel.train import quick_settings
 from experiments.measuring import headline
-from experiments.running import main
+from experiments.running import cropped, main
 from learnseg.datasets import GESTALT_LAWS, make_gestalt
 from learnseg.metrics import evaluate_areas
 
@@ -50,8 +50,13 @@ def roads(run):
     run.record("bel/roads", rows)
 
 
+def outlined_horses(run, split):
+    data = run.data("horses", split, quick=1)
+    return cropped(data) if run.quick else data
+
+
 def outline_scores(run, models):
-    test, rows = run.data("horses", "test", quick=1), {}
+    test, rows = outlined_horses(run, "test"), {}
     for name, model in models:
         maps = model.predict(test.images)
         scores = ls.evaluate_boundaries(maps, test.labels, target="outline", n_jobs=run.jobs)
@@ -60,14 +65,14 @@ def outline_scores(run, models):
 
 
 def horses(run):
-    train = run.data("horses", "train", quick=1)
+    train = outlined_horses(run, "train")
     models = fitted_methods(run, "outline", train.images, train.labels)
     run.record("bel/horses", outline_scores(run, models))
 
 
 def horses_pb(run):
     """The paper sets BEL against the generic Pb. Fairer still is a Pb that has seen the horses."""
-    train = run.data("horses", "train").subset(slice(None, None, 4))
+    train = outlined_horses(run, "train").subset(slice(None, None, 4))
     retrained = ls.MultiscalePb(target="outline", n_jobs=run.jobs).fit(train.images, train.labels)
     models = ("pb", run.load("pb")), ("pb, weights learned from horses", retrained)
     run.record("bel/horses.pb", outline_scores(run, models))

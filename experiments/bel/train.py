@@ -17,7 +17,7 @@ def quick_settings(preset):
     """The parameters that make `BEL`, `BEL.fast` or `BEL.paper` train in a moment."""
     if preset == ls.BEL.paper:
         return {"n_features": 300, "booster_params": {"n_stumps": 5, "max_nodes": 3}}
-    return {"augment": 0, "booster_params": {"n_trees": 5}}
+    return {"booster_params": {"n_trees": 5}}
 
 
 def train(name, run):

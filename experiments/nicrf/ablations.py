@@ -5,8 +5,8 @@ from copy import copy
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.measuring import ROOT, arguments, tabulate
-from learnseg.datasets import load_dataset
+from experiments.nicrf.train import fit
+from experiments.running import main
 from learnseg.nicrf import NICRF
 from learnseg.nicrf.crf import COST_UNIT, PairTables, TermWeights
 from learnseg.nicrf.edgelets import N_PLANES, EdgeletTraining
@@ -23,16 +23,18 @@ PAIRS = {
 }
 
 
-def variants(train, quick):
+def variants(run, train):
     """Yield each table's name, a row and its model. Only the edgelets need boosting again."""
-    sizes = {"n_samples": 200, "n_rounds": 5} if quick else {}
-    objects = list(training_objects(train.inputs, train.labels)[0])
-    inputs, masks = [(o.pixels, o.window) for o in objects], [o.mask for o in objects]
-    whole = NICRF.paper(n_jobs=1, **sizes).fit(inputs, masks)
+    whole = fit(run, NICRF.paper, train)
     yield "ablations", "Every part", whole
     base = copy(whole).set_params(search_steps=0)
     yield "ablations", "No local search (as in the rows below)", base
-    yield "ablations", "Fixed edgelets", copy(base).set_params(edgelets="fixed").fit(inputs, masks)
+    yield (
+        "ablations",
+        "Fixed edgelets",
+        fit(run, NICRF.paper, train, edgelets="fixed", search_steps=0),
+    )
+    objects = list(training_objects(train.inputs, train.labels)[0])
     settings = copy(base).set_params(n_samples=min(base.n_samples, 2000))._settings()
     crops = EdgeletTraining(objects, settings, 0).crops()
     for row, change in PAIRS.items():
@@ -69,23 +71,21 @@ def plot_terms(model):
     return figure
 
 
-def ablations(quick):
+def ablations(run):
     tables = {"ablations": {}, "iterations": {}}
     for name in "pedestrians", "cars":
-        some = slice(6 if quick else None)
         tests = {}
         for windows in "tight", "loose":
-            data = load_dataset(name, "val" if quick else "test", windows=windows).subset(some)
+            data = run.data(name, "test", quick=1, windows=windows)
             tests[f"{name.title()}, {windows}"] = list(data.inputs), list(data.labels)
-        for table, row, model in variants(load_dataset(name, "train").subset(some), quick):
+        for table, row, model in variants(run, run.data(name, "train", quick=4)):
             scores = {column: model.score(*data) for column, data in tests.items()}
             tables[table].setdefault(row, {}).update(scores)
-            if row == "Every part" and not quick:
-                plot_terms(model).savefig(ROOT / "results" / f"nicrf-terms-{name}.png", dpi=80)
+            if row == "Every part":
+                run.plot(f"nicrf-terms-{name}", plot_terms(model), dpi=80)
     for table, rows in tables.items():
-        tabulate(f"nicrf-{table}", rows, quick)
+        run.record(f"nicrf/{table}", rows)
 
 
-PARTS = {part.__name__: part for part in (ablations,)}
-options = arguments(__doc__, PARTS)
-PARTS[options.part](options.quick)
+if __name__ == "__main__":
+    main(__doc__, ablations)

@@ -22,7 +22,8 @@ def examples(run):
         yield scene.clip, scene.boundaries, scene.layers
     # Middlebury has few small steps in depth, and few solids in front of their like.
     rng = np.random.default_rng(0)
-    for scene in (make_still_life(rng) for _ in range(1 if run.quick else 16)):
+    count, shape = (1, (48, 64)) if run.quick else (16, (370, 420))
+    for scene in (make_still_life(rng, shape) for _ in range(count)):
         yield scene.clip, scene.boundaries, scene.disparities
 
 
