@@ -257,12 +257,11 @@ def read_estimator(
         raise ValueError(f"{path}: the model is inconsistent: {error}") from error
 
     estimators = list(_fitted_estimators(estimator))
-    used = set().union(*(one.attach(supplied) for one in estimators))
-    for name in sorted(supplied.keys() - used - {"device"}):
-        lacked = "a backbone" if name == "backbone" else f"a function for {name}"
-        raise ValueError(f"{path} was trained without {lacked}")
-    for one in estimators:
-        one.check_functions()
+    unused = set(supplied).difference(*(each.attach(supplied) for each in estimators))
+    require(not unused & {"backbone", "device"}, f"{path} was trained without a backbone")
+    require(not unused, f"{path} was trained without a function for {', '.join(sorted(unused))}")
+    for each in estimators:
+        each.check_functions()
     return estimator
 
 

@@ -185,17 +185,18 @@ def load(
     from learnseg.persistence import read_estimator
 
     given = {"backbone": backbone, "views": views or None, **functions}
+    given["device"] = None if device == "cpu" else device
     supplied = {name: value for name, value in given.items() if value is not None}
     method = METHODS.get(model) if isinstance(model, str) else None
     if method is not None and method.fitted is not None:
-        if supplied or classes or device != "cpu":
+        if supplied or classes:
             raise ValueError(f"{model} is not read from a file, so `load` takes its name alone")
         return _call(method.fitted)
     path = _SHIPPED / f"{model}.h5" if method is not None and method.shipped else Path(model)
     if not path.exists():
         names = ", ".join(list_methods(ready=True))
         raise FileNotFoundError(f"{model} is neither a file nor a shipped model ({names})")
-    return read_estimator(path, classes, device=device, **supplied)
+    return read_estimator(path, classes, **supplied)
 
 
 def register_method(

@@ -1,3 +1,4 @@
+import inspect
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 
+import learnseg
 from learnseg import BEL, MultiscalePb, load
 from learnseg.io import read_model, write_model
 from learnseg.persistence import Saveable, storable
@@ -125,6 +127,15 @@ def test_a_subclass_with_its_parents_name_does_not_replace_it(file):
         type("Mine", (BEL,), {"stored_name": "BEL"})
 
 
+def test_our_estimators_are_stored_under_their_public_names():
+    public = [
+        getattr(home, name) for home in (learnseg, learnseg.boosting) for name in home.__all__
+    ]
+    ours = [one for one in public if isinstance(one, type) and issubclass(one, Saveable)]
+    names = {one.__name__: one.stored_name for one in ours if not inspect.isabstract(one)}
+    assert len(names) >= 11 and list(names) == list(names.values())
+
+
 def test_a_new_program_finds_our_classes():
     program = "import learnseg; print(type(learnseg.load('occlusions')).__name__)"
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"OcclusionDetector"
@@ -153,6 +164,11 @@ def test_functions_are_handed_back_to_embedded_estimators_too(file):
     }.items():
         with pytest.raises(ValueError, match=fault):
             load(file, **supplied)
+
+
+def test_a_device_needs_a_backbone():
+    with pytest.raises(ValueError, match="without a backbone"):
+        load("pb", device="cuda")
 
 
 def test_a_parameter_with_a_function_deep_inside_is_passed_whole(file):
