@@ -5,7 +5,7 @@ Inhomogeneous CRFs", Computer Vision and Image Understanding 115(11), 2011.
 
 A pair's table holds the joint probabilities of its two labels at each level of contrast, as costs.
 At high contrast a pair often prefers different labels, which a graph cut cannot minimise, so the
-field is solved by loopy belief propagation. Learning the weights is not in the paper.
+field is solved by loopy belief propagation. The published weights are preset, not learned.
 """
 
 from collections.abc import Sequence

@@ -70,11 +70,11 @@ class EdgeletUnaries:
     bias : (H, W) array
     corners : (blocks, 2) array
         The first row and column of each block that has edgelets.
-    points : (blocks, rounds, _MAX_POINTS) array
+    points : (blocks, rounds, points) array
         Flat indices into `edge_planes`, in the order in which they grew, padded with -1.
-    cuts : (blocks, rounds, _N_LEVELS - 1) array
+    cuts : (blocks, rounds, levels - 1) array
         The thresholds between the levels of an edgelet's response.
-    votes : (blocks, rounds, _N_LEVELS, BLOCK²) array
+    votes : (blocks, rounds, levels, cells of a block) array
         In `VOTE_UNIT`.
     """
 
@@ -101,27 +101,22 @@ class EdgeletUnaries:
         training = EdgeletTraining(objects, settings, seed)
         (crops, masks), n_jobs = training.crops(), settings.n_jobs
         n_rounds, adaptive = settings.n_rounds, settings.edgelets == "adaptive"
-        n_folds = -(-len(crops) // _FOLD)
-        n, (height, width) = len(crops) // n_folds, masks.shape[1:]
-        planes = _planes_by_point(crops[: n_folds * n], n_jobs).reshape(-1, n_folds, n)
         prior = masks.mean(axis=0)
         bias = logit(prior.clip(1e-3, 1 - 1e-3)).astype(np.float32)
-        geometry = _PLANES, _SPACINGS, _TANGENTS, height, width
 
-        def cells(corner: np.ndarray) -> tuple[slice, slice]:
-            return slice(corner[0], corner[0] + _BLOCK), slice(corner[1], corner[1] + _BLOCK)
+        n_folds = -(-len(crops) // _FOLD)
+        n_used = len(crops) - len(crops) % n_folds
+        planes = _planes_by_point(crops[:n_used], n_jobs).reshape(-1, n_folds, n_used // n_folds)
+        geometry = _PLANES, _SPACINGS, _TANGENTS, bias.shape[0], bias.shape[1]
 
         def boost(corner: np.ndarray) -> tuple[np.ndarray, ...]:
-            rng = np.random.default_rng([seed, *corner])
+            rng, block = np.random.default_rng([seed, *corner]), _block_at(corner)
             seeds = _draw_seeds(corner + (_BLOCK - 1) / 2, bias.shape, n_rounds, adaptive, rng)
-            shares = masks[: n_folds * n, *cells(corner)].reshape(n_folds, n, -1)
+            shares = masks[:n_used, *block].reshape(n_folds, -1, _BLOCK**2)
             targets = np.ascontiguousarray(shares.transpose(0, 2, 1), np.float32)
-            first = bias[cells(corner)].flatten()
-            return _boost_block(planes, targets, first, *seeds, geometry, adaptive)
+            return _boost_block(planes, targets, bias[block].flatten(), *seeds, geometry, adaptive)
 
-        corners = _BLOCK * np.argwhere(np.ones((height // _BLOCK, width // _BLOCK)))
-        doubts = np.array([np.minimum(prior, 1 - prior)[cells(one)].max() for one in corners])
-        corners = corners[doubts >= min(1 - _SETTLED, doubts.max())]
+        corners = _unsettled_blocks(prior)
         with threadpool_limits(1, "blas"):
             blocks = list(track(thread_map(boost, corners, n_jobs), "Edgelets", len(corners)))
         return cls(bias, corners, *map(np.stack, zip(*blocks, strict=True))), training
@@ -242,6 +237,17 @@ def _vote(
         top, left = int(corners[block, 0]), int(corners[block, 1])
         for cell in range(_BLOCK * _BLOCK):
             out[top + cell // _BLOCK, left + cell % _BLOCK] = totals[cell]
+
+
+def _block_at(corner: np.ndarray) -> tuple[slice, slice]:
+    return slice(corner[0], corner[0] + _BLOCK), slice(corner[1], corner[1] + _BLOCK)
+
+
+def _unsettled_blocks(prior: np.ndarray) -> np.ndarray:
+    """The corners of the blocks in which some cell's label varies; at least one."""
+    corners = _BLOCK * np.argwhere(np.ones(np.floor_divide(prior.shape, _BLOCK)))
+    doubts = np.array([np.minimum(prior, 1 - prior)[_block_at(one)].max() for one in corners])
+    return corners[doubts >= min(1 - _SETTLED, doubts.max())]
 
 
 def _planes_by_point(crops: np.ndarray, n_jobs: int | None) -> np.ndarray:

@@ -295,7 +295,7 @@ class NICRF(Segmenter, Saveable):
         require(self.edgelets in ("adaptive", "fixed"), 'edgelets must be "adaptive" or "fixed"')
         known = isinstance(self.neighbours, Integral) and self.neighbours in NEIGHBOURHOODS
         require(known, f"neighbours must be one of {NEIGHBOURHOODS}")
-        for name, reason in _without_effect(vars(self)).items():
+        for name, reason in _without_effect(self.get_params(deep=False)).items():
             value = getattr(self, name)
             require(value == _DEFAULTS[name], f"{name}={value!r} has no effect {reason}")
 

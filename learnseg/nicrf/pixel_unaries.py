@@ -14,7 +14,7 @@ high-level vision tasks", CVPR 2008. It learns from maps of models that had not 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import cv2
 import numpy as np
@@ -59,7 +59,7 @@ class PixelUnaries:
 
     Attributes
     ----------
-    frame : CanonicalWindow
+    crop_grid : CanonicalWindow
         The full-size crop's grid.
     detector : BEL
         Its boundaries are among the stages' features.
@@ -72,7 +72,7 @@ class PixelUnaries:
     view : BackboneView or None
     """
 
-    frame: CanonicalWindow
+    crop_grid: CanonicalWindow
     detector: BEL
     priors: tuple[ShapePrior, ShapePrior]
     stages: tuple[Stage, Stage]
@@ -99,7 +99,7 @@ class PixelUnaries:
 
         prior = self.priors[1].predict(half.descriptor(rough))
         log_odds = _log_odds(_apply(self.stages[1], half, prior, rough))
-        window = self.frame.window_at(window, crop.box)
+        window = self.crop_grid.window_at(window, crop.box)
         return _PixelMap(self.grid, window, half.image, log_odds, crop, prior)
 
     @classmethod
@@ -124,7 +124,7 @@ class PixelUnaries:
 
     @property
     def grid(self) -> CanonicalWindow:
-        return CanonicalWindow(self.frame.height // 2, self.frame.width // 2)
+        return CanonicalWindow(self.crop_grid.height // 2, self.crop_grid.width // 2)
 
     def open_backbone(self, settings: Settings) -> Network | None:
         if self.view is None:
@@ -141,17 +141,21 @@ class PixelUnaries:
             read = {CONTEXTS[c].reads for c in design.features.contexts if isinstance(c, str)}
             require({design.output, *read} == {"areas"}, "a stage is not for areas")
 
+    @classmethod
+    def migrate(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"crop_grid" if name == "frame" else name: value for name, value in fields.items()}
+
     def __post_init__(self) -> None:
         require_table("usual", self.usual, (4,), float, 0, 1)
         require(0 <= self.pull <= 1, "bad pull")
-        height, width = self.frame.shape
+        height, width = self.crop_grid.shape
         require(height % 4 == width % 4 == 0, "the grid cannot be halved twice")
         for prior, rough in zip(self.priors, (self.view is not None, True), strict=True):
             size = descriptor_size(height // 2, width // 2, rough)
             require(prior.axes.shape[1] == size, "a shape prior does not fit the grid")
 
     def _crop(self, pixels: np.ndarray, window: Box, network: Network | None) -> "_Crop":
-        roi = self.frame.roi(window)
+        roi = self.crop_grid.roi(window)
         image = roi.crop(pixels)
         tokens = self.view.tokens(network, image) if self.view and network else None
         edges = edge_plane(self.detector, image)
