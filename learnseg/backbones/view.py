@@ -215,6 +215,16 @@ class BackboneView:
         n_planes = self.weights.shape[1] // SUBCELLS**2 + N_LIKENESSES
         return ExternalFeatures(NAME, n_planes, CUES_A_LAYER * len(self.axes), (1, 2, 3, 4))
 
+    def accepts(self, backbone: Any) -> bool:
+        """Whether `backbone` asks for no other layers, zoom or precision than this view has."""
+        if backbone is None:
+            return False
+        asked, unset = Backbone.of(backbone), Backbone("")
+        return all(
+            getattr(asked, name) in (getattr(unset, name), getattr(self.backbone, name))
+            for name in ("layers", "zoom", "precision")
+        )
+
     def open(self, backbone: Any, device: str, cache: CacheLike = None) -> Network:
         """Open the source that `backbone` names with this view's settings, unless it differs."""
         require(backbone is not None, "the model was trained with a backbone, but now has none")

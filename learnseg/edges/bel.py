@@ -1,10 +1,21 @@
-"""Boosted edge learning (Dollár, Tu and Belongie, 2006), and our extensions of it.
+"""Boosted edge learning, and our extensions of it.
 
-From a classifier's verdicts on pixels to smooth ridges whose crests are the lines.
+Dollár, Tu and Belongie, "Supervised learning of edges and object boundaries", CVPR 2006.
+
+BEL decides whether a pixel lies on a boundary from the patch around it. It is told nothing about
+edges: boosting picks, from thousands of Haar features of many views of the image, those that
+predict the labels. `_boundary_map` lists the steps of detection, `BEL.fit` those of training, and
+`plan_stages` the architecture.
+
+The paper has one stage, which classifies every pixel from upright features with a probabilistic
+boosting tree. Our default classifies only the maxima of the gradient, turns the features with the
+edge, uses gradient boosting, and adds a stage that sees the first one's map.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -13,121 +24,202 @@ import numpy as np
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from learnseg._checks import require
-from learnseg.backbones import BackboneView
-from learnseg.edges.detector import Detector
-from learnseg.edges.training import Holdout, LabelledImages, line_up, train_stages
-from learnseg.features import suppress
+from learnseg._checks import check_ranges, require
+from learnseg._lazy import LazySequence
+from learnseg.backbones import BackboneView, learn_view
+from learnseg.boosting.pools import OneClassError
+from learnseg.edges.detector import LearnedDetector, same_value
+from learnseg.edges.training import Holdout, LabelledImages, candidate_shortfall
 from learnseg.features.filters import blur
 from learnseg.features.geometry import zoomed
 from learnseg.grouping import segment_regions
 from learnseg.io.cache import CacheLike, as_cache
-from learnseg.labels import AREA_TARGETS, TARGETS, describe_target, resolve_target
-from learnseg.pixels import InputFormat, Saveable
-from learnseg.pixels.boosters import BOOSTERS
-from learnseg.pixels.classifier import PixelClassifier
+from learnseg.labels import AREA_TARGETS, describe_target
+from learnseg.pixels.boosters import (
+    PoolLearner,
+    TableModel,
+    Workload,
+    check_booster,
+    holds_table,
+    make_booster,
+)
+from learnseg.pixels.classifier import Design, Example, PixelClassifier
+from learnseg.pixels.contexts import ExternalFeatures
+from learnseg.pixels.custom_views import (
+    CustomView,
+    ViewFunction,
+    append_views,
+    name_views,
+    split_views,
+)
+from learnseg.pixels.features import SteeredFeatures, UprightFeatures
+from learnseg.pixels.importances import plot_features, view_importances
 from learnseg.pixels.tiles import map_in_tiles
+from learnseg.pixels.training import cut_into_tiles, hold_some, train_classifier, with_zoomed_copies
+
+
+def _boundary_map(bel: "BEL", tile: np.ndarray, n_jobs: int) -> np.ndarray:
+    """Return the soft map of a uint8 image or a tile of one. `detect` then thins it."""
+    cache, scales = as_cache(bel.cache), bel._scales()
+    total = np.zeros(tile.shape[:2], np.float32)
+    for scale in scales:
+        # 1. Views are planes that each bring out one cue: brightness, colour, gradients and so on.
+        #    The user's own and a backbone's are given; built-in ones are computed as they are read.
+        image, given = split_views(zoomed(tile, scale), bel.custom_views_)
+        if bel.view_:
+            network = bel.view_.open(bel.backbone, bel.device, cache)
+            given |= bel.view_.tokens(network, image, n_jobs).given
+
+        # 2. Each stage chooses its sites: every pixel, or the maxima of the gradient. It compares
+        #    the means of boxes around each site, in the views and in the earlier stages' maps.
+        #    Its booster turns these Haar features into the probability of a boundary there.
+        found = bel.classifier_.probabilities(image, n_jobs, cache, given)
+
+        # 3. The probabilities are blurred into ridges, whose crests are the lines.
+        if bel.sites_ == "candidates":
+            found = ridges_from_candidates(found, bel.closure, bel.closure_step)
+        elif bel.target_ not in AREA_TARGETS:
+            found = _ridges_from_pixels(found, exact=bel.tolerance < 1)
+        total += cv2.resize(found, total.shape[::-1])
+
+    # 4. The scales are averaged.
+    return total / np.float32(len(scales))
+
 
 logger = logging.getLogger("learnseg")
 
+_VIEWS = ("grey", "colour", "gradients", "slopes", "spots", "histograms", "hues")
 _CUES = ("regions", "coarse-regions", "colours")
 _OUTLINE_SCALES = (0.75, 1.0, 1.3)
+# The size of the upright pool: for boosters that draw from it, and for those that hold it whole.
+_DRAWN_FEATURES, _HELD_FEATURES = 200_000, 2000
+# With fewer labelled pixels, half of them give maps too poor for a later stage to learn from.
+_FEWEST_FOR_CONTEXT = 2000
+_CHOICES = {"sites": ("auto", "candidates", "all"), "features": ("steered", "light", "upright")}
+_RANGES: dict[str, tuple[type, float, float]] = {
+    "n_stages": (Integral, 1, 8),
+    "augment": (Integral, 0, 16),
+    "tolerance": (Real, 0, 16),
+    "settled": (Real, 0, 0.4),
+    "closure": (Real, 0, 1),
+    "closure_step": (Integral, 1, 2),
+    "holdout": (Real, 0, 0.5),
+}
 
 
-class BEL(Detector, Saveable):
+class BEL(LearnedDetector):
     """A detector of whatever its training labels mark.
 
     `BEL()` is the accurate configuration, `BEL.fast()` the quick one and `BEL.paper()` the
-    published method.
+    published method. `fit` refuses a parameter that cannot apply, unless its value is that of one
+    of these three. On a fitted model, `scales`, `closure`, `closure_step`, `backbone`, `device`,
+    `n_jobs` and `cache` take effect at once, and any other change needs another `fit`.
 
     Parameters
     ----------
-    target : {"auto", "lines", "areas", "outline", "regions", "scribbles"}
+    target : {"auto", "lines", "areas", "outline", "regions", "scribbles"}, default "auto"
         What the labels mean.
-    views : sequence of str
-        Names from `learnseg.features.VIEWS`.
-    sites : {"auto", "candidates", "all"}
+    views : sequence of str or callable, default all built-in ones but "gabor" and "canny"
+        Names from `learnseg.features.VIEWS`, and functions of your own. A function gets the whole
+        image as uint8, `(H, W)` if grey and otherwise `(H, W, C)`. It returns an `(H, W)` or
+        `(H, W, K)` array of any real dtype and range. Pass it again to `learnseg.load`.
+    sites : {"auto", "candidates", "all"}, default "auto"
         Classify maxima of the gradient, or every pixel. "auto" checks the labels.
-    features : {"steered", "light", "upright"}
+    features : {"steered", "light", "upright"}, default "steered"
         Haar features that turn with the edge, the same from half as many boxes, or a random pool
         of upright ones.
-    patch_size, n_features : int
-        The patch and the size of the upright pool.
-    n_stages : int
+    patch_size : int, default 50
+        The side of the patch that upright features lie in.
+    n_features : int, optional
+        The size of the upright pool; 200,000 by default. Gradient boosting and scikit-learn's
+        classifiers hold every feature of their samples, so they take 2,000, and no more.
+    n_stages : int, default 2
         Each stage after the first also sees the map before it. From two up, classifying every
         pixel adds a stage at half resolution, and outlines add two that find the objects.
-    cues : sequence of {"regions", "coarse-regions", "colours"}
+    cues : sequence of {"regions", "coarse-regions", "colours"}, default all three
         What else later stages learn about a candidate: the regions that it parts in a fine and a
         coarse hierarchy, and how rarely its two colours meet.
-    settled : float
+    settled : float, default 0.04
         Later stages skip the candidates whose probability is under this, and other sites under a
         quarter of it.
-    booster : {"xgboost", "tree", "cascade", "adaboost"}
+    booster : {"xgboost", "tree", "cascade", "adaboost"} or classifier, default "xgboost"
+        A name gives settings that suit the amount of data. An instance, from `learnseg.boosting`
+        or scikit-learn, is cloned for each stage. `save` cannot store scikit-learn's.
     booster_params : dict, optional
-        Overrides the booster's settings, which otherwise follow the amount of data.
-    tolerance : float
+        Overrides the settings of a booster given by name.
+    tolerance : float, default 2
         A candidate this many pixels from a labelled line is positive; other sites, at most one.
-    augment : int
+    augment : int, default 2
         The number of zoomed copies of each image, when sites are candidates.
-    closure : float
+    closure : float, default 0.35
         The share of the map that comes from closed region borders, when sites are candidates.
-    closure_step : {1, 2}
+    closure_step : {1, 2}, default 1
         Find those borders on every pixel, or more quickly on every second one.
     scales : sequence of float, optional
         Detection averages the maps of the image at these zooms. By default there are three for
         outlines learned from zoomed copies, and otherwise one.
-    holdout : float
+    holdout : float, default 0.1
         The share of the labels kept back from training for `holdout_score_`; 0 for none.
     backbone : str, path, callable or Backbone, optional
         A frozen network whose features are one more view; see `learnseg.backbones.Backbone`.
-    device : str
+    device : str, default "cpu"
         Where torch runs it.
-    random_state : int, RandomState or None
-    n_jobs : int or None
+    random_state : int, RandomState or None, default 0
+    n_jobs : int or None, default -1
         Threads; -1 is every core. The result does not depend on it.
     cache : path or FeatureCache, optional
-        Keeps the views of each image on disk, for later fits and detection. The result does not
-        depend on it either, and model files hold neither.
+        Keeps the views of each image on disk, for later fits and detection. A function of your own
+        is kept only if it has a `version` attribute, which you change whenever the function does.
 
     Attributes
     ----------
     target_ : str
     sites_ : {"candidates", "all"}
+    view_importances_ : dict
     holdout_score_ : float or None
         ODS, or pixel F1 for areas.
+
+    References
+    ----------
+    Dollár, Tu and Belongie, "Supervised learning of edges and object boundaries", CVPR 2006.
 
     Examples
     --------
     >>> from learnseg.datasets import make_shapes
     >>> images, labels = make_shapes(4, 64, random_state=0)
-    >>> bel = BEL.fast().fit(images, labels)
+    >>> def saturation(image):
+    ...     return np.ptp(image, axis=2)
+    >>> bel = BEL.fast(views=("grey", saturation)).fit(images, labels)
     >>> bel.target_, bel.sites_, bel.detect(images[0]).shape
     ('lines', 'candidates', (64, 64))
+    >>> sorted(bel.view_importances_)
+    ['grey', 'saturation']
     """
 
-    _FITTED = ("target_", "input_format_", "classifier_", "holdout_score_", "view_")
+    stored_name = "BEL"
+    stored_version = 2
+    fitted_attributes = (
+        "target_",
+        "input_format_",
+        "classifier_",
+        "holdout_score_",
+        "view_",
+        "custom_views_",
+    )
 
     def __init__(
         self,
         *,
         target: str = "auto",
-        views: Sequence[str] = (
-            "grey",
-            "colour",
-            "gradients",
-            "slopes",
-            "spots",
-            "histograms",
-            "hues",
-        ),
+        views: Sequence[str | ViewFunction] = _VIEWS,
         sites: str = "auto",
         features: str = "steered",
         patch_size: int = 50,
-        n_features: int = 200_000,
+        n_features: int | None = None,
         n_stages: int = 2,
         cues: Sequence[str] = _CUES,
         settled: float = 0.04,
-        booster: str = "xgboost",
+        booster: Any = "xgboost",
         booster_params: Mapping[str, Any] | None = None,
         tolerance: float = 2.0,
         augment: int = 2,
@@ -166,7 +258,13 @@ class BEL(Detector, Saveable):
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
-        """The published method: upright Haar features at every pixel, and one boosting tree."""
+        """Return the published method: upright Haar features at every pixel, and one boosting tree.
+
+        Parameters
+        ----------
+        **overrides
+            Any parameters of `BEL`.
+        """
         published = cls(
             views=("grey", "colour", "gradients", "slopes", "gabor", "canny", "histograms"),
             sites="all",
@@ -182,7 +280,13 @@ class BEL(Detector, Saveable):
 
     @classmethod
     def fast(cls, **overrides: Any) -> Self:
-        """The quick configuration: fewer views, features and trees."""
+        """Return the quick configuration, with fewer features and trees.
+
+        Parameters
+        ----------
+        **overrides
+            Any parameters of `BEL`.
+        """
         quick = cls(
             features="light",
             cues=(),
@@ -197,7 +301,7 @@ class BEL(Detector, Saveable):
         return quick.set_params(**overrides)
 
     def fit(
-        self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
+        self, images: Sequence[Any], labels: Any = None, ignore: Sequence[Any] | None = None
     ) -> Self:
         """Learn from images and their labels. The logger "learnseg" says what it decides.
 
@@ -205,98 +309,359 @@ class BEL(Detector, Saveable):
         ----------
         images : sequence of (H, W) or (H, W, C) arrays
         labels : sequence
-            For each image an `(H, W)` array, or a list with one an annotator.
+            For each image an `(H, W)` array, or a list with one for each annotator.
         ignore : sequence, optional
             For each image None, or a mask of the pixels to leave out.
+
+        Returns
+        -------
+        self
         """
-        self._check_parameters()
-        as_cache(self.cache)  # Refuse a bad one before reading any image.
-        images, labels, ignore = line_up(images, labels, ignore)
-        target = resolve_target(labels, self.target)
-        logger.info(describe_target(target))
-        data = LabelledImages(images, labels, ignore, target, InputFormat.of(images))
+        self.check_parameters()
+        cache = as_cache(self.cache)
+
+        # 1. Find out what the labels mean and where they lie, and keep a few back for a score.
+        data = LabelledImages.of(images, labels, ignore, self.target)
+        logger.info(describe_target(data.target))
+        on_candidates = self._choose_sites(data)
+        self._refuse_unused(data.target, on_candidates)
         seed = check_random_state(self.random_state).randint(2**31)
         holdout = Holdout(data, self.holdout, np.random.default_rng(seed), self.n_jobs)
-        self.classifier_, self.view_ = train_stages(self, data, holdout, seed)
-        self.target_, self.input_format_ = target, data.input_format
+
+        # 2. Learn the range of each of the user's views.
+        pixels = LazySequence(lambda index: data.read(index)[0], range(len(data)))
+        functions = name_views(self.views).items()
+        custom = tuple(CustomView.fit(name, one, pixels, cache) for name, one in functions)
+
+        # 3. Make the examples: tiles and zoomed copies, with the answer wanted at each pixel.
+        rng = np.random.default_rng(seed)
+        examples = self._examples(data, holdout, custom, on_candidates, rng)
+
+        # 4. Reduce a backbone's features to one more view.
+        view = None
+        if self.backbone is not None:
+            view, tokens = learn_view(self.backbone, examples, self.device, cache, rng, self.n_jobs)
+            pairs = zip(examples, tokens, strict=True)
+            examples = [replace(one, given={**one.given, **own.given}) for one, own in pairs]
+
+        # 5. Boost each stage in turn. It keeps only the features that its booster chose.
+        plan = list(self._plan(data, examples, _contexts(custom, view), on_candidates, seed))
+        try:
+            classifier = train_classifier(examples, plan, rng, self.n_jobs, cache)
+        except OneClassError as error:
+            sites = "edge candidates" if on_candidates else "labelled pixels"
+            raise ValueError(f"the labels must mark some of the {sites}, but not all") from error
+
+        self.classifier_, self.view_, self.custom_views_ = classifier, view, custom
+        self._record_fit(data.target, data.input_format)
         self.holdout_score_ = holdout.score(self.detect) if self.holdout else None
         return self
 
+    def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
+        """Return the probability of a boundary, or for areas of the inside, at each pixel."""
+        pixels, functions = self._prepare(image), filter(callable, self.views)
+        pixels = append_views(pixels, self.custom_views_, functions, as_cache(self.cache))
+        soft = map_in_tiles(lambda tile, jobs: _boundary_map(self, tile, jobs), pixels, n_jobs)
+        return soft.clip(0, 1, out=soft)
+
+    def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
+        """Return the crests of a map of lines, and a map of areas as it is."""
+        return soft if self.target_ in AREA_TARGETS else super().thin_map(image, soft)
+
     @property
     def sites_(self) -> str:
+        """Which pixels the last stage classifies: "candidates" or "all"."""
         on_candidates = self.classifier_.stages[-1].design.siting == "candidates"
         return "candidates" if on_candidates else "all"
 
-    def _check_fitted_state(self) -> None:
-        require(self.target_ in TARGETS, "unknown target")
-        require(isinstance(self.view_, BackboneView | None), "bad backbone")
-        require(isinstance(self.classifier_, PixelClassifier), "bad classifier")
-        require(isinstance(self.input_format_, InputFormat), "bad input format")
-        require(self.backbone is not None or self.view_ is None, "its backbone is not named")
-        given = [self.view_.context] if self.view_ else []
-        for stage in self.classifier_.stages:
-            stage.check_inputs(self.input_format_.n_channels, given)
+    @property
+    def view_importances_(self) -> dict[str, float]:
+        """Each view's share in the model's decisions, largest first; the shares add up to one.
 
-    def _check_backbone(self) -> None:
-        if self.view_:
-            self.view_.open(self.backbone, self.device)
+        A function goes by its name, and a backbone by "backbone". A share is the variance that the
+        splits on that view add to the scores of all stages, if each split halved its samples. For
+        a scikit-learn classifier, it is what shuffling each feature does to the probabilities.
+        """
+        check_is_fitted(self)
+        return view_importances(self.classifier_.stages)
 
-    def _check_parameters(self) -> None:
-        for name, choices in {
-            "sites": ("auto", "candidates", "all"),
-            "booster": BOOSTERS,
-            "features": ("steered", "light", "upright"),
-        }.items():
+    def plot_features(self, n_features: int = 12, stage: int = 0, ax: Any = None) -> Any:
+        """Draw the Haar features that the model uses most.
+
+        Each panel shows a feature's boxes around the site, which is the cross. Red boxes are
+        compared with blue ones. For steered features the edge is vertical, with its brighter side
+        on the right. The title gives the view, the feature's share and the panel's width.
+
+        Parameters
+        ----------
+        n_features : int, default 12
+        stage : int, default 0
+            The first stage reads only views. Later ones also read the maps before them.
+        ax : matplotlib Axes, optional
+            By default those of a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> import learnseg
+        >>> ax = learnseg.load("edges-fast").plot_features(8, ax=Figure().subplots())
+        >>> len(ax.texts)
+        8
+        """
+        check_is_fitted(self)
+        stages = self.classifier_.stages
+        check_scalar(stage, "stage", Integral, min_val=-len(stages), max_val=len(stages) - 1)
+        return plot_features(stages[stage], n_features, ax)
+
+    # Training
+
+    def _choose_sites(self, data: LabelledImages) -> bool:
+        """Return whether to classify edge candidates, and not every pixel."""
+        if data.target in AREA_TARGETS:
+            require(self.sites != "candidates", 'areas need sites="all"')
+            return False
+        if self.sites != "auto":
+            return self.sites == "candidates"
+        if shortfall := candidate_shortfall(data):
+            logger.info("Every pixel will be classified, because %s.", shortfall)
+            return False
+        logger.info("The lines follow edges in the images, so only edges will be classified.")
+        return True
+
+    def _examples(
+        self,
+        data: LabelledImages,
+        holdout: Holdout,
+        custom: Sequence[CustomView],
+        on_candidates: bool,
+        rng: np.random.Generator,
+    ) -> list[Example]:
+        tolerance = self.tolerance if on_candidates else min(self.tolerance, 1)
+
+        def copies() -> Iterator[Example]:
+            for example in holdout.remainder(data.examples(tolerance, self.n_jobs)):
+                functions, cache = filter(callable, self.views), as_cache(self.cache)
+                stack = append_views(example.image, custom, functions, cache)
+                for tile in cut_into_tiles(replace(example, image=stack)):
+                    yield from with_zoomed_copies(tile, self.augment * on_candidates, rng)
+
+        examples = hold_some(copies(), rng)
+        require(examples, "every pixel is ignored or unlabelled")
+        for index, example in enumerate(examples):
+            image, given = split_views(example.image, custom)
+            examples[index] = replace(example, image=image, given=given)
+        return examples
+
+    def _plan(
+        self,
+        data: LabelledImages,
+        examples: list[Example],
+        given: list[ExternalFeatures],
+        on_candidates: bool,
+        seed: int,
+    ) -> Iterator[tuple[Design, PoolLearner]]:
+        """Give each stage its candidate features and its booster."""
+        n_pixels = sum(int(np.count_nonzero(example.labelled)) for example in examples)
+        n_stages = self.n_stages
+        if n_stages > 1 and n_pixels < _FEWEST_FOR_CONTEXT:
+            needed = f"{_FEWEST_FOR_CONTEXT:,} labelled pixels"
+            self._refuse(("n_stages", "cues", "settled"), f"later stages need {needed}")
+            logger.info("There will be one stage, because more need %s.", needed)
+            n_stages = 1
+        specs = plan_stages(data.target, on_candidates, n_stages, self.cues, self.settled)
+        views = [view for view in self.views if isinstance(view, str)]
+        for number, spec in enumerate(specs, 1):
+            last, dense = number == len(specs), spec.sites != "candidates"
+            contexts: list[str | ExternalFeatures] = [*spec.contexts, *given]
+            inputs = views, data.input_format.n_channels, contexts
+            features: SteeredFeatures | UprightFeatures
+            if self.features == "upright":
+                usual = _HELD_FEATURES if holds_table(self.booster) else _DRAWN_FEATURES
+                size = usual if self.n_features is None else self.n_features
+                features = UprightFeatures.draw(*inputs, size, self.patch_size, seed)
+            else:
+                light = self.features == "light" or not (last or dense)
+                features = SteeredFeatures.design(*inputs, upright=dense, light=light)
+            # Earlier stages only prepare the ground, and are fitted three times over.
+            effort = 1 if last else 0.4 if dense else 0.15 if self.features == "light" else 0.25
+            work = Workload(len(data), n_pixels, features.bytes_per_site, not dense, effort)
+            booster = make_booster(self.booster, self.booster_params, work, seed, self.n_jobs)
+            yield Design(spec.output, spec.sites, features, spec.settled), booster
+
+    # Parameters
+
+    def check_parameters(self) -> None:
+        """Raise ValueError for a parameter of the wrong kind or out of range."""
+        for name, choices in _CHOICES.items():
             value = getattr(self, name)
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        check_ranges(self, _RANGES)
+        check_booster(self.booster, self.booster_params)
         scales = (1.0,) if self.scales is None else self.scales
         for name, items in {"views": self.views, "cues": self.cues, "scales": scales}.items():
             require(isinstance(items, list | tuple), f"{name} must be a list")
+        known = all(isinstance(view, str) or callable(view) for view in self.views)
+        require(known, "each of views must be a name, or a function of the image")
         require(set(self.cues) <= set(_CUES), f"cues must be among {', '.join(_CUES)}")
-        require(isinstance(self.booster_params, dict | None), "booster_params must be a dict")
-        check_scalar(self.n_stages, "n_stages", Integral, min_val=1, max_val=8)
-        check_scalar(self.augment, "augment", Integral, min_val=0, max_val=16)
-        check_scalar(self.tolerance, "tolerance", Real, min_val=0, max_val=16)
-        check_scalar(self.settled, "settled", Real, min_val=0, max_val=0.4)
-        check_scalar(self.closure, "closure", Real, min_val=0, max_val=1)
-        check_scalar(self.closure_step, "closure_step", Integral, min_val=1, max_val=2)
-        check_scalar(self.holdout, "holdout", Real, min_val=0, max_val=0.5)
         require(scales, "scales is empty")
         require(len(scales) <= 16, "there are more than 16 scales")
         for scale in scales:
             check_scalar(scale, "each of scales", Real, min_val=0.125, max_val=2)
-        reals = self.tolerance, self.settled, self.closure, self.holdout, *scales
-        require(not np.isnan(reals).any(), "a parameter is NaN")
+        require(not np.isnan(scales).any(), "a scale is NaN")
 
-    def _scored_target(self) -> str:
-        return self.target_
+    def _refuse_unused(self, target: str, on_candidates: bool) -> None:
+        if self.features != "upright":
+            self._refuse(("patch_size", "n_features"), 'it needs features="upright"')
+        elif holds_table(self.booster) and (self.n_features or 0) > _HELD_FEATURES:
+            reason = f"this booster holds every feature, and takes {_HELD_FEATURES:,} at most"
+            self._refuse(("n_features",), reason)
+        if self.n_stages == 1:
+            self._refuse(("cues", "settled"), "it needs n_stages of 2 or more")
+        if target in AREA_TARGETS:
+            self._refuse(("tolerance",), "the labels are areas")
+        if not on_candidates:
+            too_far = ("tolerance",) if self.tolerance > 1 else ()
+            reason = 'it needs sites="candidates", and every pixel is classified here'
+            self._refuse(("cues", "augment", "closure", "closure_step", *too_far), reason)
+        if self.backbone is None:
+            self._refuse(("device",), "there is no backbone")
 
-    def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
-        check_is_fitted(self)
-        self._check_parameters()
-        soft = map_in_tiles(self._soft_tile, self.input_format_.prepare(image), n_jobs)
-        return soft.clip(0, 1, out=soft)
+    def _refuse(self, names: Sequence[str], reason: str) -> None:
+        """Raise if the user chose any of these, rather than took it from a configuration."""
+        for name in names:
+            value, presets = getattr(self, name), (BEL(), BEL.fast(), BEL.paper())
+            preset = any(same_value(value, getattr(one, name)) for one in presets)
+            require(preset, f"{name}={value!r} does not apply: {reason}")
 
-    def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
-        return soft if self.target_ in AREA_TARGETS else suppress(soft, fade=2)
+    def _detection_parameters(self) -> set[str]:
+        names = super()._detection_parameters() | {"scales"}
+        if self.sites_ == "candidates":
+            names |= {"closure", "closure_step"}
+        if self.view_ and self.view_.accepts(self.backbone):
+            names |= {"backbone", "device"}
+        return names
 
-    def _soft_tile(self, pixels: np.ndarray, n_jobs: int) -> np.ndarray:
-        total = np.zeros(pixels.shape[:2], np.float32)
+    def _scales(self) -> Sequence[float]:
         zoomed_outlines = self.target_ == "outline" and self.sites_ == "candidates" and self.augment
-        scales = self.scales or (_OUTLINE_SCALES if zoomed_outlines else (1.0,))
-        cache = as_cache(self.cache)
-        for scale in scales:
-            image, given = zoomed(pixels, scale), {}
-            if self.view_:
-                network = self.view_.open(self.backbone, self.device, cache)
-                given = self.view_.tokens(network, image, n_jobs).given
-            found = self.classifier_.probabilities(image, n_jobs, cache, given)
-            if self.sites_ == "candidates":
-                found = ridges_from_candidates(found, self.closure, self.closure_step)
-            elif self.target_ not in AREA_TARGETS:
-                found = ridges_from_pixels(found, exact=self.tolerance < 1)
-            total += cv2.resize(found, total.shape[::-1])
-        return total / np.float32(len(scales))
+        return self.scales or (_OUTLINE_SCALES if zoomed_outlines else (1.0,))
+
+    # Model files
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a file that `learnseg.load` reads.
+
+        The file holds no code. Pass view functions to `load` again, and use pickle for a model
+        with a scikit-learn classifier.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        check_is_fitted(self)
+        for model in (stage.model for stage in self.classifier_.stages):
+            if isinstance(model, TableModel):
+                raise TypeError(
+                    f"a model file cannot hold a {type(model.classifier).__name__}, only the "
+                    "boosters of learnseg.boosting. Nothing was written; pickle this model instead."
+                )
+        super().save(path)
+
+    @classmethod
+    def migrate(cls, parameters: dict[str, Any], state: Any, version: int) -> tuple[dict, Any]:
+        """Read version 1, which had no view functions and kept an `n_features` that it ignored."""
+        size, upright = parameters.get("n_features"), parameters.get("features") == "upright"
+        capped = upright and parameters.get("booster") == "xgboost" and size > _HELD_FEATURES
+        if capped or not upright or size == _DRAWN_FEATURES:
+            parameters["n_features"] = None
+        return parameters, state and {**state, "custom_views_": ()}
+
+    def check_fitted_state(self) -> None:
+        """Raise ValueError if the attributes that a file gave do not go together."""
+        super().check_fitted_state()
+        require(isinstance(self.view_, BackboneView | None), "bad backbone")
+        require(isinstance(self.classifier_, PixelClassifier), "bad classifier")
+        require(all(isinstance(one, CustomView) for one in self.custom_views_), "bad views")
+        require(self.backbone is not None or self.view_ is None, "its backbone is not named")
+        given = _contexts(self.custom_views_, self.view_)
+        for stage in self.classifier_.stages:
+            stage.check_inputs(self.input_format_.n_channels, given)
+
+    def attach(self, supplied: Mapping[str, Any]) -> set[str]:
+        """Take back the functions that a file cannot hold; views of the same names in any order."""
+        if names := [view.name for view in self.custom_views_]:
+            views = supplied.get("views") or ()
+            given = name_views([views] if callable(views) else views)
+            require(
+                len(given) == len(names),
+                f"the model needs its view functions, {', '.join(names)}, but got "
+                f"{', '.join(given) or 'none'}; use load(path, views=[{', '.join(names)}])",
+            )
+            order = names if set(names) == set(given) else given
+            supplied = {**supplied, "views": [given[name] for name in order]}
+        used = super().attach(supplied)
+        self._fitted_with.pop("views", None)  # `check_functions` judges them by their behaviour.
+        return used
+
+    def check_functions(self) -> None:
+        """Raise ValueError unless the views and the backbone behave as they did in training."""
+        for view, function in zip(self.custom_views_, filter(callable, self.views), strict=True):
+            view.check(function)
+        if self.view_:
+            self.view_.open(self.backbone, self.device)
+
+
+@dataclass(frozen=True)
+class StageSpec:
+    """One stage of the architecture.
+
+    Attributes
+    ----------
+    output : {"marks", "areas"}
+        The map that it writes: what the labels mark, or the insides of outlined objects.
+    sites : {"candidates", "grid", "all"}
+        It classifies the maxima of the gradient, every second row and column, or every pixel.
+    contexts : tuple of str
+        What it reads of earlier stages' maps, from `learnseg.pixels.contexts.CONTEXTS`.
+    settled : float
+        It skips the sites that the stage before put this near to 0 or 1.
+    """
+
+    output: str
+    sites: str
+    contexts: tuple[str, ...] = ()
+    settled: float = 0.0
+
+
+def plan_stages(
+    target: str, on_candidates: bool, n_stages: int, cues: Sequence[str], settled: float
+) -> list[StageSpec]:
+    """Return the stages that suit what the labels mean and where they lie."""
+    if n_stages == 1:
+        return [StageSpec("marks", sites="candidates" if on_candidates else "all")]
+
+    # Finding the objects first says more about where their outlines are than any patch does.
+    areas = ("areas", "appearance") if target == "outline" else ()
+    objects = [StageSpec("areas", sites="grid", contexts=seen) for seen in ((), areas) if areas]
+
+    if on_candidates:
+        first = StageSpec("marks", sites="candidates", contexts=areas)
+        later = replace(first, contexts=(*areas, "edges", *cues), settled=settled)
+        return [*objects, first, *[later] * (n_stages - 1)]
+
+    # Only the last stage needs full resolution. Lines are also followed across their gaps.
+    seen = ("marks",) if target in AREA_TARGETS else (*areas, "marks", "continuation")
+    first = StageSpec("marks", sites="grid", contexts=areas)
+    middle = StageSpec("marks", sites="grid", contexts=seen)
+    last = StageSpec("marks", sites="all", contexts=seen, settled=settled / 4)
+    return [*objects, first, *[middle] * (n_stages - 1), last]
+
+
+def _contexts(custom: Sequence[CustomView], view: BackboneView | None) -> list[ExternalFeatures]:
+    return [one.context for one in (*custom, view) if one]
 
 
 def ridges_from_candidates(verdicts: np.ndarray, closure: float, step: int) -> np.ndarray:
@@ -318,7 +683,7 @@ def ridges_from_candidates(verdicts: np.ndarray, closure: float, step: int) -> n
     return cv2.addWeighted(ridges, 1 - closure, borders, closure * np.sqrt(2 * np.pi) * sigma, 0)
 
 
-def ridges_from_pixels(verdicts: np.ndarray, exact: bool) -> np.ndarray:
+def _ridges_from_pixels(verdicts: np.ndarray, exact: bool) -> np.ndarray:
     """Blur verdicts on every pixel. `exact` ones are about that very pixel, not a line nearby."""
     ridges = blur(verdicts, 1)
     if not exact:

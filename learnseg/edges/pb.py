@@ -1,11 +1,10 @@
-"""Multiscale Pb and gPb (Arbeláez, Maire, Fowlkes and Malik, 2011), with learned weights.
+"""Multiscale Pb and gPb, with learned weights.
 
-The oriented cues of multiscale Pb and gPb, each an `(8, H, W)` float32 array.
-
-Arbeláez, Maire, Fowlkes and Malik, "Contour detection and hierarchical image segmentation", 2011.
+Arbeláez, Maire, Fowlkes and Malik, "Contour detection and hierarchical image segmentation", IEEE
+TPAMI 2011. Each cue is an `(8, H, W)` float32 array, with a plane for each orientation.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -15,13 +14,12 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 from sklearn.utils import check_scalar
-from sklearn.utils.validation import check_is_fitted
 
 from learnseg._checks import require
 from learnseg._parallel import thread_map
 from learnseg._progress import track
-from learnseg.edges.detector import Detector
-from learnseg.edges.training import LabelledImages, line_up
+from learnseg.edges.detector import LearnedDetector
+from learnseg.edges.training import LabelledImages
 from learnseg.features.filters import blur, derivatives
 from learnseg.features.half_discs import half_discs, histogram_gradients, normal_angles, value_bins
 from learnseg.features.suppression import suppress
@@ -31,16 +29,15 @@ from learnseg.grouping import intervening_contours, spectral_embedding
 from learnseg.grouping.hierarchy import watershed_hierarchy
 from learnseg.io import as_cache
 from learnseg.io.cache import CacheLike
-from learnseg.labels import AREA_TARGETS, TARGETS, resolve_target
-from learnseg.persistence import Saveable
-from learnseg.pixels import Example, InputFormat
+from learnseg.labels import AREA_TARGETS
+from learnseg.pixels import Example
 from learnseg.pixels.tiles import map_in_tiles
 from learnseg.pixels.training import cut_into_tiles, hold_some
 
-NORMALS = normal_angles(8).astype(np.float32)
+_NORMALS = normal_angles(8).astype(np.float32)
 # Lightness, a, b and textons.
-RADII = ((3, 5, 10), (5, 10, 20), (5, 10, 20), (5, 10, 20))
-N_LOCAL_CUES = 12
+_RADII = ((3, 5, 10), (5, 10, 20), (5, 10, 20), (5, 10, 20))
+_N_LOCAL_CUES = 12
 
 _BINS = 25
 _SOFTNESS = (2.0, 1.0, 1.0)
@@ -48,112 +45,56 @@ _TEXTONS = 32
 _CONTOUR_GAIN = 1.8
 _COLOUR_GAIN = 2.0  # Photographs use a small part of the range of a and b.
 
-
-def local_cues(pixels: np.ndarray, n_jobs: int | None) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the radius and the half-disc gradients of each cue of a uint8 image, before fitting."""
-    grey = brightness(pixels)
-    rgb = pixels if pixels.shape[2] == 3 else cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
-    lightness, *colours = cv2.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab))
-    stretched = (cv2.addWeighted(c, _COLOUR_GAIN, c, 0, 128 * (1 - _COLOUR_GAIN)) for c in colours)
-    planes = lightness, *stretched, texton_map(grey, _TEXTONS, sigma=0.7)
-    bins = *(value_bins(_BINS, softness) for softness in _SOFTNESS), np.eye(_TEXTONS)
-    for plane, members, radii in zip(planes, bins, RADII, strict=True):
-        for radius in radii:
-            yield radius, histogram_gradients(plane, members, half_discs(radius), n_jobs)
-
-
-def fit_parabolas(cue: np.ndarray, radius: int) -> np.ndarray:
-    """Replace each value with a parabola's, fitted across the edge, which joins double peaks."""
-    pairs = zip(cue, _parabola_filters(max(radius // 2, 3)), strict=True)
-    return np.array([cv2.filter2D(plane, -1, weights) for plane, weights in pairs])
-
-
-@cache
-def _parabola_filters(radius: int) -> list[np.ndarray]:
-    y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
-    filters = []
-    for cosine, sine in zip(np.cos(NORMALS), np.sin(NORMALS), strict=True):
-        across, along = x * cosine + y * sine, y * cosine - x * sine
-        inside = np.hypot(across / radius, along / max(radius / 4, 1.5)) <= 1.001
-        weights = np.zeros(x.shape, np.float32)
-        weights[inside] = np.linalg.pinv(np.vander(across[inside], 3))[-1]
-        filters.append(weights)
-    return filters
-
-
-def spectral_cue(local: np.ndarray, n_vectors: int, n_jobs: int | None) -> np.ndarray:
-    """Add up the oriented slopes of a soft map's eigenvectors, each over its eigenvalue's root."""
-    boundaries = np.minimum(_CONTOUR_GAIN * suppress(local, fade=0), 1)
-    cue = np.zeros((len(NORMALS), *boundaries.shape), np.float32)
-    if min(boundaries.shape) < 2 or boundaries.max() < 0.01:
-        return cue
-    values, vectors = spectral_embedding(intervening_contours(boundaries), n_vectors + 1, n_jobs)
-    for value, vector in zip(values[1:], vectors[1:], strict=True):
-        weight = np.float32(0.01 / (np.sqrt(value + 1e-6) * max(np.ptp(vector), 1e-12)))
-        across, down = derivatives(vector * weight, 1.0)
-        for plane, angle in zip(cue, NORMALS, strict=True):
-            plane += np.abs(cv2.addWeighted(across, np.cos(angle), down, np.sin(angle), 0))
-    return np.sqrt(cue)
-
-
-def strength(oriented: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The best orientation's sum of cues in [0, 1]; about ½ at the regression's even odds."""
-    return np.tanh(oriented.max(axis=0).clip(0) / (-2 * weights[-1]))
-
-
-def sample_cues(
-    pixels: np.ndarray, weights: np.ndarray | None = None, n_vectors: int = 0
-) -> dict[str, np.ndarray]:
-    """Read each cue on the crests of their sum, at its best orientation. Weights add gPb's cue."""
-    cues = [fit_parabolas(cue, radius) for radius, cue in local_cues(pixels, 1)]
-    shares = np.ones(N_LOCAL_CUES, np.float32) if weights is None else weights[:-1]
-    total: Any = sum(share * cue for share, cue in zip(shares, cues, strict=True))
-    if weights is not None:
-        cues.append(spectral_cue(strength(total, weights), n_vectors, 1))
-    crests = suppress(total.max(axis=0), fade=0) > 0
-    rows, columns = crests.nonzero()
-    best = total[:, rows, columns].argmax(axis=0)
-    values = np.column_stack([cue[best, rows, columns] for cue in cues])
-    return {"sites": np.flatnonzero(crests), "cues": values}
-
-
-def weighted_sums(pixels: np.ndarray, weights: list[np.ndarray], n_jobs: int) -> list[np.ndarray]:
-    """The parabola fit is linear, so cues of one radius are added up before it."""
-    by_radius: dict[int, Any] = {}
-    for index, (radius, cue) in enumerate(local_cues(pixels, n_jobs)):
-        sums = by_radius.setdefault(radius, np.zeros((len(weights), *cue.shape), np.float32))
-        for total, some in zip(sums, weights, strict=True):
-            total += some[index] * cue
-    return [
-        np.sum([fit_parabolas(sums[k], radius) for radius, sums in by_radius.items()], axis=0)
-        for k in range(len(weights))
-    ]
-
-
 _SIZE_POWER = 0.03
 _TOLERANCE = 2.0
 _SAMPLES_A_TILE = 5000
 
-Samples = dict[str, np.ndarray]
+
+def _multiscale_pb(pixels: np.ndarray, weights: np.ndarray, n_jobs: int) -> np.ndarray:
+    """Return mPb of a uint8 image."""
+    # 1. Cut a disc around each pixel in two, at eight orientations and three radii, and compare
+    #    the halves' histograms of lightness, colour and textons. Add up these cues with weights.
+    (oriented,) = _weighted_sums(pixels, [weights], n_jobs)
+    # 2. Take each pixel's best orientation.
+    return _strength(oriented, weights)
 
 
-class MultiscalePb(Detector, Saveable):
+def _global_pb(
+    pixels: np.ndarray, local_weights: np.ndarray, weights: np.ndarray, n_vectors: int, n_jobs: int
+) -> np.ndarray:
+    """Return gPb of a uint8 image."""
+    # 1. Add up the local cues twice: for mPb, and with gPb's own weights.
+    local, oriented = _weighted_sums(pixels, [local_weights, weights], n_jobs)
+    # 2. Link nearby pixels unless an mPb contour runs between them. The eigenvectors of that graph
+    #    change across the salient contours, so their slopes are one more cue.
+    oriented += weights[-2] * _spectral_cue(_strength(local, local_weights), n_vectors, n_jobs)
+    # 3. Take each pixel's best orientation.
+    return _strength(oriented, weights)
+
+
+class MultiscalePb(LearnedDetector):
     """A weighted sum of half-disc gradients of lightness, colour and texture at three scales.
 
     `learnseg.load("pb")` has the weights learned from BSDS500.
 
     Parameters
     ----------
-    target : {"auto", "lines", "outline", "regions"}
+    target : {"auto", "lines", "outline", "regions"}, default "auto"
         What the labels mean.
     cache : folder or FeatureCache, optional
         Keeps the cues of training images.
-    n_jobs : int or None
+    n_jobs : int or None, default -1
+        Threads; -1 is every core.
 
     Attributes
     ----------
     weights_ : (13,) array
         For lightness, a, b and textons, each from fine to coarse; then the bias.
+
+    References
+    ----------
+    Arbeláez, Maire, Fowlkes and Malik, "Contour detection and hierarchical image segmentation",
+    IEEE TPAMI 2011.
 
     Examples
     --------
@@ -163,7 +104,8 @@ class MultiscalePb(Detector, Saveable):
     (64, 64)
     """
 
-    _FITTED: ClassVar[tuple[str, ...]] = ("target_", "input_format_", "weights_")
+    stored_name = "MultiscalePb"
+    fitted_attributes: ClassVar[tuple[str, ...]] = ("target_", "input_format_", "weights_")
 
     def __init__(
         self, *, target: str = "auto", cache: CacheLike = None, n_jobs: int | None = -1
@@ -173,30 +115,26 @@ class MultiscalePb(Detector, Saveable):
         self.n_jobs = n_jobs
 
     def fit(
-        self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
+        self, images: Sequence[Any], labels: Any = None, ignore: Sequence[Any] | None = None
     ) -> Self:
         """Learn the weights by logistic regression; the arguments are those of `BEL.fit`."""
-        self._check_parameters()
-        images, labels, ignore = line_up(images, labels, ignore)
-        target = resolve_target(labels, self.target)
-        require(target not in AREA_TARGETS, 'Pb finds lines; for masks, pass target="outline"')
-        data = LabelledImages(images, labels, ignore, target, InputFormat.of(images))
+        self.check_parameters()
+        data = LabelledImages.of(images, labels, ignore, self.target)
+        require(data.target not in AREA_TARGETS, 'Pb finds lines; for masks, pass target="outline"')
         tiles = (t for one in data.examples(_TOLERANCE, self.n_jobs) for t in cut_into_tiles(one))
         self._learn(hold_some(tiles, np.random.default_rng(0)))
-        self.target_, self.input_format_ = target, data.input_format
+        self._record_fit(data.target, data.input_format)
         return self
 
     def _learn(self, examples: list[Example]) -> None:
-        self.weights_ = self._regress(examples, sample_cues)
+        self.weights_ = self._regress(examples)
 
-    def _regress(self, examples: list[Example], sampler: Callable[..., Samples]) -> np.ndarray:
+    def _regress(self, examples: list[Example], **spectral: Any) -> np.ndarray:
         cache = as_cache(self.cache)
 
         def labelled_samples(example: Example) -> tuple[np.ndarray, np.ndarray]:
-            compute = partial(sampler, example.image)
-            found = (
-                cache.fetch(example.image, "pb", sampler.__name__, compute) if cache else compute()
-            )
+            compute = partial(_sample_cues, example.image, **spectral)
+            found = cache.fetch(example.image, "pb", spectral, compute) if cache else compute()
             usable = np.flatnonzero(example.labelled.ravel()[found["sites"]])
             usable = usable[:: len(usable) // _SAMPLES_A_TILE + 1]
             return found["cues"][usable], example.targets["marks"].ravel()[found["sites"][usable]]
@@ -206,26 +144,17 @@ class MultiscalePb(Detector, Saveable):
         require(targets.any(), "the labels must mark some edges of the images")
         return _logistic_weights(cues, targets)
 
-    def _check_fitted_state(self) -> None:
-        require(
-            self.target_ in TARGETS and isinstance(self.input_format_, InputFormat), "bad state"
-        )
-        _check_weights(self.weights_, N_LOCAL_CUES)
-
-    def _scored_target(self) -> str:
-        return self.target_
+    def check_fitted_state(self) -> None:
+        """Raise ValueError if the weights that a file gave are unusable."""
+        super().check_fitted_state()
+        _check_weights(self.weights_, _N_LOCAL_CUES)
 
     def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
-        check_is_fitted(self)
-        self._check_parameters()
-        return map_in_tiles(self._soft_tile, self.input_format_.prepare(image), n_jobs).clip(0, 1)
+        """Return the strength of each pixel's best orientation."""
+        return map_in_tiles(self._soft_tile, self._prepare(image), n_jobs).clip(0, 1)
 
     def _soft_tile(self, pixels: np.ndarray, n_jobs: int) -> np.ndarray:
-        (oriented,) = weighted_sums(pixels, [self.weights_], n_jobs)
-        return strength(oriented, self.weights_)
-
-    def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
-        return suppress(soft, fade=2)
+        return _multiscale_pb(pixels, self.weights_, n_jobs)
 
 
 class GPb(MultiscalePb):
@@ -235,11 +164,16 @@ class GPb(MultiscalePb):
 
     Parameters
     ----------
-    n_vectors : int
-    regions : bool
+    n_vectors : int, default 16
+        The number of eigenvectors.
+    regions : bool, default True
         `detect` gives the closed borders of a watershed hierarchy, rather than the map's crests.
-    target, cache, n_jobs
-        As for `MultiscalePb`.
+    target : {"auto", "lines", "outline", "regions"}, default "auto"
+        What the labels mean.
+    cache : folder or FeatureCache, optional
+        Keeps the cues of training images.
+    n_jobs : int or None, default -1
+        Threads; -1 is every core.
 
     Attributes
     ----------
@@ -247,9 +181,22 @@ class GPb(MultiscalePb):
         Those of the multiscale Pb that gives the eigenvectors.
     global_weights_ : (14,) array
         For the same cues, the spectral cue and the bias.
+
+    References
+    ----------
+    Arbeláez, Maire, Fowlkes and Malik, "Contour detection and hierarchical image segmentation",
+    IEEE TPAMI 2011.
+
+    Examples
+    --------
+    >>> import learnseg
+    >>> from skimage import data
+    >>> learnseg.load("gpb").detect(data.chelsea()[:64, :64]).shape
+    (64, 64)
     """
 
-    _FITTED = (*MultiscalePb._FITTED, "global_weights_")
+    stored_name = "GPb"
+    fitted_attributes = (*MultiscalePb.fitted_attributes, "global_weights_")
 
     def __init__(
         self,
@@ -266,31 +213,114 @@ class GPb(MultiscalePb):
 
     def _learn(self, examples: list[Example]) -> None:
         super()._learn(examples)
-        sampler = partial(sample_cues, weights=self.weights_, n_vectors=self.n_vectors)
-        self.global_weights_ = self._regress(examples, sampler)
+        self.global_weights_ = self._regress(
+            examples, weights=self.weights_, n_vectors=self.n_vectors
+        )
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
+        """Raise ValueError for a parameter out of range."""
         check_scalar(self.n_vectors, "n_vectors", Integral, min_val=1, max_val=64)
 
-    def _check_fitted_state(self) -> None:
-        super()._check_fitted_state()
-        _check_weights(self.global_weights_, N_LOCAL_CUES + 1)
+    def check_fitted_state(self) -> None:
+        """Raise ValueError if the weights that a file gave are unusable."""
+        super().check_fitted_state()
+        _check_weights(self.global_weights_, _N_LOCAL_CUES + 1)
 
     def _soft_tile(self, pixels: np.ndarray, n_jobs: int) -> np.ndarray:
-        weights = self.global_weights_
-        local, oriented = weighted_sums(pixels, [self.weights_, weights], n_jobs)
-        oriented += weights[-2] * spectral_cue(
-            strength(local, self.weights_), self.n_vectors, n_jobs
-        )
-        return strength(oriented, weights)
+        return _global_pb(pixels, self.weights_, self.global_weights_, self.n_vectors, n_jobs)
+
+    def _detection_parameters(self) -> set[str]:
+        return super()._detection_parameters() | {"n_vectors", "regions"}
 
     def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
+        """Return the borders of the map's watershed regions, or without `regions` its crests."""
         crests = super().thin_map(image, soft)
         if not self.regions:
             return crests
         # A border that only runs up to a strong line lies on its flank, but not on its crest.
         borders = (soft + cv2.dilate(crests, np.ones((3, 3), np.uint8))) / 2
         return watershed_hierarchy(blur(soft, 0.9), borders, _SIZE_POWER).boundaries
+
+
+def _weighted_sums(pixels: np.ndarray, weights: list[np.ndarray], n_jobs: int) -> list[np.ndarray]:
+    """The parabola fit is linear, so cues of one radius are added up before it."""
+    by_radius: dict[int, Any] = {}
+    for index, (radius, cue) in enumerate(_local_cues(pixels, n_jobs)):
+        sums = by_radius.setdefault(radius, np.zeros((len(weights), *cue.shape), np.float32))
+        for total, some in zip(sums, weights, strict=True):
+            total += some[index] * cue
+    return [
+        np.sum([_fit_parabolas(sums[k], radius) for radius, sums in by_radius.items()], axis=0)
+        for k in range(len(weights))
+    ]
+
+
+def _local_cues(pixels: np.ndarray, n_jobs: int | None) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the radius and the half-disc gradients of each cue of a uint8 image, before fitting."""
+    grey = brightness(pixels)
+    rgb = pixels if pixels.shape[2] == 3 else cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
+    lightness, *colours = cv2.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab))
+    stretched = (cv2.addWeighted(c, _COLOUR_GAIN, c, 0, 128 * (1 - _COLOUR_GAIN)) for c in colours)
+    planes = lightness, *stretched, texton_map(grey, _TEXTONS, sigma=0.7)
+    bins = *(value_bins(_BINS, softness) for softness in _SOFTNESS), np.eye(_TEXTONS)
+    for plane, members, radii in zip(planes, bins, _RADII, strict=True):
+        for radius in radii:
+            yield radius, histogram_gradients(plane, members, half_discs(radius), n_jobs)
+
+
+def _fit_parabolas(cue: np.ndarray, radius: int) -> np.ndarray:
+    """Replace each value with a parabola's, fitted across the edge, which joins double peaks."""
+    pairs = zip(cue, _parabola_filters(max(radius // 2, 3)), strict=True)
+    return np.array([cv2.filter2D(plane, -1, weights) for plane, weights in pairs])
+
+
+@cache
+def _parabola_filters(radius: int) -> list[np.ndarray]:
+    y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
+    filters = []
+    for cosine, sine in zip(np.cos(_NORMALS), np.sin(_NORMALS), strict=True):
+        across, along = x * cosine + y * sine, y * cosine - x * sine
+        inside = np.hypot(across / radius, along / max(radius / 4, 1.5)) <= 1.001
+        weights = np.zeros(x.shape, np.float32)
+        weights[inside] = np.linalg.pinv(np.vander(across[inside], 3))[-1]
+        filters.append(weights)
+    return filters
+
+
+def _spectral_cue(local: np.ndarray, n_vectors: int, n_jobs: int | None) -> np.ndarray:
+    """Add up the oriented slopes of a soft map's eigenvectors, each over its eigenvalue's root."""
+    boundaries = np.minimum(_CONTOUR_GAIN * suppress(local, fade=0), 1)
+    cue = np.zeros((len(_NORMALS), *boundaries.shape), np.float32)
+    if min(boundaries.shape) < 2 or boundaries.max() < 0.01:
+        return cue
+    values, vectors = spectral_embedding(intervening_contours(boundaries), n_vectors + 1, n_jobs)
+    for value, vector in zip(values[1:], vectors[1:], strict=True):
+        weight = np.float32(0.01 / (np.sqrt(value + 1e-6) * max(np.ptp(vector), 1e-12)))
+        across, down = derivatives(vector * weight, 1.0)
+        for plane, angle in zip(cue, _NORMALS, strict=True):
+            plane += np.abs(cv2.addWeighted(across, np.cos(angle), down, np.sin(angle), 0))
+    return np.sqrt(cue)
+
+
+def _strength(oriented: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The best orientation's sum of cues in [0, 1]; about ½ at the regression's even odds."""
+    return np.tanh(oriented.max(axis=0).clip(0) / (-2 * weights[-1]))
+
+
+def _sample_cues(
+    pixels: np.ndarray, weights: np.ndarray | None = None, n_vectors: int = 0
+) -> dict[str, np.ndarray]:
+    """Read each cue on the crests of their sum, at its best orientation. Weights add gPb's cue."""
+    cues = [_fit_parabolas(cue, radius) for radius, cue in _local_cues(pixels, 1)]
+    shares = np.ones(_N_LOCAL_CUES, np.float32) if weights is None else weights[:-1]
+    total: Any = sum(share * cue for share, cue in zip(shares, cues, strict=True))
+    if weights is not None:
+        cues.append(_spectral_cue(_strength(total, weights), n_vectors, 1))
+    crests = suppress(total.max(axis=0), fade=0) > 0
+    rows, columns = crests.nonzero()
+    best = total[:, rows, columns].argmax(axis=0)
+    values = np.column_stack([cue[best, rows, columns] for cue in cues])
+    return {"sites": np.flatnonzero(crests), "cues": values}
 
 
 def _logistic_weights(cues: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Views: uint8 planes computed from an image, each of which brings out one cue.
 
-An image together with the intermediate results that its views share.
+After the channels of Dollár, Tu and Belongie, "Supervised learning of edges and object
+boundaries", CVPR 2006. `VIEWS` lists them. Model files name their views, so changing what one
+computes changes every saved model.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -13,17 +15,19 @@ from typing import Any, TypeVar
 import cv2
 import numpy as np
 
-from learnseg._checks import MAX_CHANNELS
+from learnseg._checks import MAX_CHANNELS, require
 from learnseg._parallel import thread_map
 from learnseg.features.filters import Slopes, blur, derivatives, gabor_energy, magnitude
 from learnseg.features.intensity import to_uint8
 from learnseg.features.pyramid import at_full_size, halve
-from learnseg.io.cache import Arrays, FeatureCache
+from learnseg.io.cache import FeatureCache
 
 Result = TypeVar("Result")
 
 # Brightness, red against green, and yellow against blue.
 _OPPONENTS = np.array([[0.299, 0.587, 0.114, 0], [1, -1, 0, 128], [0.4, 0.4, -0.8, 128]])
+_SCALES = (0.8, 1.6, 3.2)
+_DIRECTIONS = tuple(np.arange(4) * np.pi / 4)
 
 
 class ChannelCache:
@@ -32,8 +36,6 @@ class ChannelCache:
     Parameters
     ----------
     pixels : (H, W, C) uint8 array
-    cache : FeatureCache, optional
-        Keeps its views and the results of `fetch` beyond the picture's life.
 
     Attributes
     ----------
@@ -43,8 +45,7 @@ class ChannelCache:
     n_channels : int
     """
 
-    def __init__(self, pixels: np.ndarray, cache: FeatureCache | None = None) -> None:
-        self._pixels, self.cache = pixels, cache
+    def __init__(self, pixels: np.ndarray) -> None:
         self.luma, self.n_channels = brightness(pixels), pixels.shape[2]
         self.colours: list[np.ndarray] = []
         if self.n_channels == 3:
@@ -61,15 +62,6 @@ class ChannelCache:
                 self._results[key] = compute()
         return self._results[key]
 
-    def knows(self, key: Hashable) -> bool:
-        return key in self._results
-
-    def fetch(self, name: str, parameters: Any, compute: Callable[[], Arrays]) -> Arrays:
-        """Return `compute()`, by way of the cache if there is one."""
-        if self.cache is None:
-            return compute()
-        return self.cache.fetch(self._pixels, name, parameters, compute)
-
     def channel(self, index: int, halved: bool = False) -> np.ndarray:
         """Return the luma (0) or a colour (from 1)."""
         plane = [self.luma, *self.colours][index]
@@ -81,6 +73,7 @@ class ChannelCache:
         return self.remember(key, lambda: derivatives(self.channel(index, halved), sigma))
 
     def all_slopes(self, sigma: float, halved: bool = False) -> list[Slopes]:
+        """Return the `slopes` of the luma, then those of each colour."""
         return [self.slopes(index, sigma, halved) for index in range(1 + len(self.colours))]
 
 
@@ -98,20 +91,16 @@ def in_three_channels(image: np.ndarray) -> np.ndarray:
     return image if image.shape[2] == 3 else np.dstack([brightness(image)] * 3)
 
 
-_SCALES = (0.8, 1.6, 3.2)
-_DIRECTIONS = tuple(np.arange(4) * np.pi / 4)
-
-
 @dataclass(frozen=True)
 class View:
-    """A family of uint8 planes, each the size of the picture or of the picture halved.
+    """A family of uint8 planes, each the size of the image or of the image halved.
 
     Attributes
     ----------
     plane : callable
         Takes a `ChannelCache` and one of the settings, unpacked, and returns a plane.
     settings : callable
-        Takes a picture's number of colour planes, and returns a tuple for each plane.
+        Takes an image's number of colour planes, and returns a tuple for each plane.
     oriented : bool
         Whether the planes come in fours, for the directions 0°, 45°, 90° and 135°.
     """
@@ -176,36 +165,45 @@ VIEWS = {
     "histograms": View(_bin, lambda _: product([0], range(0, 256, 51), [51])),
     "hues": View(_bin, lambda n: product((1, 2) if n == 2 else (), range(112, 177, 16), [16])),
 }
+_BUILT_IN = VIEWS.copy()
 
 
 def compute_views(
     image: np.ndarray, views: Sequence[str] = tuple(VIEWS), n_jobs: int | None = 1
 ) -> np.ndarray:
-    """Return views of an image as one `(n_planes, H, W)` uint8 array.
+    """Return the planes of some views of an image.
 
     Parameters
     ----------
     image : (H, W) or (H, W, C) array
-    views : sequence of str
+    views : sequence of str, default all
         Names from `VIEWS`.
+    n_jobs : int or None, default 1
+        Threads.
+
+    Returns
+    -------
+    (n_planes, H, W) uint8 array
 
     Examples
     --------
     >>> compute_views(np.zeros((20, 30, 3)), ["grey", "colour"]).shape
     (3, 20, 30)
     """
-    return np.array(full_planes(ChannelCache(to_uint8(image)), views, n_jobs))
+    channels = ChannelCache(to_uint8(image))
+    planes = full_planes(channels, views, n_jobs)
+    require(planes, f"The views {views!r} give nothing for {channels.n_channels}-channel images.")
+    return np.array(planes)
 
 
 def full_planes(
     channels: ChannelCache, views: Sequence[str], n_jobs: int | None
 ) -> list[np.ndarray]:
-    """Return every plane of `views` at the size of the picture."""
+    """Return every plane of `views` at the size of the image."""
 
     def full_plane(plane: tuple[str, tuple]) -> np.ndarray:
         return at_full_size(compute_plane(channels, plane), channels.luma.shape)
 
-    load_views(channels, views, n_jobs)
     return list(thread_map(full_plane, list_planes(views, channels.n_channels), n_jobs))
 
 
@@ -216,10 +214,7 @@ def list_planes(views: Sequence[str], n_channels: int) -> list[tuple[str, tuple]
     if not 0 < n_channels <= MAX_CHANNELS or len(views) > 4 * len(VIEWS):
         raise ValueError(f"Too many views, or not 1 to {MAX_CHANNELS} channels: {n_channels}.")
     n_colours = {1: 0, 3: 2}.get(n_channels, n_channels)
-    planes = [(name, settings) for name in views for settings in VIEWS[name].settings(n_colours)]
-    if not planes:
-        raise ValueError(f"The views {views!r} give nothing for {n_channels}-channel images.")
-    return planes
+    return [(name, settings) for name in views for settings in VIEWS[name].settings(n_colours)]
 
 
 def compute_plane(channels: ChannelCache, plane: tuple[str, tuple]) -> np.ndarray:
@@ -228,25 +223,29 @@ def compute_plane(channels: ChannelCache, plane: tuple[str, tuple]) -> np.ndarra
     return channels.remember(plane, lambda: VIEWS[name].plane(channels, *settings))
 
 
-def load_views(channels: ChannelCache, views: Sequence[str], n_jobs: int | None) -> None:
-    """Give a picture that has a cache the planes of `views` that it lacks, as one entry.
+def cached_channels(
+    pixels: np.ndarray, views: Iterable[str], cache: FeatureCache | None, n_jobs: int | None
+) -> ChannelCache:
+    """Return an image's channels; with a cache, the planes of `views` come from one entry of it.
 
     The entry holds them all, because another booster will choose other planes.
     """
-    if channels.cache is None:
-        return
-    planes = list_planes(sorted(set(views)), channels.n_channels)
-    planes = [plane for plane in planes if not channels.knows(plane)]
-    if not planes:
-        return
+    channels = ChannelCache(pixels)
+    if cache is None:
+        return channels
+    # A name says what was computed only while `VIEWS` holds our own view under it.
+    names = sorted({name for name in views if VIEWS[name] is _BUILT_IN.get(name)})
+    if not (planes := list_planes(names, channels.n_channels)):
+        return channels
 
     def compute() -> dict[str, np.ndarray]:
-        return _stacked(thread_map(lambda plane: compute_plane(channels, plane), planes, n_jobs))
+        return _stacked(thread_map(partial(compute_plane, channels), planes, n_jobs))
 
-    stored = channels.fetch("views", {"planes": planes}, compute)
+    stored = cache.fetch(pixels, "views", {"planes": planes}, compute)
     stacks = [iter(stack) for name, stack in stored.items() if name != "stack of plane"]
     for plane, number in zip(planes, stored["stack of plane"], strict=True):
         channels.remember(plane, partial(np.asarray, next(stacks[number])))
+    return channels
 
 
 def _stacked(planes: Iterable[np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,8 +1,8 @@
 """The one pixel classifier: stages of views, sites, Haar features and a booster.
 
-Where a stage looks, and how its verdicts there become a map.
-
-One stage of a pixel classifier: sites, their features, and a booster's verdict.
+A stage is the classifier of Dollár, Tu and Belongie, "Supervised learning of edges and object
+boundaries", CVPR 2006. Stages after the first also read the maps before them, as in Tu's
+auto-context (2008). `Stage.apply` lists the steps of one.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,99 +15,117 @@ import numpy as np
 from learnseg._checks import require
 from learnseg._lazy import LazySequence
 from learnseg._parallel import blocks, thread_count, thread_each
-from learnseg.boosting import BinaryModel, Booster, Chunk
+from learnseg.boosting import BinaryModel, Chunk
 from learnseg.features.filters import Slopes, derivatives, magnitude
 from learnseg.features.sites import Sites, edge_candidates, prevailing_normals
-from learnseg.features.views import ChannelCache
+from learnseg.features.views import cached_channels
 from learnseg.io.cache import FeatureCache
 from learnseg.io.storage import storable
+from learnseg.pixels.boosters import PoolLearner
 from learnseg.pixels.contexts import CONTEXTS, ContextFunction, ExternalFeatures, StageInputs
 from learnseg.pixels.features import SteeredFeatures, UprightFeatures
 
 # Wide enough to carry the direction of a road's sides to its middle.
 _STEERING_SCALE = 8.0
 
-
-@dataclass(frozen=True)
-class SiteSelector:
-    """`find` takes a scene and a key of `STEERINGS`; `fill` completes a painted map."""
-
-    find: Callable[[StageInputs, str], Sites]
-    fill: Callable[[np.ndarray], np.ndarray]
-
-
-def _not_at_all(scene: StageInputs) -> Slopes:
-    return np.ones(scene.shape, np.float32), np.zeros(scene.shape, np.float32)
-
-
-def _by_structure(scene: StageInputs) -> Slopes:
-    """Across the prevailing edges of the latest map, or before there is one, of the image."""
-    if not scene.maps:
-        normals = scene.channels.fetch("normals", {}, partial(_image_normals, scene.channels))
-        return normals["cosine"], normals["sine"]
-    latest = scene.maps["marks" if "marks" in scene.maps else "areas"]
-    return prevailing_normals([derivatives(latest, 1.6)], _STEERING_SCALE)
-
-
-def _image_normals(channels: ChannelCache) -> dict[str, np.ndarray]:
-    cosine, sine = prevailing_normals(channels.all_slopes(1.6), _STEERING_SCALE)
-    return {"cosine": cosine, "sine": sine}
-
-
-def _by_continuation(scene: StageInputs) -> Slopes:
-    return scene.continuation().cosine, scene.continuation().sine
-
-
-def _into_areas(scene: StageInputs) -> Slopes:
-    across, down = derivatives(scene.maps["areas"], 2.0)
-    across += np.float32(1e-9)  # Where the map is flat, any direction will do.
-    length = magnitude(across, down) + np.float32(1e-20)
-    return across / length, down / length
-
-
-# Where the normals come from when sites are not edge candidates, which have their own.
-STEERINGS = {
-    "none": _not_at_all,
-    "structure": _by_structure,
-    "continuation": _by_continuation,
-    "outline": _into_areas,
-}
-
-
-def _candidates(scene: StageInputs, steering: str) -> Sites:
-    channels = scene.channels
-
-    def find() -> Sites:
-        return Sites(**channels.fetch("candidates", {}, lambda: vars(edge_candidates(channels))))
-
-    return channels.remember("candidates", find)
-
-
-def _lattice(step: int, scene: StageInputs, steering: str) -> Sites:
-    mask = np.zeros(scene.shape, bool)
-    mask[::step, ::step] = True
-    return Sites.marked(mask, *STEERINGS[steering](scene))
-
-
-def _between_grid_points(painted: np.ndarray) -> np.ndarray:
-    tent = np.array([0.5, 1, 0.5], np.float32)
-    height, width = painted.shape
-    # An even side ends half-way to a grid point, which repeats the last one.
-    padded = np.pad(painted, ((0, 1 - height % 2), (0, 1 - width % 2)), "reflect")
-    filled = cv2.sepFilter2D(padded, -1, tent, tent, borderType=cv2.BORDER_CONSTANT)
-    return filled[:height, :width]
-
-
-SITE_SELECTORS = {
-    "candidates": SiteSelector(_candidates, lambda painted: painted),
-    "grid": SiteSelector(partial(_lattice, 2), _between_grid_points),
-    "all": SiteSelector(partial(_lattice, 1), lambda painted: painted),
-}
-
-
 _SITES_TOGETHER = 40_000
 # Half precision holds nothing between this and zero, which would mean "not a site".
 _LEAST = 1e-7
+
+
+@storable(name="PixelClassifier")
+@dataclass(frozen=True)
+class PixelClassifier:
+    """Fitted stages, each of which may see the maps of those before it.
+
+    Attributes
+    ----------
+    stages : tuple of Stage
+    """
+
+    stages: tuple["Stage", ...]
+
+    def __post_init__(self) -> None:
+        written: set[str] = set()
+        for design in (stage.design for stage in self.stages):
+            read = {CONTEXTS[c].reads for c in design.features.contexts if isinstance(c, str)}
+            read |= {design.output} if design.settled else set()
+            require(read <= written, "a stage reads a map that no earlier stage writes")
+            written.add(design.output)
+        require("marks" in written, "no stage writes the result")
+
+    def probabilities(
+        self,
+        image: np.ndarray,
+        n_jobs: int | None,
+        cache: FeatureCache | None = None,
+        given: Mapping[str, ContextFunction] | None = None,
+    ) -> np.ndarray:
+        """Run the stages in turn, and return the last map of "marks".
+
+        Parameters
+        ----------
+        image : (H, W, C) uint8 array
+        n_jobs : int or None
+            Threads.
+        cache : FeatureCache, optional
+            Keeps the image's views.
+        given : dict, optional
+            The function of each of the stages' `ExternalFeatures`, by name.
+
+        Returns
+        -------
+        (H, W) float32 array
+            Zero off the sites.
+        """
+        views = (view for stage in self.stages for view in stage.design.features.views)
+        scene = StageInputs(cached_channels(image, views, cache, n_jobs), {}, given or {})
+        for stage in self.stages:
+            scene.maps[stage.design.output] = stage.apply(scene, n_jobs)
+        return scene.maps["marks"]
+
+
+@storable(name="Stage")
+@dataclass(frozen=True)
+class Stage:
+    """A trained stage: its design, cut down to the features that its `model` reads."""
+
+    design: "Design"
+    model: BinaryModel
+
+    def __post_init__(self) -> None:
+        require((self.model.features < len(self.design.features)).all(), "a feature is missing")
+
+    def check_inputs(self, n_channels: int, given: Sequence[ExternalFeatures]) -> None:
+        """Raise ValueError unless images of `n_channels` and these contexts are what it reads."""
+        features = self.design.features
+        require(features.n_channels == n_channels, "the stages differ in channels")
+        offered = {(one.name, one.n_planes, one.n_cues) for one in given}
+        read = {
+            (c.name, c.n_planes, c.n_cues)
+            for c in features.contexts
+            if isinstance(c, ExternalFeatures)
+        }
+        require(read <= offered, "a stage reads evidence that the model does not give")
+
+    def apply(self, scene: StageInputs, n_jobs: int | None) -> np.ndarray:
+        """Return this stage's `(H, W)` float32 map."""
+        design = self.design
+        # The sites to classify. Those that the stage before settled keep its answer.
+        sites, is_open = design.sites(scene)
+        chosen = np.flatnonzero(is_open)
+        found = sites.read(scene.maps[design.output]) if design.settled else np.zeros(len(sites))
+        # Their Haar features, which are computed only as the booster asks for them.
+        source = design.features.source(scene, sites, chosen, n_jobs)
+
+        def predict(block: slice) -> None:
+            found[chosen[block]] = self.model.predict(source, np.arange(block.start, block.stop))
+
+        size = min(_SITES_TOGETHER, len(chosen) // thread_count(n_jobs) + 1)
+        thread_each(predict, blocks(len(chosen), size), n_jobs)
+        # The booster's probabilities, as a map.
+        painted = sites.paint(np.maximum(found, _LEAST), scene.shape, np.float32)
+        return SITE_SELECTORS[design.siting].fill(painted)
 
 
 @storable(name="Design")
@@ -149,9 +167,8 @@ class Design:
             return sites, np.ones(len(sites), bool)
         return sites, np.abs(sites.read(scene.maps[self.output]) - 0.5) < 0.5 - self.settled
 
-    def fit(self, examples: Sequence[tuple["Example", StageInputs]], booster: Booster) -> "Stage":
+    def fit(self, examples: Sequence[tuple["Example", StageInputs]], booster: PoolLearner) -> Stage:
         """Train `booster` on the labelled sites, and keep the features that it chose."""
-
         # A grid only saves time in detection; in training it would miss most of a scribble.
         everywhere = replace(self, siting="all") if self.siting == "grid" else self
 
@@ -166,74 +183,6 @@ class Design:
         model = booster.fit_pool(LazySequence(chunk, range(len(examples)))).models_[0]
         used = np.unique(model.features)
         return Stage(replace(self, features=self.features.subset(used)), model.renumbered(used))
-
-
-@storable(name="Stage")
-@dataclass(frozen=True)
-class Stage:
-    design: Design
-    model: BinaryModel
-
-    def __post_init__(self) -> None:
-        require((self.model.features < len(self.design.features)).all(), "a feature is missing")
-
-    def check_inputs(self, n_channels: int, given: Sequence[ExternalFeatures]) -> None:
-        """Raise ValueError unless images of `n_channels` and these contexts are what it reads."""
-        features = self.design.features
-        require(features.n_channels == n_channels, "the stages differ in channels")
-        offered = {(one.name, one.n_planes, one.n_cues) for one in given}
-        read = {
-            (c.name, c.n_planes, c.n_cues)
-            for c in features.contexts
-            if isinstance(c, ExternalFeatures)
-        }
-        require(read <= offered, "a stage reads evidence that the model does not give")
-
-    def apply(self, scene: StageInputs, n_jobs: int | None) -> np.ndarray:
-        """Return this stage's `(H, W)` float32 map."""
-        design = self.design
-        sites, is_open = design.sites(scene)
-        chosen = np.flatnonzero(is_open)
-        found = sites.read(scene.maps[design.output]) if design.settled else np.zeros(len(sites))
-        source = design.features.source(scene, sites, chosen, n_jobs)
-
-        def predict(block: slice) -> None:
-            found[chosen[block]] = self.model.predict(source, np.arange(block.start, block.stop))
-
-        size = min(_SITES_TOGETHER, len(chosen) // thread_count(n_jobs) + 1)
-        thread_each(predict, blocks(len(chosen), size), n_jobs)
-        painted = sites.paint(np.maximum(found, _LEAST), scene.shape, np.float32)
-        return SITE_SELECTORS[design.siting].fill(painted)
-
-
-@storable(name="PixelClassifier")
-@dataclass(frozen=True)
-class PixelClassifier:
-    """Fitted stages, each of which may see the maps of those before it."""
-
-    stages: tuple[Stage, ...]
-
-    def __post_init__(self) -> None:
-        written: set[str] = set()
-        for design in (stage.design for stage in self.stages):
-            read = {CONTEXTS[c].reads for c in design.features.contexts if isinstance(c, str)}
-            read |= {design.output} if design.settled else set()
-            require(read <= written, "a stage reads a map that no earlier stage writes")
-            written.add(design.output)
-        require("marks" in written, "no stage writes the result")
-
-    def probabilities(
-        self,
-        image: np.ndarray,
-        n_jobs: int | None,
-        cache: FeatureCache | None = None,
-        given: Mapping[str, ContextFunction] | None = None,
-    ) -> np.ndarray:
-        """Return the `(H, W)` float32 map of an `(H, W, C)` uint8 image; zero off the sites."""
-        scene = StageInputs(ChannelCache(image, cache), {}, given or {})
-        for stage in self.stages:
-            scene.maps[stage.design.output] = stage.apply(scene, n_jobs)
-        return scene.maps["marks"]
 
 
 @dataclass(frozen=True)
@@ -262,3 +211,69 @@ class Example:
     @property
     def nbytes(self) -> int:
         return sum(one.nbytes for one in (self.image, self.labelled, *self.targets.values()))
+
+
+@dataclass(frozen=True)
+class SiteSelector:
+    """`find` takes a scene and a key of `_STEERINGS`; `fill` completes a painted map."""
+
+    find: Callable[[StageInputs, str], Sites]
+    fill: Callable[[np.ndarray], np.ndarray]
+
+
+def _candidates(scene: StageInputs, steering: str) -> Sites:
+    return scene.channels.remember("candidates", partial(edge_candidates, scene.channels))
+
+
+def _lattice(step: int, scene: StageInputs, steering: str) -> Sites:
+    mask = np.zeros(scene.shape, bool)
+    mask[::step, ::step] = True
+    return Sites.marked(mask, *_STEERINGS[steering](scene))
+
+
+def _between_grid_points(painted: np.ndarray) -> np.ndarray:
+    tent = np.array([0.5, 1, 0.5], np.float32)
+    height, width = painted.shape
+    # An even side ends half-way to a grid point, which repeats the last one.
+    padded = np.pad(painted, ((0, 1 - height % 2), (0, 1 - width % 2)), "reflect")
+    filled = cv2.sepFilter2D(padded, -1, tent, tent, borderType=cv2.BORDER_CONSTANT)
+    return filled[:height, :width]
+
+
+SITE_SELECTORS = {
+    "candidates": SiteSelector(_candidates, lambda painted: painted),
+    "grid": SiteSelector(partial(_lattice, 2), _between_grid_points),
+    "all": SiteSelector(partial(_lattice, 1), lambda painted: painted),
+}
+
+
+def _not_at_all(scene: StageInputs) -> Slopes:
+    return np.ones(scene.shape, np.float32), np.zeros(scene.shape, np.float32)
+
+
+def _by_structure(scene: StageInputs) -> Slopes:
+    """Across the prevailing edges of the latest map, or before there is one, of the image."""
+    if not scene.maps:
+        return prevailing_normals(scene.channels.all_slopes(1.6), _STEERING_SCALE)
+    latest = scene.maps["marks" if "marks" in scene.maps else "areas"]
+    return prevailing_normals([derivatives(latest, 1.6)], _STEERING_SCALE)
+
+
+def _by_continuation(scene: StageInputs) -> Slopes:
+    return scene.continuation().cosine, scene.continuation().sine
+
+
+def _into_areas(scene: StageInputs) -> Slopes:
+    across, down = derivatives(scene.maps["areas"], 2.0)
+    across += np.float32(1e-9)  # Where the map is flat, any direction will do.
+    length = magnitude(across, down) + np.float32(1e-20)
+    return across / length, down / length
+
+
+# Where the normals come from when sites are not edge candidates, which have their own.
+_STEERINGS = {
+    "none": _not_at_all,
+    "structure": _by_structure,
+    "continuation": _by_continuation,
+    "outline": _into_areas,
+}

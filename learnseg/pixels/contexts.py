@@ -1,16 +1,9 @@
-"""Views of what earlier stages found, for the stages after them.
+"""Contexts: views of what earlier stages found, for the stages after them.
 
-An image on its way through the stages of a pixel classifier.
-
-Rarity: two colours that meet all over an image are a texture, and two that seldom do, an edge.
-
-After the pointwise mutual information of Isola et al., "Crisp boundary detection", 2014.
-
-What the objects look like in this one image, judged from a rough map of where they are.
-
-Where in a watershed hierarchy the two sides of each site come together.
-
-Closure: what the two regions are like that a site keeps apart in a watershed hierarchy.
+`CONTEXTS`, at the end, lists them. Beside the maps themselves there are three kinds of cue: the
+two regions that a site keeps apart in a watershed hierarchy; how rarely its two colours meet,
+after the pointwise mutual information of Isola et al., "Crisp boundary detection", 2014; and what
+the objects look like in this one image.
 """
 
 from collections.abc import Callable, Mapping
@@ -26,20 +19,35 @@ from learnseg.features.continuation import Continuation, continuation
 from learnseg.features.filters import blur
 from learnseg.features.pyramid import N_LEVELS, halve
 from learnseg.features.sites import Sites
-from learnseg.features.views import ChannelCache, compute_plane, list_planes, load_views
+from learnseg.features.views import ChannelCache, compute_plane, list_planes
 from learnseg.grouping.hierarchy import MergeTree, basins, merge_regions
 from learnseg.io.storage import storable
 
 # Gives `(H, W)` or halved uint8 planes, and arrays with a value from 0 to 255 for each site.
 ContextFunction = Callable[["StageInputs", Sites], tuple[list[np.ndarray], list[np.ndarray]]]
 
+N_COLOUR_CUES = 4
+_PAIR_BINS = (6, 4, 4)
+
+_APPEARANCE_BINS = (12, 10, 10)
+# The widths over which the map is averaged among like pixels.
+_LIKENESS_SIGMAS = (8.0, 24.0)
+_COARSE_BINS = (4, 3, 3)
+_SHRINK = 4
+
+N_REGION_CUES = 12
+_DESCRIBED_BY = ("grey", "colour", "gradients", "histograms", "hues")
+
+_EVERY_LEVEL = tuple(range(N_LEVELS))
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
+
 
 @dataclass
 class StageInputs:
-    """A picture, and the latest `(H, W)` float32 map of each thing that the stages look for.
+    """An image, and the latest `(H, W)` float32 map of each thing that the stages look for.
 
     The maps are "marks", which the labels ask for, and "areas", the insides of outlined objects.
-    `given` is what the caller knows beyond the picture, such as motion, under the names that the
+    `given` is what the caller knows beyond the image, such as motion, under the names that the
     stages' `ExternalFeatures` contexts use.
     """
 
@@ -60,86 +68,42 @@ class StageInputs:
         return self.channels.luma.shape
 
 
-N_COLOUR_CUES = 4
-_BINS = (6, 4, 4)
+@dataclass(frozen=True)
+class Context:
+    """Planes to read around each site, then values that belong to the site alone."""
+
+    compute: ContextFunction
+    n_planes: int
+    n_cues: int
+    levels: tuple[int, ...] = _EVERY_LEVEL
+    reads: str = "marks"
 
 
-def colour_cues(channels: ChannelCache, strengths: np.ndarray, sites: Sites) -> list[np.ndarray]:
-    """Return, scaled for a byte, how usual each site's two colours are, alone and together."""
-    colours = palette(channels, _BINS)
-    one, other = (sites.beside(step, colours.shape).read(colours).astype(int) for step in (3, -3))
-    pair = np.minimum(one, other) * 256 + np.maximum(one, other)
-    together, alone = np.bincount(pair)[pair], np.bincount(np.append(one, other))
-    log_together, log_one, log_other = (
-        np.log(count / np.float32(len(pair)), dtype=np.float32)
-        for count in (together, alone[one], alone[other])
-    )
-    return [
-        220 + 20 * log_together,
-        220 + 20 * np.minimum(log_one, log_other),
-        128 + 20 * (log_together - log_one - log_other),
-        255 * np.sqrt(np.bincount(pair, strengths)[pair] / together),
-    ]
+@storable(name="Given")
+@dataclass(frozen=True)
+class ExternalFeatures:
+    """A context whose `ContextFunction` the caller puts in each scene, under `name`."""
+
+    name: str
+    n_planes: int
+    n_cues: int
+    levels: tuple[int, ...] = _EVERY_LEVEL
+
+    def __post_init__(self) -> None:
+        counted = all(isinstance(n, int) and n >= 0 for n in (self.n_planes, self.n_cues))
+        require(counted and isinstance(self.name, str), "bad context")
+
+    def compute(self, scene: StageInputs, sites: Sites) -> tuple[list, list]:
+        require(self.name in scene.given, f"the model needs {self.name}, which was not given")
+        planes, cues = scene.given[self.name](scene, sites)
+        fitting = (len(planes), len(cues)) == (self.n_planes, self.n_cues)
+        require(fitting, f"the model was trained on another kind of {self.name}")
+        return planes, cues
 
 
-def palette(channels: ChannelCache, n_bins: tuple[int, ...]) -> np.ndarray:
-    """Number each pixel's colour, with bins over two deviations about this image's own mean."""
-    colours = np.zeros(channels.luma.shape, np.uint16)
-    for plane, count in zip([channels.luma, *channels.colours], n_bins, strict=False):
-        mean, deviation = (value.item() for value in cv2.meanStdDev(plane))
-        position = (np.arange(256) - mean) / (deviation + 3) / 4 + 0.5
-        bins = (position * count).clip(0, count - 1).astype(np.uint8)
-        colours = colours * np.uint16(count) + cv2.LUT(cv2.blur(plane, (3, 3)), bins)
-    return colours
-
-
-_APPEARANCE_BINS = (12, 10, 10)
-# The widths over which the map is spread among like pixels.
-_SPREADS = (8.0, 24.0)
-_COARSE_BINS = (4, 3, 3)
-_SHRINK = 4
-
-
-def appearance_planes(channels: ChannelCache, areas: np.ndarray) -> list[np.ndarray]:
-    """Return the mean of `areas` over pixels of each pixel's colour: everywhere, then nearby."""
-    colours = palette(channels, _APPEARANCE_BINS).ravel()
-    # The extra pixel pulls rare colours toward the mean.
-    shares = (np.bincount(colours, areas.ravel()) + areas.mean()) / (np.bincount(colours) + 1)
-    planes = [shares[colours].reshape(areas.shape)]
-
-    coarse, n_colours = palette(channels, _COARSE_BINS), int(np.prod(_COARSE_BINS))
-    rows, columns = np.ogrid[: areas.shape[0], : areas.shape[1]]
-    shape = -(-areas.shape[0] // _SHRINK), -(-areas.shape[1] // _SHRINK), n_colours
-    cells = ((rows // _SHRINK * shape[1] + columns // _SHRINK) * n_colours + coarse).ravel()
-    sums, counts = (
-        np.bincount(cells, weights, np.prod(shape)).astype(np.float32).reshape(shape)
-        for weights in (areas.ravel(), None)
-    )
-    for spread in _SPREADS:
-        total, count = (cv2.GaussianBlur(one, (0, 0), spread / _SHRINK) for one in (sums, counts))
-        planes.append((total.take(cells) / count.take(cells)).reshape(areas.shape))
-    return [cv2.convertScaleAbs(plane, alpha=255) for plane in planes]
-
-
-def boundary_merges(
-    edges: np.ndarray, sites: Sites, sigma: float, halved: bool
-) -> tuple[np.ndarray, MergeTree, np.ndarray]:
-    """Return the basins of thin `edges` blurred by `sigma`, their tree, and each site's merge.
-
-    The merge is −1 for a site inside one basin. With `halved`, the basins are half the size.
-    """
-    # The gain makes a blurred line as high as it was.
-    relief = blur(cv2.pyrDown(edges), np.sqrt(sigma**2 - 1) / 2) if halved else blur(edges, sigma)
-    relief *= np.float32(np.sqrt(2 * np.pi) * sigma)
-    labels, n_basins = basins(relief)
-    tree = merge_regions(labels, n_basins, relief)
-    sides = (sites.beside(step, edges.shape) for step in (2 + halved, -2 - halved))
-    first, second = (labels[side.rows >> halved, side.columns >> halved] for side in sides)
-    return labels, tree, tree.joining(first, second)
-
-
-N_REGION_CUES = 12
-_DESCRIBED_BY = ("grey", "colour", "gradients", "histograms", "hues")
+def find_context(context: str | ExternalFeatures) -> Context | ExternalFeatures:
+    """Return the context of a name in `CONTEXTS`, and external features as they are."""
+    return context if isinstance(context, ExternalFeatures) else CONTEXTS[context]
 
 
 def region_cues(
@@ -185,8 +149,24 @@ def region_cues(
     return levels, by_site
 
 
+def boundary_merges(
+    edges: np.ndarray, sites: Sites, sigma: float, halved: bool
+) -> tuple[np.ndarray, MergeTree, np.ndarray]:
+    """Return the basins of thin `edges` blurred by `sigma`, their tree, and each site's merge.
+
+    The merge is −1 for a site inside one basin. With `halved`, the basins are half the size.
+    """
+    # The gain makes a blurred line as high as it was.
+    relief = blur(cv2.pyrDown(edges), np.sqrt(sigma**2 - 1) / 2) if halved else blur(edges, sigma)
+    relief *= np.float32(np.sqrt(2 * np.pi) * sigma)
+    labels, n_basins = basins(relief)
+    tree = merge_regions(labels, n_basins, relief)
+    sides = (sites.beside(step, edges.shape) for step in (2 + halved, -2 - halved))
+    first, second = (labels[side.rows >> halved, side.columns >> halved] for side in sides)
+    return labels, tree, tree.joining(first, second)
+
+
 def _halved_planes(channels: ChannelCache, planes: list[tuple[str, tuple]]) -> np.ndarray:
-    load_views(channels, _DESCRIBED_BY, n_jobs=1)
     computed = (compute_plane(channels, plane) for plane in planes)
     return np.array([halve(one) if one.shape == channels.luma.shape else one for one in computed])
 
@@ -216,45 +196,54 @@ def _sum_by_label(labels: np.ndarray, n_labels: int, planes: np.ndarray) -> np.n
     return sums
 
 
-_EVERY_LEVEL = tuple(range(N_LEVELS))
-_NEIGHBOURS = np.ones((3, 3), np.uint8)
+def colour_cues(channels: ChannelCache, strengths: np.ndarray, sites: Sites) -> list[np.ndarray]:
+    """Return, scaled for a byte, how usual each site's two colours are, alone and together."""
+    colours = _palette(channels, _PAIR_BINS)
+    one, other = (sites.beside(step, colours.shape).read(colours).astype(int) for step in (3, -3))
+    pair = np.minimum(one, other) * 256 + np.maximum(one, other)
+    together, alone = np.bincount(pair)[pair], np.bincount(np.append(one, other))
+    log_together, log_one, log_other = (
+        np.log(count / np.float32(len(pair)), dtype=np.float32)
+        for count in (together, alone[one], alone[other])
+    )
+    return [
+        220 + 20 * log_together,
+        220 + 20 * np.minimum(log_one, log_other),
+        128 + 20 * (log_together - log_one - log_other),
+        255 * np.sqrt(np.bincount(pair, strengths)[pair] / together),
+    ]
 
 
-@dataclass(frozen=True)
-class Context:
-    """Planes to read around each site, then values that belong to the site alone."""
+def appearance_planes(channels: ChannelCache, areas: np.ndarray) -> list[np.ndarray]:
+    """Return the mean of `areas` over pixels of each pixel's colour: everywhere, then nearby."""
+    colours = _palette(channels, _APPEARANCE_BINS).ravel()
+    # The extra pixel pulls rare colours toward the mean.
+    shares = (np.bincount(colours, areas.ravel()) + areas.mean()) / (np.bincount(colours) + 1)
+    planes = [shares[colours].reshape(areas.shape)]
 
-    compute: ContextFunction
-    n_planes: int
-    n_cues: int
-    levels: tuple[int, ...] = _EVERY_LEVEL
-    reads: str = "marks"
-
-
-@storable(name="Given")
-@dataclass(frozen=True)
-class ExternalFeatures:
-    """A context whose `ContextFunction` the caller puts in each scene, under `name`."""
-
-    name: str
-    n_planes: int
-    n_cues: int
-    levels: tuple[int, ...] = _EVERY_LEVEL
-
-    def __post_init__(self) -> None:
-        counted = all(isinstance(n, int) and n >= 0 for n in (self.n_planes, self.n_cues))
-        require(counted and isinstance(self.name, str), "bad context")
-
-    def compute(self, scene: StageInputs, sites: Sites) -> tuple[list, list]:
-        require(self.name in scene.given, f"the model needs {self.name}, which was not given")
-        planes, cues = scene.given[self.name](scene, sites)
-        fitting = (len(planes), len(cues)) == (self.n_planes, self.n_cues)
-        require(fitting, f"the model was trained on another kind of {self.name}")
-        return planes, cues
+    coarse, n_colours = _palette(channels, _COARSE_BINS), int(np.prod(_COARSE_BINS))
+    rows, columns = np.ogrid[: areas.shape[0], : areas.shape[1]]
+    shape = -(-areas.shape[0] // _SHRINK), -(-areas.shape[1] // _SHRINK), n_colours
+    cells = ((rows // _SHRINK * shape[1] + columns // _SHRINK) * n_colours + coarse).ravel()
+    sums, counts = (
+        np.bincount(cells, weights, np.prod(shape)).astype(np.float32).reshape(shape)
+        for weights in (areas.ravel(), None)
+    )
+    for sigma in _LIKENESS_SIGMAS:
+        total, count = (cv2.GaussianBlur(one, (0, 0), sigma / _SHRINK) for one in (sums, counts))
+        planes.append((total.take(cells) / count.take(cells)).reshape(areas.shape))
+    return [cv2.convertScaleAbs(plane, alpha=255) for plane in planes]
 
 
-def find_context(context: str | ExternalFeatures) -> Context | ExternalFeatures:
-    return context if isinstance(context, ExternalFeatures) else CONTEXTS[context]
+def _palette(channels: ChannelCache, n_bins: tuple[int, ...]) -> np.ndarray:
+    """Number each pixel's colour, with bins over two deviations about this image's own mean."""
+    colours = np.zeros(channels.luma.shape, np.uint16)
+    for plane, count in zip([channels.luma, *channels.colours], n_bins, strict=False):
+        mean, deviation = (value.item() for value in cv2.meanStdDev(plane))
+        position = (np.arange(256) - mean) / (deviation + 3) / 4 + 0.5
+        bins = (position * count).clip(0, count - 1).astype(np.uint8)
+        colours = colours * np.uint16(count) + cv2.LUT(cv2.blur(plane, (3, 3)), bins)
+    return colours
 
 
 def _dense_map(name: str, scene: StageInputs, sites: Sites) -> tuple[list, list]:

@@ -1,6 +1,6 @@
-"""Steered Haar features over views and over what earlier stages found.
+"""The candidate features of a stage: Haar features over its views and its contexts.
 
-Upright Haar features over views, as the BEL paper has them.
+Upright ones are those of Dollár, Tu and Belongie, 2006. Steered ones turn with each site's normal.
 """
 
 from collections.abc import Sequence
@@ -15,15 +15,117 @@ from learnseg._parallel import thread_map
 from learnseg.features import HaarPool, HaarSource, haar_pool, integral_images
 from learnseg.features.sites import Sites
 from learnseg.features.steered import Group, SteeredPool, SteeredSource, steered_pool
-from learnseg.features.views import VIEWS, compute_plane, full_planes, list_planes, load_views
+from learnseg.features.views import VIEWS, compute_plane, full_planes, list_planes
 from learnseg.io.storage import storable
 from learnseg.pixels.contexts import ExternalFeatures, StageInputs, find_context
+
+# Only these views say enough at the finest or the coarsest boxes to earn the features.
+_LEVELS = {"grey": range(7), "colour": range(1, 7), "gradients": range(1, 7), "slopes": range(1, 6)}
+_OTHER_LEVELS = range(2, 6)
+
+
+@storable(name="SteeredFeatures")
+@dataclass(frozen=True)
+class SteeredFeatures:
+    """A pool of steered Haar features, and the planes that they read.
+
+    Attributes
+    ----------
+    views : tuple of str
+        Names from `learnseg.features.VIEWS`. Their planes come first.
+    n_channels : int
+        Of the images.
+    contexts : tuple of str or ExternalFeatures
+        Maps of earlier stages and what the caller gives. Their planes follow.
+    pool : SteeredPool
+    """
+
+    views: tuple[str, ...]
+    n_channels: int
+    contexts: tuple[str | ExternalFeatures, ...]
+    pool: SteeredPool
+
+    def __post_init__(self) -> None:
+        contexts = list(map(find_context, self.contexts))
+        n_planes = _count_planes(self.views, self.n_channels, self.contexts)
+        require((self.pool.maps_read[0][:, 0] < n_planes).all(), "a plane is missing")
+        require(self.pool.n_cues == sum(context.n_cues for context in contexts), "a cue is missing")
+
+    @classmethod
+    def design(
+        cls,
+        views: Sequence[str],
+        n_channels: int,
+        contexts: Sequence[str | ExternalFeatures],
+        upright: bool,
+        light: bool,
+    ) -> "SteeredFeatures":
+        """Return all the candidate features; the options are those of `steered_pool`."""
+        _count_planes(views, n_channels, contexts)
+        # Oriented planes go first, so that each four starts at a multiple of four.
+        views = sorted(views, key=lambda name: not VIEWS[name].oriented)
+        planes, groups = list_planes(views, n_channels), []
+        for name, members in groupby(range(len(planes)), lambda index: planes[index][0]):
+            indices, oriented = list(members), VIEWS[name].oriented
+            for family in np.reshape(indices, (-1, 4 if oriented else len(indices))).tolist():
+                groups.append(Group(family, _LEVELS.get(name, _OTHER_LEVELS), oriented))
+        n_planes, n_cues = len(planes), 0
+        for context in map(find_context, contexts):
+            groups += [Group([n_planes + i], context.levels) for i in range(context.n_planes)]
+            n_planes, n_cues = n_planes + context.n_planes, n_cues + context.n_cues
+        return cls(
+            tuple(views), n_channels, tuple(contexts), steered_pool(groups, n_cues, upright, light)
+        )
+
+    @property
+    def bytes_per_site(self) -> int:
+        """The memory that all the responses at one site take."""
+        return len(self)
+
+    def __len__(self) -> int:
+        return len(self.pool)
+
+    def subset(self, features: np.ndarray) -> "SteeredFeatures":
+        """Return only the features of these numbers."""
+        return replace(self, pool=self.pool[features])
+
+    def source(
+        self, scene: StageInputs, sites: Sites, chosen: np.ndarray, n_jobs: int | None
+    ) -> SteeredSource:
+        """Return the features of the `chosen` sites; contexts describe those among all `sites`."""
+        contexts = map(find_context, self.contexts)
+        found = list(thread_map(lambda context: context.compute(scene, sites), contexts, n_jobs))
+        context_planes = [plane for planes, _ in found for plane in planes]
+        cues = [cue.take(chosen) for _, cues in found for cue in cues]
+        cue_table = np.clip(cues, 0, 255).astype(np.uint8).reshape(len(cues), len(chosen))
+
+        def plane(index: int) -> np.ndarray:
+            if index < len(self._planes):
+                return compute_plane(scene.channels, self._planes[index])
+            return context_planes[index - len(self._planes)]
+
+        return SteeredSource(self.pool, plane, scene.shape, sites[chosen], cue_table, n_jobs)
+
+    @cached_property
+    def _planes(self) -> list[tuple[str, tuple]]:
+        return list_planes(self.views, self.n_channels)
 
 
 @storable(name="UprightFeatures")
 @dataclass(frozen=True)
 class UprightFeatures:
-    """A pool of Haar features. Its planes are those of `views`, then those of `contexts`."""
+    """A pool of upright Haar features, and the planes that they read.
+
+    Attributes
+    ----------
+    views : tuple of str
+        Names from `learnseg.features.VIEWS`. Their planes come first.
+    n_channels : int
+        Of the images.
+    contexts : tuple of str or ExternalFeatures
+        Maps of earlier stages and what the caller gives. Their planes follow.
+    pool : HaarPool
+    """
 
     views: tuple[str, ...]
     n_channels: int
@@ -44,22 +146,26 @@ class UprightFeatures:
         patch_size: int,
         seed: int,
     ) -> "UprightFeatures":
+        """Return `n_features` distinct features, drawn at random within a patch."""
         pool = haar_pool(_count_planes(views, n_channels, contexts), n_features, patch_size, seed)
         return cls(tuple(views), n_channels, tuple(contexts), pool)
 
     @property
     def bytes_per_site(self) -> int:
+        """The memory that all the responses at one site take."""
         return 4 * len(self)
 
     def __len__(self) -> int:
         return len(self.pool)
 
     def subset(self, features: np.ndarray) -> "UprightFeatures":
+        """Return only the features of these numbers."""
         return replace(self, pool=self.pool[features])
 
     def source(
         self, scene: StageInputs, sites: Sites, chosen: np.ndarray, n_jobs: int | None
     ) -> HaarSource:
+        """Return the features of the `chosen` sites; contexts describe those among all `sites`."""
         planes = full_planes(scene.channels, self.views, n_jobs)
         for context in self.contexts:
             planes += find_context(context).compute(scene, sites)[0]
@@ -70,86 +176,7 @@ class UprightFeatures:
 def _count_planes(
     views: Sequence[str], n_channels: int, contexts: Sequence[str | ExternalFeatures]
 ) -> int:
-    return len(list_planes(views, n_channels)) + sum(
-        find_context(name).n_planes for name in contexts
-    )
-
-
-# Only these views say enough at the finest or the coarsest boxes to earn the features.
-_LEVELS = {"grey": range(7), "colour": range(1, 7), "gradients": range(1, 7), "slopes": range(1, 6)}
-_OTHER_LEVELS = range(2, 6)
-
-
-@storable(name="SteeredFeatures")
-@dataclass(frozen=True)
-class SteeredFeatures:
-    """A pool of steered features. Its planes are those of `views`, then those of `contexts`."""
-
-    views: tuple[str, ...]
-    n_channels: int
-    contexts: tuple[str | ExternalFeatures, ...]
-    pool: SteeredPool
-
-    def __post_init__(self) -> None:
-        contexts = list(map(find_context, self.contexts))
-        n_planes = len(self._planes) + sum(context.n_planes for context in contexts)
-        require((self.pool.maps_read[0][:, 0] < n_planes).all(), "a plane is missing")
-        require(self.pool.n_cues == sum(context.n_cues for context in contexts), "a cue is missing")
-
-    @classmethod
-    def design(
-        cls,
-        views: Sequence[str],
-        n_channels: int,
-        contexts: Sequence[str | ExternalFeatures],
-        upright: bool,
-        light: bool,
-    ) -> "SteeredFeatures":
-        """Return all the candidate features; the options are those of `steered_pool`."""
-        list_planes(views, n_channels)
-        # Oriented planes go first, so that each four starts at a multiple of four.
-        views = sorted(views, key=lambda name: not VIEWS[name].oriented)
-        planes, groups = list_planes(views, n_channels), []
-        for name, members in groupby(range(len(planes)), lambda index: planes[index][0]):
-            indices, oriented = list(members), VIEWS[name].oriented
-            for family in np.reshape(indices, (-1, 4 if oriented else len(indices))).tolist():
-                groups.append(Group(family, _LEVELS.get(name, _OTHER_LEVELS), oriented))
-        n_planes, n_cues = len(planes), 0
-        for context in map(find_context, contexts):
-            groups += [Group([n_planes + i], context.levels) for i in range(context.n_planes)]
-            n_planes, n_cues = n_planes + context.n_planes, n_cues + context.n_cues
-        return cls(
-            tuple(views), n_channels, tuple(contexts), steered_pool(groups, n_cues, upright, light)
-        )
-
-    @property
-    def bytes_per_site(self) -> int:
-        return len(self)
-
-    def __len__(self) -> int:
-        return len(self.pool)
-
-    def subset(self, features: np.ndarray) -> "SteeredFeatures":
-        return replace(self, pool=self.pool[features])
-
-    def source(
-        self, scene: StageInputs, sites: Sites, chosen: np.ndarray, n_jobs: int | None
-    ) -> SteeredSource:
-        """Return the features of the `chosen` sites; contexts describe those among all `sites`."""
-        load_views(scene.channels, self.views, n_jobs)
-        contexts = map(find_context, self.contexts)
-        found = list(thread_map(lambda context: context.compute(scene, sites), contexts, n_jobs))
-        context_planes = [plane for planes, _ in found for plane in planes]
-        cues = [cue.take(chosen) for _, cues in found for cue in cues]
-        cue_table = np.clip(cues, 0, 255).astype(np.uint8).reshape(len(cues), len(chosen))
-
-        def plane(index: int) -> np.ndarray:
-            if index < len(self._planes):
-                return compute_plane(scene.channels, self._planes[index])
-            return context_planes[index - len(self._planes)]
-
-        return SteeredSource(self.pool, plane, scene.shape, sites[chosen], cue_table, n_jobs)
-
-    @cached_property
-    def _planes(self) -> list[tuple[str, tuple]]:
-        return list_planes(self.views, self.n_channels)
+    count = len(list_planes(views, n_channels))
+    count += sum(find_context(context).n_planes for context in contexts)
+    require(count, f"The views {views!r} give nothing for {n_channels}-channel images.")
+    return count

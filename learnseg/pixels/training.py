@@ -1,6 +1,6 @@
 """Train stages in turn, each on maps from models that have not seen the image's labels.
 
-Training images, held as a bounded number of tiles.
+The examples are tiles and zoomed copies of the images, of which a bounded number is held.
 """
 
 import heapq
@@ -12,24 +12,45 @@ import numpy as np
 from learnseg._lazy import LazySequence
 from learnseg._parallel import thread_map
 from learnseg._progress import track
-from learnseg.boosting import Booster
 from learnseg.boosting.pools import OneClassError
 from learnseg.features.geometry import zoomed
-from learnseg.features.views import ChannelCache
+from learnseg.features.views import cached_channels
 from learnseg.io.cache import FeatureCache
+from learnseg.pixels.boosters import PoolLearner
 from learnseg.pixels.classifier import Design, Example, PixelClassifier, Stage
 from learnseg.pixels.contexts import StageInputs
 from learnseg.pixels.tiles import tiles
 
+# Beyond this many bytes, a random choice of tiles stands for the training set.
+_HELD_BYTES = 1_000_000_000
+_ZOOMS = (0.7, 1.3)
+
 
 def train_classifier(
     examples: Sequence[Example],
-    plan: Sequence[tuple[Design, Booster]],
+    plan: Sequence[tuple[Design, PoolLearner]],
     rng: np.random.Generator,
     n_jobs: int | None,
     cache: FeatureCache | None = None,
 ) -> PixelClassifier:
-    """Fit each design with its booster."""
+    """Fit each design with its booster.
+
+    Parameters
+    ----------
+    examples : sequence of Example
+    plan : sequence of (Design, booster)
+        The stages, in order.
+    rng : Generator
+        Deals the examples into folds.
+    n_jobs : int or None
+        Threads.
+    cache : FeatureCache, optional
+        Keeps the examples' views.
+
+    Returns
+    -------
+    PixelClassifier
+    """
     if len(plan) > 1:
         examples = _in_two_groups_or_more(examples)
     folds = draw_folds([example.group for example in examples], 2, rng)
@@ -37,18 +58,10 @@ def train_classifier(
     return PixelClassifier(cross_fit(examples, maps, plan, folds, n_jobs, cache, map_last=False))
 
 
-def draw_folds(groups: Sequence[int], n_folds: int, rng: np.random.Generator) -> list[list[int]]:
-    """Deal out the indices, keeping each group together."""
-    _, numbers = np.unique(groups, return_inverse=True)
-    # At random, because sets often come in a pattern, such as two kinds of image in turn.
-    numbers = rng.permutation(numbers.max() + 1)[numbers]
-    return [np.flatnonzero(numbers % n_folds == fold).tolist() for fold in range(n_folds)]
-
-
 def cross_fit(
     examples: Sequence[Example],
     maps: list[dict[str, np.ndarray]],
-    plan: Sequence[tuple[Design, Booster]],
+    plan: Sequence[tuple[Design, PoolLearner]],
     folds: list[list[int]],
     n_jobs: int | None,
     cache: FeatureCache | None,
@@ -62,9 +75,9 @@ def cross_fit(
 
     def with_scene(index: int) -> tuple[Example, StageInputs]:
         earlier = {name: found.astype(np.float32) for name, found in maps[index].items()}
-        return examples[index], StageInputs(
-            ChannelCache(examples[index].image, cache), earlier, examples[index].given
-        )
+        example, views = examples[index], (v for design, _ in plan for v in design.features.views)
+        channels = cached_channels(example.image, views, cache, n_jobs=1)
+        return example, StageInputs(channels, earlier, example.given)
 
     def map_with(stage: Stage, indices: list[int]) -> dict[int, np.ndarray]:
         found = thread_map(lambda i: stage.apply(with_scene(i)[1], 1), indices, n_jobs)
@@ -93,6 +106,14 @@ def cross_fit(
     return tuple(stages)
 
 
+def draw_folds(groups: Sequence[int], n_folds: int, rng: np.random.Generator) -> list[list[int]]:
+    """Deal out the indices, keeping each group together."""
+    _, numbers = np.unique(groups, return_inverse=True)
+    # At random, because sets often come in a pattern, such as two kinds of image in turn.
+    numbers = rng.permutation(numbers.max() + 1)[numbers]
+    return [np.flatnonzero(numbers % n_folds == fold).tolist() for fold in range(n_folds)]
+
+
 def _in_two_groups_or_more(examples: Sequence[Example]) -> Sequence[Example]:
     """Split the labels of a lone image into a left and a right half."""
     if len({example.group for example in examples}) > 1:
@@ -104,11 +125,6 @@ def _in_two_groups_or_more(examples: Sequence[Example]) -> Sequence[Example]:
         for group, side in enumerate((on_left, ~on_left)):
             halves.append(replace(example, labelled=example.labelled & side, group=group))
     return halves
-
-
-# Beyond this many bytes, a random choice of tiles stands for the training set.
-_HELD_BYTES = 1_000_000_000
-_ZOOMS = (0.7, 1.3)
 
 
 def cut_into_tiles(example: Example) -> Iterator[Example]:

@@ -1,48 +1,37 @@
-from collections import deque
-from dataclasses import replace
-from typing import ClassVar
-
 import numpy as np
 import pytest
 from sklearn.base import clone
 
-from learnseg import BEL, load
+from learnseg import BEL, GPb, load
 from learnseg.datasets import load_folders, make_shapes
 from learnseg.features import VIEWS
-from learnseg.features import views as picture
-from learnseg.features.views import ChannelCache, full_planes
+from learnseg.features.views import ChannelCache, View, cached_channels, full_planes
 from learnseg.io import FeatureCache, write_image
 
 IMAGES, LABELS = make_shapes(3, 64, random_state=0)
 FEW = {"n_trees": 2}
 
 
-class Computed:
-    log: ClassVar = deque()  # Not a list, whose contents would enter the views' key.
-
-
-def counted(function):
-    def counting(*arguments):
-        Computed.log.append(function)
-        return function(*arguments)
-
-    return counting
-
-
 @pytest.fixture
 def computed(monkeypatch):
-    """Every plane of a view and every image gradient that is computed."""
-    for name, view in VIEWS.items():
-        monkeypatch.setitem(VIEWS, name, replace(view, plane=counted(view.plane)))
-    monkeypatch.setattr(picture, "derivatives", counted(picture.derivatives))
-    Computed.log.clear()
-    return Computed.log
+    """Every plane of a built-in view that is computed."""
+    log = []
+
+    def counted(function):
+        return lambda *arguments: log.append(function) or function(*arguments)
+
+    for view in VIEWS.values():
+        monkeypatch.setitem(vars(view), "plane", counted(view.plane))
+    return log
 
 
 @pytest.mark.parametrize(
     ("model", "change"),
     [
-        (BEL(views=("grey", "spots"), booster_params=FEW), {"booster_params": {"n_trees": 5}}),
+        (
+            BEL(views=("grey", "spots"), cues=(), booster_params=FEW),
+            {"booster_params": {"n_trees": 5}},
+        ),
         (
             BEL.fast(sites="all", views=("grey",), booster_params=FEW),
             {"booster_params": {"n_trees": 5}},
@@ -76,8 +65,20 @@ def test_views_come_back_as_computed(shape, channels, tmp_path):
     image = np.random.default_rng(0).integers(256, size=(*shape, channels), dtype=np.uint8)
     cache, expected = FeatureCache(tmp_path), full_planes(ChannelCache(image), tuple(VIEWS), 1)
     for _ in range(2):
-        assert np.array_equal(full_planes(ChannelCache(image, cache), tuple(VIEWS), 1), expected)
+        assert np.array_equal(
+            full_planes(cached_channels(image, VIEWS, cache, 1), tuple(VIEWS), 1), expected
+        )
     assert (cache.hits, cache.misses) == (1, 1)
+
+
+def test_a_replaced_view_is_computed_afresh(tmp_path, monkeypatch):
+    cache, image = FeatureCache(tmp_path), np.zeros((4, 4, 1), np.uint8)
+    for level in range(3):
+        assert (
+            full_planes(cached_channels(image, ["grey"], cache, 1), ["grey"], 1)[0][0, 0] == level
+        )
+        brighter = View(lambda channels, step=level + 1: channels.luma + step, lambda _: [()])
+        monkeypatch.setitem(VIEWS, "grey", brighter)
 
 
 def test_a_bad_cache_is_refused():
@@ -92,3 +93,30 @@ def test_training_errors_name_the_file(tmp_path):
     images = load_folders(tmp_path / "images", tmp_path / "labels").images
     with pytest.raises(ValueError, match=r"second\.png: it has shape"):
         BEL(target="lines").fit(images, [np.eye(9), np.eye(8)])
+
+
+def test_a_function_is_kept_only_under_its_version(tmp_path):
+    calls = []
+
+    def red(image):
+        calls.append(any(np.array_equal(image, one) for one in IMAGES))
+        return image[..., 0]
+
+    def images_computed():
+        calls.clear()
+        BEL.fast(views=[red], n_stages=1, holdout=0, cache=tmp_path, booster_params=FEW).fit(
+            IMAGES, LABELS
+        )
+        return sum(calls)
+
+    assert images_computed() == images_computed() > 0
+    for red.version in 1, 2:
+        assert (images_computed(), images_computed()) == (3, 0)
+
+
+def test_gpb_keeps_cues_apart_by_their_settings(tmp_path):
+    cache, data = FeatureCache(tmp_path), (IMAGES[:1], LABELS[:1])
+    for n_vectors in 2, 4, 4:
+        weights = GPb(n_vectors=n_vectors, cache=cache).fit(*data).global_weights_
+    assert (cache.hits, cache.misses) == (3, 3)
+    assert np.array_equal(weights, GPb(n_vectors=4).fit(*data).global_weights_)
