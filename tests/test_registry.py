@@ -67,3 +67,10 @@ def test_a_registered_method_is_loaded_compared_and_trained(tmp_path, monkeypatc
 def test_a_bad_registration_is_refused(name, kind, fitted, message):
     with pytest.raises((TypeError, ValueError), match=message):
         register_method(name, kind, "Mine", fitted=fitted)
+
+
+def test_two_different_targets_are_refused(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("cv2.setNumThreads", lambda count: None)
+    line = "train bel --images a --labels b --target lines --set target=areas -o"
+    assert main([*line.split(), str(tmp_path / "m.h5")]) == 2
+    assert "already set to areas" in capsys.readouterr().err

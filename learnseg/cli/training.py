@@ -63,6 +63,10 @@ def _train_detector(model: Any, method: Method, options: TrainingOptions) -> Non
     own_target = model.get_params().get("target")
     if own_target is None:
         _refuse_target(method, options)
+    elif len({own_target, options.target} - {"auto"}) > 1:
+        raise typer.BadParameter(
+            f"the target is already set to {own_target}", param_hint="--target"
+        )
     data = _open_images(method, options)
     if data.windows is not None:
         raise ValueError(
