@@ -213,9 +213,8 @@ def _random_texture(
     colour = _tinted(tone, 0.06 if far else 0.25, 0.7 if far else 0.8, rng, greying=0)
     if far and rng.random() < 0.12:  # A sky, or a wall.
         return np.full_like(tile, _with_hue(rng.uniform(0, 360), 0.25 * rng.random(), 0.9))
-    lighting = np.exp(
-        rng.uniform(0, 0.3 + 0.5 * far) * _smooth_noise(shape, rng.uniform(8, 60), rng)
-    )
+    contrast = rng.uniform(0, 0.3 + 0.5 * far)
+    lighting = np.exp(contrast * _smooth_noise(shape, rng.uniform(8, 60), rng))
     tile = tile * lighting * (colour / tone)
     # Bright spots keep their hue, which clipping would turn white.
     return (tile / np.maximum(tile.max(axis=2, keepdims=True), 1)).astype(np.float32)

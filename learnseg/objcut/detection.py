@@ -193,10 +193,8 @@ class Locator:
         canonical, rng = _canonical_window(rows, columns), np.random.default_rng(seed)
         mean_mask = np.mean([canonical.crop(one.mask, one.window) for one in objects], axis=0)
         locator = cls(root, mean_mask.clip(0, 1), np.zeros(_n_weights(rows, columns)))
-        features = [
-            locator._crop_features(*crop)
-            for crop in _positives(root, objects, negatives, canonical, rng)
-        ]
+        crops = _positives(root, objects, negatives, canonical, rng)
+        features = [locator._crop_features(*crop) for crop in crops]
         n_positives = len(features)
         chosen = [objects[index] for index in rng.permutation(len(objects))[:_MINED_IMAGES]]
         scenes: list[tuple[np.ndarray, Box | None]] = [(one.pixels, one.window) for one in chosen]

@@ -27,6 +27,7 @@ from learnseg.objcut.geometry import (
     Placement,
     crop_half_size,
     dilated,
+    distance_inside,
     mean_under,
     origin_of,
     points_of,
@@ -99,9 +100,8 @@ def figures_from_masks(images: Sequence[np.ndarray], masks: Sequence[np.ndarray]
     for (image, mask), crop, flip in zip(pairs, crops, flips, strict=True):
         if flip:
             image, mask = image[:, ::-1].copy(), mask[:, ::-1]
-        figures.append(
-            (image, _assign_pixels(skeleton, _SkeletonFit(skeleton, crop).poses(), mask))
-        )
+        poses = _SkeletonFit(skeleton, crop).poses()
+        figures.append((image, _assign_pixels(skeleton, poses, mask)))
     layers = _layers(figures, skeleton.parents)
     return [Figure(image, parts, layers) for image, parts in figures]
 
@@ -288,7 +288,7 @@ def _assign_pixels(
     in_model = Placement.of(mask).to_model(points)
     gaps = []
     for part, (position, factor) in enumerate(zip(*poses, strict=True)):
-        outside = cv2.distanceTransform((skeleton.part_map != part).view(np.uint8), cv2.DIST_L2, 3)
+        outside = distance_inside(skeleton.part_map != part)
         back = (in_model - position) / factor + skeleton.joints[part] + origin_of(outside)
         gaps.append(
             ndimage.map_coordinates(outside, [back.imag, back.real], order=1, mode="nearest")

@@ -120,11 +120,8 @@ class Exemplars(ShapeModel):
         box, edges, areas = (0, 0, 100, 100), [], []
         for index in range(2 * len(self.outlines)):
             mask = self.shape(index, box, (100, 100)).mask
-            edges.append(
-                _edge_descriptor(
-                    cv2.convertScaleAbs(_EDGE_WINDOW.crop(mask, box), alpha=100)[..., None]
-                )
-            )
+            silhouette = cv2.convertScaleAbs(_EDGE_WINDOW.crop(mask, box), alpha=100)
+            edges.append(_edge_descriptor(silhouette[..., None]))
             areas.append(_MASK_WINDOW.crop(mask, box).ravel())
         return np.array(edges), np.array(areas)
 
@@ -142,19 +139,18 @@ class _ExemplarProposals(Proposals):
         )
 
     def best(self, labelling: np.ndarray | None = None) -> Shape:
-        return self._shape(
-            int(np.argmax(self._log_likelihoods + self._overlap_term(labelling))), 1.0
-        )
+        return self._shape(int(np.argmax(self._log_posterior(labelling))), 1.0)
 
     def sample(
         self, n: int, rng: np.random.Generator, labelling: np.ndarray | None = None
     ) -> list[Shape]:
-        posterior = softmax(
-            np.ravel(self._log_likelihoods + self._overlap_term(labelling)).astype(float)
-        )
+        posterior = softmax(np.ravel(self._log_posterior(labelling)).astype(float))
         counts = rng.multinomial(n, posterior)
         drawn = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         return [self._shape(int(index), counts[index] / n) for index in drawn]
+
+    def _log_posterior(self, labelling: np.ndarray | None) -> np.ndarray:
+        return self._log_likelihoods + self._overlap_term(labelling)
 
     def _shape(self, index: int, weight: float) -> Shape:
         box, exemplar = divmod(index, self._log_likelihoods.shape[1])

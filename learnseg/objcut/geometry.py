@@ -103,9 +103,9 @@ def mean_under(
         )
         for index in range(points.shape[1]):
             point = position + factor * points[exemplar, index]
-            total += plane[
-                min(max(int(point.imag), 0), height - 1), min(max(int(point.real), 0), width - 1)
-            ]
+            row = min(max(int(point.imag), 0), height - 1)
+            column = min(max(int(point.real), 0), width - 1)
+            total += plane[row, column]
         means[pose] = total / points.shape[1]
     return means
 
@@ -137,13 +137,10 @@ def mean_along(
         for index in range(points.shape[1]):
             point = position + factor * points[exemplar, index]
             # Adding 8 * count keeps the value positive, so that `int` rounds down.
-            channel = int(
-                (normals[exemplar, index] + angles[pose]) * (count / np.pi) + 8 * count + 0.5
-            )
-            row, column = (
-                min(max(int(point.imag), 0), height - 1),
-                min(max(int(point.real), 0), width - 1),
-            )
+            normal = normals[exemplar, index] + angles[pose]
+            channel = int(normal * (count / np.pi) + 8 * count + 0.5)
+            row = min(max(int(point.imag), 0), height - 1)
+            column = min(max(int(point.real), 0), width - 1)
             total += planes[row, column, channel & (count - 1)]
         means[pose] = total / points.shape[1]
     return means
@@ -172,7 +169,7 @@ def from_row_col(pairs: np.ndarray) -> np.ndarray:
     return pairs[..., 1] + 1j * pairs[..., 0]
 
 
-def sample_nearest(image: np.ndarray, points: np.ndarray) -> np.ndarray:
+def values_at(image: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Return the image's values at the pixels nearest to the points."""
     rows = (points.imag + 0.5).astype(np.intp).clip(0, image.shape[0] - 1)
     columns = (points.real + 0.5).astype(np.intp).clip(0, image.shape[1] - 1)
@@ -220,3 +217,8 @@ def working_roi(box: Box, shape: tuple[int, ...], side: float, largest_zoom: flo
     height, width = Roi.of_pixels(box, shape).shape
     zoom = min(side / np.sqrt(height * width), largest_zoom, _LONGEST_SIDE / max(height, width))
     return Roi.of_pixels(box, shape, 1 if 1 / ZOOM_TOLERANCE < zoom < ZOOM_TOLERANCE else zoom)
+
+
+def distance_inside(mask: np.ndarray) -> np.ndarray:
+    """Return each pixel's approximate distance to the nearest one outside a bool mask."""
+    return cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_L2, 3)

@@ -91,7 +91,8 @@ def obj_cut(
     if views.probability is not None:
         classifier = logit(views.probability.clip(_EPSILON, 1 - _EPSILON))
 
-    labels, energies = None, []
+    labels: np.ndarray | None = None
+    energies = []
     for _ in range(n_iterations):
         # 3. E-step: sample poses, given the image and the last labelling.
         samples = (

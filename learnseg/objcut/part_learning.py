@@ -22,6 +22,7 @@ from learnseg.objcut.geometry import (
     HalfSize,
     Placement,
     dilated,
+    distance_inside,
     mean_under,
     origin_of,
     points_of,
@@ -180,7 +181,7 @@ def _joint(part: np.ndarray, parent: np.ndarray) -> complex:
     """The middle of where a part meets its parent, or else comes nearest to it."""
     if not parent.any():
         parent = part
-    gaps = cv2.distanceTransform((~parent).view(np.uint8), cv2.DIST_L2, 3)[part]
+    gaps = distance_inside(~parent)[part]
     return points_of(part)[gaps <= gaps.min()].mean()
 
 

@@ -215,10 +215,8 @@ class Cues:
         edges /= (strength + 1.5 * cv2.blur(strength, (9, 9)) + 8)[..., None]
         probability = _colour_posterior(crop, in_image, occupancy)
         if views.boundaries is not None:
-            boundaries = _oriented_boundaries(
-                placement.crop(views.boundaries.astype(np.float32), half_size)
-            )
-            edges += _VIEWS_WEIGHT * (boundaries - edges)
+            boundaries = placement.crop(views.boundaries.astype(np.float32), half_size)
+            edges += _VIEWS_WEIGHT * (_oriented_boundaries(boundaries) - edges)
         if views.probability is not None:
             given = placement.crop(views.probability.astype(np.float32), half_size)
             probability += _VIEWS_WEIGHT * (given - probability)
@@ -231,10 +229,8 @@ class Cues:
     def measure(self, part: Part, poses: Poses) -> np.ndarray:
         """Return each pose's `CUES`, as (n, 5)."""
         inner, rim, outer = part.bands
-        interior, posed = (
-            np.ascontiguousarray(part.interior_points[:, :_INTERIOR_POINTS]),
-            poses.arrays,
-        )
+        interior = np.ascontiguousarray(part.interior_points[:, :_INTERIOR_POINTS])
+        posed = poses.arrays
         columns = [
             mean_along(self.chamfer_score, rim, part.normals, *posed, np.angle(poses.factors)),
             mean_under(part.texture.astype(np.float32).take(self.textons), interior, *posed),

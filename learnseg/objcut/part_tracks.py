@@ -19,14 +19,15 @@ from scipy import ndimage
 from learnseg.features.geometry import Roi, as_box
 from learnseg.features.views import brightness
 from learnseg.objcut.geometry import (
+    distance_inside,
     from_row_col,
     largest_piece,
     nearest_known,
     points_of,
     rigid_motion,
-    sample_nearest,
     to_row_col,
     to_xy,
+    values_at,
     warp_similarity,
 )
 from learnseg.objcut.shape_context import match_shapes, outline_points
@@ -113,12 +114,12 @@ class NormalizedTrack:
 class RigidParts:
     """The paths of the key frame's pixels, which `cut` groups by their motion."""
 
-    def __init__(self, normalized: NormalizedTrack) -> None:
-        self.mask = normalized.masks[normalized.key]
+    def __init__(self, track: NormalizedTrack) -> None:
+        self.mask = track.masks[track.key]
         self.points = points_of(self.mask)
-        self.paths, self.confidence = _paths(normalized, self.points)
+        self.paths, self.confidence = _paths(track, self.points)
         # Thin regions weigh more, or the slight bending of the body would outweigh a leg's swing.
-        depth = cv2.distanceTransform(self.mask.view(np.uint8), cv2.DIST_L2, 3)
+        depth = distance_inside(self.mask)
         self.weights = (ndimage.maximum_filter(depth, 13)[self.mask] + 1) ** -1.5
 
     def cut(self, n_parts: int, guess: np.ndarray | None = None) -> np.ndarray:
@@ -169,13 +170,10 @@ class RigidParts:
                 rotation, shift = rigid_motion(points[own], paths[:, own], weights)
                 residuals = np.abs(rotation[:, None] * points[own] + shift[:, None] - paths[:, own])
                 weights = confidence[:, own] / (1 + residuals**2)
-            residuals = np.abs(rotation[:, None] * points + shift[:, None] - paths).clip(
-                0, _MAX_RESIDUAL
-            )
+            residuals = np.abs(rotation[:, None] * points + shift[:, None] - paths)
+            errors = (confidence * residuals.clip(0, _MAX_RESIDUAL)).sum(0)
             spread = np.abs(points - points[own].mean()) / (_SIDE / 2)
-            costs.append(
-                (confidence * residuals).sum(0) / (confidence.sum(0) + 1) + _SPREAD_COST * spread
-            )
+            costs.append(errors / (confidence.sum(0) + 1) + _SPREAD_COST * spread)
         return np.array(costs)
 
     def _connected(self, labels: np.ndarray) -> np.ndarray:
@@ -203,43 +201,39 @@ class PartTracks:
         The mean cost of the object's pixels. Lower is better.
     """
 
-    def __init__(self, normalized: NormalizedTrack, parts: np.ndarray, n_parts: int) -> None:
-        self.normalized, self.part_masks = normalized, parts == np.arange(n_parts)[:, None, None]
+    def __init__(self, track: NormalizedTrack, parts: np.ndarray, n_parts: int) -> None:
+        self.track, self.part_masks = track, parts == np.arange(n_parts)[:, None, None]
         self._rng = np.random.default_rng(0)
         self._joints = joint_tree(self.part_masks)
         self._points = {
             k: self._rng.permutation(points_of(self.part_masks[k]))[:_N_POINTS]
             for k in self._joints
         }
-        image = normalized.colours[normalized.key]
+        image = track.colours[track.key]
         self._colours = {
-            k: sample_nearest(image, own).astype(np.float32) for k, own in self._points.items()
+            k: values_at(image, own).astype(np.float32) for k, own in self._points.items()
         }
         self._sprites = [np.dstack([image, shape * np.uint8(255)]) for shape in self.part_masks]
-        count = len(normalized.masks)
-        self.rotations, self.shifts = (
-            np.ones((count, n_parts), complex),
-            np.zeros((count, n_parts), complex),
-        )
+        count = len(track.masks)
+        self.rotations = np.ones((count, n_parts), complex)
+        self.shifts = np.zeros((count, n_parts), complex)
         self.occlusions, self.frame_costs = np.zeros((n_parts, n_parts)), np.zeros(count)
         for step, end in (1, count), (-1, -1):
-            for time in range(normalized.key + step, end, step):
+            for time in range(track.key + step, end, step):
                 self._follow(time, step)
         areas = self.part_masks.sum(axis=(1, 2)).clip(1)
         self.occlusions /= count * np.minimum.outer(areas, areas)
 
     def masks(self, time: int, mask: np.ndarray) -> np.ndarray:
         """Share the object's mask in an original frame among the parts, which may overlap."""
-        normalized, distances = (
-            self.normalized,
-            np.full((len(self.part_masks), *mask.shape), 1e4, np.float32),
-        )
+        track = self.track
+        distances = np.full((len(self.part_masks), *mask.shape), 1e4, np.float32)
         for part in self._joints:
-            shape = self.part_masks[part].view(np.uint8)
-            outer, inner = (cv2.distanceTransform(m, cv2.DIST_L2, 3) for m in (1 - shape, shape))
-            rotation = self.rotations[time, part] / normalized.zoom
-            shift = self.shifts[time, part] / normalized.zoom + normalized.corners[time]
-            distances[part] = warp_similarity(outer - inner, rotation, shift, mask.shape, 1e3)
+            own = self.part_masks[part]
+            signed = distance_inside(~own) - distance_inside(own)
+            rotation = self.rotations[time, part] / track.zoom
+            shift = self.shifts[time, part] / track.zoom + track.corners[time]
+            distances[part] = warp_similarity(signed, rotation, shift, mask.shape, 1e3)
         return mask & (distances <= np.maximum(distances.min(axis=0), 1))
 
     def fused(self) -> "PartTracks":
@@ -247,11 +241,9 @@ class PartTracks:
 
         A body that rotates in depth is otherwise cut into slices, since it does not move rigidly.
         """
-        depth = cv2.distanceTransform(self.part_masks.any(axis=0).view(np.uint8), cv2.DIST_L2, 3)
-        grown, groups = (
-            ndimage.maximum_filter(self.part_masks, (1, 3, 3)),
-            np.arange(len(self.part_masks)),
-        )
+        depth = distance_inside(self.part_masks.any(axis=0))
+        grown = ndimage.maximum_filter(self.part_masks, (1, 3, 3))
+        groups = np.arange(len(self.part_masks))
         thick = [k for k in self._joints if depth[self.part_masks[k]].mean() > 0.3 * depth.max()]
         for first, second in combinations(thick, 2):
             seam = depth[grown[first] & grown[second]].max(initial=0)
@@ -261,36 +253,32 @@ class PartTracks:
         if len(set(groups)) == len(groups):
             return self
         parts = np.where(depth > 0, groups[self.part_masks.argmax(axis=0)], -1)
-        return PartTracks(self.normalized, parts, len(groups))
+        return PartTracks(self.track, parts, len(groups))
 
     def _follow(self, time: int, step: int) -> None:
-        normalized, before = self.normalized, time - step
-        earlier = before if before == normalized.key else before - step
-        warp = match_shapes(
-            normalized.outlines[normalized.key], normalized.outlines[time], stiffness=0.3
-        ).warp
+        track, before = self.track, time - step
+        earlier = before if before == track.key else before - step
+        warp = match_shapes(track.outlines[track.key], track.outlines[time], stiffness=0.3).warp
         guesses = {}
         for part, points in self._points.items():
             last, older = (self._placed(t, part, points) for t in (before, earlier))
-            flowed = last + sample_nearest(normalized.flows[before, time], last)
+            flowed = last + values_at(track.flows[before, time], last)
             ends = [last + 0.8 * (last - older), flowed, from_row_col(warp(to_row_col(points)))]
             guesses[part] = rigid_motion(points, np.array(ends), np.ones(len(points)))
             self.rotations[time, part], self.shifts[time, part] = (
                 pose[0] for pose in guesses[part]
             )
         errors = np.array([self._errors(time, part) for part in range(len(self.part_masks))])
-        outside = cv2.distanceTransform((~normalized.masks[time]).view(np.uint8), cv2.DIST_L2, 3)
+        outside = distance_inside(~track.masks[time])
         for step_size in 1, 0.5:
             for part in self._joints:
                 errors[part] = _UNCOVERED
-                other_errors = errors.min(axis=0) * normalized.masks[time]
+                other_errors = errors.min(axis=0) * track.masks[time]
                 self._search(time, part, guesses[part], other_errors, outside, step_size)
                 errors[part] = self._errors(time, part)
-        inner = errors[:, normalized.masks[time]]
+        inner = errors[:, track.masks[time]]
         self.frame_costs[time] = inner.min(axis=0).mean()
-        covers = (inner < _UNCOVERED) * ndimage.binary_erosion(normalized.masks[time])[
-            normalized.masks[time]
-        ]
+        covers = (inner < _UNCOVERED) * ndimage.binary_erosion(track.masks[time])[track.masks[time]]
         # A part that shows matches well, and the one behind it does not.
         wins = (covers * np.exp(-3 * inner)) @ covers.T
         self.occlusions += wins - wins.T
@@ -310,17 +298,14 @@ class PartTracks:
         rotations = np.append(guesses[0], self.rotations[time, part])
         pivots = rotations * joint + np.append(guesses[1], self.shifts[time, part])
         for spread in step_size, step_size / 3:
-            noise = self._rng.normal(0, spread, (3, _N_TRIES)) * (
-                np.arange(_N_TRIES) >= len(rotations)
-            )
+            noise = self._rng.normal(0, spread, (3, _N_TRIES))
+            noise[:, : len(rotations)] = 0  # The poses so far are tried unchanged too.
             rotations = np.resize(rotations, _N_TRIES) * np.exp(0.14j * noise[0])
             pivots = np.resize(pivots, _N_TRIES) + 1.4 * (noise[1] + 1j * noise[2])
             places = rotations[:, None] * (points - joint) + pivots[:, None]
-            errors = _colour_error(
-                sample_nearest(self.normalized.colours[time], places), self._colours[part]
-            )
-            costs = np.minimum(errors - sample_nearest(other_errors, places), 0) + 0.3 * errors
-            costs += sample_nearest(outside, places).clip(0, 4) / 4 + _ACCELERATION_COST * np.abs(
+            errors = _colour_error(values_at(self.track.colours[time], places), self._colours[part])
+            costs = np.minimum(errors - values_at(other_errors, places), 0) + 0.3 * errors
+            costs += values_at(outside, places).clip(0, 4) / 4 + _ACCELERATION_COST * np.abs(
                 places - steady
             )
             total = costs.mean(axis=1)
@@ -328,10 +313,8 @@ class PartTracks:
                 total += _JOINT_COST * (np.abs(pivots - parent_joint) - 2).clip(0)
             best = np.argsort(total)[:3]
             rotations, pivots = rotations[best], pivots[best]
-        self.rotations[time, part], self.shifts[time, part] = (
-            rotations[0],
-            pivots[0] - rotations[0] * joint,
-        )
+        self.rotations[time, part] = rotations[0]
+        self.shifts[time, part] = pivots[0] - rotations[0] * joint
 
     def _placed(self, time: int, part: int, points: np.ndarray | complex) -> np.ndarray:
         return self.rotations[time, part] * points + self.shifts[time, part]
@@ -339,10 +322,9 @@ class PartTracks:
     def _errors(self, time: int, part: int) -> np.ndarray:
         pose = self.rotations[time, part], self.shifts[time, part]
         drawn = warp_similarity(self._sprites[part], *pose, self.part_masks.shape[1:])
-        errors, covered = np.full(drawn.shape[:2], _UNCOVERED, np.float32), drawn[..., 3] > 127
-        errors[covered] = _colour_error(
-            self.normalized.colours[time][covered], drawn[covered][:, :3]
-        )
+        errors = np.full(drawn.shape[:2], _UNCOVERED, np.float32)
+        covered = drawn[..., 3] > 127
+        errors[covered] = _colour_error(self.track.colours[time][covered], drawn[covered][:, :3])
         return errors
 
 
@@ -374,7 +356,7 @@ def joint_tree(part_masks: np.ndarray) -> dict[int, tuple[int, complex]]:
 
     The root is the thickest part; it is its own parent. Empty parts are left out.
     """
-    depth = cv2.distanceTransform(part_masks.view(np.uint8).max(axis=0), cv2.DIST_L2, 3)
+    depth = distance_inside(part_masks.max(axis=0))
     root = int(np.argmax((part_masks * depth).sum(axis=(1, 2))))
     joints = {root: (root, complex(points_of(part_masks[root]).mean()))}
     grown = ndimage.maximum_filter(part_masks, (1, 3, 3))
@@ -389,24 +371,21 @@ def joint_tree(part_masks: np.ndarray) -> dict[int, tuple[int, complex]]:
     return joints
 
 
-def _paths(normalized: NormalizedTrack, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _paths(track: NormalizedTrack, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each point's path by optical flow, and the confidence that it has not drifted."""
-    colours = sample_nearest(normalized.colours[normalized.key], points).astype(np.float32)
+    colours = values_at(track.colours[track.key], points).astype(np.float32)
     paths, confidence = [points], [np.zeros(len(points))]
     for step in 1, -1:
         places, alive = points, np.ones(len(points))
-        for time in range(normalized.key + step, normalized.key + step * (_PATH_FRAMES + 1), step):
-            if not 0 <= time < len(normalized.masks):
+        for time in range(track.key + step, track.key + step * (_PATH_FRAMES + 1), step):
+            if not 0 <= time < len(track.masks):
                 break
-            move = sample_nearest(normalized.flows[time - step, time], places)
+            move = values_at(track.flows[time - step, time], places)
             places = places + move
-            round_trip = np.abs(move + sample_nearest(normalized.flows[time, time - step], places))
-            change = np.abs(sample_nearest(normalized.colours[time], places) - colours).mean(axis=1)
-            alive = (
-                alive
-                * np.exp(-np.square(round_trip / 1.2))
-                * sample_nearest(normalized.masks[time], places)
-            )
+            round_trip = np.abs(move + values_at(track.flows[time, time - step], places))
+            change = np.abs(values_at(track.colours[time], places) - colours).mean(axis=1)
+            consistent = np.exp(-np.square(round_trip / 1.2))
+            alive = alive * consistent * values_at(track.masks[time], places)
             paths.append(places)
             confidence.append(alive * np.exp(-np.square(change / 30)))
     return np.array(paths), np.array(confidence)

@@ -111,9 +111,8 @@ class RootTemplate:
             [root._random_negatives(rotated_at_random(i, rng), each, rng) for i, _ in pairs]
         )
         covariance = np.cov(negatives.T, dtype=np.float32)
-        covariance[np.diag_indices_from(covariance)] += (
-            _SHRINKAGE * covariance.diagonal().mean() + 1e-6
-        )
+        ridge = _SHRINKAGE * covariance.diagonal().mean() + 1e-6
+        covariance[np.diag_indices_from(covariance)] += ridge
         root = root._discriminant(positives, negatives, covariance, negatives.mean(axis=0))
         hard = np.concatenate([root._hard_negatives(image, truth, rng) for image, truth in pairs])
         # Hard negatives and positives are few, so their covariances get a small weight.
@@ -138,11 +137,9 @@ class RootTemplate:
                 peaks = np.flatnonzero(scores == cv2.dilate(scores, np.ones((3, 3), np.uint8)))
                 for peak in peaks[np.argsort(-scores.flat[peaks], kind="stable")[:3]]:
                     row, column = divmod(int(peak), scores.shape[1])
-                    offset = (
-                        _subpixel_peak(scores[row], column),
-                        _subpixel_peak(scores[:, column], row),
-                    )
-                    placement = Placement(complex(*corner + stride * offset), scale, bool(mirrored))
+                    x = _subpixel_peak(scores[row], column)
+                    y = _subpixel_peak(scores[:, column], row)
+                    placement = Placement(complex(*corner + stride * (x, y)), scale, bool(mirrored))
                     found.append((float(scores[row, column]), placement))
         bonus = [
             _HINT_WEIGHT * overlap(self.box(p), hint) if hint is not None else 0 for _, p in found
@@ -201,9 +198,8 @@ class RootTemplate:
         # A crop's side is odd and loses its last pixel, which would shift it by half a pixel.
         centre = placement.centre + scale * complex(-0.5 if placement.mirrored else 0.5, 0.5)
         half_size: HalfSize = ((columns + 2) * _CELL // 2, (rows + 2) * _CELL // 2)
-        crop = Placement(centre, scale, placement.mirrored).crop(
-            pixels, half_size, cv2.BORDER_REFLECT
-        )
+        placement = Placement(centre, scale, placement.mirrored)
+        crop = placement.crop(pixels, half_size, cv2.BORDER_REFLECT)
         return _cells(crop)[:, 1:-1, 1:-1].ravel()
 
     def _random_negatives(
@@ -234,9 +230,8 @@ class RootTemplate:
         negative_mean: np.ndarray,
     ) -> "RootTemplate":
         """Solve for the weights, scaled so that positives average 1 and negatives -1."""
-        weights = linalg.cho_solve(
-            linalg.cho_factor(covariance), positives.mean(axis=0) - negative_mean
-        )
+        difference = positives.mean(axis=0) - negative_mean
+        weights = linalg.cho_solve(linalg.cho_factor(covariance), difference)
         high, low = positives.mean(axis=0) @ weights, negatives.mean(axis=0) @ weights
         gain = 2 / max(high - low, 1e-6)
         weights = (gain * weights).reshape(self.weights.shape).astype(np.float32)

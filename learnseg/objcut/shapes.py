@@ -10,6 +10,8 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from learnseg.objcut.geometry import distance_inside
+
 _SUBPIXEL_BITS = 4
 
 
@@ -145,9 +147,8 @@ class Shape:
     @cached_property
     def distance(self) -> np.ndarray:
         """(H, W) float32: pixels to the outline, positive outside."""
-        inside = self.mask.view(np.uint8)
-        outer, inner = (cv2.distanceTransform(m, cv2.DIST_L2, 3) for m in (1 - inside, inside))
-        signed = outer - inner + inside - np.float32(0.5)
+        mask = self.mask
+        signed = distance_inside(~mask) - distance_inside(mask) + mask - np.float32(0.5)
         return signed.clip(-sum(self.size), sum(self.size))
 
 

@@ -27,13 +27,7 @@ from learnseg.objcut.part_learning import (
     learn_geometry,
     learn_textons,
 )
-from learnseg.objcut.part_matching import (
-    SOLVERS,
-    TEXTURE_SIZE,
-    Cues,
-    PartField,
-    putative_poses,
-)
+from learnseg.objcut.part_matching import SOLVERS, TEXTURE_SIZE, Cues, PartField, putative_poses
 from learnseg.objcut.parts import N_TEXTONS, Figure, Links, Part, Poses, parents_first
 from learnseg.objcut.roots import RootTemplate
 from learnseg.objcut.shapes import Proposals, Shape, ShapeModel, Views
@@ -176,10 +170,8 @@ class PictorialStructure(ShapeModel):
         rng = np.random.default_rng(random_state)
         figures = [figures[i] for i in np.sort(rng.permutation(len(figures))[:_MOST_FIGURES])]
         images, masks = [f.image for f in figures], [f.mask for f in figures]
-        placements, half_size = (
-            [Placement.of(mask) for mask in masks],
-            crop_half_size(masks, _MARGIN),
-        )
+        placements = [Placement.of(mask) for mask in masks]
+        half_size = crop_half_size(masks, _MARGIN)
         pairs = list(zip(figures, placements, strict=True))
         crops = np.array([[at.crop_mask(part, half_size) for part in f.parts] for f, at in pairs])
         shown = is_large_enough(crops).any(axis=0)
@@ -365,9 +357,8 @@ class PartProposals(Proposals):
         if labelling is None:
             return match
         half_size = match.gain.shape[1] // 2, match.gain.shape[0] // 2
-        gain = _LABEL_GAIN * match.placement.crop(
-            np.where(labelling, 1, -1).astype(np.float32), half_size
-        )
+        signs = np.where(labelling, 1, -1).astype(np.float32)
+        gain = _LABEL_GAIN * match.placement.crop(signs, half_size)
         solved = match.field.solve(gain, self._model.solver, match.labels)
         return _Match(match.placement, match.field, gain, *solved)
 

@@ -26,8 +26,8 @@ from learnseg.objcut.geometry import (
     from_row_col,
     largest_piece,
     nearest_known,
-    sample_nearest,
     to_row_col,
+    values_at,
     warp_similarity,
 )
 from learnseg.objcut.moving_object import moving_masks
@@ -101,11 +101,10 @@ def figures_from_videos(
         for start, frames, masks in _runs_with_object(sequences[clip], names[clip], n_jobs):
             normalized, flipped = NormalizedTrack.of(frames, masks), False
             if first is None:
-                first = tracks = PartTracks(
-                    normalized, RigidParts(normalized).cut(n_parts), n_parts
-                ).fused()
+                key_parts = RigidParts(normalized).cut(n_parts)
+                first = tracks = PartTracks(normalized, key_parts, n_parts).fused()
             else:
-                if flipped := _faces_away(normalized, first.normalized):
+                if flipped := _faces_away(normalized, first.track):
                     frames, masks = frames[:, :, ::-1], masks[:, :, ::-1]
                     normalized = NormalizedTrack.of(frames, masks)
                 tracks = _corresponding_tracks(normalized, first)
@@ -220,13 +219,13 @@ def _corresponding_tracks(normalized: NormalizedTrack, first: PartTracks) -> Par
     of the first clip are tried, and the one wins whose parts hide one another as they do there.
     """
     rigid, n_parts = RigidParts(normalized), len(first.part_masks)
-    matches = _matches(normalized.outlines[normalized.key], first.normalized)
+    matches = _matches(normalized.outlines[normalized.key], first.track)
     costs = np.array([match.cost for match in matches])
     minima = np.flatnonzero(costs == ndimage.minimum_filter1d(costs, 7))
     scores = {}
     for time in minima[np.argsort(costs[minima])][:_N_PAIRINGS]:
         places = from_row_col(matches[time].warp(to_row_col(rigid.points)))
-        guess = sample_nearest(_nearest_parts(first, time), places)
+        guess = values_at(_nearest_parts(first, time), places)
         tracks = PartTracks(normalized, rigid.cut(n_parts, guess), n_parts)
         sizes = np.linalg.norm(tracks.occlusions) * np.linalg.norm(first.occlusions)
         agreement = (tracks.occlusions * first.occlusions).sum() / (sizes + 1e-9)

@@ -190,3 +190,19 @@ def test_the_other_parameters_take_effect_on_a_fitted_model(balls, shipped, chan
     for model, image in (balls, ball(6, radius=30)[0]), (shipped, horse()[0]):
         before, after = model.analyze(image), copy.copy(model).set_params(**change).analyze(image)
         assert before.energies.tolist() != after.energies.tolist()
+
+
+def test_a_backbone_trains_a_classifier_from_few_images_and_is_passed_again(monkeypatch, tmp_path):
+    def colours(image):
+        return image[::8, ::8].astype(np.float32)
+
+    monkeypatch.setattr(detection, "_EMPTY_SCENES", 1)
+    model = ObjCut(shapes="exemplars", backbone=colours, n_copies=16, n_rounds=10, threshold=None)
+    model.set_params(n_jobs=1).fit(*zip(*map(ball, range(2)), strict=True))
+    model.save(path := tmp_path / "ball.h5")
+    image, mask = ball(6)
+    assert isinstance(model.appearance_, ls.NICRF) and mask_iou(model.segment(image), mask) > 0.9
+    again = ls.load(path, backbone=colours)
+    assert np.array_equal(again.segment_proba(image), model.segment_proba(image))
+    with pytest.raises(ValueError, match="other weights"):
+        again.set_params(backbone=lambda image: colours(255 - image)).segment(image)
