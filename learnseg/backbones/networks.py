@@ -34,8 +34,13 @@ class Backbone:
     zoom : float, optional
         The size of the network's input, relative to the image; by default 1.1, 1 for a function,
         and 1.5 for a window.
-    precision : {"auto", "float32", "bfloat16"}
+    precision : {"auto", "float32", "bfloat16"}, default "auto"
         "auto" is bfloat16 on a processor that has instructions for it.
+
+    Examples
+    --------
+    >>> Backbone("facebook/dinov2-small", layers=[3, 6], zoom=0.6).layers
+    (3, 6)
     """
 
     source: Any
@@ -55,6 +60,7 @@ class Backbone:
 
     @classmethod
     def of(cls, value: Any) -> "Backbone":
+        """Return a `backbone` parameter as a Backbone; it may be a source or a dict of fields."""
         if isinstance(value, dict):  # As `--set backbone={...}` gives it.
             return cls(**value)
         return value if isinstance(value, cls) else cls(value)
@@ -97,7 +103,22 @@ class Network:
 def open_network(
     backbone: Backbone, n_channels: int, device: str, cache: FeatureCache | None
 ) -> Network:
-    """Load a backbone for images of `n_channels`, fetching it from the hub if need be."""
+    """Load a backbone, fetching it from the hub if need be.
+
+    Parameters
+    ----------
+    backbone : Backbone
+    n_channels : int
+        Of the images.
+    device : str
+        Where torch runs it.
+    cache : FeatureCache or None
+        Keeps its maps.
+
+    Returns
+    -------
+    Network
+    """
     source = backbone.source
     zoom = backbone.zoom or (1.0 if callable(source) else 1.1)
     if callable(source):

@@ -1,8 +1,8 @@
-"""What is learned about a backbone: the axes that reduce its layers, and a probe of the labels.
+"""A frozen network's features as one more view of the pixel classifier.
 
-A network's reduced features on their coarse grid, read at the pixel classifier's sites.
-
-A ridge regression from each cell's codes to the labels of the pixels inside it.
+Each layer is reduced to its principal axes, which gives a code for each cell of a coarse grid. A
+probe, the ridge regression from the codes to the labels, guesses the maps. The stages then read
+those guesses, and compare the codes on the two sides of each site.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ from learnseg.pixels import Example
 from learnseg.pixels.contexts import ContextFunction, ExternalFeatures, StageInputs
 from learnseg.pixels.training import draw_folds
 
-NAME = "backbone"
+_NAME = "backbone"
 
 # How far to either side of a site features are compared, in cells of the grid.
 _REACHES = np.array([0.35, 0.8, 1.8], np.float32)
@@ -35,7 +35,144 @@ _COMPARED = 48
 _OWN, _ACROSS = 12, 6
 CUES_A_LAYER = len(_REACHES) + _OWN + _ACROSS
 _SHARPNESS = (6, 16)
-N_LIKENESSES = len(_SHARPNESS)
+_N_LIKENESSES = len(_SHARPNESS)
+
+_SUBCELLS = 4
+
+_NEIGHBOUR_CODES = 16
+_RIDGES = (8, 32, 128, 512)
+
+_CODE_SIZE = 128
+_AXIS_IMAGES = 32
+_FOLDS = 5
+_SMALLEST_CELL = 7
+
+
+def learn_view(
+    backbone: Any,
+    examples: Sequence[Example],
+    device: str,
+    cache: CacheLike,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> tuple["BackboneView", list["Tokens"]]:
+    """Learn the axes that reduce a backbone's layers, and a probe of the labels.
+
+    Parameters
+    ----------
+    backbone : str, path, callable or Backbone
+    examples : sequence of Example
+    device : str
+        Where torch runs the network.
+    cache : path, FeatureCache or None
+        Keeps the network's maps.
+    rng : Generator
+    n_jobs : int or None
+        Threads.
+
+    Returns
+    -------
+    view : BackboneView
+    tokens : list of Tokens
+        For each example, with guesses made without its labels.
+    """
+    backbone, n_channels = Backbone.of(backbone), examples[0].image.shape[2]
+    network = open_network(backbone, n_channels, device, as_cache(cache))
+    some = rng.permutation(len(examples))[:_AXIS_IMAGES].tolist()
+    early = list(thread_map(lambda i: network.maps(examples[i].image), some, n_jobs))
+    size = min(_CODE_SIZE, max(layer.shape[2] for layer in early[0]))
+    stored = tuple(_principal_axes(layer, size) for layer in zip(*early, strict=True))
+    axes = [one.astype(np.float32) for one in stored]
+
+    def encode(index: int) -> tuple[np.ndarray, np.ndarray]:
+        example = examples[index]
+        maps = early[some.index(index)] if index in some else network.maps(example.image)
+        codes = _reduce(maps, axes, example.image.shape)
+        return codes, moments(codes, list(example.targets.values()), example.labelled)
+
+    folds = list(filter(None, draw_folds([example.group for example in examples], _FOLDS, rng)))
+    fold_of = {index: number for number, fold in enumerate(folds) for index in fold}
+    all_codes, sums = [], [np.zeros(1)] * len(folds)
+    encoded = track(thread_map(encode, range(len(examples)), n_jobs), "Backbone", len(examples))
+    for index, (codes, own) in enumerate(encoded):
+        all_codes.append(codes)
+        sums[fold_of[index]] = sums[fold_of[index]] + own
+    weights, held_out = fit_probes(sums)
+    tokens = [Tokens(c, guess(c, held_out[fold_of[i]])) for i, c in enumerate(all_codes)]
+    identity = network.backbone, n_channels, network.digest, network.signature
+    return BackboneView(*identity, stored, weights), tokens
+
+
+@storable(name="BackboneView")
+@dataclass(frozen=True, eq=False)
+class BackboneView:
+    """What a model keeps of its backbone. It holds none of the network's weights.
+
+    Attributes
+    ----------
+    backbone : Backbone
+    n_channels : int
+        Of the images.
+    digest : str
+        Of the network's weights; empty for a function.
+    signature : array
+        A function's answer to a test pattern.
+    axes : tuple of float16 arrays
+        For each layer, its mean and then its scaled principal axes.
+    weights : array
+        Those of the probe.
+    """
+
+    backbone: Backbone
+    n_channels: int
+    digest: str
+    signature: np.ndarray
+    axes: tuple[np.ndarray, ...]
+    weights: np.ndarray
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.backbone, Backbone) and self.axes, "bad backbone")
+        for axes in self.axes:
+            require_table("axes", axes, (len(self.axes[0]), axes.shape[1]), np.float16)
+        cell = np.zeros((1, 1, len(self.axes), len(self.axes[0]) - 1))
+        n_outputs = max(self.weights.shape[1] // _SUBCELLS**2, 1) * _SUBCELLS**2
+        require_table("weights", self.weights, (_probe_inputs(cell).size, n_outputs), float)
+
+    @property
+    def context(self) -> ExternalFeatures:
+        """How a stage's features refer to this view."""
+        n_planes = self.weights.shape[1] // _SUBCELLS**2 + _N_LIKENESSES
+        return ExternalFeatures(_NAME, n_planes, CUES_A_LAYER * len(self.axes), (1, 2, 3, 4))
+
+    def accepts(self, backbone: Any) -> bool:
+        """Whether `backbone` asks for no other layers, zoom or precision than this view has."""
+        if backbone is None:
+            return False
+        asked, unset = Backbone.of(backbone), Backbone("")
+        return all(
+            getattr(asked, name) in (getattr(unset, name), getattr(self.backbone, name))
+            for name in ("layers", "zoom", "precision")
+        )
+
+    def open(self, backbone: Any, device: str, cache: CacheLike = None) -> Network:
+        """Open the source that `backbone` names with this view's settings, unless it differs."""
+        require(backbone is not None, "the model was trained with a backbone, but now has none")
+        wanted = replace(self.backbone, source=Backbone.of(backbone).source)
+        network = open_network(wanted, self.n_channels, device, as_cache(cache))
+        theirs, ours = network.signature, self.signature
+        same = network.digest == self.digest and theirs.shape == ours.shape
+        same = same and np.linalg.norm(theirs - ours) <= 0.02 * np.linalg.norm(ours)
+        require(same, f"the model was trained on other weights than those of {wanted.source}")
+        return network
+
+    def tokens(self, network: Network, pixels: np.ndarray, n_threads: int = 1) -> "Tokens":
+        """Return the codes and the probe's guesses for an `(H, W, C)` uint8 image."""
+        codes = _reduce(network.maps(pixels, n_threads), self._axes, pixels.shape)
+        return Tokens(codes, guess(codes, self.weights))
+
+    @cached_property
+    def _axes(self) -> list[np.ndarray]:
+        return [np.ascontiguousarray(axes, np.float32) for axes in self.axes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +184,15 @@ class Tokens:
 
     @property
     def given(self) -> dict[str, ContextFunction]:
-        return {NAME: self._evidence}
+        """The tokens as a stage's external features."""
+        return {_NAME: self._context}
 
     def resampled(self, resample: Callable[[np.ndarray], np.ndarray]) -> "Tokens":
+        """Return the tokens of a warped image; `resample` warps an array of any size."""
         codes = resample(self.codes.reshape(*self.codes.shape[:2], -1)).reshape(self.codes.shape)
         return Tokens(codes.astype(np.float16), tuple(map(resample, self.guesses)))
 
-    def _evidence(
+    def _context(
         self, scene: StageInputs, sites: Sites
     ) -> tuple[list[np.ndarray], list[np.ndarray]]:
         codes = self.codes[..., :_COMPARED].astype(np.float32)
@@ -66,13 +205,93 @@ class Tokens:
         """The mean of `areas` over the cells that resemble each cell."""
         shape = self.codes.shape[:2]
         if areas is None:
-            return [np.zeros(shape, np.uint8)] * N_LIKENESSES
+            return [np.zeros(shape, np.uint8)] * _N_LIKENESSES
         rows = self.codes[:, :, -1].reshape(shape[0] * shape[1], -1).astype(np.float32)
         rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-6
         alike, shares = rows @ rows.T - 1, resized(areas, shape[::-1]).ravel()
         weights = (np.exp(sharpness * alike) for sharpness in _SHARPNESS)
         means = ((w @ shares / w.sum(axis=1)).reshape(shape) for w in weights)
         return [cv2.convertScaleAbs(mean, alpha=255) for mean in means]
+
+
+def _principal_axes(maps: Sequence[np.ndarray], size: int) -> np.ndarray:
+    rows = np.vstack([one.reshape(-1, one.shape[2]) for one in maps])
+    rows = rows[:: len(rows) // 30_000 + 1].astype(np.float32)
+    # Without their own scales, a few very large channels would be all that the axes describe.
+    mean, deviation = rows.mean(axis=0), rows.std(axis=0)
+    deviation += 0.05 * np.median(deviation) + 1e-4
+    rows = (rows - mean) / deviation
+    vectors = np.linalg.eigh(rows.T @ rows)[1].T[::-1][:size]
+    axes = vectors / (deviation * max(np.linalg.norm(rows @ vectors.T) / np.sqrt(len(rows)), 1))
+    return np.vstack([mean, np.pad(axes, [(0, size - len(axes)), (0, 0)])]).astype(np.float16)
+
+
+def _reduce(maps: list[np.ndarray], axes: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    fitting = [layer.shape[2] for layer in maps] == [one.shape[1] for one in axes]
+    require(fitting, "the backbone's maps changed in number or in channels")
+    grid = np.minimum(maps[0].shape[1::-1], np.ceil(np.divide(shape[1::-1], _SMALLEST_CELL)))
+    size, layers = tuple(grid.astype(int).tolist()), []
+    for layer, own in zip(maps, axes, strict=True):
+        codes = (layer.reshape(-1, own.shape[1]) - own[0]) @ own[1:].T
+        codes = codes.reshape(*layer.shape[:2], -1)
+        layers.append(codes if codes.shape[1::-1] == size else resized(codes, size))
+    return np.stack(layers, axis=2).clip(-3, 3).astype(np.float16)
+
+
+def guess(codes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return a uint8 map for each target, with `_SUBCELLS` pixels to a cell's side."""
+    height, width = codes.shape[:2]
+    values = (_probe_inputs(codes) @ weights).reshape(height, width, -1, _SUBCELLS, _SUBCELLS)
+    maps = values.transpose(2, 0, 3, 1, 4).reshape(-1, height * _SUBCELLS, width * _SUBCELLS)
+    return tuple(cv2.convertScaleAbs((one + 0.15).clip(0), alpha=200) for one in maps)
+
+
+def moments(codes: np.ndarray, targets: Sequence[np.ndarray], labelled: np.ndarray) -> np.ndarray:
+    """Return one image's Xᵀ[X Y], over the cells that are labelled throughout."""
+    height, width = codes.shape[:2]
+    size = width * _SUBCELLS, height * _SUBCELLS
+    maps = np.array([resized(target.astype(np.float32), size) for target in targets])
+    by_cell = maps.reshape(-1, height, _SUBCELLS, width, _SUBCELLS).transpose(1, 3, 0, 2, 4)
+    known = resized(labelled.astype(np.float32), (width, height)).ravel() > 0.95
+    inputs = _probe_inputs(codes)[known]
+    return np.hstack([inputs.T @ inputs, inputs.T @ by_cell.reshape(len(known), -1)[known]])
+
+
+def fit_probes(folds: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the weights for the summed `moments` of all folds, and those without each fold."""
+    total = np.sum(folds, axis=0)
+    if len(folds) == 1:  # A lone photograph has no others to be guessed from.
+        weights = _solve(total, _RIDGES[1])
+        return weights, [weights]
+    trials = {ridge: [_solve(total - own, ridge) for own in folds] for ridge in _RIDGES}
+    ridge = min(trials, key=lambda ridge: sum(map(_error, folds, trials[ridge])))
+    return _solve(total, ridge), trials[ridge]
+
+
+def _solve(sums: np.ndarray, ridge: float) -> np.ndarray:
+    size = len(sums)
+    factor = linalg.cho_factor(sums[:, :size] + ridge * np.eye(size))
+    return np.ascontiguousarray(linalg.cho_solve(factor, sums[:, size:]), np.float32)
+
+
+def _error(sums: np.ndarray, weights: np.ndarray) -> float:
+    """The squared error, less a part that no weights change."""
+    return np.sum(weights * (sums[:, : len(sums)] @ weights - 2 * sums[:, len(sums) :]))
+
+
+def _probe_inputs(codes: np.ndarray) -> np.ndarray:
+    """Return a row for each cell: its codes, its neighbours' leading ones, and their distances."""
+    own = codes.astype(np.float32)
+    height, width = own.shape[:2]
+    padded = np.pad(own, [(1, 1), (1, 1), (0, 0), (0, 0)], "edge")
+    parts = [own, np.ones_like(own[:, :, :1, :1])]
+    for y, x in np.ndindex(3, 3):
+        other = padded[y : y + height, x : x + width]
+        if (y, x) != (1, 1):
+            parts.append(np.linalg.norm(other - own, axis=3))
+        if (y + x) % 2:
+            parts.append(other[..., :_NEIGHBOUR_CODES])
+    return np.hstack([part.reshape(height * width, -1) for part in parts])
 
 
 @kernel
@@ -120,186 +339,3 @@ def _between_cells(cells: np.ndarray, y: float, x: float, blend: np.ndarray) -> 
         upper = cells[top, left, k] + along * (cells[top, right, k] - cells[top, left, k])
         lower = cells[bottom, left, k] + along * (cells[bottom, right, k] - cells[bottom, left, k])
         blend[k] = upper + down * (lower - upper)
-
-
-SUBCELLS = 4
-
-_NEIGHBOUR_CODES = 16
-_RIDGES = (8, 32, 128, 512)
-
-
-def probe_inputs(codes: np.ndarray) -> np.ndarray:
-    """Return a row for each cell: its codes, its neighbours' leading ones, and their distances."""
-    own = codes.astype(np.float32)
-    height, width = own.shape[:2]
-    padded = np.pad(own, [(1, 1), (1, 1), (0, 0), (0, 0)], "edge")
-    parts = [own, np.ones_like(own[:, :, :1, :1])]
-    for y, x in np.ndindex(3, 3):
-        other = padded[y : y + height, x : x + width]
-        if (y, x) != (1, 1):
-            parts.append(np.linalg.norm(other - own, axis=3))
-        if (y + x) % 2:
-            parts.append(other[..., :_NEIGHBOUR_CODES])
-    return np.hstack([part.reshape(height * width, -1) for part in parts])
-
-
-def guess(codes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return a uint8 map for each target, with `SUBCELLS` pixels to a cell's side."""
-    height, width = codes.shape[:2]
-    values = (probe_inputs(codes) @ weights).reshape(height, width, -1, SUBCELLS, SUBCELLS)
-    maps = values.transpose(2, 0, 3, 1, 4).reshape(-1, height * SUBCELLS, width * SUBCELLS)
-    return tuple(cv2.convertScaleAbs((one + 0.15).clip(0), alpha=200) for one in maps)
-
-
-def moments(codes: np.ndarray, targets: Sequence[np.ndarray], labelled: np.ndarray) -> np.ndarray:
-    """Return one image's Xᵀ[X Y], over the cells that are labelled throughout."""
-    height, width = codes.shape[:2]
-    size = width * SUBCELLS, height * SUBCELLS
-    maps = np.array([resized(target.astype(np.float32), size) for target in targets])
-    by_cell = maps.reshape(-1, height, SUBCELLS, width, SUBCELLS).transpose(1, 3, 0, 2, 4)
-    known = resized(labelled.astype(np.float32), (width, height)).ravel() > 0.95
-    inputs = probe_inputs(codes)[known]
-    return np.hstack([inputs.T @ inputs, inputs.T @ by_cell.reshape(len(known), -1)[known]])
-
-
-def fit_probes(folds: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Return the weights for the summed `moments` of all folds, and those without each fold."""
-    total = np.sum(folds, axis=0)
-    if len(folds) == 1:  # A lone photograph has no others to be guessed from.
-        weights = _solve(total, _RIDGES[1])
-        return weights, [weights]
-    trials = {ridge: [_solve(total - own, ridge) for own in folds] for ridge in _RIDGES}
-    ridge = min(trials, key=lambda ridge: sum(map(_error, folds, trials[ridge])))
-    return _solve(total, ridge), trials[ridge]
-
-
-def _solve(sums: np.ndarray, ridge: float) -> np.ndarray:
-    size = len(sums)
-    factor = linalg.cho_factor(sums[:, :size] + ridge * np.eye(size))
-    return np.ascontiguousarray(linalg.cho_solve(factor, sums[:, size:]), np.float32)
-
-
-def _error(sums: np.ndarray, weights: np.ndarray) -> float:
-    """The squared error, less a part that no weights change."""
-    return np.sum(weights * (sums[:, : len(sums)] @ weights - 2 * sums[:, len(sums) :]))
-
-
-_CODE_SIZE = 128
-_AXIS_IMAGES = 32
-_FOLDS = 5
-_SMALLEST_CELL = 7
-
-
-@storable(name="BackboneView")
-@dataclass(frozen=True, eq=False)
-class BackboneView:
-    """`axes` holds, for each layer, its mean and then its scaled principal axes, as float16."""
-
-    backbone: Backbone
-    n_channels: int
-    digest: str
-    signature: np.ndarray
-    axes: tuple[np.ndarray, ...]
-    weights: np.ndarray
-
-    def __post_init__(self) -> None:
-        require(isinstance(self.backbone, Backbone) and self.axes, "bad backbone")
-        for axes in self.axes:
-            require_table("axes", axes, (len(self.axes[0]), axes.shape[1]), np.float16)
-        cell = np.zeros((1, 1, len(self.axes), len(self.axes[0]) - 1))
-        n_outputs = max(self.weights.shape[1] // SUBCELLS**2, 1) * SUBCELLS**2
-        require_table("weights", self.weights, (probe_inputs(cell).size, n_outputs), float)
-
-    @property
-    def context(self) -> ExternalFeatures:
-        n_planes = self.weights.shape[1] // SUBCELLS**2 + N_LIKENESSES
-        return ExternalFeatures(NAME, n_planes, CUES_A_LAYER * len(self.axes), (1, 2, 3, 4))
-
-    def accepts(self, backbone: Any) -> bool:
-        """Whether `backbone` asks for no other layers, zoom or precision than this view has."""
-        if backbone is None:
-            return False
-        asked, unset = Backbone.of(backbone), Backbone("")
-        return all(
-            getattr(asked, name) in (getattr(unset, name), getattr(self.backbone, name))
-            for name in ("layers", "zoom", "precision")
-        )
-
-    def open(self, backbone: Any, device: str, cache: CacheLike = None) -> Network:
-        """Open the source that `backbone` names with this view's settings, unless it differs."""
-        require(backbone is not None, "the model was trained with a backbone, but now has none")
-        wanted = replace(self.backbone, source=Backbone.of(backbone).source)
-        network = open_network(wanted, self.n_channels, device, as_cache(cache))
-        theirs, ours = network.signature, self.signature
-        same = network.digest == self.digest and theirs.shape == ours.shape
-        same = same and np.linalg.norm(theirs - ours) <= 0.02 * np.linalg.norm(ours)
-        require(same, f"the model was trained on other weights than those of {wanted.source}")
-        return network
-
-    def tokens(self, network: Network, pixels: np.ndarray, n_threads: int = 1) -> Tokens:
-        codes = _reduce(network.maps(pixels, n_threads), self._axes, pixels.shape)
-        return Tokens(codes, guess(codes, self.weights))
-
-    @cached_property
-    def _axes(self) -> list[np.ndarray]:
-        return [np.ascontiguousarray(axes, np.float32) for axes in self.axes]
-
-
-def learn_view(
-    backbone: Any,
-    examples: Sequence[Example],
-    device: str,
-    cache: CacheLike,
-    rng: np.random.Generator,
-    n_jobs: int | None,
-) -> tuple[BackboneView, list[Tokens]]:
-    """Return the view, and each example's tokens, with guesses made without its labels."""
-    backbone, n_channels = Backbone.of(backbone), examples[0].image.shape[2]
-    network = open_network(backbone, n_channels, device, as_cache(cache))
-    some = rng.permutation(len(examples))[:_AXIS_IMAGES].tolist()
-    early = list(thread_map(lambda i: network.maps(examples[i].image), some, n_jobs))
-    size = min(_CODE_SIZE, max(layer.shape[2] for layer in early[0]))
-    stored = tuple(_principal_axes(layer, size) for layer in zip(*early, strict=True))
-    axes = [one.astype(np.float32) for one in stored]
-
-    def encode(index: int) -> tuple[np.ndarray, np.ndarray]:
-        example = examples[index]
-        maps = early[some.index(index)] if index in some else network.maps(example.image)
-        codes = _reduce(maps, axes, example.image.shape)
-        return codes, moments(codes, list(example.targets.values()), example.labelled)
-
-    folds = list(filter(None, draw_folds([example.group for example in examples], _FOLDS, rng)))
-    fold_of = {index: number for number, fold in enumerate(folds) for index in fold}
-    all_codes, sums = [], [np.zeros(1)] * len(folds)
-    encoded = track(thread_map(encode, range(len(examples)), n_jobs), "Backbone", len(examples))
-    for index, (codes, own) in enumerate(encoded):
-        all_codes.append(codes)
-        sums[fold_of[index]] = sums[fold_of[index]] + own
-    weights, held_out = fit_probes(sums)
-    tokens = [Tokens(c, guess(c, held_out[fold_of[i]])) for i, c in enumerate(all_codes)]
-    identity = network.backbone, n_channels, network.digest, network.signature
-    return BackboneView(*identity, stored, weights), tokens
-
-
-def _principal_axes(maps: Sequence[np.ndarray], size: int) -> np.ndarray:
-    rows = np.vstack([one.reshape(-1, one.shape[2]) for one in maps])
-    rows = rows[:: len(rows) // 30_000 + 1].astype(np.float32)
-    # Without their own scales, a few very large channels would be all that the axes describe.
-    mean, spread = rows.mean(axis=0), rows.std(axis=0)
-    spread += 0.05 * np.median(spread) + 1e-4
-    rows = (rows - mean) / spread
-    vectors = np.linalg.eigh(rows.T @ rows)[1].T[::-1][:size]
-    axes = vectors / (spread * max(np.linalg.norm(rows @ vectors.T) / np.sqrt(len(rows)), 1))
-    return np.vstack([mean, np.pad(axes, [(0, size - len(axes)), (0, 0)])]).astype(np.float16)
-
-
-def _reduce(maps: list[np.ndarray], axes: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    fitting = [layer.shape[2] for layer in maps] == [one.shape[1] for one in axes]
-    require(fitting, "the backbone's maps changed in number or in channels")
-    grid = np.minimum(maps[0].shape[1::-1], np.ceil(np.divide(shape[1::-1], _SMALLEST_CELL)))
-    size, layers = tuple(grid.astype(int).tolist()), []
-    for layer, own in zip(maps, axes, strict=True):
-        codes = (layer.reshape(-1, own.shape[1]) - own[0]) @ own[1:].T
-        codes = codes.reshape(*layer.shape[:2], -1)
-        layers.append(codes if codes.shape[1::-1] == size else resized(codes, size))
-    return np.stack(layers, axis=2).clip(-3, 3).astype(np.float16)

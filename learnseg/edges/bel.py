@@ -389,7 +389,8 @@ class BEL(LearnedDetector):
         """Draw the Haar features that the model uses most.
 
         Each panel shows a feature's boxes around the site, which is the cross. Red boxes are
-        compared with blue ones. For steered features the edge is vertical, with its brighter side
+        compared with blue ones; a steered feature with several red boxes alone takes their least or
+        greatest mean. For steered features the edge is vertical, with its brighter side
         on the right. The title gives the view, the feature's share and the panel's width.
 
         Parameters

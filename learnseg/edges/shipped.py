@@ -6,14 +6,14 @@ import numpy as np
 
 from learnseg.edges.bel import BEL
 from learnseg.features.views import brightness
-from learnseg.io import read_model
+from learnseg.persistence import read_estimator
 
 SHIPPED = Path(__file__).parents[1] / "shipped"
 
 
 def quick_detector() -> BEL:
     """Return `edges-fast` without its closure step, which a later classifier does not need."""
-    return BEL._restore(*read_model(SHIPPED / "edges-fast.h5")[1:]).set_params(closure=0.0)
+    return read_estimator(SHIPPED / "edges-fast.h5").set_params(closure=0.0)
 
 
 def edge_plane(detector: BEL, pixels: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:

@@ -1,8 +1,7 @@
-"""Smoothing that stops at edges, after Gastal and Oliveira's domain transform (2011).
+"""Filters: Gaussian blur and derivatives, Gabor energy, and smoothing that stops at edges.
 
-Gaussian blur and smoothed derivatives.
-
-Gabor energy, computed with separable filters.
+The last is after Gastal and Oliveira, "Domain transform for edge-aware image and video
+processing", 2011.
 """
 
 from functools import cache, partial, reduce
@@ -16,6 +15,9 @@ from learnseg._jit import kernel
 Slopes = tuple[np.ndarray, np.ndarray]
 
 _HALF = np.float32(0.5)  # A plain literal would turn the kernel's arithmetic into float64.
+
+_SQUARE = np.ones((2, 2), np.uint8)
+_HOLDING_STEP = 30  # Grey levels.
 
 
 def blur(plane: np.ndarray, sigma: float) -> np.ndarray:
@@ -45,7 +47,7 @@ def _central_differences(plane: np.ndarray) -> Slopes:
 
 
 def magnitude(across: np.ndarray, down: np.ndarray) -> np.ndarray:
-    """OpenCV's is no quicker, and its last bit varies from call to call."""
+    """Return each vector's length. OpenCV's is no quicker, and its last bit varies."""
     lengths = np.empty(across.shape, across.dtype)
     _write_lengths(across.ravel(), down.reshape(across.shape).ravel(), lengths.ravel())
     return lengths
@@ -62,13 +64,13 @@ def gabor_energy(plane: np.ndarray, wavelength: int, angle: float) -> np.ndarray
     filtered = partial(cv2.sepFilter2D, plane.astype(np.float32), -1, borderType=cv2.BORDER_REFLECT)
     even, odd = (
         reduce(cv2.add, (filtered(*term) for term in terms))
-        for terms in _filters(wavelength, angle)
+        for terms in _gabor_filters(wavelength, angle)
     )
     return cv2.convertScaleAbs(magnitude(even, odd), alpha=10)
 
 
 @cache
-def _filters(wavelength: int, angle: float) -> list[list[tuple[np.ndarray, np.ndarray]]]:
+def _gabor_filters(wavelength: int, angle: float) -> list[list[tuple[np.ndarray, np.ndarray]]]:
     """Return the even and the odd filter, each as a sum of separable terms."""
     offsets = np.arange(-wavelength, wavelength + 1)
     y, x = np.meshgrid(offsets, offsets, indexing="ij")
@@ -83,10 +85,6 @@ def _filters(wavelength: int, angle: float) -> list[list[tuple[np.ndarray, np.nd
         terms = np.flatnonzero(strengths > 1e-6 * strengths[0])
         filters.append([(along_row[i] * strengths[i], down[:, i].copy()) for i in terms])
     return filters
-
-
-_SQUARE = np.ones((2, 2), np.uint8)
-_HOLDING_STEP = 30  # Grey levels.
 
 
 def domain_transform_filter(values: np.ndarray, passage: np.ndarray) -> np.ndarray:

@@ -1,8 +1,7 @@
-"""Haar features: weighted sums of boxes in a patch, read from integral images.
+"""Upright Haar features: weighted sums of boxes in a patch, read from integral images.
 
-Integral images, which give the sum over any box from its four corners.
-
-A seeded pool of candidate Haar features.
+Viola and Jones, "Rapid object detection using a boosted cascade of simple features", CVPR 2001.
+`haar_pool` draws the features, `integral_images` prepares an image, and `HaarPool` evaluates them.
 """
 
 from dataclasses import dataclass
@@ -16,29 +15,85 @@ from learnseg._jit import kernel
 from learnseg._parallel import shares, thread_each
 from learnseg.io.storage import storable
 
+_MAX_PATCH_SIZE = 256
 
-@dataclass(frozen=True)
-class IntegralImages:
-    """The running sums of views that were first mirrored outward by `margin` pixels.
+# Each shape is weighted boxes (top, left, bottom, right, weight) on a grid of equal cells.
+_SHAPES = {
+    "box": [(0, 0, 1, 1, 1)],
+    "edge": [(0, 0, 1, 1, -1), (0, 1, 1, 2, 1)],
+    "gapped edge": [(0, 0, 1, 2, -1), (0, 3, 1, 5, 1)],
+    "diagonal edge": [(0, 0, 1, 1, -1), (1, 1, 2, 2, 1)],
+    "other diagonal edge": [(1, 0, 2, 1, -1), (0, 1, 1, 2, 1)],
+    "line": [(0, 0, 1, 3, -1), (0, 1, 1, 2, 3)],
+    "spot": [(0, 0, 3, 3, -1), (1, 1, 2, 2, 9)],
+    "chequer": [(0, 0, 1, 1, -1), (0, 1, 1, 2, 1), (1, 0, 2, 1, 1), (1, 1, 2, 2, -1)],
+}
+_MIN_PATCH_SIZE = 5
 
-    `sums[v, r, c]` adds up the padded view `v` above row `r` and left of column `c`. It is uint32
-    and may wrap around, which leaves the sum over any box of under 8 million pixels exact.
+
+def haar_pool(
+    n_views: int, n_features: int = 100_000, patch_size: int = 50, random_state: int | None = 0
+) -> "HaarPool":
+    """Draw distinct Haar features at random.
+
+    The shapes are boxes, edges, lines, spots and chequers, upright and transposed. Small features
+    near the centre of the patch are the likeliest, because they say most about the site.
+
+    Parameters
+    ----------
+    n_views : int
+        The number of planes that the features may read.
+    n_features : int, default 100,000
+    patch_size : int, default 50
+        From 5 to 256 pixels.
+    random_state : int or None, default 0
+
+    Returns
+    -------
+    HaarPool
+
+    References
+    ----------
+    Viola and Jones, "Rapid object detection using a boosted cascade of simple features", CVPR 2001.
+
+    Examples
+    --------
+    >>> haar_pool(3, n_features=100).boxes.shape
+    (100, 4, 4)
     """
+    if n_views < 1 or n_features < 1 or not _MIN_PATCH_SIZE <= patch_size <= _MAX_PATCH_SIZE:
+        raise ValueError(
+            f"A pool needs a view, a feature, and a patch of {_MIN_PATCH_SIZE} to "
+            f"{_MAX_PATCH_SIZE} pixels."
+        )
+    rng = np.random.default_rng(random_state)
+    views, boxes, weights = _draw(n_views, 2 * n_features + 100, patch_size, rng)
+    rows = np.column_stack([views, boxes.reshape(len(boxes), -1), weights]).astype(np.int16)
+    as_bytes = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
+    distinct = np.sort(np.unique(as_bytes, return_index=True)[1])[:n_features]
+    if len(distinct) < n_features:
+        raise ValueError(
+            f"A patch of {patch_size} pixels is too small for {n_features} distinct features."
+        )
+    return HaarPool(views, boxes, weights, patch_size)[distinct]
 
-    sums: np.ndarray
-    margin: int
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The height and width of the views before padding."""
-        padding = 2 * self.margin + 1
-        return self.sums.shape[1] - padding, self.sums.shape[2] - padding
+def integral_images(
+    views: np.ndarray, margin: int = 25, n_jobs: int | None = 1
+) -> "IntegralImages":
+    """Return the running sums from which any box's sum is read at its four corners.
 
+    Parameters
+    ----------
+    views : (n_views, H, W) or (H, W) uint8 array
+    margin : int, default 25
+        The mirrored border. It must be at least half the size of the patches that will be read.
+    n_jobs : int or None, default 1
+        Threads.
 
-def integral_images(views: np.ndarray, margin: int = 25, n_jobs: int | None = 1) -> IntegralImages:
-    """Integrate uint8 views of shape `(n_views, H, W)`, or one of shape `(H, W)`.
-
-    `margin` must be at least half the size of the patches that will be read.
+    Returns
+    -------
+    IntegralImages
 
     Examples
     --------
@@ -63,19 +118,22 @@ def integral_images(views: np.ndarray, margin: int = 25, n_jobs: int | None = 1)
     return IntegralImages(sums, margin)
 
 
-@kernel
-def _integrate(view: np.ndarray, sums: np.ndarray) -> None:
-    sums[0] = 0
-    sums[:, 0] = 0
-    for row in range(len(view)):
-        values, above, here = view[row], sums[row, 1:], sums[row + 1, 1:]
-        running = 0
-        for column in range(len(values)):
-            running += values[column]
-            here[column] = above[column] + running
+@dataclass(frozen=True)
+class IntegralImages:
+    """The running sums of views that were first mirrored outward by `margin` pixels.
 
+    `sums[v, r, c]` adds up the padded view `v` above row `r` and left of column `c`. It is uint32
+    and may wrap around, which leaves the sum over any box of under 8 million pixels exact.
+    """
 
-MAX_PATCH_SIZE = 256
+    sums: np.ndarray
+    margin: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The height and width of the views before padding."""
+        padding = 2 * self.margin + 1
+        return self.sums.shape[1] - padding, self.sums.shape[2] - padding
 
 
 @storable(name="HaarPool")
@@ -114,7 +172,7 @@ class HaarPool:
 
     def __post_init__(self) -> None:
         size, count = self.patch_size, len(self.views)
-        require(size in range(1, MAX_PATCH_SIZE + 1), f"patch_size must be 1 to {MAX_PATCH_SIZE}")
+        require(size in range(1, _MAX_PATCH_SIZE + 1), f"patch_size must be 1 to {_MAX_PATCH_SIZE}")
         require_table("views", self.views, (count,), int, 0)
         require_table("boxes", self.boxes, (count, 4, 4), int, 0, size)
         require_table("weights", self.weights, (count, 4), int, -16, 16)
@@ -129,7 +187,20 @@ class HaarPool:
     def at(
         self, integrals: IntegralImages, points: ArrayLike, n_jobs: int | None = -1
     ) -> np.ndarray:
-        """Return int32 responses of shape `(n_points, n_features)` at `(row, column)` points."""
+        """Evaluate every feature at some pixels.
+
+        Parameters
+        ----------
+        integrals : IntegralImages
+        points : (n_points, 2) int array
+            Rows and columns.
+        n_jobs : int or None, default -1
+            Threads.
+
+        Returns
+        -------
+        (n_points, n_features) int32 array
+        """
         sites = np.asarray(points)
         if sites.ndim != 2 or sites.shape[1] != 2 or sites.dtype.kind not in "iu":
             raise ValueError("Points must be integer (row, column) pairs, of shape (n, 2).")
@@ -146,7 +217,18 @@ class HaarPool:
         return responses.T
 
     def dense(self, integrals: IntegralImages, n_jobs: int | None = -1) -> np.ndarray:
-        """Return int32 responses of shape `(n_features, H, W)`."""
+        """Evaluate every feature at every pixel.
+
+        Parameters
+        ----------
+        integrals : IntegralImages
+        n_jobs : int or None, default -1
+            Threads.
+
+        Returns
+        -------
+        (n_features, H, W) int32 array
+        """
         origin, stride = self._first_patch(integrals), integrals.sums.shape[2]
         sums = integrals.sums.reshape(len(integrals.sums), -1)
         responses = np.empty((len(self), *integrals.shape), np.int32)
@@ -172,7 +254,15 @@ class HaarPool:
 
 
 class HaarSource:
-    """The features of a pool at some sites of one image, as a `boosting.FeatureSource`."""
+    """The features of a pool at some sites of one image, as a `boosting.FeatureSource`.
+
+    Parameters
+    ----------
+    pool : HaarPool
+    integrals : IntegralImages
+    rows, columns : (n_samples,) int arrays
+        The sites, which must lie inside the image.
+    """
 
     def __init__(
         self, pool: HaarPool, integrals: IntegralImages, rows: np.ndarray, columns: np.ndarray
@@ -185,10 +275,46 @@ class HaarSource:
         self._patches = (starts + columns.astype(np.int64)).astype(np.uint32)
 
     def responses(self, features: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """Return the int32 responses, with a row for each feature and a column for each sample."""
         responses = np.empty((len(features), len(samples)), np.int32)
         patches = self._patches[samples]
         _respond_at(self._sums, self._stride, patches, features, *self._table, responses)
         return responses
+
+
+def _draw(
+    n_views: int, count: int, patch_size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    shapes = np.zeros((len(_SHAPES), 4, 5), np.int32)
+    for shape, boxes in zip(shapes, _SHAPES.values(), strict=True):
+        shape[: len(boxes)] = boxes
+    drawn = shapes[rng.integers(len(shapes), size=count)]
+    corners = drawn[..., :4].reshape(count, 8, 2)
+    transposed = rng.random(count) < 0.5
+    corners[transposed] = corners[transposed, :, ::-1]
+
+    grid = corners.max(axis=1)
+    largest = patch_size // grid
+    size = np.clip(rng.random((count, 1)) + rng.normal(0, 0.2, (count, 2)), 0, 1)
+    cell = np.rint(largest**size).astype(np.int32)
+    extent = grid * cell
+    scatter = (patch_size / 3) ** rng.random((count, 1)) - 0.5
+    centred = patch_size // 2 + 0.5 - extent / 2 + rng.normal(0, scatter, (count, 2))
+    start = np.clip(np.rint(centred), 0, patch_size - extent).astype(np.int32)
+    placed = (start[:, None] + corners * cell[:, None]).reshape(count, 4, 4)
+    return rng.integers(n_views, size=count, dtype=np.int32), placed, drawn[..., 4].copy()
+
+
+@kernel
+def _integrate(view: np.ndarray, sums: np.ndarray) -> None:
+    sums[0] = 0
+    sums[:, 0] = 0
+    for row in range(len(view)):
+        values, above, here = view[row], sums[row, 1:], sums[row + 1, 1:]
+        running = 0
+        for column in range(len(values)):
+            running += values[column]
+            here[column] = above[column] + running
 
 
 @kernel
@@ -269,65 +395,3 @@ def _respond_at(
                 patch = patches[site]
                 response = first * _box_sum(one, patch) + second * _box_sum(two, patch)
                 found[site] = found[site] + response if box else response
-
-
-# Each shape is weighted boxes (top, left, bottom, right, weight) on a grid of equal cells.
-_SHAPES = {
-    "box": [(0, 0, 1, 1, 1)],
-    "edge": [(0, 0, 1, 1, -1), (0, 1, 1, 2, 1)],
-    "gapped edge": [(0, 0, 1, 2, -1), (0, 3, 1, 5, 1)],
-    "diagonal edge": [(0, 0, 1, 1, -1), (1, 1, 2, 2, 1)],
-    "other diagonal edge": [(1, 0, 2, 1, -1), (0, 1, 1, 2, 1)],
-    "line": [(0, 0, 1, 3, -1), (0, 1, 1, 2, 3)],
-    "spot": [(0, 0, 3, 3, -1), (1, 1, 2, 2, 9)],
-    "chequer": [(0, 0, 1, 1, -1), (0, 1, 1, 2, 1), (1, 0, 2, 1, 1), (1, 1, 2, 2, -1)],
-}
-_MIN_PATCH_SIZE = 5
-
-
-def haar_pool(
-    n_views: int, n_features: int = 100_000, patch_size: int = 50, random_state: int | None = 0
-) -> HaarPool:
-    """Draw distinct Haar features over `n_views` views.
-
-    The shapes are boxes, edges, lines, spots and chequers, upright and transposed. Small features
-    near the centre of the patch are the likeliest, because they say most about the site.
-    """
-    if n_views < 1 or n_features < 1 or not _MIN_PATCH_SIZE <= patch_size <= MAX_PATCH_SIZE:
-        raise ValueError(
-            f"A pool needs a view, a feature, and a patch of {_MIN_PATCH_SIZE} to "
-            f"{MAX_PATCH_SIZE} pixels."
-        )
-    rng = np.random.default_rng(random_state)
-    views, boxes, weights = _draw(n_views, 2 * n_features + 100, patch_size, rng)
-    rows = np.column_stack([views, boxes.reshape(len(boxes), -1), weights]).astype(np.int16)
-    as_bytes = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
-    distinct = np.sort(np.unique(as_bytes, return_index=True)[1])[:n_features]
-    if len(distinct) < n_features:
-        raise ValueError(
-            f"A patch of {patch_size} pixels is too small for {n_features} distinct features."
-        )
-    return HaarPool(views, boxes, weights, patch_size)[distinct]
-
-
-def _draw(
-    n_views: int, count: int, patch_size: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    shapes = np.zeros((len(_SHAPES), 4, 5), np.int32)
-    for shape, boxes in zip(shapes, _SHAPES.values(), strict=True):
-        shape[: len(boxes)] = boxes
-    drawn = shapes[rng.integers(len(shapes), size=count)]
-    corners = drawn[..., :4].reshape(count, 8, 2)
-    transposed = rng.random(count) < 0.5
-    corners[transposed] = corners[transposed, :, ::-1]
-
-    grid = corners.max(axis=1)
-    largest = patch_size // grid
-    size = np.clip(rng.random((count, 1)) + rng.normal(0, 0.2, (count, 2)), 0, 1)
-    cell = np.rint(largest**size).astype(np.int32)
-    extent = grid * cell
-    spread = (patch_size / 3) ** rng.random((count, 1)) - 0.5
-    centred = patch_size // 2 + 0.5 - extent / 2 + rng.normal(0, spread, (count, 2))
-    start = np.clip(np.rint(centred), 0, patch_size - extent).astype(np.int32)
-    placed = (start[:, None] + corners * cell[:, None]).reshape(count, 4, 4)
-    return rng.integers(n_views, size=count, dtype=np.int32), placed, drawn[..., 4].copy()

@@ -33,6 +33,7 @@ class Sites:
         return Sites(*(getattr(self, field.name).take(indices) for field in fields(self)))
 
     def read(self, plane: np.ndarray) -> np.ndarray:
+        """Return a plane's value at each site."""
         return plane.take(self._flat(plane.shape[1]))
 
     def paint(self, values: np.ndarray, shape: tuple[int, ...], dtype: type) -> np.ndarray:
@@ -57,6 +58,7 @@ class Sites:
 
     @classmethod
     def marked(cls, mask: np.ndarray, cosine: np.ndarray, sine: np.ndarray) -> "Sites":
+        """Return the pixels of a mask, with their normals from two `(H, W)` maps."""
         flat = np.flatnonzero(mask)
         rows, columns = np.divmod(flat.astype(np.int32), np.int32(mask.shape[1]))
         return cls(rows, columns, cosine.take(flat), sine.take(flat))

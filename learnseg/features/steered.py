@@ -1,8 +1,8 @@
 """Haar features steered to each site: box means placed along its normal, then combined.
 
-The candidate features of a steered pool.
-
-Evaluate steered features: gather box means at each site, then combine them in vectors.
+This is our extension of BEL's upright features. `steered_pool` lists the candidates as a
+`SteeredPool`, and `SteeredSource` evaluates them: it gathers the means at each site from a
+pyramid, then combines them in vectors.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,8 +21,52 @@ from learnseg.features.pyramid import HALVINGS, N_LEVELS, level_sizes, write_lev
 from learnseg.features.sites import Sites
 from learnseg.io.storage import storable
 
+# What every site knows of itself: two distances to the border, and two measures of its direction.
 N_FACTS = 4
-MAX_OFFSET = 256
+_MAX_OFFSET = 256
+
+# How far from the site the boxes of each level of the pyramid lie.
+_SPACING = (2, 2, 4, 7, 12, 24, 48)
+
+# A fact, a box, or an operation on two values, as nested tuples.
+_Value = tuple
+
+_SITES_TOGETHER = 512
+
+
+def steered_pool(
+    groups: Sequence["Group"], n_cues: int = 0, upright: bool = False, light: bool = False
+) -> "SteeredPool":
+    """Return features of a 3×3 grid of boxes, for each plane of each group at each of its levels.
+
+    `upright` adds unsteered boxes. `light` leaves out the grid's corners, and so half the reads.
+    """
+    facts: list[_Value] = [("fact", fact) for fact in range(N_FACTS + n_cues)]
+    features = facts.copy()
+    for group in groups:
+        mount = Mount.TURNING if group.oriented else Mount.STEERED
+        for level in group.levels:
+            contrasts = []
+            for plane in group.planes:
+                shapes, contrast = _steered_shapes(level, mount, plane, light)
+                contrasts.append(contrast)
+                if not (group.oriented and plane % 2):
+                    features += shapes
+                if upright and level >= 3 and len(group.planes) <= 3:
+                    grid = product((-1, 0, 1), repeat=2)
+                    features += [_box(level, x, y, Mount.UPRIGHT, plane) for x, y in grid]
+            # Summed over a histogram's bins, contrasts are a distance between histograms.
+            features += [_total(kind) for kind in zip(*contrasts, strict=True)]
+    return _compile(facts, list(dict.fromkeys(features)))
+
+
+@dataclass(frozen=True)
+class Group:
+    """Planes that measure one thing, and the levels at which to read them."""
+
+    planes: Sequence[int]
+    levels: Sequence[int]
+    oriented: bool = False
 
 
 class Mount(IntEnum):
@@ -73,9 +117,9 @@ class SteeredPool:
         n_boxes, n_steps = len(self.boxes), len(self.steps)
         require(self.n_cues in range(1000), "bad number of cues")
         first_step = N_FACTS + self.n_cues + n_boxes
-        require_table("boxes", self.boxes, (n_boxes, 5), int, -MAX_OFFSET)
+        require_table("boxes", self.boxes, (n_boxes, 5), int, -_MAX_OFFSET)
         require_table("levels", self.boxes[:, 0], (n_boxes,), int, 0, N_LEVELS - 1)
-        require_table("offsets", self.boxes[:, 1:3], (n_boxes, 2), int, -MAX_OFFSET, MAX_OFFSET)
+        require_table("offsets", self.boxes[:, 1:3], (n_boxes, 2), int, -_MAX_OFFSET, _MAX_OFFSET)
         require_table("mounts", self.boxes[:, 3], (n_boxes,), int, 0, max(Mount))
         require_table("planes", self.boxes[:, 4], (n_boxes,), int, 0)
         require_table("steps", self.steps, (n_steps, 3), int, 0)
@@ -115,50 +159,9 @@ class SteeredPool:
         return np.column_stack(np.divmod(keys, N_LEVELS)), which.reshape(-1, 4)
 
 
-# How far from the site the boxes of each level of the pyramid lie.
-_SPACING = (2, 2, 4, 7, 12, 24, 48)
-
-Value = tuple
-
-
-@dataclass(frozen=True)
-class Group:
-    """Planes that measure one thing, and the levels at which to read them."""
-
-    planes: Sequence[int]
-    levels: Sequence[int]
-    oriented: bool = False
-
-
-def steered_pool(
-    groups: Sequence[Group], n_cues: int = 0, upright: bool = False, light: bool = False
-) -> SteeredPool:
-    """Return features of a 3×3 grid of boxes, for each plane of each group at each of its levels.
-
-    `upright` adds unsteered boxes. `light` leaves out the grid's corners, and so half the reads.
-    """
-    facts: list[Value] = [("fact", fact) for fact in range(N_FACTS + n_cues)]
-    features = facts.copy()
-    for group in groups:
-        mount = Mount.TURNING if group.oriented else Mount.STEERED
-        for level in group.levels:
-            contrasts = []
-            for plane in group.planes:
-                shapes, contrast = _steered_shapes(level, mount, plane, light)
-                contrasts.append(contrast)
-                if not (group.oriented and plane % 2):
-                    features += shapes
-                if upright and level >= 3 and len(group.planes) <= 3:
-                    grid = product((-1, 0, 1), repeat=2)
-                    features += [_box(level, x, y, Mount.UPRIGHT, plane) for x, y in grid]
-            # Summed over a histogram's bins, contrasts are a distance between histograms.
-            features += [_total(kind) for kind in zip(*contrasts, strict=True)]
-    return _compile(facts, list(dict.fromkeys(features)))
-
-
 def _steered_shapes(
     level: int, mount: Mount, plane: int, light: bool
-) -> tuple[list[Value], list[Value]]:
+) -> tuple[list[_Value], list[_Value]]:
     """Return one plane's features, and the contrasts among them."""
     ahead, middle, behind = (
         [_box(level, across, along, mount, plane) for along in (-1, 0, 1)] for across in (1, 0, -1)
@@ -168,7 +171,7 @@ def _steered_shapes(
     )
     if light:
         one_side, other_side = ahead[1], behind[1]
-    contrasts: list[Value] = [
+    contrasts: list[_Value] = [
         (Op.DISTANCE, one_side, other_side),
         (Op.DISTANCE, ahead[1], behind[1]),
     ]
@@ -187,13 +190,13 @@ def _steered_shapes(
     return shapes, contrasts
 
 
-def _box(level: int, across: int, along: int, mount: Mount, plane: int) -> Value:
+def _box(level: int, across: int, along: int, mount: Mount, plane: int) -> _Value:
     if not (across or along or mount == Mount.TURNING):
         mount = Mount.UPRIGHT
     return "box", level, across * _SPACING[level], along * _SPACING[level], mount, plane
 
 
-def _total(values: Sequence[Value]) -> Value:
+def _total(values: Sequence[_Value]) -> _Value:
     sums = [
         reduce(lambda a, b: (Op.SUM, a, b), values[i : i + 3]) for i in range(0, len(values), 3)
     ]
@@ -202,11 +205,11 @@ def _total(values: Sequence[Value]) -> Value:
     return sums[0]
 
 
-def _compile(facts: list[Value], features: list[Value]) -> SteeredPool:
-    boxes: dict[Value, None] = {}
-    steps: dict[Value, None] = {}
+def _compile(facts: list[_Value], features: list[_Value]) -> SteeredPool:
+    boxes: dict[_Value, None] = {}
+    steps: dict[_Value, None] = {}
 
-    def visit(value: Value) -> None:
+    def visit(value: _Value) -> None:
         if value[0] == "box":
             boxes[value] = None
         elif value[0] != "fact" and value not in steps:
@@ -224,9 +227,6 @@ def _compile(facts: list[Value], features: list[Value]) -> SteeredPool:
         len(facts) - N_FACTS,
     )
     return pool[np.arange(len(pool))]
-
-
-_SITES_TOGETHER = 512
 
 
 class SteeredSource:
@@ -268,6 +268,7 @@ class SteeredSource:
         thread_each(write, zip(*runs, strict=True), n_jobs)
 
     def responses(self, features: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """Return the uint8 responses, with a row for each feature and a column for each sample."""
         sites, pool = self._sites[samples], self._pool
         responses = np.empty((len(features), len(samples)), np.uint8)
         _respond(

@@ -21,8 +21,10 @@ def _deleting_passes(cell: int) -> int:
     x = [bool(cell >> (k % 8) & 1) for k in range(10)]
     sides = (0, 2, 4, 6)
     components = sum(not x[k] and (x[k + 1] or x[k + 2]) for k in sides)
-    spread = min(sum(x[k] or x[k + 1] for k in sides), sum(x[k + 1] or x[k + 2] for k in sides))
-    if not cell & _ON or components != 1 or spread not in (2, 3):
+    n_neighbours = min(
+        sum(x[k] or x[k + 1] for k in sides), sum(x[k + 1] or x[k + 2] for k in sides)
+    )
+    if not cell & _ON or components != 1 or n_neighbours not in (2, 3):
         return 0
     first = not (x[0] and (x[1] or x[2] or not x[7]))
     second = not (x[4] and (x[5] or x[6] or not x[3]))

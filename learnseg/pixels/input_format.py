@@ -14,7 +14,19 @@ from learnseg.io.storage import storable
 @storable(name="InputFormat")
 @dataclass(frozen=True)
 class InputFormat:
-    """Fixed once for a training set."""
+    """The channels and the range of values that a model expects, fixed by its training set.
+
+    Attributes
+    ----------
+    n_channels : int
+    window : IntensityRange or None
+        The values that become 0 and 255; None for the usual range of each image's type.
+
+    Examples
+    --------
+    >>> InputFormat.of([np.zeros((4, 6, 3), np.uint8)]).prepare(np.ones((2, 5))).shape
+    (2, 5, 3)
+    """
 
     n_channels: int
     window: IntensityRange | None
