@@ -300,8 +300,8 @@ class BEL(LearnedDetector):
             quick.booster_params = None
         return quick.set_params(**overrides)
 
-    def fit(
-        self, images: Sequence[Any], labels: Any = None, ignore: Sequence[Any] | None = None
+    def fit(  # type: ignore[override]
+        self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
     ) -> Self:
         """Learn from images and their labels. The logger "learnseg" says what it decides.
 
@@ -389,9 +389,9 @@ class BEL(LearnedDetector):
         """Draw the Haar features that the model uses most.
 
         Each panel shows a feature's boxes around the site, which is the cross. Red boxes are
-        compared with blue ones; a steered feature with several red boxes alone takes their least or
-        greatest mean. For steered features the edge is vertical, with its brighter side
-        on the right. The title gives the view, the feature's share and the panel's width.
+        compared with blue ones; of several red ones alone, the least or greatest mean counts. For
+        steered features the edge is vertical, with its brighter side on the right. The title gives
+        the view, the feature's share and the panel's width.
 
         Parameters
         ----------
@@ -530,6 +530,8 @@ class BEL(LearnedDetector):
             self._refuse(("cues", "augment", "closure", "closure_step", *too_far), reason)
         if self.backbone is None:
             self._refuse(("device",), "there is no backbone")
+            if not any(isinstance(one, str) or hasattr(one, "version") for one in self.views):
+                self._refuse(("cache",), "a view function is kept only if it has a `version`")
 
     def _refuse(self, names: Sequence[str], reason: str) -> None:
         """Raise if the user chose any of these, rather than took it from a configuration."""

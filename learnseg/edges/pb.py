@@ -114,8 +114,8 @@ class MultiscalePb(LearnedDetector):
         self.cache = cache
         self.n_jobs = n_jobs
 
-    def fit(
-        self, images: Sequence[Any], labels: Any = None, ignore: Sequence[Any] | None = None
+    def fit(  # type: ignore[override]
+        self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
     ) -> Self:
         """Learn the weights by logistic regression; the arguments are those of `BEL.fit`."""
         self.check_parameters()

@@ -4,6 +4,7 @@ A function sees each image whole and once. Its planes then travel as further cha
 so they are cut into tiles and zoomed with it, in training and in detection alike.
 """
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,8 @@ from learnseg._checks import check_size, require, require_table
 from learnseg.io.cache import FeatureCache
 from learnseg.io.storage import storable
 from learnseg.pixels.contexts import ContextFunction, ExternalFeatures
+
+logger = logging.getLogger("learnseg")
 
 ViewFunction = Callable[[np.ndarray], Any]
 
@@ -73,6 +76,8 @@ class CustomView:
         cache: FeatureCache | None,
     ) -> "CustomView":
         """Measure the values that `function` takes on some of the `(H, W, C)` uint8 `images`."""
+        if cache is not None and not hasattr(function, "version"):
+            logger.warning("The view %s is not cached, because it has no `version`.", name)
         probe_shape = images[0].shape
         signature = _signature(name, function, probe_shape)
         samples, extremes = [], []

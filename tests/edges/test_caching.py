@@ -104,9 +104,9 @@ def test_a_function_is_kept_only_under_its_version(tmp_path):
 
     def images_computed():
         calls.clear()
-        BEL.fast(views=[red], n_stages=1, holdout=0, cache=tmp_path, booster_params=FEW).fit(
-            IMAGES, LABELS
-        )
+        BEL.fast(
+            views=["grey", red], n_stages=1, holdout=0, cache=tmp_path, booster_params=FEW
+        ).fit(IMAGES, LABELS)
         return sum(calls)
 
     assert images_computed() == images_computed() > 0

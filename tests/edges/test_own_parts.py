@@ -178,6 +178,7 @@ def test_shipped_models_show_what_they_use(name):
         (ls.BEL.paper(tolerance=3), "tolerance"),
         (ls.BEL(n_stages=1, cues=["colours"]), "cues"),
         (ls.BEL(n_stages=1, settled=0.2), "settled"),
+        (ls.BEL(views=[parity], cache="features"), "cache"),
         (ls.BEL(device="cuda"), "device"),
         (ls.BEL(booster=RidgeClassifier(), booster_params={"alpha": 2}), "booster_params"),
     ],
