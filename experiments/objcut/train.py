@@ -5,7 +5,7 @@ from experiments.measuring import process_costs
 from experiments.running import main
 from learnseg.datasets import load_dataset
 
-QUICK = {"n_copies": 24, "n_rounds": 3}
+QUICK = {"n_copies": 32, "n_rounds": 3}
 COW = {"n_copies": 1200, "n_rounds": 180}
 # Chosen on the validation cows. Training does not read them.
 COW_CUT = {"shape_weight": 3.0, "colour_weight": 0.0, "smoothness": 0.3}

@@ -39,7 +39,7 @@ class Inputs:
             np.where(np.roll(disc, t, 1)[..., None], np.roll(object_, t, 1), self.image)
             for t in range(0, 10, 2)
         ]
-        found = run.load("edges-fast").analyze(self.image)
+        found = ls.load("edges-fast").set_params(n_jobs=1).analyze(self.image)
         self.soft, self.thin = found.soft, found.boundaries
         self.truth = features.thin(self.thin > 0.2)
 
