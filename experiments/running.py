@@ -176,7 +176,7 @@ def main(description, experiments):
     parser.add_argument(
         "--quick",
         action="store_true",
-        help="a trial of a few seconds, whose figures mean nothing; it writes to DIR/quick only",
+        help="a trial that takes seconds, whose figures mean nothing; it writes to DIR/quick only",
     )
     options = parser.parse_args()
     if options.jobs == 0:

@@ -164,4 +164,5 @@ def test_the_model_just_trained_is_the_one_scored(script, tmp_path):
     assert models["edges-fast"] == file_digest(trained)
     assert models["edges"] == file_digest(ROOT / "learnseg/shipped/edges.h5")
     scored = json.loads((folder / "bsds500/edges-fast.json").read_bytes())["parameters"]
-    assert scored["booster_params"] == ls.load(trained).booster_params == {"n_trees": 5}
+    assert scored["booster_params"] == ls.load(trained).booster_params
+    assert scored["booster_params"] != ls.load("edges-fast").booster_params

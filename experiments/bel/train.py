@@ -17,7 +17,9 @@ def quick_settings(preset):
     """The parameters that make `BEL`, `BEL.fast` or `BEL.paper` train in a moment."""
     if preset == ls.BEL.paper:
         return {"n_features": 300, "booster_params": {"n_stumps": 5, "max_nodes": 3}}
-    return {"booster_params": {"n_trees": 5}}
+    return {
+        "booster_params": {"n_trees": 5, "max_depth": 1, "n_samples": 1000, "batch_samples": 300}
+    }
 
 
 def train(name, run):
