@@ -100,7 +100,7 @@ def test_every_stored_index_is_checked(model, tmp_path):
     "model",
     [
         small_default(features="upright", n_stages=3, scales=(0.7, 1)),
-        small_paper(features="light", sites="candidates", tolerance=2, n_stages=2),
+        small_paper(features="light", n_features=None, sites="candidates", tolerance=2, n_stages=2),
         small_paper(booster="cascade", booster_params={"n_stumps": 10, "max_features": 200}),
     ],
 )
