@@ -1,0 +1,328 @@
+"""Draw the manual's pictures: `python docs/make_pictures.py [NAME...]`, by default all of them.
+
+They show generated data and scikit-image's samples only. `backbones` needs the extra "deep".
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+from scipy import ndimage
+from skimage import color, data, segmentation, transform
+from sklearn.datasets import make_circles
+
+import learnseg as ls
+from learnseg import boosting, grouping, inference, metrics
+from learnseg.cli import demo_picture
+from learnseg.cli.occlusion_outputs import draw_occlusions
+from learnseg.datasets import Dataset, make_gestalt, make_layered_clips, make_shapes, make_walkers
+from learnseg.objcut import PictorialStructure
+from learnseg.objcut.video_figures import figures_from_videos
+from learnseg.segmenters import draw_overlay
+
+FOLDER = Path(__file__).with_name("pictures")
+WIDTH = 10  # In inches, of 100 pixels.
+PICTURES: dict[str, Callable[[], dict[str, np.ndarray]]] = {}
+
+
+def picture(function):
+    """Register a function that returns a row of panels, by caption."""
+    PICTURES[function.__name__.replace("_", "-")] = function
+    return function
+
+
+def save_row(panels, path):
+    aspects = [image.shape[1] / image.shape[0] for image in panels.values()]
+    figure = Figure((WIDTH, WIDTH / sum(aspects) + 0.3), layout="constrained")
+    row = figure.subplots(1, len(panels), width_ratios=aspects, squeeze=False)[0]
+    for axes, (caption, image) in zip(row, panels.items(), strict=True):
+        axes.imshow(image, cmap="gray")
+        axes.set(xticks=[], yticks=[])
+        axes.set_title(caption, size=11)
+        axes.spines[:].set_color("0.75")
+    figure.savefig(path, dpi=100, pil_kwargs={"quality": 80, "optimize": True})
+
+
+def ink(strengths):
+    """A map drawn dark on white. Its strongest 1% is black, since thin lines fade when scaled."""
+    strengths = np.asarray(strengths, float)
+    return 1 - np.clip(strengths / (np.quantile(strengths, 0.99) or 1), 0, 1)
+
+
+def halved(image):
+    return transform.rescale(image, 0.5, channel_axis=2, preserve_range=True).astype(np.uint8)
+
+
+def tinted(image, ids):
+    """Each id above 0 in a colour of its own, over the grey image."""
+    palette = np.array(matplotlib.colormaps["tab20"].colors)[np.r_[0:20:2, 1:20:2]]
+    grey = np.atleast_3d(image).mean(axis=2, keepdims=True) / 255
+    return np.where(ids[..., None] > 0, 0.8 * palette[(ids - 1) % 20] + 0.2 * grey, 0.5 + grey / 2)
+
+
+def framed(image, window):
+    x0, y0, x1, y1 = map(round, window)
+    inside = np.zeros(image.shape[:2], bool)
+    inside[max(y0, 0) : y1, max(x0, 0) : x1] = True
+    frame = inside & ~ndimage.binary_erosion(inside, iterations=3)
+    return np.where(frame[..., None], np.uint8([0, 114, 255]), np.atleast_3d(image))
+
+
+def meadow():
+    """scikit-image's horse silhouette, painted with its gravel and grass."""
+    inside = np.pad(~data.horse(), ((40, 40), (56, 56)))
+    coat = (0.6 + data.gravel()[: len(inside), :, None] / 320) * (135, 80, 45)
+    grass = (0.45 + data.grass()[: len(inside), :, None] / 230) * (115, 150, 70)
+    return np.where(inside[..., None], coat, grass).astype(np.uint8)
+
+
+@picture
+def boundaries():
+    image, edges = halved(data.coffee()), ls.load("edges")
+    soft, thin = edges.detect(image, thin=False), edges.detect(image)
+    return {"Image": image, "Soft map": ink(soft), "Thinned map": ink(thin)}
+
+
+@picture
+def bel():
+    image = halved(data.astronaut())
+    names = "edges-paper", "edges-fast", "edges"
+    return {"Image": image} | {name: ink(ls.load(name).detect(image)) for name in names}
+
+
+@picture
+def baselines():
+    image = halved(data.astronaut())
+    methods = {"Sobel": ls.Sobel(), "Canny": ls.Canny(), "pb-lite": ls.PbLite()}
+    methods |= {"Multiscale Pb": ls.load("pb"), "gPb": ls.load("gpb")}
+    return {name: ink(method.detect(image)) for name, method in methods.items()}
+
+
+@picture
+def backbones():
+    image, names = halved(data.coffee()), ("edges", "edges-deep")
+    return {"Image": image} | {name: ink(ls.load(name).detect(image)) for name in names}
+
+
+@picture
+def regions():
+    image = halved(data.coffee())
+    hierarchy = ls.segment_regions(ls.load("edges").detect(image, thin=False))
+    panels = {"Closed boundaries": ink(hierarchy.boundaries)}
+    for threshold in 0.1, 0.3:
+        labels = hierarchy.labels(threshold)
+        means = color.label2rgb(labels, image, kind="avg").astype(np.uint8)
+        panels[f"Regions at {threshold}"] = segmentation.mark_boundaries(means, labels, (1, 1, 1))
+    return panels
+
+
+@picture
+def training():
+    images, labels = make_shapes(6, random_state=0)
+    model = ls.BEL().fit(images[:4], labels[:4])
+    return {
+        "A training image": images[0],
+        "Its label": ink(labels[0]),
+        "A new image": images[5],
+        "Canny": ink(ls.Canny().detect(images[5])),
+        "BEL, from four images": ink(model.detect(images[5])),
+    }
+
+
+@picture
+def objects():
+    image, window, horse = data.camera(), (2, 60, 330, 510), meadow()
+    person = ls.load("pedestrian").segment(image, window)
+    return {
+        "An image and a window": framed(image, window),
+        "pedestrian": draw_overlay(image, person),
+        "horse, with no window": draw_overlay(horse, ls.load("horse").segment(horse)),
+    }
+
+
+@picture
+def nicrf():
+    image, window = data.camera(), (2, 60, 330, 510)
+    found = ls.load("pedestrian").analyze(image, window)
+    return {
+        "The given window": framed(image, window),
+        "Unary": 1 / (1 + np.exp(-found.unary)),
+        "Marginals": found.marginals,
+        "Mask": draw_overlay(image, found.mask),
+    }
+
+
+@picture
+def objcut():
+    image = meadow()
+    found = ls.load("horse").analyze(image)
+    return {
+        "Image": image,
+        "A sampled pose": tinted(image, found.samples[0].part_map + 1),
+        "Mask": draw_overlay(image, found.mask),
+    }
+
+
+@picture
+def pictorial_structures():
+    *known, new = make_walkers(9, size=(90, 130), n_frames=1)
+    model = PictorialStructure.from_masks([w.frames[0] for w in known], [w.masks[0] for w in known])
+    image, drawn = new.frames[0], model.draw().part_map + 1
+    return {
+        "The learned parts, in their mean pose": tinted(np.full(drawn.shape, 255), drawn),
+        "A new image": image,
+        "The most probable pose": tinted(image, model.propose(image).best().part_map + 1),
+    }
+
+
+@picture
+def objcut_video():
+    figures = figures_from_videos([make_walkers(1, n_frames=12)[0].frames])
+    panels = {}
+    for figure in figures[0], figures[len(figures) // 2]:
+        panels[f"Frame {figure.frame}"] = figure.image
+        panels[f"Parts found in frame {figure.frame}"] = tinted(figure.image, figure.part_map + 1)
+    return panels
+
+
+@picture
+def seeds():
+    image = meadow()
+    marks = np.zeros(image.shape[:2], np.uint8)
+    marks[165:173, 170:300], marks[20:28, 60:300] = 1, 2
+    drawn = image.copy()
+    drawn[marks == 1], drawn[marks == 2] = (0, 255, 0), (255, 0, 0)
+    return {
+        "Seeds: green object, red background": drawn,
+        "Mask": draw_overlay(image, ls.segment_from_seeds(image, marks)),
+    }
+
+
+@picture
+def occlusions():
+    left, right = map(halved, data.stereo_motorcycle()[:2])
+    found = ls.load("occlusions").analyze([left, right], reference=0)
+    return {
+        "Flow, less the camera's": -found.flow[..., 1],
+        "Occlusion boundaries": ink(found.boundaries),
+        "Arrows point to the front": draw_occlusions(left, found.boundaries, found.front),
+    }
+
+
+@picture
+def video():
+    frames = make_layered_clips(1, size=160)[0].frames
+    image, found = frames[2], ls.load("occlusions").analyze(frames, reference=2)
+    return {
+        "Frame 2 of 5": image,
+        "All edges": ink(ls.load("edges").detect(image)),
+        "Occlusions only": draw_occlusions(image, found.boundaries, found.front),
+        "The best object": draw_overlay(image, ls.discover_objects(frames, reference=2)[0].mask),
+    }
+
+
+@picture
+def occlusion_paper():
+    *train, test = make_layered_clips(5)
+    panels = {"The reference frame": test.frames[test.reference], "Truth": ink(test.boundaries)}
+    for cues in "appearance", "both":
+        detector = ls.OcclusionDetector.paper(cues=cues)
+        detector.fit([scene.clip for scene in train], [scene.boundaries for scene in train])
+        panels[f'cues="{cues}"'] = ink(detector.detect(test.clip))
+    return panels
+
+
+@picture
+def trimaps():
+    frames = make_layered_clips(1, size=160)[0].frames
+    image, found = frames[2], ls.load("occlusions").analyze(frames, 2)
+    trimap = grouping.make_trimap(found.boundaries, found.front)
+    return {
+        "Image": image,
+        "Occlusion boundaries": ink(found.boundaries),
+        "Tri-map; blue is background": tinted(image, trimap + 1),
+        "Cut out": draw_overlay(image, grouping.cut_out(image, trimap, found.boundaries)),
+    }
+
+
+@picture
+def classifiers():
+    points, classes = make_circles(2000, noise=0.12, factor=0.5, random_state=0)
+    classes ^= points[:, 0] > points[:, 1]
+    grid = np.moveaxis(np.mgrid[-1.4:1.4:140j, -1.4:1.4:140j], 0, 2).reshape(-1, 2)
+    samples = np.full((140, 140), 0.5)
+    samples[*np.clip((points.T + 1.4) * 50, 0, 139).astype(int)] = classes
+    maps = {"Training samples": samples}
+    for name in "AdaBoost", "Cascade", "ProbabilisticBoostingTree", "GradientBoosting":
+        model = getattr(boosting, name)(random_state=0).fit(points, classes)
+        maps[name] = model.predict_proba(grid)[:, 1].reshape(140, 140)
+    return {name: matplotlib.colormaps["RdBu"](0.1 + 0.8 * one) for name, one in maps.items()}
+
+
+@picture
+def smoothing():
+    image, inside = halved(meadow()), np.pad(~data.horse(), ((40, 40), (56, 56)))[::2, ::2]
+    noisy = 0.1 + 0.2 * inside + np.random.default_rng(0).uniform(0, 0.6, inside.shape)
+    return {
+        "Image": image,
+        "A noisy map, cut at 0.5": noisy > 0.5,
+        "After belief propagation": inference.smooth_probabilities(noisy, image) > 0.5,
+    }
+
+
+@picture
+def matching():
+    (image,), (truth,) = make_shapes(1, random_state=1)
+    predicted = ls.Canny().detect(image) >= 0.1
+    match = metrics.match_boundaries(predicted, truth)
+    verdicts = np.ones((*truth.shape, 3))
+    verdicts[(truth > 0) & ~match.truth] = 0, 0.45, 1
+    verdicts[predicted] = 0.9, 0.3, 0
+    verdicts[match.predicted] = 0
+    return {
+        "Image": image,
+        "Truth": ink(truth),
+        "Black: matched. Orange: false. Blue: missed": verdicts,
+    }
+
+
+@picture
+def comparing():
+    shapes = Dataset("shapes", list("abcdef"), *make_shapes(6, 96, 0), target="lines")
+    with TemporaryDirectory() as folder:
+        ls.compare_methods(["sobel", "canny", "edges-fast"], shapes).save_figures(folder)
+        plots = "curves.png", "differences.png"
+        return {name: np.array(Image.open(Path(folder, name)).convert("RGB")) for name in plots}
+
+
+@picture
+def gestalt():
+    panels = {}
+    for law in "parallelism", "modal":
+        stimulus = make_gestalt(law, 1)[0]
+        panels |= {f'"{law}"': stimulus.image, f'The label of "{law}"': ink(stimulus.label)}
+    return panels
+
+
+def save_demo(path):
+    with TemporaryDirectory() as folder:
+        whole = Path(folder, "demo.png")
+        demo_picture.save_gallery(whole, {name: row(1) for name, row in demo_picture.ROWS.items()})
+        image = Image.open(whole)
+        image.thumbnail((1300, 1300), Image.Resampling.LANCZOS)
+        image.save(path, quality=75, optimize=True)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or [*PICTURES, "demo"]:
+        path = FOLDER / f"{name}.jpg"
+        if name == "demo":
+            save_demo(path)
+        else:
+            save_row(PICTURES[name](), path)
+        print(path.name, flush=True)

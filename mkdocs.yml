@@ -1,0 +1,108 @@
+site_name: learnseg
+site_description: Learned boundary detection and object segmentation on a CPU
+site_dir: build/manual
+# So that the built manual opens from disk, without a server.
+use_directory_urls: false
+exclude_docs: "*.py*"
+hooks: [docs/hooks.py]
+
+theme:
+  name: material
+  # The theme's default fonts would be fetched from the network.
+  font: false
+  features: [content.code.copy, navigation.indexes, navigation.footer]
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            filters: ["!^_"]
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: false
+            show_source: false
+
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/boundaries.md
+      - tutorials/training.md
+      - tutorials/objects.md
+      - tutorials/occlusions.md
+      - tutorials/comparing.md
+      - tutorials/own-view.md
+      - tutorials/own-booster.md
+      - tutorials/own-method.md
+  - Methods:
+      - methods/index.md
+      - Boundaries:
+          - methods/bel.md
+          - methods/baselines.md
+          - methods/backbones.md
+          - methods/regions.md
+      - Objects:
+          - methods/nicrf.md
+          - methods/objcut.md
+          - methods/pictorial-structures.md
+          - methods/objcut-video.md
+          - methods/seeds.md
+      - Occlusions:
+          - methods/occlusions.md
+          - methods/occlusion-paper.md
+          - methods/objects.md
+      - Building blocks:
+          - methods/features.md
+          - methods/boosting.md
+          - methods/inference.md
+  - Guides:
+      - guides/installing.md
+      - guides/training.md
+      - guides/labels.md
+      - guides/ranges.md
+      - guides/segmenting.md
+      - guides/video.md
+      - guides/files.md
+      - guides/outputs.md
+      - guides/models.md
+      - guides/datasets.md
+      - guides/benchmark.md
+      - guides/compare.md
+      - guides/reports.md
+      - guides/cache.md
+      - guides/limits.md
+  - results.md
+  - Reference:
+      - reference/index.md
+      - reference/commands.md
+      - reference/backbones.md
+      - reference/boosting.md
+      - reference/compare.md
+      - reference/datasets.md
+      - reference/edges.md
+      - reference/features.md
+      - reference/grouping.md
+      - reference/inference.md
+      - reference/io.md
+      - reference/labels.md
+      - reference/metrics.md
+      - reference/nicrf.md
+      - reference/objcut.md
+      - reference/occlusion.md
+      - reference/pixels.md
+      - reference/segmenters.md
+  - architecture.md
