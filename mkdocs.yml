@@ -85,7 +85,16 @@ nav:
       - guides/reports.md
       - guides/cache.md
       - guides/limits.md
-  - results.md
+  - Results:
+      - results/index.md
+      - results/benchmark.md
+      - results/bel.md
+      - results/pb.md
+      - results/nicrf.md
+      - results/objcut.md
+      - results/occlusions.md
+      - results/backbones.md
+      - results/speed.md
   - Reference:
       - reference/index.md
       - reference/commands.md

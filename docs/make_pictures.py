@@ -3,10 +3,13 @@
 They show generated data and scikit-image's samples only. `backbones` needs the extra "deep".
 """
 
+import re
 import sys
 from collections.abc import Callable
+from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import matplotlib
 import numpy as np
@@ -17,26 +20,28 @@ from skimage import color, data, segmentation, transform
 from sklearn.datasets import make_circles
 
 import learnseg as ls
-from learnseg import boosting, grouping, inference, metrics
+from learnseg import boosting, features, grouping, inference, metrics
 from learnseg.cli import demo_picture
 from learnseg.cli.occlusion_outputs import draw_occlusions
-from learnseg.datasets import Dataset, make_gestalt, make_layered_clips, make_shapes, make_walkers
+from learnseg.datasets import make_gestalt, make_layered_clips, make_shapes, make_walkers
 from learnseg.objcut import PictorialStructure
 from learnseg.objcut.video_figures import figures_from_videos
 from learnseg.segmenters import draw_overlay
 
-FOLDER = Path(__file__).with_name("pictures")
+FOLDER = Path(__file__).resolve().with_name("pictures")
 WIDTH = 10  # In inches, of 100 pixels.
-PICTURES: dict[str, Callable[[], dict[str, np.ndarray]]] = {}
+PICTURES: dict[str, Callable[[], dict[str, np.ndarray] | np.ndarray]] = {}
 
 
 def picture(function):
-    """Register a function that returns a row of panels, by caption."""
+    """Register a function that returns a row of panels by caption, or one finished plot."""
     PICTURES[function.__name__.replace("_", "-")] = function
     return function
 
 
 def save_row(panels, path):
+    if isinstance(panels, np.ndarray):
+        return save_small(panels, path, 800)
     aspects = [image.shape[1] / image.shape[0] for image in panels.values()]
     figure = Figure((WIDTH, WIDTH / sum(aspects) + 0.3), layout="constrained")
     row = figure.subplots(1, len(panels), width_ratios=aspects, squeeze=False)[0]
@@ -48,10 +53,30 @@ def save_row(panels, path):
     figure.savefig(path, dpi=100, pil_kwargs={"quality": 80, "optimize": True})
 
 
+def save_small(pixels, path, side):
+    image = Image.fromarray(pixels)
+    image.thumbnail((side, side), Image.Resampling.LANCZOS)
+    image.save(path, quality=80, optimize=True)
+
+
 def ink(strengths):
     """A map drawn dark on white. Its strongest 1% is black, since thin lines fade when scaled."""
     strengths = np.asarray(strengths, float)
     return 1 - np.clip(strengths / (np.quantile(strengths, 0.99) or 1), 0, 1)
+
+
+def tutorial(name):
+    """Run a tutorial's examples and return their variables, so that its picture shows its code."""
+    text, names = (FOLDER.parent / "tutorials" / f"{name}.md").read_text("utf-8"), {}
+    with TemporaryDirectory() as folder, chdir(folder):
+        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+        plots = {path.stem: rgb(path) for path in Path().rglob("*.png")}
+    return SimpleNamespace(**names, plots=plots)
+
+
+def rgb(path):
+    with Image.open(path) as image:
+        return np.array(image.convert("RGB"))
 
 
 def halved(image):
@@ -123,8 +148,8 @@ def regions():
 
 @picture
 def training():
-    images, labels = make_shapes(6, random_state=0)
-    model = ls.BEL().fit(images[:4], labels[:4])
+    ran = tutorial("training")
+    images, labels, model = ran.images, ran.labels, ran.bel
     return {
         "A training image": images[0],
         "Its label": ink(labels[0]),
@@ -174,7 +199,7 @@ def pictorial_structures():
     model = PictorialStructure.from_masks([w.frames[0] for w in known], [w.masks[0] for w in known])
     image, drawn = new.frames[0], model.draw().part_map + 1
     return {
-        "The learned parts, in their mean pose": tinted(np.full(drawn.shape, 255), drawn),
+        "The learned parts": tinted(np.full(drawn.shape, 255), drawn),
         "A new image": image,
         "The most probable pose": tinted(image, model.propose(image).best().part_map + 1),
     }
@@ -205,7 +230,7 @@ def seeds():
 
 @picture
 def occlusions():
-    left, right = map(halved, data.stereo_motorcycle()[:2])
+    left, right = data.stereo_motorcycle()[:2]
     found = ls.load("occlusions").analyze([left, right], reference=0)
     return {
         "Flow, less the camera's": -found.flow[..., 1],
@@ -278,7 +303,7 @@ def smoothing():
 @picture
 def matching():
     (image,), (truth,) = make_shapes(1, random_state=1)
-    predicted = ls.Canny().detect(image) >= 0.1
+    predicted = ls.load("edges-fast").detect(image) >= 0.2
     match = metrics.match_boundaries(predicted, truth)
     verdicts = np.ones((*truth.shape, 3))
     verdicts[(truth > 0) & ~match.truth] = 0, 0.45, 1
@@ -287,17 +312,53 @@ def matching():
     return {
         "Image": image,
         "Truth": ink(truth),
-        "Black: matched. Orange: false. Blue: missed": verdicts,
+        "Orange is false, and blue is missed": verdicts,
     }
 
 
 @picture
 def comparing():
-    shapes = Dataset("shapes", list("abcdef"), *make_shapes(6, 96, 0), target="lines")
-    with TemporaryDirectory() as folder:
-        ls.compare_methods(["sobel", "canny", "edges-fast"], shapes).save_figures(folder)
-        plots = "curves.png", "differences.png"
-        return {name: np.array(Image.open(Path(folder, name)).convert("RGB")) for name in plots}
+    return tutorial("comparing").plots["curves"]
+
+
+@picture
+def own_view():
+    ran = tutorial("own-view")
+    image = ran.images[3]
+    return {
+        "A new image": image,
+        "The view chromaticity": ran.chromaticity(image),
+        "From grey alone": ink(ran.plain.detect(image)),
+        "From grey and chromaticity": ink(ran.mine.detect(image)),
+    }
+
+
+@picture
+def own_features():
+    return tutorial("own-view").plots["features"]
+
+
+@picture
+def own_booster():
+    ran = tutorial("own-booster")
+    maps = {name: ink(model.detect(ran.images[3])) for name, model in ran.models.items()}
+    return {"A new image": ran.images[3]} | maps
+
+
+@picture
+def own_method():
+    ran = tutorial("own-method")
+    return {
+        "Image": ran.images[0],
+        "ColourGradient": ink(ran.boundaries),
+        "NearColour, in two windows": draw_overlay(ran.coins, ran.instances),
+    }
+
+
+@picture
+def views():
+    image, names = halved(data.astronaut()), ("grey", "colour", "gradients", "gabor", "canny")
+    return {name: features.compute_views(image, [name])[0] for name in names}
 
 
 @picture
@@ -313,9 +374,7 @@ def save_demo(path):
     with TemporaryDirectory() as folder:
         whole = Path(folder, "demo.png")
         demo_picture.save_gallery(whole, {name: row(1) for name, row in demo_picture.ROWS.items()})
-        image = Image.open(whole)
-        image.thumbnail((1300, 1300), Image.Resampling.LANCZOS)
-        image.save(path, quality=75, optimize=True)
+        save_small(rgb(whole), path, 1300)
 
 
 if __name__ == "__main__":
