@@ -7,10 +7,11 @@ exclude_docs: "*.py*"
 hooks: [docs/hooks.py]
 
 theme:
-  name: material
-  # The theme's default fonts would be fetched from the network.
-  font: false
-  features: [content.code.copy, navigation.indexes, navigation.footer]
+  name: readthedocs
+  # Pygments colours the code when the manual is built, so pages need no script for it.
+  highlightjs: false
+  navigation_depth: 3
+extra_css: [style.css]
 
 validation:
   omitted_files: warn
@@ -19,6 +20,7 @@ validation:
 
 markdown_extensions:
   - tables
+  - pymdownx.highlight: {noclasses: true}
   - pymdownx.superfences
   - toc: {permalink: true}
 

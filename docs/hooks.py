@@ -39,4 +39,8 @@ def on_page_markdown(markdown, page, **_):
     def relink(link):
         return posixpath.relpath(site_path((folder / link[0]).resolve()), site_folder or ".")
 
-    return LINK.sub(relink, markdown)
+    def unless_folder(link):
+        """A site cannot list a folder, so only the link's text stays."""
+        return link[1] if (folder / link[2]).is_dir() else link[0]
+
+    return LINK.sub(relink, re.sub(r"\[([^][]+)\]\(([\w./-]+)\)", unless_folder, markdown))
