@@ -324,12 +324,12 @@ def comparing():
 @picture
 def own_view():
     ran = tutorial("own-view")
-    image = ran.images[3]
+    image = ran.images[6]
     return {
         "A new image": image,
-        "The view chromaticity": ran.chromaticity(image),
+        "One plane of the view": ran.differences(image)[..., 0],
         "From grey alone": ink(ran.plain.detect(image)),
-        "From grey and chromaticity": ink(ran.mine.detect(image)),
+        "From grey and the view": ink(ran.mine.detect(image)),
     }
 
 
