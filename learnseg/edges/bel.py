@@ -576,7 +576,7 @@ class BEL(LearnedDetector):
     @classmethod
     def migrate(cls, parameters: dict[str, Any], state: Any, version: int) -> tuple[dict, Any]:
         """Read version 1, which had no view functions and kept an `n_features` that it ignored."""
-        size, upright = parameters.get("n_features"), parameters.get("features") == "upright"
+        size, upright = parameters.get("n_features", 0), parameters.get("features") == "upright"
         capped = upright and parameters.get("booster") == "xgboost" and size > _HELD_FEATURES
         if capped or not upright or size == _DRAWN_FEATURES:
             parameters["n_features"] = None

@@ -166,7 +166,8 @@ class LearnedDetector(Detector, Saveable):
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Detection then refuses those that take effect only in another `fit`."""
         if hasattr(self, "target_"):
-            before = {k: v for k, v in self.get_params().items() if k in params}
+            watched = params.keys() - {"n_jobs", "cache"}
+            before = {k: v for k, v in self.get_params().items() if k in watched}
             self._fitted_with = before | getattr(self, "_fitted_with", {})
         return super().set_params(**params)
 

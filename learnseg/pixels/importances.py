@@ -76,7 +76,7 @@ def plot_features(stage: Stage, n_features: int = 12, ax: Any = None) -> Any:
         ax.add_patch(Rectangle((x - 1, y - 1), 2, 2, color="0.93"))
         for *box, sign in boxes:
             left, top, width, height = np.divide(box, reach)
-            style = {"facecolor": "tab:red" if sign > 0 else "tab:blue", "edgecolor": "white"}
+            style: Any = {"facecolor": "tab:red" if sign > 0 else "tab:blue", "edgecolor": "white"}
             ax.add_patch(Rectangle((x + left, y + top), width, height, alpha=0.6, **style))
         ax.plot(x, y, "k+")
         title = f"{name.removeprefix(VIEW_PREFIX)}\n{importances[index]:.1%}, {2 * reach:.0f} px"

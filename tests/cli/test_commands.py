@@ -58,7 +58,7 @@ def test_each_detector_trains_and_runs(run, tmp_path, method, kind):
 
 def test_ambiguous_labels_are_named_and_a_target_settles_them(run, tmp_path):
     regions = np.arange(3, dtype=np.uint8).repeat(16) * np.ones((48, 1), np.uint8)
-    command = ["train", "bel", *write_folders(tmp_path, [regions] * 3), "-o", "a.h5", *QUICK]
+    command = ["train", "bel-paper", *write_folders(tmp_path, [regions] * 3), "-o", "a.h5", *QUICK]
     status, (error,) = run(*command)
     assert status == 1
     assert "the label of 0 holds 3 classes" in error
