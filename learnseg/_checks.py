@@ -1,10 +1,11 @@
-"""Checks on images, parameters and stored arrays, with errors that name the cause."""
+"""Checks on images, graphs, parameters and stored arrays, with errors that name the cause."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 from sklearn.utils import check_scalar
 
@@ -91,6 +92,31 @@ def check_ranges(model: object, ranges: Mapping[str, tuple[type, float, float]])
     for name, (kind, least, most) in ranges.items():
         check_scalar(getattr(model, name), name, kind, min_val=least, max_val=most)
         require(np.isfinite(getattr(model, name)), f"{name} must be a number")
+
+
+def check_edges(edges: ArrayLike, n_nodes: int) -> np.ndarray:
+    """Return a graph's edges as a read-only (m, 2) array."""
+    array = check_integer_pairs(edges, "edges")
+    if ((array < 0) | (array >= n_nodes)).any():
+        raise ValueError(f"edges must name nodes from 0 to {n_nodes - 1}")
+    if (loops := array[:, 0] == array[:, 1]).any():
+        raise ValueError(f"edge {loops.argmax()} joins a node to itself")
+    return array
+
+
+def check_integer_pairs(pairs: ArrayLike, name: str) -> np.ndarray:
+    """Return a read-only (n, 2) int64 copy."""
+    array = np.asarray(pairs)
+    if array.size and (array.shape[1:] != (2,) or array.dtype.kind not in "iu"):
+        raise ValueError(
+            f"{name} must be integers of shape (n, 2), not {array.dtype} {array.shape}"
+        )
+    if array.size and max(-int(array.min()), int(array.max())) >= 2**31:
+        raise ValueError(f"{name} must be smaller than 2**31")
+    # Kernels index with these, so they are copied and locked.
+    array = array.reshape(-1, 2).astype(np.int64, order="C")
+    array.flags.writeable = False
+    return array
 
 
 def require_table(

@@ -4,7 +4,6 @@ from learnseg.inference.cuts import graph_cut
 from learnseg.inference.elimination import exact, to_pgmpy
 from learnseg.inference.energy import Energy, Result
 from learnseg.inference.generalised import generalised_belief_propagation
-from learnseg.inference.poses import pose_prior
 from learnseg.inference.propagation import belief_propagation, sample
 from learnseg.inference.smoothing import (
     EIGHT_NEIGHBOURS,
@@ -13,7 +12,7 @@ from learnseg.inference.smoothing import (
     smooth_probabilities,
 )
 from learnseg.inference.socp import socp_relaxation
-from learnseg.inference.truncated import TruncatedPrior
+from learnseg.inference.truncated import TruncatedPrior, pose_prior
 
 __all__ = [
     "EIGHT_NEIGHBOURS",

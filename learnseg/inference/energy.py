@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from learnseg._checks import check_edges, check_integer_pairs
 from learnseg._jit import kernel
 from learnseg.inference.truncated import TruncatedPrior, pad_costs
 
@@ -131,7 +132,7 @@ class Energy:
         """
         if isinstance(unary, list | tuple) and len({np.shape(row) for row in unary}) > 1:
             unary = pad_costs(unary)
-        unary, edges = np.asarray(unary), _integer_pairs(edges, "edges")
+        unary, edges = np.asarray(unary), check_integer_pairs(edges, "edges")
         if unary.ndim != 2:
             raise ValueError(f"a graph's unary costs must have shape (n, L), not {unary.shape}")
         if isinstance(pairwise, TruncatedPrior):
@@ -280,33 +281,9 @@ def overlap(shape: tuple[int, ...], offset: np.ndarray) -> list[tuple[slice, ...
 
 def check_offsets(offsets: ArrayLike) -> np.ndarray:
     """Return offsets as a read-only (n, 2) array."""
-    array = _integer_pairs(offsets, "offsets")
+    array = check_integer_pairs(offsets, "offsets")
     if not array.any(axis=1).all():
         raise ValueError("the offset (0, 0) pairs a pixel with itself")
-    return array
-
-
-def check_edges(edges: ArrayLike, n_nodes: int) -> np.ndarray:
-    """Return edges as a read-only (m, 2) array."""
-    array = _integer_pairs(edges, "edges")
-    if ((array < 0) | (array >= n_nodes)).any():
-        raise ValueError(f"edges must name nodes from 0 to {n_nodes - 1}")
-    if (loops := array[:, 0] == array[:, 1]).any():
-        raise ValueError(f"edge {loops.argmax()} joins a node to itself")
-    return array
-
-
-def _integer_pairs(pairs: ArrayLike, name: str) -> np.ndarray:
-    array = np.asarray(pairs)
-    if array.size and (array.shape[1:] != (2,) or array.dtype.kind not in "iu"):
-        raise ValueError(
-            f"{name} must be integers of shape (n, 2), not {array.dtype} {array.shape}"
-        )
-    if array.size and max(-int(array.min()), int(array.max())) >= 2**31:
-        raise ValueError(f"{name} must be smaller than 2**31")
-    # Kernels index with these, so they are copied and locked.
-    array = array.reshape(-1, 2).astype(np.int64, order="C")
-    array.flags.writeable = False
     return array
 
 

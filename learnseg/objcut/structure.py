@@ -17,7 +17,7 @@ import numpy as np
 
 from learnseg import inference
 from learnseg._checks import require, require_table
-from learnseg.inference.poses import KINDS
+from learnseg.inference.truncated import KINDS
 from learnseg.io.storage import storable
 from learnseg.objcut.dissection import figures_from_masks
 from learnseg.objcut.geometry import MAX_HALF_SIZE, UNIT, Placement, crop_half_size, to_xy

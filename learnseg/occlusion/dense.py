@@ -14,7 +14,7 @@ import numpy as np
 from learnseg._checks import require
 from learnseg._parallel import thread_map
 from learnseg.boosting import Chunk, GradientBoosting
-from learnseg.boosting.forest import Forest
+from learnseg.boosting.gradient_boosting import Forest
 from learnseg.boosting.pools import ArraySource, OneClassError
 from learnseg.edges import BEL
 from learnseg.edges.bel import ridges_from_candidates

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from sklearn.datasets import make_classification
 
 from learnseg.boosting import ArraySource, Chunk, Forest, GradientBoosting
-from learnseg.boosting.forest import N_LEAVES, N_SPLITS, leaves_as_bytes
+from learnseg.boosting.gradient_boosting import N_LEAVES, N_SPLITS, leaves_as_bytes
 
 
 @given(st.integers(0, 999), st.sampled_from([1, 33, 3100]), st.sampled_from([np.uint8, np.float64]))
