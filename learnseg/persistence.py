@@ -67,39 +67,12 @@ class Saveable(BaseEstimator):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # BEGIN renaming
-        if "_FITTED" in vars(cls):
-            cls.fitted_attributes = vars(cls)["_FITTED"]
-            if cls.__module__.startswith("learnseg.") and "stored_name" not in vars(cls):
-                cls.stored_name = cls.__name__
-        for old, new in (
-            ("_check_parameters", "check_parameters"),
-            ("_check_fitted_state", "check_fitted_state"),
-            ("_check_backbone", "check_functions"),
-        ):
-            if old in vars(cls):
-                setattr(cls, new, vars(cls)[old])
-            elif new in vars(cls):
-                setattr(cls, old, vars(cls)[new])
-        # END renaming
         if "migrate" in vars(cls) and cls.stored_version == 1:
             raise TypeError(f"{cls.__name__}.migrate would never run: raise its stored_version")
         if "stored_name" not in vars(cls):
             cls.stored_name = f"{cls.__module__}.{cls.__name__}"
         storable(cls, name=cls.stored_name)
 
-    # BEGIN renaming
-    def _check_parameters(self) -> None: ...
-
-    def _check_fitted_state(self) -> None: ...
-
-    def _check_backbone(self) -> None: ...
-
-    @classmethod
-    def _restore(cls, parameters: dict[str, Any], state: dict[str, Any]) -> Self:
-        return cls._from_stored(from_state(parameters), from_state(state))
-
-    # END renaming
     @property
     def pretrained(self) -> bool:
         """Whether the model has a backbone, which reports mark."""
