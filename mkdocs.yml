@@ -32,7 +32,8 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            filters: ["!^_"]
+            # The hooks of saving are shown once, under Saveable.
+            filters: ["!^_", "!^(attach|migrate|check_(parameters|fitted_state|functions))$"]
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true

@@ -4,6 +4,7 @@ They show generated data and scikit-image's samples only. `backbones` needs the 
 """
 
 import re
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import chdir
@@ -21,7 +22,7 @@ from sklearn.datasets import make_circles
 
 import learnseg as ls
 from learnseg import boosting, features, grouping, inference, metrics
-from learnseg.cli import demo_picture
+from learnseg.cli.demo_picture import _paint_horse as meadow
 from learnseg.cli.occlusion_outputs import draw_occlusions
 from learnseg.datasets import make_gestalt, make_layered_clips, make_shapes, make_walkers
 from learnseg.objcut import PictorialStructure
@@ -96,14 +97,6 @@ def framed(image, window):
     inside[max(y0, 0) : y1, max(x0, 0) : x1] = True
     frame = inside & ~ndimage.binary_erosion(inside, iterations=3)
     return np.where(frame[..., None], np.uint8([0, 114, 255]), np.atleast_3d(image))
-
-
-def meadow():
-    """scikit-image's horse silhouette, painted with its gravel and grass."""
-    inside = np.pad(~data.horse(), ((40, 40), (56, 56)))
-    coat = (0.6 + data.gravel()[: len(inside), :, None] / 320) * (135, 80, 45)
-    grass = (0.45 + data.grass()[: len(inside), :, None] / 230) * (115, 150, 70)
-    return np.where(inside[..., None], coat, grass).astype(np.uint8)
 
 
 @picture
@@ -372,9 +365,8 @@ def gestalt():
 
 def save_demo(path):
     with TemporaryDirectory() as folder:
-        whole = Path(folder, "demo.png")
-        demo_picture.save_gallery(whole, {name: row(1) for name, row in demo_picture.ROWS.items()})
-        save_small(rgb(whole), path, 1300)
+        subprocess.run([sys.executable, "-m", "learnseg", "demo", "-o", folder, "-j1"], check=True)
+        save_small(rgb(Path(folder, "demo.png")), path, 1300)
 
 
 if __name__ == "__main__":
