@@ -11,6 +11,7 @@ import learnseg as ls
 from experiments.backbones.train import DINO
 from experiments.nicrf.train import QUICK as QUICK_NICRF
 from experiments.objcut.train import QUICK as QUICK_OBJCUT
+from experiments.objcut.train import trained
 from experiments.running import main
 from learnseg.backbones import Backbone
 
@@ -32,7 +33,8 @@ def mean_iou(run, train, test, backbone, crops):
         kind, quick, sizes = ls.NICRF, QUICK_NICRF, {"n_samples": crops}
     if run.quick:
         sizes = quick | dict.fromkeys(sizes, QUICK_CROPS)
-    model = kind(backbone=backbone, n_jobs=run.jobs, **sizes).fit(train.inputs, train.labels)
+    model = kind(backbone=backbone, n_jobs=run.jobs, **sizes)
+    trained(run, model.fit, train.inputs, train.labels)
     return model.score(test.inputs, test.labels), kind.__name__, sizes
 
 

@@ -5,7 +5,7 @@ from copy import copy
 import numpy as np
 
 import learnseg as ls
-from experiments.objcut.train import COW, QUICK, cow_clip
+from experiments.objcut.train import COW, QUICK, cow_clip, trained
 from experiments.running import main
 from learnseg.datasets import make_walkers
 from learnseg.metrics.masks import mask_iou
@@ -14,7 +14,8 @@ from learnseg.objcut.video_figures import figures_from_videos
 
 def cows(run):
     copies = (QUICK if run.quick else COW)["n_copies"]
-    paper = ls.ObjCut.paper(n_copies=copies, n_jobs=run.jobs).fit_video([cow_clip(run)])
+    paper = ls.ObjCut.paper(n_copies=copies, n_jobs=run.jobs)
+    trained(run, paper.fit_video, [cow_clip(run)])
     methods = {"GrabCut": ls.GrabCut(n_jobs=run.jobs)}
     for name, model in {"ObjCut.paper()": paper, "cow": run.load("cow")}.items():
         methods[name] = model
