@@ -68,7 +68,26 @@ class Backbone:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """A backbone that is ready to run. `digest` is that of its weights; empty for a function."""
+    """A backbone that is ready to run. `digest` is that of its weights; empty for a function.
+
+    Attributes
+    ----------
+    run : callable
+        From a uint8 image and a number of threads to the layers' maps.
+    digest : str
+    backbone : Backbone
+    dtype : str
+        The precision in which the network runs.
+    cache : FeatureCache or None
+    n_channels : int
+        Of the images.
+
+    Examples
+    --------
+    >>> network = open_network(Backbone(lambda image: image / 255), 3, "cpu", None)
+    >>> network.n_channels, network.digest
+    (3, '')
+    """
 
     run: Callable[[np.ndarray, int], list[np.ndarray]]
     digest: str
@@ -118,6 +137,12 @@ def open_network(
     Returns
     -------
     Network
+
+    Examples
+    --------
+    >>> network = open_network(Backbone(lambda image: image[::4, ::4] / 255), 3, "cpu", None)
+    >>> [one.shape for one in network.maps(np.zeros((32, 32, 3), np.uint8))]
+    [(8, 8, 3)]
     """
     source = backbone.source
     zoom = backbone.zoom or (1.0 if callable(source) else 1.1)

@@ -75,6 +75,18 @@ def learn_view(
     view : BackboneView
     tokens : list of Tokens
         For each example, with guesses made without its labels.
+
+    Examples
+    --------
+    >>> from learnseg.pixels import Example
+    >>> image = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
+    >>> marks = {"marks": np.eye(32, dtype=np.float16)}
+    >>> examples = [Example(image, marks, np.ones((32, 32), bool), group) for group in (0, 1)]
+    >>> def coarse(image):
+    ...     return image[::4, ::4] / 255
+    >>> view, tokens = learn_view(coarse, examples, "cpu", None, np.random.default_rng(0), 1)
+    >>> view.n_channels, len(tokens)
+    (3, 2)
     """
     backbone, n_channels = Backbone.of(backbone), examples[0].image.shape[2]
     network = open_network(backbone, n_channels, device, as_cache(cache))
@@ -121,6 +133,15 @@ class BackboneView:
         For each layer, its mean and then its scaled principal axes.
     weights : array
         Those of the probe.
+
+    Examples
+    --------
+    >>> import learnseg
+    >>> from learnseg.datasets import make_shapes
+    >>> bel = learnseg.BEL.fast(backbone=lambda image: image[::4, ::4] / 255, n_stages=1)
+    >>> view = bel.fit(*make_shapes(2, 48)).view_
+    >>> view.n_channels, view.digest
+    (3, '')
     """
 
     backbone: Backbone

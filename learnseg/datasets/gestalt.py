@@ -26,6 +26,11 @@ class Stimulus:
     gap : (H, W) array
         The blank stretch between two ends.
     is_control : bool
+
+    Examples
+    --------
+    >>> [stimulus.is_control for stimulus in make_gestalt("modal", 2)]
+    [False, True]
     """
 
     image: np.ndarray

@@ -139,6 +139,12 @@ class LayeredClip:
         The visible layer. The background is 0, and larger is nearer.
     velocities : (n_layers, 2) float32 array
         Each layer's (row, column) motion in pixels a frame; `velocities[layers]` is the flow.
+
+    Examples
+    --------
+    >>> scene = make_layered_clips(1, size=32)[0]
+    >>> scene.velocities[scene.layers].shape
+    (32, 32, 2)
     """
 
     frames: np.ndarray

@@ -30,6 +30,12 @@ class Walker:
     layers : tuple of int
         Each part's layer: 0 for the far legs, 1 for torso and head, 2 for the near legs.
     part_names : tuple of str
+
+    Examples
+    --------
+    >>> walker = make_walkers(1, size=(60, 80), n_frames=1)[0]
+    >>> walker.part_names[0], walker.layers[0]
+    ('torso', 1)
     """
 
     frames: np.ndarray

@@ -187,6 +187,10 @@ class Sobel(Detector):
     n_jobs : int or None, default -1
         Threads, over the images of `predict`.
 
+    References
+    ----------
+    Sobel and Feldman, "A 3×3 isotropic gradient operator for image processing", 1968.
+
     Examples
     --------
     >>> step = np.repeat([[0, 0, 0, 0.5, 1, 1, 1]], 5, axis=0)

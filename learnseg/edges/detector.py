@@ -231,6 +231,13 @@ class BoundaryAnalysis:
     orientation
         The direction across the boundary, in radians from the column axis toward the row axis, in
         [0, π): 0 for a vertical line and π/2 for a horizontal one.
+
+    Examples
+    --------
+    >>> from learnseg import Sobel
+    >>> found = Sobel().analyze(np.tri(20))
+    >>> found.boundaries.shape == found.soft.shape == found.orientation.shape
+    True
     """
 
     boundaries: np.ndarray

@@ -124,6 +124,17 @@ class IntegralImages:
 
     `sums[v, r, c]` adds up the padded view `v` above row `r` and left of column `c`. It is uint32
     and may wrap around, which leaves the sum over any box of under 8 million pixels exact.
+
+    Attributes
+    ----------
+    sums : (n_views, H + 2 * margin + 1, W + 2 * margin + 1) uint32 array
+    margin : int
+
+    Examples
+    --------
+    >>> integrals = integral_images(np.ones((2, 3), np.uint8), margin=1)
+    >>> integrals.shape, int(integrals.sums[0, -1, -1])
+    ((2, 3), 20)
     """
 
     sums: np.ndarray
@@ -262,6 +273,13 @@ class HaarSource:
     integrals : IntegralImages
     rows, columns : (n_samples,) int arrays
         The sites, which must lie inside the image.
+
+    Examples
+    --------
+    >>> integrals = integral_images(np.eye(20, dtype=np.uint8))
+    >>> source = HaarSource(haar_pool(1, 100), integrals, np.array([3, 9]), np.array([4, 9]))
+    >>> source.responses(np.arange(5), np.arange(2)).shape
+    (5, 2)
     """
 
     def __init__(

@@ -77,6 +77,13 @@ def normal_orientation(soft_map: ArrayLike) -> NDArray[np.float32]:
     -------
     (H, W) array of float32
         Angles in [0, π), from the column axis toward the row axis: 0 for a vertical line.
+
+    Examples
+    --------
+    >>> level = np.zeros((21, 21))
+    >>> level[10] = 1
+    >>> round(float(normal_orientation(level)[10, 10]), 2)
+    1.57
     """
     cosine, sine = _normals(_as_map(soft_map))
     angle: NDArray = cv2.phase(cosine, sine)  # Within 0.001 of np.arctan2, and far quicker.

@@ -86,6 +86,14 @@ def read_model(path: PathLike) -> tuple[str, dict[str, Any], dict[str, Any]]:
     ------
     ValueError
         If the file is truncated, damaged, not a model, of a newer format or over `MAX_MODEL_BYTES`.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_model(f"{folder}/model.h5", "Mine", {"size": 3}, {})
+    ...     read_model(f"{folder}/model.h5")
+    ('Mine', {'size': 3}, {})
     """
     with reading(path) as source:
         if not h5py.is_hdf5(source):

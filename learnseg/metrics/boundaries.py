@@ -62,6 +62,12 @@ class OperatingPoint(NamedTuple):
     Attributes
     ----------
     threshold, recall, precision, f : float
+
+    Examples
+    --------
+    >>> best = evaluate_boundaries([np.eye(20)], [np.eye(20)]).per_image[0]
+    >>> best.recall, best.precision
+    (1.0, 1.0)
     """
 
     threshold: float
@@ -94,6 +100,12 @@ class BoundaryScores:
         Each image's best point.
     counts : tuple of BoundaryCounts
         Each image's counts, from which `pool_counts` scores any subset.
+
+    Examples
+    --------
+    >>> scores = evaluate_boundaries([np.eye(20)], [np.eye(20)])
+    >>> scores.ods, scores.recall.shape
+    (1.0, (99,))
     """
 
     ods: float

@@ -30,6 +30,12 @@ class BoundaryCounts:
         Matched and all true pixels, summed over annotators. Their ratio is recall.
     matched_predicted, predicted : arrays of int
         Predicted pixels that any annotator matched, and all of them. Their ratio is precision.
+
+    Examples
+    --------
+    >>> counts = count_matches(np.eye(20), np.eye(20))
+    >>> float(counts.matched_truth[0] / counts.truth[0])
+    1.0
     """
 
     protocol: Protocol
@@ -50,6 +56,11 @@ class BoundaryMatch:
         The matched pixels of each.
     pairs : (N, 2, 2) array of int
         For each pair, the (row, col) of the predicted pixel and then of the true one.
+
+    Examples
+    --------
+    >>> match_boundaries([[1, 1, 0, 0]], [[0, 0, 1, 0]], tolerance=0.5).pairs.tolist()
+    [[[0, 1], [0, 2]]]
     """
 
     predicted: NDArray[np.bool_]

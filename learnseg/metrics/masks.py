@@ -26,6 +26,12 @@ class AreaScores:
     Attributes
     ----------
     precision, recall, f1 : float
+
+    Examples
+    --------
+    >>> scores = evaluate_areas([np.array([[0.9, 0.6, 0.1]])], [np.array([[1, 0, 0]])])
+    >>> scores.precision, scores.recall
+    (0.5, 1.0)
     """
 
     precision: float
@@ -119,6 +125,12 @@ class MaskScores:
         F of the two outlines, matched one to one as in the Berkeley benchmark.
     per_object : (N, 3) array of float
         Those three for each object.
+
+    Examples
+    --------
+    >>> square = np.pad(np.ones((4, 4), bool), 3)
+    >>> evaluate_masks([square], [square]).per_object.tolist()
+    [[1.0, 1.0, 1.0]]
     """
 
     iou: float

@@ -24,6 +24,12 @@ class Protocol:
         Rising values in (0, 1].
     suppress : bool
         Whether non-maximum suppression is applied to the maps first.
+
+    Examples
+    --------
+    >>> protocol = resolve_protocol("bsds")
+    >>> protocol.tolerance, len(protocol.thresholds)
+    (0.0075, 99)
     """
 
     name: str

@@ -221,6 +221,12 @@ class RegionScores:
     names : tuple of str
         File stems, or positions in the sequence.
     per_image : tuple of ImageRegionScores
+
+    Examples
+    --------
+    >>> truth = np.array([[1, 1, 2, 2]])
+    >>> evaluate_regions([[truth, np.ones_like(truth)]], [truth]).covering.tolist()
+    [1.0, 0.5]
     """
 
     covering_ods: float

@@ -364,6 +364,13 @@ class WindowAnalysis:
         search keeps the window with the highest.
     inference : learnseg.inference.Result
         Belief propagation's labels and marginals on the grid, and whether it converged.
+
+    Examples
+    --------
+    >>> import learnseg, skimage.data
+    >>> found = learnseg.load("pedestrian").analyze(skimage.data.camera(), (2, 60, 330, 510))
+    >>> np.array_equal(found.mask, found.marginals > 0.5)
+    True
     """
 
     mask: np.ndarray

@@ -50,6 +50,14 @@ class Proposals(ABC):
     ----------
     score : float
         The detection score. The object is taken to be present when it is above 0.
+
+    Examples
+    --------
+    >>> import learnseg
+    >>> from learnseg.datasets import make_walkers
+    >>> image = make_walkers(1, size=(60, 80), n_frames=1)[0].frames[0]
+    >>> learnseg.load("horse").shapes_.propose(image).best().mask.shape
+    (60, 80)
     """
 
     score: float

@@ -41,6 +41,13 @@ class PixelClassifier:
     Attributes
     ----------
     stages : tuple of Stage
+
+    Examples
+    --------
+    >>> import learnseg
+    >>> classifier = learnseg.load("edges-fast").classifier_
+    >>> len(classifier.stages), classifier.probabilities(np.zeros((30, 40, 3), np.uint8), 1).shape
+    (2, (30, 40))
     """
 
     stages: tuple["Stage", ...]
@@ -142,6 +149,12 @@ class Design:
     features : SteeredFeatures or UprightFeatures
     settled : float
         Sites that the previous stage put this near to 0 or 1 keep that value.
+
+    Examples
+    --------
+    >>> features = UprightFeatures.draw(["grey"], 1, [], n_features=50, patch_size=9, seed=0)
+    >>> len(Design("marks", "all", features).features)
+    50
     """
 
     output: str
@@ -200,6 +213,12 @@ class Example:
         Tiles and copies of one image share a group, which cross-validation keeps together.
     given : dict
         As in `StageInputs`.
+
+    Examples
+    --------
+    >>> image, lines = np.zeros((8, 8, 1), np.uint8), np.eye(8, dtype=np.float16)
+    >>> Example(image, {"marks": lines}, np.ones((8, 8), bool), group=0).nbytes
+    256
     """
 
     image: np.ndarray

@@ -38,6 +38,13 @@ class SteeredFeatures:
     contexts : tuple of str or ExternalFeatures
         Maps of earlier stages and what the caller gives. Their planes follow.
     pool : SteeredPool
+
+    Examples
+    --------
+    >>> import learnseg
+    >>> features = learnseg.load("edges-fast").classifier_.stages[0].design.features
+    >>> features.n_channels, len(features.subset(np.arange(5)))
+    (3, 5)
     """
 
     views: tuple[str, ...]
@@ -125,6 +132,12 @@ class UprightFeatures:
     contexts : tuple of str or ExternalFeatures
         Maps of earlier stages and what the caller gives. Their planes follow.
     pool : HaarPool
+
+    Examples
+    --------
+    >>> features = UprightFeatures.draw(["grey"], 1, [], n_features=50, patch_size=9, seed=0)
+    >>> len(features), len(features.subset(np.arange(5)))
+    (50, 5)
     """
 
     views: tuple[str, ...]

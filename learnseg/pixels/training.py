@@ -50,6 +50,18 @@ def train_classifier(
     Returns
     -------
     PixelClassifier
+
+    Examples
+    --------
+    >>> from learnseg.boosting import AdaBoost
+    >>> from learnseg.pixels import UprightFeatures
+    >>> square = np.pad(np.ones((12, 12), bool), 10)
+    >>> image = square[..., None] * np.uint8(200)
+    >>> example = Example(image, {"marks": square * np.float16(1)}, np.ones_like(square), group=0)
+    >>> design = Design("marks", "all", UprightFeatures.draw(["grey"], 1, [], 50, 9, seed=0))
+    >>> fitted = train_classifier([example], [(design, AdaBoost(10))], np.random.default_rng(0), 1)
+    >>> np.array_equal(fitted.probabilities(image, 1) > 0.5, square)
+    True
     """
     if len(plan) > 1:
         examples = _in_two_groups_or_more(examples)

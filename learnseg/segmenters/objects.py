@@ -36,6 +36,13 @@ class TrainingObject:
     mask : (H, W) bool array
     group : int
         Numbers the distinct photographs from 0, so that a split can keep each one together.
+
+    Examples
+    --------
+    >>> mask = np.pad(np.ones((4, 4), bool), 3)
+    >>> one = training_objects([(mask * np.uint8(200), (3, 3, 7, 7))], [mask])[0][0]
+    >>> one.pixels.shape, int(one.mask.sum()), one.group
+    ((10, 10, 1), 16, 0)
     """
 
     pixels: np.ndarray
