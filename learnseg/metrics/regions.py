@@ -25,6 +25,7 @@ from learnseg.labels.values import clear_ignored, covered_pixels, value_kind
 from learnseg.metrics.boundaries import plain_scores, write_tables
 from learnseg.metrics.counts import is_segmentation_list
 from learnseg.metrics.inputs import Source, check_same_thresholds, line_up
+from learnseg.metrics.overlaps import overlap_table
 from learnseg.metrics.protocols import Thresholds, resolve_protocol
 
 
@@ -115,17 +116,14 @@ def agreements(
 def _count_overlaps(
     regions: NDArray, truths: list[NDArray], counted: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """Entries of (region, true region, pixels), which may repeat, and the true regions' areas.
+    """Entries of (region, true region, pixels), and the true regions' areas.
 
     The regions of all annotators are numbered in one series.
     """
     regions, entries, n_columns = regions[counted], [], 0
-    changes = regions[1:] != regions[:-1]
     for annotator in truths:
-        truth = annotator[counted]
-        runs = np.flatnonzero(np.r_[True, changes | (truth[1:] != truth[:-1])])
-        values, columns = np.unique(truth[runs], return_inverse=True)
-        entries.append(np.c_[regions[runs], columns + n_columns, np.diff(runs, append=len(truth))])
+        values, present, pixels = overlap_table(annotator[counted], regions)
+        entries.append(np.c_[present[pixels.col], pixels.row + n_columns, pixels.data])
         n_columns += len(values)
     table = np.ascontiguousarray(np.concatenate(entries), np.int64)
     return table, np.bincount(table[:, 1], table[:, 2])
