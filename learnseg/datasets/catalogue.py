@@ -9,6 +9,7 @@ from pathlib import Path
 from learnseg.datasets.boundary_sets import PUBLISHED, load_bsds, load_roads
 from learnseg.datasets.clip_sets import load_davis, load_middlebury
 from learnseg.datasets.dataset import Dataset
+from learnseg.datasets.few_labels import FEW_LABEL_TASKS, load_few_labels
 from learnseg.datasets.folders import is_own_dataset, load_own_dataset
 from learnseg.datasets.manifest import Manifest, read_manifest, require_folder
 from learnseg.datasets.object_sets import load_cars, load_cows, load_horses, load_pedestrians
@@ -27,6 +28,7 @@ _LOADERS: dict[str, Callable[[Manifest, Path, str], Dataset]] = {
     "cows": load_cows,
     "davis": load_davis,
     "middlebury": load_middlebury,
+    **dict.fromkeys(FEW_LABEL_TASKS, load_few_labels),
 }
 DATASETS = {name: read_manifest(name) for name in _LOADERS}
 MANIFESTS = {**DATASETS, PUBLISHED.name: PUBLISHED}
@@ -46,8 +48,9 @@ def load_dataset(
     ----------
     name : str or path
         A key of `DATASETS`: "bsds500", "bsds300", "horses", "roads", "pedestrians", "cars",
-        "cows", "davis" or "middlebury". Or a folder with ``images/``, ``labels/`` and perhaps
-        ``ignore/``, which may be under ``train/``, ``val/`` and ``test/``.
+        "cows", "davis", "middlebury", or a few-label task such as "few-nuclei". Or a folder with
+        ``images/``, ``labels/`` and perhaps ``ignore/``, which may be under ``train/``, ``val/``
+        and ``test/``.
     split : str
         "train" or "test"; to tune, "fit" and "val". A folder that is not divided needs none: it
         is returned whole, and its `split` is None.

@@ -13,8 +13,9 @@ from learnseg.metrics.protocols import PROTOCOLS, Protocol
 
 Window = tuple[int, int, int, int]
 
+_TASKS = ("boundaries", "areas", "masks", "classes", "instances")
 _PER_ITEM = (
-    *("images", "labels", "ignore", "segmentations"),
+    *("images", "labels", "ignore", "segmentations", "instances"),
     *("windows", "clips", "masks", "disparities"),
 )
 
@@ -42,9 +43,9 @@ class Dataset:
         For each item a mask of pixels to leave out, or None.
     segmentations : sequence or None
         For each image its annotators' regions, if the set has them beside its labels.
-    task : {"boundaries", "areas", "masks"} or None
-        What is predicted: thin lines, a class's pixels, or one object's mask. None if the target
-        is "auto", as only the labels can then tell.
+    task : {"boundaries", "areas", "masks", "classes", "instances"} or None
+        What is predicted: thin lines, a class's pixels, one object's mask, every pixel's class, or
+        numbered objects. None if the target is "auto", as only the labels can then tell.
     split : str or None
         None if the data is not divided into training and test items.
     protocol : Protocol
@@ -57,6 +58,10 @@ class Dataset:
         The moving object in each reference frame (DAVIS).
     disparities : sequence of ndarray, or None
         Each reference view's disparity with its holes filled; larger is nearer (Middlebury).
+    instances : sequence of ndarray, or None
+        The labels of the task "instances", if the set has them beside its classes.
+    class_names : dict
+        What to call the labels' values, if that is known.
 
     Examples
     --------
@@ -80,6 +85,8 @@ class Dataset:
     clips: Sequence[Clip] | None = field(default=None, repr=False)
     masks: Sequence[np.ndarray] | None = field(default=None, repr=False)
     disparities: Sequence[np.ndarray] | None = field(default=None, repr=False)
+    instances: Sequence[np.ndarray] | None = field(default=None, repr=False)
+    class_names: dict[int, str] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         for name, items in self._per_item().items():
@@ -89,8 +96,8 @@ class Dataset:
             object.__setattr__(
                 self, "task", "areas" if self.target in AREA_TARGETS else "boundaries"
             )
-        if self.task not in (None, "boundaries", "areas", "masks"):
-            raise ValueError(f"unknown task {self.task!r}; choose from boundaries, areas, masks")
+        if self.task not in (None, *_TASKS):
+            raise ValueError(f"unknown task {self.task!r}; choose from {', '.join(_TASKS)}")
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -29,7 +29,7 @@ def root(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.mark.parametrize("name", DATASETS)
+@pytest.mark.parametrize("name", STATED)
 def test_splits_have_their_sizes_and_share_no_picture(name, root):
     splits = {split: load_dataset(name, split, root) for split in DATASETS[name].sizes}
     assert {split: len(set(data.ids)) for split, data in splits.items()} == DATASETS[name].sizes
