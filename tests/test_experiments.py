@@ -149,6 +149,10 @@ def test_a_quick_run_writes_the_records_that_the_index_names(command, script, tm
         assert record["command"] == f"python -m experiments.{command}"
         columns = [{c for row in one["rows"].values() for c in row} for one in (record, committed)]
         assert columns[0] == columns[1]
+    for path in tmp_path.glob("quick/*/*/*.json"):
+        committed = ROOT / "results" / path.relative_to(tmp_path / "quick")
+        protocols = [json.loads(one.read_bytes())["protocol"] for one in (path, committed)]
+        assert protocols[0] == protocols[1]
     for path in tmp_path.rglob("*.json"):
         text = path.read_text("utf-8")
         assert ROOT.as_posix() not in text and tmp_path.as_posix() not in text

@@ -31,12 +31,12 @@ def shrunk(item, mask, height=60):
 
 
 def scores(run):
-    rows = {}
+    rows, items = {}, {"split": "val", "limit": 1} if run.quick else {"split": "test"}
     for name, dataset in DATASETS.items():
         fitted = methods(run, name)
         for windows in "tight", "loose":
-            data = run.data(dataset, "test", quick=1, windows=windows)
-            report = ls.compare_methods(fitted, data, n_jobs=run.jobs)
+            # Given the set's name, the comparison notes the kind of windows in its records.
+            report = ls.compare_methods(fitted, dataset, windows=windows, n_jobs=run.jobs, **items)
             run.record_comparison(f"nicrf/{dataset}-{windows}", report)
             for scored in report.runs:
                 row = rows.setdefault("NICRF()" if scored.name == name else scored.name, {})
