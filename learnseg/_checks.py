@@ -30,7 +30,10 @@ def require(condition: object, fault: str) -> None:
 
 
 def check_image(image: Any) -> np.ndarray:
-    """Return `image` as an (H, W, C) array of its own dtype, without a copy where possible."""
+    """Return `image` as an (H, W, C) array of its own dtype, without a copy where possible.
+
+    A masked pixel repeats the nearest valid one, which adds no value to the range and no edge.
+    """
     if isinstance(image, str | os.PathLike):
         raise TypeError(f"expected an image but got the path {str(image)!r}; use read_image first")
     if isinstance(image, Image.Image):
@@ -52,9 +55,41 @@ def check_image(image: Any) -> np.ndarray:
         raise ValueError(
             f"shape {array.shape} looks channels-first; use np.moveaxis(image, 0, -1) for (H, W, C)"
         )
+    if np.ma.isMaskedArray(image) and (missing := missing_pixels(image)) is not None:
+        array = _filled(array, missing)
     if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
-        raise ValueError("the image holds NaN or infinite values")
+        raise ValueError(
+            "the image holds NaN or infinite values; if they mean no data, pass "
+            "np.ma.masked_invalid(image)"
+        )
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def missing_pixels(image: Any) -> np.ndarray | None:
+    """Return which pixels are masked, NaN or infinite in any channel, or None if none is."""
+    image = masking_nan(image)
+    if not np.ma.is_masked(image):
+        return None
+    return np.atleast_3d(image.mask).any(axis=2)
+
+
+def masking_nan(image: Any) -> Any:
+    """Return an array that holds NaN or infinity as a masked one, and anything else as it is."""
+    is_float = isinstance(image, np.ndarray) and image.dtype.kind == "f"
+    if not is_float or np.isfinite(np.asarray(image)).all():
+        return image
+    return np.ma.masked_array(image, ~np.isfinite(np.asarray(image)))
+
+
+def _filled(image: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    from scipy.ndimage import distance_transform_edt
+
+    if missing.all():
+        return np.zeros_like(image)
+    rows, columns = distance_transform_edt(missing, return_distances=False, return_indices=True)
+    filled = image.copy()
+    filled[missing] = image[rows[missing], columns[missing]]
+    return filled
 
 
 def check_size(height: int, width: int, channels: int = 1) -> None:

@@ -4,18 +4,45 @@ Each slice of a TIFF stack has a path of its own: the third of ``a.tif`` is
 ``a.tif/a_page003.tif``. A slice is thus listed, paired, read and named in messages like any image.
 """
 
+import logging
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import prod
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from learnseg._checks import MAX_PIXELS, check_size, is_alpha, split_picture
+
+logger = logging.getLogger("learnseg")
+
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".dib", ".gif", ".heic", ".heif", ".hif", ".npy", ".png", ".webp"}
+    | {".j2c", ".j2k", ".jfif", ".jp2", ".jpc", ".jpe", ".jpeg", ".jpf", ".jpg", ".jpx", ".mpo"}
+    | {".pbm", ".pcx", ".pfm", ".pgm", ".pnm", ".ppm", ".psd", ".qoi", ".ras", ".sgi", ".tga"}
+    | {".btf", ".lsm", ".stk", ".svs", ".tf8", ".tif", ".tiff"}
+)
+# Some of these would open as TIFFs, and give only a preview.
+UNREAD_FORMATS = {
+    suffix: name
+    for name, suffixes in {
+        "camera raw": ".arw .cr2 .cr3 .dng .nef .orf .pef .raf .raw .rw2",
+        "microscope": ".czi .dm3 .dm4 .ims .lif .mrc .mrxs .nd2 .oib .oir .vsi .zvi",
+        "DICOM": ".dcm .dicom",
+        "medical volume": ".mha .mhd .nii .nrrd",
+        "high-dynamic-range": ".exr .hdr",
+        "JPEG XL": ".jxl",
+        "vector or document": ".ai .eps .pdf .svg",
+        "layered drawing": ".kra .ora .xcf",
+    }.items()
+    for suffix in suffixes.split()
+}
 
 # For each slice its pages, which are its channels if there are several.
 Slices = tuple[tuple[int, ...], ...]
@@ -32,8 +59,14 @@ def is_tiff(file: Path) -> bool:
 
 def tiff_slices(file: Path) -> Slices:
     """Return the slices in the file's order, less previews. An oversize slice is refused."""
-    status = file.stat()
-    return _slices(file.absolute(), (status.st_ino, status.st_mtime_ns, status.st_size))
+    return _index(file).slices
+
+
+def stack_sizes(file: Path) -> list[int]:
+    """Return the lengths of the axes that a TIFF's slices run along, such as time and depth."""
+    series = _index(file).tiff.series[0]
+    sizes = zip(series.axes, series.shape, strict=True)
+    return [size for axis, size in sizes if axis not in "CYXS" and size > 1]
 
 
 def has_rows_as_pages(series: tifffile.TiffPageSeries) -> bool:
@@ -43,9 +76,31 @@ def has_rows_as_pages(series: tifffile.TiffPageSeries) -> bool:
     return series.shape[2] < min(series.shape[:2]) and series.shape[2] <= _MOST_CHANNELS
 
 
-# Finding the slices reads every page's tags, which is too slow to repeat for each slice.
+@dataclass(frozen=True)
+class _TiffIndex:
+    """A closed TIFF that knows where its pages are, so that any slice takes the same time."""
+
+    tiff: tifffile.TiffFile
+    slices: Slices
+    lock: Lock = field(default_factory=Lock)
+
+    @contextmanager
+    def reopened(self) -> Iterator[tifffile.TiffFile]:
+        with self.lock:
+            self.tiff.filehandle.open()
+            try:
+                yield self.tiff
+            finally:
+                self.tiff.filehandle.close()
+
+
+def _index(file: Path) -> _TiffIndex:
+    status = file.stat()
+    return _read_index(file.absolute(), (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
 @lru_cache(maxsize=32)
-def _slices(file: Path, version: tuple[int, ...]) -> Slices:
+def _read_index(file: Path, version: tuple[int, ...]) -> _TiffIndex:
     with tifffile.TiffFile(file) as tiff:
         if not tiff.series:
             raise ValueError("the TIFF file is damaged or holds no image")
@@ -54,9 +109,10 @@ def _slices(file: Path, version: tuple[int, ...]) -> Slices:
         first, *others = tiff.series
         if has_rows_as_pages(first):
             check_size(*first.shape)
-            return (tuple(range(first.shape[0])),)
+            return _TiffIndex(tiff, (tuple(range(first.shape[0])),))
         images = [first, *(one for one in others if not _is_preview(one.keyframe, first.keyframe))]
-        return tuple(sorted(pages for series in images for pages in _series_slices(series)))
+        slices = sorted(pages for series in images for pages in _series_slices(series))
+        return _TiffIndex(tiff, tuple(slices))
 
 
 def _lacks_pages(tiff: tifffile.TiffFile) -> bool:
@@ -70,7 +126,11 @@ def _lacks_pages(tiff: tifffile.TiffFile) -> bool:
 
 def _is_preview(page: tifffile.TiffPage, first: tifffile.TiffPage) -> bool:
     share = page.imagelength * page.imagewidth / (first.imagelength * first.imagewidth or 1)
-    return page.is_reduced or page.is_mask or page.is_subifd or share <= _PREVIEW_SHARE
+    if page.is_reduced or page.is_mask or page.is_subifd:
+        return True
+    if share <= _PREVIEW_SHARE:
+        logger.warning("%s: a page far smaller than the first is left out", page.parent.filename)
+    return share <= _PREVIEW_SHARE
 
 
 def _series_slices(series: tifffile.TiffPageSeries) -> list[tuple[int, ...]]:
@@ -120,7 +180,8 @@ def _slice_paths(file: Path) -> list[Path]:
     return [file / f"{file.stem}_page{n:03}{file.suffix}" for n in range(1, count + 1)]
 
 
-_GREY, _RGB = tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB
+_KINDS = tifffile.PHOTOMETRIC
+_LOSSY = ("JPEG", "MPO", "WEBP", "HEIF", "AVIF")
 
 
 @dataclass(frozen=True)
@@ -132,18 +193,37 @@ class Raster:
     indices: np.ndarray | None = None  # Into the palette, if there is one.
     orientation: int = 1  # The EXIF code.
     lossy: bool = False
-    negative: bool = False  # `colour` is 255 less the stored values.
+    negative: bool = False  # `colour` is `inverted` from the stored values.
+    nodata: float | None = None  # The value that a GeoTIFF gives to pixels that hold none.
+
+
+def inverted(values: np.ndarray) -> np.ndarray:
+    """Exchange black and white."""
+    return 1 - values if values.dtype.kind == "f" else ~values
 
 
 def decode(path: Path) -> Raster:
     """Decode a file that holds one image, or a slice of a stack. Its size is checked first."""
     file, index = split_slice(path)
+    suffix = file.suffix.lower()
+    if suffix in UNREAD_FORMATS:
+        raise _unread(f"{UNREAD_FORMATS[suffix]} files ({suffix})")
+    with file.open("rb") as stream:
+        head = stream.read(8)
     try:
         if is_tiff(file):
             return _decode_tiff(file, index)
+        if head.startswith(b"\x93NUMPY"):
+            return _decode_array(file)
+        if head.endswith(b"ftyp"):
+            from pillow_heif import register_heif_opener
+
+            register_heif_opener()
         with Image.open(file) as picture:
             return _decode_file(picture, file)
     except UnidentifiedImageError:
+        if suffix and suffix not in IMAGE_SUFFIXES:
+            raise _unread(f"{suffix} files") from None
         raise ValueError("not an image in a known format, or damaged") from None
     except Image.DecompressionBombError:
         raise ValueError(
@@ -159,7 +239,7 @@ def decode_picture(picture: Image.Image) -> Raster:
         colour = colour[..., :1]
     # Asked after loading, because Pillow has by then turned a TIFF itself and dropped the tag.
     tags = picture.getexif()
-    lossy = picture.format in ("JPEG", "MPO", "WEBP") or picture.info.get("compression") == "jpeg"
+    lossy = picture.format in _LOSSY or picture.info.get("compression") == "jpeg"
     photometric = tags.get(ExifTags.Base.PhotometricInterpretation)
     negative = picture.format == "TIFF" and photometric == 0 and picture.mode in ("1", "L")
     return Raster(colour, alpha, indices, tags.get(ExifTags.Base.Orientation, 1), lossy, negative)
@@ -170,88 +250,94 @@ def is_grey(colour: np.ndarray) -> bool:
     return bool((colour[..., 1:] == colour[..., :1]).all())
 
 
+def _unread(files: str) -> ValueError:
+    return ValueError(f"{files} are not read as images; export it as TIFF or PNG")
+
+
+def _decode_array(file: Path) -> Raster:
+    array = np.load(file, mmap_mode="r", allow_pickle=False)
+    is_stack = array.ndim == 3 and array.shape[2] > _MOST_CHANNELS and len(array) != array.shape[1]
+    if array.ndim not in (2, 3) or is_stack:
+        raise ValueError(
+            f"an array of shape {array.shape} is not one image, (H, W) or (H, W, C); "
+            "save a stack or many channels as TIFF"
+        )
+    check_size(*array.shape)
+    return Raster(np.atleast_3d(np.array(array)))
+
+
 def _decode_file(picture: ImageFile.ImageFile, file: Path) -> Raster:
     check_size(picture.height, picture.width)
-    # The further frames of a camera's JPEG, and a TIFF's other pages, are not animation.
-    if picture.format not in ("MPO", "TIFF") and getattr(picture, "n_frames", 1) > 1:
+    # A camera's further pictures, a drawing's layers and a TIFF's other pages are not animation.
+    is_still = picture.format in ("HEIF", "MPO", "PSD", "TIFF")
+    if not is_still and getattr(picture, "n_frames", 1) > 1:
         raise ValueError("an animation, not one image; save each frame as a file")
     depth_mark = "'RGB', 65535" if picture.format == "PPM" else ";16"
     deep_colour = picture.mode in ("RGB", "RGBA") and depth_mark in str(picture.tile)
     raster = decode_picture(picture)
     if picture.format == "WEBP" and b"VP8L" in file.read_bytes()[: 2**16]:
         return replace(raster, lossy=False)
-    if not (deep_colour and picture.format in ("PNG", "PPM", "TIFF")):
+    if not (deep_colour and picture.format in ("PNG", "PPM")):
         return raster
 
     import cv2  # Pillow keeps only 8 bits of each colour.
 
-    page = picture.tell()
-    data = np.fromfile(file, np.uint8)
-    bgra = np.asarray(cv2.imdecodemulti(data, cv2.IMREAD_UNCHANGED, range=(page, page + 1))[1][0])
+    bgra = np.asarray(cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_UNCHANGED))
     alpha = bgra[..., 3] if bgra.shape[2] == 4 else None
     return Raster(bgra[..., 2::-1], alpha, orientation=raster.orientation)
 
 
-def _decode_tiff(file: Path, index: int | None) -> Raster:
-    slices = tiff_slices(file)
-    if index is None and len(slices) > 1:
-        raise ValueError(f"a stack of {len(slices)} slices, not one image; use read_stack")
-    if index is not None and index >= len(slices):
-        raise ValueError(f"the stack has only {len(slices)} slices")
-    with tifffile.TiffFile(file) as tiff:
-        parts = [_decode_page(tiff, number, file) for number in slices[index or 0]]
-        if len(parts) == 1:
-            return parts[0]
-        planes = np.concatenate([part.colour for part in parts], axis=2)
-        rows_first = index is None and has_rows_as_pages(tiff.series[0])
-    return Raster(
-        np.moveaxis(planes, 2, 0) if rows_first else planes, None, None, parts[0].orientation
-    )
+def _decode_tiff(file: Path, number: int | None) -> Raster:
+    index = _index(file)
+    count = len(index.slices)
+    if number is None and count > 1:
+        raise ValueError(f"a stack of {count} slices, not one image; use read_stack")
+    if number is not None and number >= count:
+        raise ValueError(f"the stack has only {count} slices")
+    with index.reopened() as tiff:
+        parts = [_decode_page(tiff.pages[one].aspage(), file) for one in index.slices[number or 0]]
+    if len(parts) == 1:
+        return parts[0]
+    planes = np.concatenate([part.colour for part in parts], axis=2)
+    if number is None and has_rows_as_pages(tiff.series[0]):
+        planes = np.moveaxis(planes, 2, 0)
+    return Raster(planes, orientation=parts[0].orientation, nodata=parts[0].nodata)
 
 
-def _decode_page(tiff: tifffile.TiffFile, number: int, file: Path) -> Raster:
-    """tifffile has every dtype and any number of channels; Pillow has palettes, CMYK and LZW."""
-    page = tiff.pages[number].aspage()
-    plain = page.photometric in (_GREY, _RGB) and page.bitspersample in (8, 16, 32, 64)
-    codecs = tifffile.TIFF.DECOMPRESSORS, tifffile.TIFF.UNPREDICTORS
-    if plain and page.compression in codecs[0] and page.predictor in (1, 2):
-        raster = _decode_samples(page)
-    elif not plain or _suits_pillow(page):
+def _decode_page(page: tifffile.TiffPage, file: Path) -> Raster:
+    """tifffile gives the stored samples. Pillow converts the rarer kinds, such as CMYK."""
+    kind, bits = page.photometric, page.bitspersample
+    is_jpeg = page.compression == tifffile.COMPRESSION.JPEG
+    has_palette = kind == _KINDS.PALETTE and page.samplesperpixel == 1
+    is_plain = kind in (_KINDS.MINISBLACK, _KINDS.MINISWHITE, _KINDS.RGB) and bits not in (2, 4)
+    if not (is_plain or has_palette or (kind == _KINDS.YCBCR and is_jpeg)):
         with Image.open(file) as picture:
-            picture.seek(number)
-            raster = _decode_file(picture, file)
-    elif page.compression in codecs[0] and page.predictor in codecs[1]:
-        raster = _decode_samples(page)
-    else:
-        raise ValueError(
-            f"a TIFF of {page.samplesperpixel} {page.dtype} channels with this compression "
-            f"({tifffile.COMPRESSION(page.compression).name}) needs the imagecodecs package: "
-            "run `pip install imagecodecs`, or save it uncompressed"
+            picture.seek(page.index)
+            return _decode_file(picture, file)
+
+    samples = page.asarray(squeeze=False)  # Planes, depth, height, width, interleaved samples.
+    samples = np.moveaxis(samples[:, 0], 0, 2).reshape(page.imagelength, page.imagewidth, -1)
+    raster = Raster(
+        samples * np.uint8(255) if bits == 1 else samples,
+        orientation=int(page.tags.valueof("Orientation", 1)),
+        lossy=is_jpeg,
+        nodata=None if (text := page.tags.valueof("GDAL_NODATA")) is None else float(text),
+    )
+    if has_palette:
+        indices = samples[..., 0].astype(np.uint8 if bits <= 8 else np.uint16)
+        colour = (np.transpose(page.tags.valueof("ColorMap")) >> 8).astype(np.uint8)[indices]
+        return replace(
+            raster, colour=colour[..., :1] if is_grey(colour) else colour, indices=indices
         )
     # Writers tag any fourth channel as alpha, infrared too.
-    if plain and raster.alpha is not None and not is_alpha(raster.alpha):
-        return replace(raster, colour=np.dstack([raster.colour, raster.alpha]), alpha=None)
+    if _has_alpha(page) and is_alpha(samples[..., -1]):
+        raster = replace(raster, colour=samples[..., :-1], alpha=samples[..., -1])
+    if kind == _KINDS.MINISWHITE:
+        return replace(raster, colour=inverted(raster.colour), negative=True, nodata=None)
     return raster
-
-
-def _suits_pillow(page: tifffile.TiffPage) -> bool:
-    """Pillow refuses other grey and RGB pages, or drops some of their channels."""
-    colours = page.samplesperpixel - _has_alpha(page)
-    if page.photometric == _RGB:
-        return colours == 3 and page.dtype in (np.uint8, np.uint16)
-    return page.bitspersample <= (8 if _has_alpha(page) else 32) and colours == 1
 
 
 def _has_alpha(page: tifffile.TiffPage) -> bool:
     if not page.extrasamples:  # OpenCV writes RGBA without the tag.
-        return page.photometric == _RGB and page.samplesperpixel == 4
+        return page.photometric == _KINDS.RGB and page.samplesperpixel == 4
     return len(page.extrasamples) == 1 and page.extrasamples[0] != tifffile.EXTRASAMPLE.UNSPECIFIED
-
-
-def _decode_samples(page: tifffile.TiffPage) -> Raster:
-    samples = page.asarray(squeeze=False)  # Planes, depth, height, width, interleaved samples.
-    samples = np.moveaxis(samples[:, 0], 0, 2).reshape(page.imagelength, page.imagewidth, -1)
-    orientation = int(page.tags.valueof("Orientation", 1))
-    if _has_alpha(page):
-        return Raster(samples[..., :-1], samples[..., -1], orientation=orientation)
-    return Raster(samples, orientation=orientation)

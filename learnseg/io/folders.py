@@ -5,14 +5,16 @@ import unicodedata
 from collections.abc import Collection, Container
 from pathlib import Path
 
-from learnseg.io.decoding import PAGE_ENDING, is_tiff, split_slice, tiff_slices, with_slices
+from learnseg.io.decoding import (
+    IMAGE_SUFFIXES,
+    PAGE_ENDING,
+    is_tiff,
+    split_slice,
+    tiff_slices,
+    with_slices,
+)
 from learnseg.io.files import PathLike, reading
 
-# HEIC is listed though it cannot be decoded, so that such photographs are reported, not skipped.
-IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpeg", ".jpg"}
-    | {".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
-)
 READABLE_SUFFIXES = IMAGE_SUFFIXES | {".mat"}
 
 _ROLE = r"[ ._-](?:masks?|gt|labels?|truth|seg|edges?|ignore)"

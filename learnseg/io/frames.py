@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from learnseg._lazy import LazySequence
+from learnseg.io.decoding import is_tiff, stack_sizes, tiff_slices, with_slices
 from learnseg.io.files import PathLike, reading
 from learnseg.io.folders import IMAGE_SUFFIXES, list_files, stem_key
 from learnseg.io.images import read_image
@@ -47,8 +48,9 @@ def read_frames(path: PathLike) -> "Frames":
     Returns
     -------
     sequence of ndarray
-        Upright frames of one shape, grey or RGB, numbered from 0. A loop over them takes constant
-        memory. Indices are exact: a video is decoded up to the frame, and to its end for `len`.
+        Upright frames of one shape, numbered from 0. A TIFF's keep their channels and depth. A loop
+        over them takes constant memory. Indices are exact: a video is decoded up to the frame, and
+        to its end for `len`.
 
     Raises
     ------
@@ -67,7 +69,12 @@ def read_frames(path: PathLike) -> "Frames":
     [2, 10]
     """
     path = Path(path)
-    return _Folder(path) if path.is_dir() else _File(path)
+    if path.is_dir():
+        files = _folder_files(path)
+        return _Images(path, files, files)
+    return (
+        _Images(path, [], _stack_slices(path)) if path.is_file() and is_tiff(path) else _File(path)
+    )
 
 
 class Frames(Sequence[np.ndarray]):
@@ -129,21 +136,40 @@ class Frames(Sequence[np.ndarray]):
         return frame
 
 
-class _Folder(Frames):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, list_files(path, IMAGE_SUFFIXES))
-        if not self.files:
-            raise ValueError(f"{path} holds no images; name one video, or one folder of frames")
-        if len(self.files) > MAX_FRAMES:
+def _folder_files(folder: Path) -> list[Path]:
+    files = list_files(folder, IMAGE_SUFFIXES)
+    if not files:
+        raise ValueError(f"{folder} holds no images; name one video, or one folder of frames")
+    by_stem: dict[str, Path] = {}
+    for file in files:
+        if (rival := by_stem.setdefault(stem_key(file), file)) != file:
+            raise ValueError(f"{rival} and {file} have the same stem; keep one")
+    return files
+
+
+def _stack_slices(stack: Path) -> list[Path]:
+    with reading(stack):
+        if len(tiff_slices(stack)) > 1 and len(sizes := stack_sizes(stack)) > 1:
+            raise ValueError(
+                f"its {' × '.join(map(str, sizes))} slices run along several axes, such as time "
+                "and depth; save one plane, or a projection, over time"
+            )
+    return with_slices([stack])
+
+
+class _Images(Frames):
+    """The files of a folder, or the slices of a stack."""
+
+    def __init__(self, path: Path, files: list[Path], images: list[Path]) -> None:
+        super().__init__(path, files)
+        if len(images) > MAX_FRAMES:
             raise ValueError(f"{path} is over the limit of {MAX_FRAMES:,} frames")
-        by_stem: dict[str, Path] = {}
-        for file in self.files:
-            if (rival := by_stem.setdefault(stem_key(file), file)) != file:
-                raise ValueError(f"{rival} and {file} have the same stem; keep one")
+        self._images = images
+        _check_declared_size(files[0] if files else path)
         self._frame(0)
 
     def __len__(self) -> int:
-        return len(self.files)
+        return len(self._images)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return map(self._frame, range(len(self)))
@@ -151,10 +177,10 @@ class _Folder(Frames):
     def _frame(self, number: int) -> Any:
         if number >= len(self):
             return None
-        _check_declared_size(self.files[number])
-        frame = read_image(self.files[number])
+        _check_declared_size(self._images[number])
+        frame = read_image(self._images[number])
         try:
-            return self._like_first(frame, self.files[number].name, self.files[0].name)
+            return self._like_first(frame, self._images[number].name, self._images[0].name)
         except ValueError as error:
             raise ValueError(f"{self.path}: {error}") from error
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from learnseg._checks import check_image, over_white
+from learnseg._checks import check_image, missing_pixels, over_white
 from learnseg._lazy import LazySequence
 from learnseg.io.decoding import Raster, decode, with_slices
 from learnseg.io.files import PathLike, atomic_write, reading
@@ -27,7 +27,8 @@ def read_image(path: PathLike) -> np.ndarray:
     Returns
     -------
     ndarray of shape (H, W) or (H, W, C)
-        In RGB order, with the file's dtype.
+        In RGB order, with the file's dtype. If the file has pixels that are NaN or a GeoTIFF's
+        nodata value, it is a masked array, which every method takes.
 
     Raises
     ------
@@ -41,7 +42,23 @@ def read_image(path: PathLike) -> np.ndarray:
     (4, 6, 3)
     """
     with reading(path) as file:
-        return shown_pixels(decode(file))
+        raster = decode(file)
+        missing = _without_data(raster)
+        if missing is None:
+            return shown_pixels(raster)
+        stored = upright(over_white(raster.colour, raster.alpha), raster.orientation)
+        mask = np.repeat(upright(missing, raster.orientation)[..., None], stored.shape[2], axis=2)
+        image = np.ma.masked_array(stored, mask)
+        return image[..., 0] if image.shape[2] == 1 else image
+
+
+def _without_data(raster: Raster) -> np.ndarray | None:
+    image, value = raster.colour, raster.nodata
+    if value is not None:
+        # A real colour may have one band at 0 or 255, but none at -9999.
+        bands = (np.all if 0 <= value <= 255 else np.any)(image == value, axis=2, keepdims=True)
+        image = np.ma.masked_array(image, np.repeat(bands, image.shape[2], axis=2))
+    return missing_pixels(image)
 
 
 def read_stack(path: PathLike) -> Sequence[np.ndarray]:

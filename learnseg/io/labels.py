@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from learnseg._checks import full_scale
-from learnseg.io.decoding import Raster, decode, is_grey
+from learnseg.io.decoding import Raster, decode, inverted, is_grey
 from learnseg.io.files import PathLike, reading
 from learnseg.io.matlab import cell_maps, is_matlab, pick, read_variables
 from learnseg.io.orientation import is_turned, swaps_sides, upright
@@ -31,7 +31,7 @@ def label_values(raster: Raster) -> np.ndarray:
         return _layer_values(colour, alpha)
     if is_grey(colour):
         # ImageJ and tifffile store a mask's marks as high values, but have viewers show them black.
-        return 255 - colour[..., 0] if raster.negative else colour[..., 0]
+        return inverted(colour[..., 0]) if raster.negative else colour[..., 0]
     strength = _single_ink(colour, raster.lossy)
     return _colour_ids(colour) if strength is None else strength
 

@@ -1,99 +1,25 @@
-"""Decoding a video's frames in order. Nothing seeks, because seeking in a video is inexact.
+"""Decoding a video's frames in order. Nothing seeks, because seeking in a video is inexact."""
 
-A file's outer structure is checked first: FFmpeg follows playlists to other files and hosts, and
-ends a cut file as if it were whole.
-"""
-
-import os
+import math
 import struct
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageSequence
 
-from learnseg._checks import check_image, over_white
+from learnseg.io.containers import check_container, sound_offsets
 from learnseg.io.decoding import decode_picture
-from learnseg.io.orientation import upright
-
-_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip")
-_MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
-# MPEG program streams, ASF, FLV, Ogg, Y4M and MXF.
-_OTHERS = (b"\0\0\1\xba", b"\x30\x26\xb2\x75", b"FLV\1", b"OggS", b"YUV4MPEG2", b"\x06\x0e\x2b\x34")
-_UNKNOWN_LENGTH = 2**32 - 1
-
-
-def check_container(file: Path) -> None:
-    """Raise ValueError unless the file is a video container with all the bytes that it declares."""
-    with file.open("rb") as stream:
-        size, head = os.fstat(stream.fileno()).st_size, stream.read(1024)
-        if head[4:8] in _BOXES:
-            declared = _end_of_boxes(stream, size)
-        elif head[:4] == b"RIFF" and head[8:12] == b"AVI ":
-            declared = _end_of_chunks(stream)
-        elif head.startswith(_MATROSKA):
-            declared = _end_of_segment(head)
-        elif head.startswith(_OTHERS) or _is_transport_stream(head):
-            return
-        else:
-            raise ValueError("not a video in a known format, such as MP4, MOV, AVI, MKV or WebM")
-    if declared > size:
-        raise ValueError(f"the video is cut short: it has {size} of at least {declared} bytes")
-
-
-def _is_transport_stream(head: bytes) -> bool:
-    # Camcorders put a time stamp before each packet.
-    return head[::188][:4] == b"GGGG" or head[4::192][:4] == b"GGGG"
-
-
-def _end_of_boxes(stream: BinaryIO, size: int) -> int:
-    end, indexed = 0, False
-    while end < size:
-        stream.seek(end)
-        head = stream.read(16)
-        indexed |= head[4:8] == b"moov"
-        length = int.from_bytes(head[:4])
-        length = int.from_bytes(head[8:]) if length == 1 else length
-        # Phones append data of their own, which only looks like a box that is too long.
-        if length < 8 or (end + length > size and head[4:8] not in (b"mdat", b"moov", b"moof")):
-            break
-        end += length
-    if end <= size and not indexed:
-        raise ValueError("the video is damaged or unfinished: it has no index")
-    return end
-
-
-def _end_of_chunks(stream: BinaryIO) -> int:
-    end = stream.seek(0)
-    while (head := stream.read(8))[:4] == b"RIFF":
-        if (length := int.from_bytes(head[4:], "little")) == _UNKNOWN_LENGTH:
-            break
-        end += 8 + length
-        stream.seek(end + end % 2)
-    return end
-
-
-def _end_of_segment(head: bytes) -> int:
-    start = head.find(_SEGMENT) + len(_SEGMENT)
-    if not len(_SEGMENT) <= start < len(head):
-        return 0
-    # The length's leading zeros count its bytes. All ones, as live recorders write, is unknown.
-    width = 9 - head[start].bit_length()
-    unknown = 2 ** (7 * width) - 1
-    length = int.from_bytes(head[start : start + width]) & unknown
-    return 0 if length == unknown else start + width + length
-
+from learnseg.io.images import shown_pixels
 
 MAX_FRAMES = 1_000_000
 MAX_FRAME_PIXELS = 36_000_000
 
 # Each step is one frame. Calling it, before the next step, gives the pixels; skipping is cheaper.
 Steps = Generator[Callable[[], np.ndarray], None, None]
-
-# A failed frame that is followed by a good one within this many is damage, and not the end.
-_RETRIES = 30
 
 
 def check_frame_size(height: int, width: int) -> None:
@@ -106,7 +32,7 @@ def check_frame_size(height: int, width: int) -> None:
 
 
 def animation_steps(file: Path) -> Steps:
-    """The frames of a GIF, WebP or PNG animation, or the pages of a TIFF."""
+    """The frames of a GIF, WebP or PNG animation."""
     try:
         with Image.open(file) as picture:
             for page in ImageSequence.Iterator(picture):
@@ -117,63 +43,92 @@ def animation_steps(file: Path) -> Steps:
 
 
 def video_steps(file: Path) -> Steps:
-    """The frames of a video, upright and in RGB order."""
-    capture = _open(file)
-    try:
-        count = 0
-        while capture.grab():
-            yield partial(_grabbed_pixels, capture, count)
-            count += 1
-        if any(capture.grab() for _ in range(_RETRIES)):
-            raise ValueError(f"the video is damaged at frame {count}")
-        if count == 0:
-            raise ValueError("no frame can be decoded; the video is damaged or its codec unknown")
-    finally:
-        capture.release()
+    """The frames of a video, upright and in RGB order. Damage is an error when it is reached."""
+    import av
+
+    count = 0
+    with _opened(file) as stream:
+        try:
+            for frame in _sound_frames(stream, file):
+                yield partial(_frame_pixels, frame)
+                count += 1
+        except (ValueError, av.FFmpegError) as error:
+            reason = getattr(error, "strerror", error)
+            raise ValueError(f"the video is damaged at frame {count}: {reason}") from error
+    if count == 0:
+        raise ValueError("no frame can be decoded; the video is damaged or its codec unknown")
 
 
 def declared_length(file: Path) -> int | None:
     """The number of frames according to a video's header, which may be wrong."""
-    import cv2
+    with _opened(file) as stream:
+        seconds = (stream.container.duration or 0) / 1e6
+        count = stream.frames or round(seconds * (stream.average_rate or 0))
+    return count if 0 < count <= MAX_FRAMES else None
 
-    count = _open(file).get(cv2.CAP_PROP_FRAME_COUNT)
-    return int(count) if 0 < count <= MAX_FRAMES else None
 
-
-def _open(file: Path) -> Any:
-    import cv2
+@contextmanager
+def _opened(file: Path) -> Iterator[Any]:
+    """Give the file's main video stream."""
+    import av
 
     check_container(file)
-    # An absolute path cannot be taken for an address.
-    name = str(file.absolute())
-    if name.encode(errors="replace").decode() != name:
-        raise ValueError("OpenCV opens only paths that are valid UTF-8; rename the file")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # Read when FFmpeg is first used.
-    log: Any = getattr(cv2.utils, "logging", cv2)  # Its home differs between OpenCV 4 and 5.
-    level = log.getLogLevel()
-    log.setLogLevel(0)
-    try:
-        capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
-    finally:
-        log.setLogLevel(level)
-    if not capture.isOpened():
-        raise ValueError("the video is damaged or unfinished, or has no picture in a known codec")
-    sides = cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH
-    check_frame_size(*(int(capture.get(side)) for side in sides))
-    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-    return capture
+    # An open file, unlike a name, cannot be taken for an address or a pattern.
+    with file.open("rb") as source:
+        try:
+            container = av.open(source, "r")
+        except av.FFmpegError as error:
+            raise ValueError("the video is damaged or unfinished") from error
+        with container:
+            stream: Any = container.streams.best("video")
+            if stream is None or stream.codec_context is None:
+                raise ValueError("the video has no picture in a known codec")
+            check_frame_size(stream.height, stream.width)
+            # By default decoders conceal what they cannot read.
+            stream.codec_context.options = {"err_detect": "crccheck+explode"}
+            stream.codec_context.thread_count = 1
+            yield stream
 
 
-def _grabbed_pixels(capture: Any, number: int) -> np.ndarray:
-    import cv2
+def _sound_frames(stream: Any, file: Path) -> Iterator[Any]:
+    import av
 
-    decoded, pixels = capture.retrieve()
-    if not decoded:
-        raise ValueError(f"the video is damaged at frame {number}")
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+    checked: float = 0
+    started = False
+    with closing(sound_offsets(file)) as offsets:
+        for packet in stream.container.demux(stream):
+            # The last packet is empty, and only flushes the decoder.
+            position = (packet.pos or 0) if packet.size else math.inf
+            while checked <= position and checked < math.inf:
+                checked = next(offsets, math.inf)
+            # A recording may begin between two key frames, with pictures that cannot be shown.
+            started |= packet.is_keyframe
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError:
+                if started:
+                    raise
+                continue
+            if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+                raise ValueError("part of a picture is missing")
+            yield from frames
+
+
+def _frame_pixels(frame: Any) -> np.ndarray:
+    # Scientific cameras put 12 bits in 16, of which the top 8 would hold little.
+    planes = frame.format.components
+    if planes[0].bits > 8 and (frame.format.is_rgb or len(planes) == 1):
+        pixels = frame.to_ndarray(format="rgb48le" if frame.format.is_rgb else "gray16le")
+    else:
+        pixels = frame.to_ndarray(format="rgb24")
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+        # A viewer shows the pixel (x, y) at (ax + cy, bx + dy).
+        a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+        if abs(b) > abs(a):
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+    return pixels.copy()
 
 
 def _page_pixels(page: Image.Image) -> np.ndarray:
-    raster = decode_picture(page)
-    pixels = check_image(over_white(raster.colour, raster.alpha))
-    return upright(pixels[..., 0] if pixels.shape[2] == 1 else pixels, raster.orientation)
+    return shown_pixels(decode_picture(page))

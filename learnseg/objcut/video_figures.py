@@ -18,9 +18,10 @@ import numpy as np
 from scipy import ndimage
 from sklearn.utils import check_scalar
 
-from learnseg._checks import check_image, check_sequence
+from learnseg._checks import check_image, check_sequence, without_alpha
 from learnseg._progress import track
 from learnseg.features.geometry import budget_zoom, zoomed
+from learnseg.features.intensity import fit_window
 from learnseg.io.clips import Clip
 from learnseg.objcut.geometry import (
     from_row_col,
@@ -190,7 +191,7 @@ def _read(clip: Sequence[Any], run: range, name: str) -> np.ndarray:
                 f"but frame {run[0]} has {shape[1]}×{shape[0]}"
             )
         if not frames:
-            as_colour = InputFormat(3, InputFormat.of([frame]).window)
+            as_colour = InputFormat(3, fit_window([without_alpha(frame)]))
         zoom = budget_zoom(shape, _WORKING_PIXELS)
         frames.append(zoomed(np.ascontiguousarray(as_colour.prepare(frame)), zoom))
     return np.array(frames)

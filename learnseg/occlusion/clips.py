@@ -11,6 +11,7 @@ import numpy as np
 from learnseg._checks import check_sequence, require, without_alpha
 from learnseg._lazy import LazySequence
 from learnseg.features.geometry import budget_zoom, zoomed
+from learnseg.features.intensity import fit_window
 from learnseg.features.views import brightness
 from learnseg.io.clips import Clip
 from learnseg.labels import (
@@ -53,7 +54,7 @@ def nearby_frames(clip: Clip) -> Clip:
             f"but the reference has {width}×{height}",
         )
     # All frames are scaled alike. Otherwise a change of scale would look like one in the scene.
-    as_colour = InputFormat(3, InputFormat.of(frames).window)
+    as_colour = InputFormat(3, fit_window(frames))
     pixels = [np.ascontiguousarray(as_colour.prepare(frame)) for frame in frames]
     return Clip(pixels, clip.reference - first)
 

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from skimage import img_as_float
+from skimage import data, img_as_float
 
 from learnseg.features.intensity import fit_window, to_uint8
 
 BYTES = np.random.default_rng(0).integers(256, size=(30, 40, 3), dtype=np.uint8)
 TWELVE_BITS = BYTES.astype(np.uint16) * 16
+PHOTOGRAPH = data.camera()[60:260, 100:400, None]
 
 
 @pytest.mark.parametrize(
@@ -23,20 +24,63 @@ def test_every_usual_type_gives_the_same_bytes(image):
     np.testing.assert_array_equal(to_uint8(image, fit_window([image])), BYTES)
 
 
-@pytest.mark.parametrize("image", [TWELVE_BITS // 4, BYTES * 30.0, BYTES / 127.5 - 1])
-def test_an_unusual_range_needs_a_window(image):
-    with pytest.raises(ValueError, match="train a model on images of this range"):
-        to_uint8(image)
-    np.testing.assert_array_equal(to_uint8(image, fit_window([image])), BYTES)
+def spoiled(image, value, side=1):
+    image = image.copy()
+    image[:side, :side] = value
+    return image
 
 
-def test_twelve_bits_need_no_window_and_fourteen_are_pointed_out(caplog):
+@pytest.mark.parametrize(
+    "image",
+    [
+        PHOTOGRAPH / 64,
+        PHOTOGRAPH / 127.5 - 1,
+        PHOTOGRAPH / 4095,
+        np.uint16(PHOTOGRAPH) * 4,
+        np.uint16(PHOTOGRAPH) * 64,
+        np.uint16(PHOTOGRAPH) * 2 + 30000,
+        np.int32(PHOTOGRAPH) * 1000,
+        spoiled(np.uint16(PHOTOGRAPH) * 2 + 30000, 0, side=90),
+        spoiled(PHOTOGRAPH * 30.0, -9999e9, side=90),
+    ],
+)
+def test_an_unusual_range_is_stretched_aloud(image, caplog):
+    for found in to_uint8(image), to_uint8(image, fit_window([image])):
+        np.testing.assert_allclose(found[90:], PHOTOGRAPH[90:], atol=6)
+    assert "robust quantiles" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("image", "hot", "side"),
+    [
+        (PHOTOGRAPH / 255, 1.6, 1),
+        (PHOTOGRAPH / 64, 6, 10),
+        *((np.uint16(PHOTOGRAPH) * 16, 65535, side) for side in (1, 10, 40)),
+    ],
+)
+def test_a_bright_speck_changes_no_other_pixel(image, hot, side):
+    specked = spoiled(image, hot, side)
+    np.testing.assert_allclose(to_uint8(specked)[40:], to_uint8(image)[40:], atol=1)
+    ends = fit_window([image, specked]).high, fit_window([image]).high
+    np.testing.assert_allclose(*ends, rtol=0.01)
+
+
+def test_a_lamp_leaves_the_scene_visible():
+    scene = PHOTOGRAPH / 255
+    scene[:40, :40] *= 500
+    assert to_uint8(scene)[40:].std() > PHOTOGRAPH[40:].std() / 2
+
+
+def test_noise_is_not_stretched_into_texture():
+    field = np.random.default_rng(0).normal(500, 5, (100, 100)).astype(np.uint16)
+    assert to_uint8(field).std() < 20
+
+
+def test_twelve_bits_need_no_window(caplog):
     for image in TWELVE_BITS, np.uint16(np.rint(BYTES * (4095 / 255))), np.int16(TWELVE_BITS):
         np.testing.assert_array_equal(to_uint8(image), BYTES)
     np.testing.assert_array_equal(to_uint8(np.uint16(BYTES // 20) * 257), BYTES // 20)
     assert not caplog.text
-    to_uint8(TWELVE_BITS * 4)
-    assert "14-bit" in caplog.text
     with pytest.raises(ValueError, match="mixes 8-bit images with 16-bit"):
         fit_window([BYTES, TWELVE_BITS])
 
@@ -46,12 +90,6 @@ def test_the_window_is_fixed_for_the_set_and_survives_a_cast():
     assert to_uint8(TWELVE_BITS // 4, window).max() == 64
     for image in img_as_float(TWELVE_BITS), np.float32(TWELVE_BITS), np.int16(TWELVE_BITS):
         np.testing.assert_array_equal(to_uint8(image, window), BYTES)
-
-
-def test_a_hot_pixel_does_not_set_the_window():
-    image = np.tile(TWELVE_BITS, (5, 5, 1))
-    image[0, 0] = 65535
-    assert fit_window([image]).high == (255 * 16,)
 
 
 def test_a_window_from_dim_floats_serves_the_bytes_that_they_came_from():
@@ -75,7 +113,23 @@ def test_each_of_many_channels_has_its_own_units():
     np.testing.assert_allclose(to_uint8(image, fit_window([image])), expected, atol=1)
 
 
-@pytest.mark.parametrize(("trained", "given"), [(TWELVE_BITS, BYTES), (BYTES * 16.0, BYTES / 255)])
+@pytest.mark.parametrize(
+    ("trained", "given"),
+    [
+        (TWELVE_BITS, BYTES),
+        (BYTES * 16.0, BYTES / 255),
+        (TWELVE_BITS, TWELVE_BITS * 4),
+        (TWELVE_BITS, TWELVE_BITS + 4000),
+        (TWELVE_BITS + 500, TWELVE_BITS // 16),
+        (TWELVE_BITS + 8000, TWELVE_BITS),
+    ],
+)
 def test_an_image_that_the_window_would_blank_is_refused(trained, given):
     with pytest.raises(ValueError, match="the model expects"):
         to_uint8(given, fit_window([trained]))
+
+
+@pytest.mark.parametrize(("gain", "said"), [(1 / 16, "blank"), (2, "lost"), (0.5, ""), (1.2, "")])
+def test_an_image_that_loses_much_to_the_window_is_pointed_out(gain, said, caplog):
+    to_uint8(np.uint16(TWELVE_BITS * gain), fit_window([TWELVE_BITS]))
+    assert said in caplog.text if said else not caplog.text

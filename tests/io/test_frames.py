@@ -3,6 +3,7 @@ import struct
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -62,14 +63,15 @@ def test_the_count_in_the_header_is_not_trusted(claimed, tmp_path):
     np.testing.assert_array_equal(frames[-1], FRAMES[-1])
 
 
-@pytest.mark.parametrize(("cos", "sin", "turns"), [(0, 1, -1), (-1, 0, 2), (0, -1, 1)])
-def test_rotation_is_applied(cos, sin, turns, tmp_path):
+@pytest.mark.parametrize("mirror", [1, -1])
+@pytest.mark.parametrize(("cos", "sin", "turns"), [(1, 0, 0), (0, 1, -1), (-1, 0, 2), (0, -1, 1)])
+def test_rotation_and_mirroring_are_applied(cos, sin, turns, mirror, tmp_path):
     path = write_video(tmp_path / "a.mp4", codec="mp4v")
     stored, content = read_frames(path)[0], bytearray(path.read_bytes())
-    matrix = [entry << 16 for entry in (cos, sin, 0, -sin, cos)]
+    matrix = [entry << 16 for entry in (mirror * cos, sin, 0, mirror * -sin, cos)]
     struct.pack_into(">5i", content, content.rfind(b"tkhd") + 44, *matrix)
     path.write_bytes(content + b"\x7f\0\0\0a phone's own notes")
-    np.testing.assert_array_equal(read_frames(path)[0], np.rot90(stored, turns))
+    np.testing.assert_array_equal(read_frames(path)[0], np.rot90(stored, turns)[:, ::mirror])
 
 
 @pytest.mark.parametrize("suffix", ["avi", "mkv", "mp4"])
@@ -99,13 +101,64 @@ def test_other_files_are_refused_quietly(content, message, tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_damage_inside_is_not_taken_for_the_end(tmp_path):
-    path = write_video(tmp_path / "a.mp4", codec="mp4v")
+def encode(path, codec, frames=FRAMES, times=None, pixels=("rgb24", "yuv420p"), silence=0):
+    """Write a video, whose sound may start `silence` tenths of a second before its picture."""
+    with av.open(str(path), "w") as file:
+        picture = file.add_stream(codec, 10, width=48, height=32, pix_fmt=pixels[1])
+        sound = file.add_stream("pcm_s16le", 8000, layout="mono") if silence else None
+        for number in range(silence * 10):
+            samples = av.AudioFrame.from_ndarray(np.zeros((1, 80), np.int16), "s16", "mono")
+            samples.rate, samples.pts = 8000, number * 80
+            file.mux(sound.encode(samples))
+        for time, array in zip(times or range(len(frames)), frames, strict=True):
+            frame = av.VideoFrame.from_ndarray(array, pixels[0])
+            frame.pts = silence + time
+            file.mux(picture.encode(frame))
+        file.mux(picture.encode())
+    return path
+
+
+@pytest.mark.parametrize("noise", [1, 256])
+@pytest.mark.parametrize("place", [0.3, 0.5, 0.8])
+@pytest.mark.parametrize(
+    ("suffix", "codec"), [("mp4", "mpeg4"), ("avi", "mpeg4"), ("mkv", "ffv1"), ("webm", "libvpx")]
+)
+def test_damage_inside_drops_no_frame_in_silence(suffix, codec, place, noise, tmp_path):
+    path = encode(tmp_path / f"a.{suffix}", codec)
+    assert len(read_frames(path)) == 30
     content = np.fromfile(path, np.uint8)
-    content[len(content) // 2 :][: len(content) // 8] = 0
+    spoiled = content[int(place * len(content)) :][: len(content) // 10]
+    spoiled[:] = np.random.default_rng(0).integers(noise, size=len(spoiled))
     content.tofile(path)
     with pytest.raises(ValueError, match="damaged at frame"):
         list(read_frames(path))
+
+
+def test_a_late_picture_and_uneven_times_are_no_damage(tmp_path):
+    times = [*range(10), *range(40, 80, 2)]
+    path = encode(tmp_path / "a.mkv", "ffv1", times=times, pixels=("rgb24", "bgr0"), silence=600)
+    np.testing.assert_array_equal(list(read_frames(path)), FRAMES)
+
+
+def test_a_video_of_twelve_bits_keeps_them(tmp_path):
+    deep = FRAMES[..., 0].astype(np.uint16) * 16
+    path = encode(tmp_path / "a.avi", "ffv1", deep, pixels=("gray16le", "gray16le"))
+    np.testing.assert_array_equal(list(read_frames(path)), deep)
+
+
+def test_a_stack_keeps_its_channels_and_depth(tmp_path):
+    deep, path = FRAMES[:5].astype(np.uint16) * 16, tmp_path / "a.tif"
+    two = np.moveaxis(deep[..., :2], 3, 1)
+    for expected, stored, options in (
+        (deep, deep, {"photometric": "rgb"}),
+        (deep[..., 0] / 7, deep[..., 0] / 7, {}),
+        (deep[..., :2], two, {"imagej": True, "metadata": {"axes": "TCYX"}}),
+    ):
+        tifffile.imwrite(path, stored, **options)
+        np.testing.assert_array_equal(np.array(list(read_frames(path))), expected, strict=True)
+    tifffile.imwrite(path, two, imagej=True, metadata={"axes": "TZYX"})
+    with pytest.raises(ValueError, match="5 × 2 slices run along several axes"):
+        read_frames(path)
 
 
 def test_a_pattern_is_no_file(tmp_path):

@@ -1,13 +1,15 @@
 import struct
 import zlib
-from importlib.util import find_spec
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from PIL import Image, ImageOps
+from skimage import data
 
+from learnseg._checks import check_image, missing_pixels
 from learnseg.io import read_image, write_image
 
 RNG = np.random.default_rng(0)
@@ -83,15 +85,68 @@ def test_scientific_tiffs(tmp_path, stored, options, expected):
     assert_reads_as(tmp_path / "a.tif", expected)
 
 
-@pytest.mark.skipif(find_spec("imagecodecs") is not None, reason="imagecodecs reads these")
-@pytest.mark.parametrize(("photometric", "channels"), [("minisblack", 6), ("rgb", 5)])
-def test_a_missing_codec_is_named(tmp_path, photometric, channels):
-    options = {"photometric": photometric, "planarconfig": "contig"}
-    tifffile.imwrite(tmp_path / "a.tif", BANDS[..., :channels], **options)
-    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as tiff:
-        tiff.pages[0].tags["Compression"].overwrite(tifffile.COMPRESSION.LZW)
-    with pytest.raises(ValueError, match=r"a\.tif.*LZW.*pip install imagecodecs"):
-        read_image(tmp_path / "a.tif")
+def test_many_channels_with_lzw(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", BANDS, planarconfig="contig", compression="lzw")
+    assert_reads_as(tmp_path / "a.tif", BANDS)
+
+
+@pytest.mark.parametrize("compression", [None, "lzw"])
+@pytest.mark.parametrize("shown", [RGB[..., 0], DEEP[..., 0]])
+def test_white_is_zero_at_any_depth(tmp_path, shown, compression):
+    tifffile.imwrite(tmp_path / "a.tif", ~shown, photometric="miniswhite", compression=compression)
+    assert_reads_as(tmp_path / "a.tif", shown)
+
+
+@pytest.mark.parametrize(("mode", "compression"), [("1", "group4"), ("1", None), ("RGB", "jpeg")])
+def test_tiffs_match_pillow(tmp_path, mode, compression):
+    Image.fromarray(RGB).convert(mode).save(tmp_path / "a.tif", compression=compression)
+    with Image.open(tmp_path / "a.tif") as picture:
+        assert_reads_as(tmp_path / "a.tif", np.array(picture.convert("L" if mode == "1" else mode)))
+
+
+@pytest.mark.parametrize("name", ["a.HEIC", "renamed.jpg"])
+def test_a_phone_photograph_opens_upright(tmp_path, name):
+    photograph, tags = Image.fromarray(data.chelsea()[:64, :96]), Image.Exif()
+    tags[274] = 6
+    pillow_heif.from_pillow(photograph).save(tmp_path / name, quality=95, exif=tags.tobytes())
+    assert np.abs(read_image(tmp_path / name) - np.rot90(photograph, -1).astype(int)).mean() < 3
+
+
+def test_arrays_open_but_stacks_and_pickles_do_not(tmp_path):
+    for array in RGB, BANDS, DEEP[..., 0] / 7:
+        np.save(tmp_path / "a.npy", array)
+        assert_reads_as(tmp_path / "a.npy", array)
+    for array in np.zeros((5, 40, 60)), np.array([[{}]]):
+        np.save(tmp_path / "b.npy", array)
+        with pytest.raises(ValueError, match=r"b\.npy.*(not one image|objects)"):
+            read_image(tmp_path / "b.npy")
+
+
+@pytest.mark.parametrize(("name", "cause"), [("a.czi", "microscope"), ("a.xyz", r"\.xyz files")])
+def test_a_format_that_is_not_read_is_not_called_damaged(tmp_path, name, cause):
+    (tmp_path / name).write_bytes(b"ZISRAWFILE" * 20)
+    with pytest.raises(ValueError, match=f"{cause}.*are not read"):
+        read_image(tmp_path / name)
+
+
+def test_a_raw_photograph_does_not_open_as_its_preview(tmp_path):
+    tifffile.imwrite(tmp_path / "a.dng", RGB)
+    with pytest.raises(ValueError, match="camera raw"):
+        read_image(tmp_path / "a.dng")
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("i2", -9999), ("u2", 0), ("f4", np.nan)])
+def test_pixels_without_data_are_masked(tmp_path, dtype, value):
+    stored, missing = BANDS.astype(dtype), np.tri(20, 30, -9, bool)
+    stored[missing], stored[0, 0, 0] = value, 0
+    tags = [(42113, "s", 0, str(value))]
+    tifffile.imwrite(tmp_path / "a.tif", stored, planarconfig="contig", extratags=tags)
+    image = read_image(tmp_path / "a.tif")
+    np.testing.assert_array_equal(image.data, stored)
+    np.testing.assert_array_equal(missing_pixels(image), missing)
+    filled = check_image(image)
+    np.testing.assert_array_equal(filled[~missing], stored[~missing])
+    assert np.isin(filled[missing], BANDS[~missing]).all()
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -117,10 +172,10 @@ def test_stacks_are_refused(tmp_path, name):
 @pytest.mark.parametrize("side", [13_000, 60_000])
 def test_oversize_is_refused_from_the_header(tmp_path, side):
     write_image(tmp_path / "a.png", RGB)
-    data = bytearray((tmp_path / "a.png").read_bytes())
-    data[16:24] = struct.pack(">II", side, side)
-    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
-    (tmp_path / "a.png").write_bytes(data)
+    content = bytearray((tmp_path / "a.png").read_bytes())
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    (tmp_path / "a.png").write_bytes(content)
     with pytest.raises(ValueError, match=r"a\.png.*150 megapixels"):
         read_image(tmp_path / "a.png")
 
@@ -129,17 +184,14 @@ def test_oversize_is_refused_from_the_header(tmp_path, side):
 @pytest.mark.parametrize("kept", [0, 0.01, 0.6])
 def test_truncated_files_are_named(tmp_path, name, kept):
     write_image(tmp_path / name, RGB)
-    data = (tmp_path / name).read_bytes()
-    (tmp_path / name).write_bytes(data[: int(kept * len(data))])
+    content = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(content[: int(kept * len(content))])
     with pytest.raises(ValueError, match=name):
         read_image(tmp_path / name)
 
 
-def test_nan_and_missing_files_are_named(tmp_path):
+def test_missing_files_are_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"a\.tif"):
-        read_image(tmp_path / "a.tif")
-    tifffile.imwrite(tmp_path / "a.tif", np.full((5, 5), np.nan))
-    with pytest.raises(ValueError, match=r"a\.tif.*NaN"):
         read_image(tmp_path / "a.tif")
 
 

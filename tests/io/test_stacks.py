@@ -54,6 +54,15 @@ def test_pages_are_slices(tmp_path, writer):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
+@pytest.mark.parametrize("writer", ["ImageJ", "LZW", "appended"])
+def test_a_slice_is_read_without_walking_the_pages_before_it(tmp_path, writer, monkeypatch):
+    WRITERS[writer][1](tmp_path / "a.tif", np.repeat(GREY, 20, axis=0))
+    slices, seeks, seek = read_stack(tmp_path / "a.tif"), [], tifffile.FileHandle.seek
+    monkeypatch.setattr(tifffile.FileHandle, "seek", lambda *a: seeks.append(a) or seek(*a))
+    np.testing.assert_array_equal(slices[-1], GREY[-1])
+    assert 0 < len(seeks) < 20
+
+
 def test_a_preview_is_no_slice(tmp_path):
     with_pillow(tmp_path / "a.tif", [GREY[0], GREY[0, ::4, ::4]])
     assert (read_image(tmp_path / "a.tif") == GREY[0]).all()
