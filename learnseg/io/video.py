@@ -83,7 +83,7 @@ def _opened(file: Path) -> Iterator[Any]:
             stream: Any = container.streams.best("video")
             if stream is None or stream.codec_context is None:
                 raise ValueError("the video has no picture in a known codec")
-            check_frame_size(stream.height, stream.width)
+            check_frame_size(stream.codec_context.height, stream.codec_context.width)
             # By default decoders conceal what they cannot read.
             stream.codec_context.options = {"err_detect": "crccheck+explode"}
             stream.codec_context.thread_count = 1

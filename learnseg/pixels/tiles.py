@@ -9,11 +9,11 @@ import numpy as np
 from learnseg._parallel import thread_count, thread_map
 
 _LARGEST_CORE = 768
-_HALO = 128
+HALO = 128
 # Neighbouring tiles fade into each other over this distance on either side of their border.
 _FADE = 32
 # Tiles start on multiples of this, so that reduced copies of them line up with one another.
-_ALIGNMENT = 16
+ALIGNMENT = 16
 # Each tile in progress takes a few hundred megabytes; further threads share one.
 _MOST_TILES_AT_ONCE = 3
 
@@ -84,9 +84,9 @@ def map_in_tiles(
 
 
 def _spans(length: int) -> list[tuple[slice, slice]]:
-    count = max(1, -(-(length - 2 * _HALO) // _LARGEST_CORE))
-    starts = np.arange(count) * length // count // _ALIGNMENT * _ALIGNMENT
+    count = max(1, -(-(length - 2 * HALO) // _LARGEST_CORE))
+    starts = np.arange(count) * length // count // ALIGNMENT * ALIGNMENT
     return [
-        (slice(start, stop), slice(max(start - _HALO, 0), min(stop + _HALO, length)))
+        (slice(start, stop), slice(max(start - HALO, 0), min(stop + HALO, length)))
         for start, stop in pairwise([*starts.tolist(), length])
     ]
