@@ -27,6 +27,7 @@ from .grouping import segment_regions as segment_regions
 from .io import read_frames as read_frames
 from .io import read_image as read_image
 from .io import read_labels as read_labels
+from .labels import LabelOptions as LabelOptions
 from .metrics import evaluate_boundaries as evaluate_boundaries
 from .metrics import evaluate_regions as evaluate_regions
 from .nicrf import NICRF as NICRF

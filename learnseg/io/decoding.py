@@ -195,6 +195,7 @@ class Raster:
     lossy: bool = False
     negative: bool = False  # `colour` is `inverted` from the stored values.
     nodata: float | None = None  # The value that a GeoTIFF gives to pixels that hold none.
+    palette: np.ndarray | None = None  # (N, 3)
 
 
 def inverted(values: np.ndarray) -> np.ndarray:
@@ -242,7 +243,9 @@ def decode_picture(picture: Image.Image) -> Raster:
     lossy = picture.format in _LOSSY or picture.info.get("compression") == "jpeg"
     photometric = tags.get(ExifTags.Base.PhotometricInterpretation)
     negative = picture.format == "TIFF" and photometric == 0 and picture.mode in ("1", "L")
-    return Raster(colour, alpha, indices, tags.get(ExifTags.Base.Orientation, 1), lossy, negative)
+    palette = None if indices is None else np.array(picture.getpalette(), "u1").reshape(-1, 3)
+    orientation = tags.get(ExifTags.Base.Orientation, 1)
+    return Raster(colour, alpha, indices, orientation, lossy, negative, palette=palette)
 
 
 def is_grey(colour: np.ndarray) -> bool:
@@ -325,10 +328,10 @@ def _decode_page(page: tifffile.TiffPage, file: Path) -> Raster:
     )
     if has_palette:
         indices = samples[..., 0].astype(np.uint8 if bits <= 8 else np.uint16)
-        colour = (np.transpose(page.tags.valueof("ColorMap")) >> 8).astype(np.uint8)[indices]
-        return replace(
-            raster, colour=colour[..., :1] if is_grey(colour) else colour, indices=indices
-        )
+        palette = (np.transpose(page.tags.valueof("ColorMap")) >> 8).astype(np.uint8)
+        colour = palette[indices]
+        colour = colour[..., :1] if is_grey(colour) else colour
+        return replace(raster, colour=colour, indices=indices, palette=palette)
     # Writers tag any fourth channel as alpha, infrared too.
     if _has_alpha(page) and is_alpha(samples[..., -1]):
         raster = replace(raster, colour=samples[..., :-1], alpha=samples[..., -1])

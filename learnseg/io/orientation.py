@@ -23,7 +23,7 @@ def upright(array: np.ndarray, orientation: int) -> np.ndarray:
         array = array[:, ::-1]
     if orientation in (3, 4, 7, 8):
         array = array[::-1]
-    return np.ascontiguousarray(array)
+    return np.require(array, requirements="C")
 
 
 def as_stored(array: np.ndarray, orientation: int) -> np.ndarray:

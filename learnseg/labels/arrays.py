@@ -10,7 +10,8 @@ from PIL import Image
 
 from learnseg._checks import check_image
 from learnseg.io.decoding import Raster, decode_picture, is_grey
-from learnseg.io.labels import label_values
+from learnseg.io.legend import legend_of, with_legend, with_void
+from learnseg.io.paint import label_values
 
 
 def label_array(label: Any) -> np.ndarray:
@@ -19,20 +20,23 @@ def label_array(label: Any) -> np.ndarray:
         raise TypeError(f"expected a label but got the path {str(label)!r}; use read_labels first")
     if isinstance(label, Image.Image):
         return label_values(decode_picture(label))
-    array = np.asarray(label)
+    array = with_legend(label) if isinstance(label, np.ma.MaskedArray) else np.asanyarray(label)
     if array.ndim != 2 and not _is_picture(array):
         raise ValueError(
             f"a label must have shape (H, W), not {array.shape}; "
             "several annotators are a list of labels, never an array axis"
         )
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        raise ValueError("the label holds NaN or infinite values; leave pixels out with ignore")
-    array = check_image(array)
-    if array.shape[2] == 1:
-        return array[..., 0]
-    if array.dtype.itemsize > 2 and 1 < array.max() <= 255:  # Colours in int64 or float.
-        array = array.astype(np.uint8)
-    return label_values(Raster(array[..., :3], array[..., 3] if array.shape[2] == 4 else None))
+    if array.dtype.kind == "f":
+        array = with_void(array, ~np.isfinite(array))
+    checked = check_image(np.asarray(array))
+    if array.ndim == 2 and array.dtype.isnative:
+        return array
+    if checked.shape[2] > 1 and checked.dtype.itemsize > 2 and 1 < checked.max() <= 255:
+        checked = checked.astype(np.uint8)  # Colours in int64 or float.
+    values = label_values(
+        Raster(checked[..., :3], checked[..., 3] if checked.shape[2] == 4 else None)
+    )
+    return legend_of(array).options.attach(values)
 
 
 def _is_picture(array: np.ndarray) -> bool:
@@ -60,9 +64,11 @@ def label_name(index: int, names: Sequence[str] | None) -> str:
 
 
 @contextmanager
-def naming_errors(index: int, names: Sequence[str] | None) -> Iterator[None]:
+def naming_errors(index: int, names: Sequence[str] | None, in_set: bool = True) -> Iterator[None]:
     """Say which label of a set a ValueError concerns."""
     try:
         yield
     except ValueError as error:
+        if not in_set:
+            raise
         raise ValueError(f"{label_name(index, names)}: {error}") from error

@@ -6,7 +6,9 @@ import cv2
 import numpy as np
 
 from learnseg.features.thinning import thin
-from learnseg.labels.arrays import annotator_arrays, label_array
+from learnseg.io.paint import colour_bytes
+from learnseg.labels.arrays import label_array
+from learnseg.labels.sets import read_alone
 from learnseg.labels.targets import check_target, line_pixels, thin_if_thick
 from learnseg.labels.values import covered_pixels, marks, value_kind
 
@@ -44,7 +46,7 @@ def object_outlines(ids: np.ndarray) -> np.ndarray:
     touches_other = np.zeros(ids.shape, bool)
     for row, column in np.ndindex(3, 3):
         touches_other |= ids != padded[row : row + height, column : column + width]
-    return thin(touches_other & (ids > 0))
+    return thin(touches_other & (ids != 0))
 
 
 _RED, _GREEN, _BLUE = range(3)
@@ -77,11 +79,10 @@ def _sides(label: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _coloured_sides(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    planes = np.array([ids >> shift & 255 for shift in (16, 8, 0)], np.uint8)
+    planes = np.moveaxis(colour_bytes(ids), 2, 0)
     least, middle, most = np.sort(planes, axis=0)
     vivid = most - least > 63
-    page = (most < 32) | (least > 223)
-    if np.mean(page | vivid) < 0.9 or len(np.unique(ids[vivid] & 0xE0E0E0)) > 96:
+    if np.mean((most < 32) | (least > 223) | vivid) < 0.9:
         raise ValueError(f"{_RULE}; but this looks like a picture, so save the strokes alone")
     # Yellow, cyan and magenta have no leading channel.
     primary = vivid & (most - middle > (most - least) // 6)
@@ -113,10 +114,31 @@ def annotator_maps(label: Any, target: str) -> list[np.ndarray]:
     >>> annotator_maps(np.array([[0, 0, 7, 7]]), "areas")
     [array([[False, False,  True,  True]])]
     """
-    arrays = annotator_arrays(label)
-    if check_target(target) == "scribbles":
+    arrays, _ = read_alone(label, check_target(target))
+    if target == "scribbles":
         return [scribble_votes(arrays) > 0]
     return [_wanted_pixels(array, target) for array in arrays]
+
+
+def marked_pixels(label: Any) -> np.ndarray:
+    """Return the pixels that a label marks.
+
+    Parameters
+    ----------
+    label : array of shape (H, W)
+        All is marked but the background and void. A soft or JPEG-damaged label is cut at half its
+        range (above 127 of 255).
+
+    Returns
+    -------
+    bool ndarray of shape (H, W)
+
+    Examples
+    --------
+    >>> marked_pixels(np.array([[0, 3, 127, 128, 237]], np.uint8)).astype(int)
+    array([[0, 0, 0, 1, 1]])
+    """
+    return annotator_maps(label_array(label), "areas")[0]
 
 
 def soft_labels(label: Any, target: str) -> list[np.ndarray]:
@@ -139,7 +161,7 @@ def soft_labels(label: Any, target: str) -> list[np.ndarray]:
     """
     if target != "lines":
         return [mask.astype(np.float32) for mask in annotator_maps(label, target)]
-    lines = (line_pixels(array, value_kind(array)) for array in annotator_arrays(label))
+    lines = (line_pixels(array, value_kind(array)) for array in read_alone(label, target)[0])
     return [thin_if_thick(mask).astype(np.float32) if ink is None else ink for mask, ink in lines]
 
 
@@ -150,24 +172,24 @@ def ignored_pixels(label: Any, target: str, ignore: Any = None) -> np.ndarray | 
     ----------
     label : array of shape (H, W), or a list with one an annotator
     target : str
-        The unlabelled pixels of "scribbles" are left out.
+        Void pixels, and the unlabelled pixels of "scribbles", are left out.
     ignore : array of shape (H, W), a list of them, or None
         Its marked pixels are left out, and for "outline" and "regions" their neighbours too.
 
     Returns
     -------
     bool ndarray of shape (H, W), or None
-        None if there is no mask and the labels are not scribbles.
+        None if there is no mask and no void, and the labels are not scribbles.
 
     Examples
     --------
     >>> ignored_pixels(np.array([[0, 1, 2]]), "scribbles")
     array([[ True, False, False]])
     """
-    if check_target(target) != "scribbles" and ignore is None:
+    arrays, void = read_alone(label, check_target(target))
+    if target != "scribbles" and ignore is None and void is None:
         return None
-    arrays = annotator_arrays(label)
-    covered = covered_pixels(ignore, arrays[0].shape)
+    covered = covered_pixels(ignore, arrays[0].shape) | covered_pixels(void, arrays[0].shape)
     if target == "scribbles":
         return covered | (scribble_votes(arrays) == 0)
     if target in ("outline", "regions"):

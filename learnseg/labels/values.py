@@ -7,12 +7,13 @@ import numpy as np
 
 from learnseg._checks import check_sequence
 from learnseg._lazy import LazySequence
-from learnseg.labels.arrays import annotator_arrays, label_array, naming_errors
+from learnseg.io.legend import legend_of
+from learnseg.labels.arrays import annotator_arrays, naming_errors
 
 Kind = Literal["binary", "soft", "classes"]
 
 # Integers that stay below this are ids or counts; nobody draws in such dark shades.
-_DARKEST_INK = 32
+DARKEST_INK = 32
 # Share of a value's pixels inside flat 2×2 blocks from which the value fills regions.
 _FLAT_SHARE = 0.4
 
@@ -24,9 +25,11 @@ def value_kind(label: np.ndarray) -> Kind:
     low, high = label.min(), label.max()
     if not ((label != low) & (label != high)).any():
         return "binary"
+    if legend_of(label).ids:
+        return "classes"
     if label.dtype.kind == "f" and (label != np.rint(label)).any():
         return "soft"
-    if low < 0 or high < _DARKEST_INK or high >= 2**16:
+    if low < 0 or high < DARKEST_INK or high >= 2**16:
         return "classes"
     levels = label.astype(np.uint16)
     corner = levels[:-1, :-1]
@@ -57,37 +60,17 @@ def strength(label: np.ndarray) -> np.ndarray:
     else:
         scale = 255.0 if peak < 1.5 * 255 else 65535.0
         scale = scale if peak > scale / 2 else peak
-    return np.clip(label.astype(np.float32) / np.float32(scale), 0, 1)
+    return np.clip(np.asarray(label, np.float32) / np.float32(scale), 0, 1)
 
 
 def marks(label: np.ndarray, kind: Kind) -> np.ndarray:
-    """`marked_pixels` of a checked array whose kind is known."""
+    """The pixels that an array marks: its higher level, its brighter half, or all ids but 0."""
     if kind == "soft":
         return strength(label) > 0.5
+    if legend_of(label).settled:
+        return label != 0
     low = label.min()
     return label > (low if kind == "binary" and low != label.max() else 0)
-
-
-def marked_pixels(label: Any) -> np.ndarray:
-    """Return the pixels that a label marks.
-
-    Parameters
-    ----------
-    label : array of shape (H, W)
-        With two values, the higher is marked. A soft or JPEG-damaged label is cut at half its
-        range (above 127 of 255). With class or instance ids, everything above 0 is marked.
-
-    Returns
-    -------
-    bool ndarray of shape (H, W)
-
-    Examples
-    --------
-    >>> marked_pixels(np.array([[0, 3, 127, 128, 237]], np.uint8)).astype(int)
-    array([[0, 0, 0, 1, 1]])
-    """
-    array = label_array(label)
-    return marks(array, value_kind(array))
 
 
 def without_ignored(
@@ -136,6 +119,8 @@ def clear_ignored(label: Any, ignore: Any) -> Any:
     if ignore is None:
         return label
     arrays = annotator_arrays(label)
+    if legend_of(arrays[0]).settled:
+        return label
     covered = covered_pixels(ignore, arrays[0].shape)
     cleared = [array.copy() for array in arrays]
     for array in cleared:
@@ -147,7 +132,7 @@ def covered_pixels(ignore: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Return what a mask, or any of a list of masks, marks on a label of this shape."""
     if ignore is None:
         return np.zeros(shape, bool)
-    masks = [marked_pixels(mask) for mask in annotator_arrays(ignore)]
+    masks = [marks(mask, value_kind(mask)) for mask in annotator_arrays(ignore)]
     if masks[0].shape != shape:
         raise ValueError(f"the ignore mask has shape {masks[0].shape} but the label has {shape}")
     return np.logical_or.reduce(masks)

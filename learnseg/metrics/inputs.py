@@ -17,7 +17,6 @@ from learnseg.io.matlab import is_matlab
 from learnseg.io.predictions import as_soft_map as as_soft_map
 from learnseg.labels import resolve_target, without_ignored
 from learnseg.labels.arrays import annotator_arrays
-from learnseg.labels.targets import check_blank_labels
 
 _STRONG = 0.25  # Of the map's peak: fainter pixels say little about a line's width.
 # The share of strong pixels that start a solid 2×2 block is about 1 − 1/width for wide lines.
@@ -175,7 +174,6 @@ def _choose_target(
     truths = without_ignored(truths, masks, origins)
     if target != "auto":
         return resolve_target(truths, target, origins)
-    check_blank_labels(truths, origins)
     indices = range(0, len(truths), -(-len(truths) // _LABELS_SAMPLED))
     sample = [annotator_arrays(truths[index]) for index in indices]
     blank = all(array.min() == array.max() for label in sample for array in label)

@@ -7,7 +7,13 @@ from PIL import Image
 
 from learnseg.datasets import load_dataset, make_shapes
 from learnseg.io import read_labels, read_segmentations
-from learnseg.labels import annotator_maps, marked_pixels, resolve_target, soft_labels
+from learnseg.labels import (
+    annotator_maps,
+    interpret_labels,
+    marked_pixels,
+    resolve_target,
+    soft_labels,
+)
 from learnseg.labels.values import value_kind
 
 LINES = make_shapes(1, 96, 0)[1][0]
@@ -67,29 +73,30 @@ def test_a_coloured_jpeg_mask(tmp_path):
     assert (marked_pixels(label) != AREA).mean() < 0.01
 
 
-def test_dark_lines_on_white_are_the_lines(tmp_path, caplog):
-    caplog.set_level("INFO", "learnseg")
+def test_dark_lines_on_white_are_the_lines(tmp_path):
     red = painted(LINES, [255, 0, 0], [255] * 3)
     for label in (~LINES, grey(~LINES), through_jpeg(grey(~LINES), tmp_path), red):
         assert resolve_target([label]) == "lines"
         assert (annotator_maps(label, "lines")[0] == LINES).all()
-    assert "dark lines on a white page" in caplog.text
     assert not annotator_maps(np.full((9, 9), 255), "lines")[0].any()
 
 
-def test_areas_are_never_inverted(caplog):
+def test_numbers_are_never_inverted():
     assert resolve_target([~AREA]) == "areas"
     assert (annotator_maps(~AREA, "areas")[0] == ~AREA).all()
-    assert "mostly white" in caplog.text
 
 
 @pytest.mark.parametrize(
-    ("width", "target"), [(2, "lines"), (5, "lines"), (7, "lines"), (12, "areas")]
+    ("width", "target"), [(1, "lines"), (2, None), (5, None), (7, None), (12, "areas")]
 )
-def test_strokes_are_lines_and_roads_are_areas(width, target):
+def test_strokes_with_a_width_could_be_lines_or_vessels(width, target):
     label = np.zeros((100, 200), bool)
     label[40 : 40 + width] = True
-    assert resolve_target([label, np.zeros_like(label)]) == target
+    if target:
+        assert resolve_target([label, np.zeros_like(label)]) == target
+    else:
+        with pytest.raises(ValueError, match=r"--target lines to thin.*--target areas to keep"):
+            resolve_target([label])
     assert (annotator_maps(label, "lines")[0][:, 20:-20].sum(axis=0) == 1).all()
 
 
@@ -112,7 +119,7 @@ def test_a_mean_of_annotators_keeps_its_strength(on_white):
 
 @pytest.mark.parametrize(
     "label",
-    [REGIONS, REGIONS * 30, REGIONS * 1.0, REGIONS * 700, np.where(REGIONS > 1, 255, REGIONS)],
+    [REGIONS, REGIONS * 30, REGIONS * 1.0, REGIONS * 700],
 )
 def test_classes_are_ambiguous_and_the_error_lists_the_choices(label):
     with pytest.raises(ValueError, match=r"labels\[1\].*regions.*outline.*areas.*scribbles"):
@@ -129,7 +136,6 @@ def test_classes_are_ambiguous_and_the_error_lists_the_choices(label):
         ([np.stack([LINES] * 5)], "auto", "several annotators are a list"),
         ([np.dstack([LINES, AREA, ~AREA])], "auto", "several annotators are a list"),
         ([[LINES, LINES[1:]]], "auto", "differ in size"),
-        ([LINES * np.nan], "auto", "NaN"),
         (["a.png"], "auto", "read_labels"),
     ],
 )
@@ -147,12 +153,10 @@ def test_real_road_masks(data_root):
 
 
 @pytest.mark.parametrize("target", ["auto", "areas", "outline", "lines"])
-def test_an_empty_label_among_labels_of_one_and_two_is_refused(target):
-    ones = np.ones(AREA.shape, int)
-    with pytest.raises(ValueError, match=r"label of b is 1 at every.*0 for background"):
-        resolve_target([AREA + 1, ones], target, names=["a", "b"])
-    with pytest.raises(ValueError, match=r"labels\[0\] is 1"):
-        resolve_target([ones, AREA + 1], target)
+def test_an_empty_label_among_labels_of_one_and_two_is_empty(target):
+    labels, _, target = interpret_labels([AREA + 1, np.ones(AREA.shape, int)], None, target)
+    assert (annotator_maps(labels[0], target)[0] == annotator_maps(AREA, target)[0]).all()
+    assert not annotator_maps(labels[1], target)[0].any()
 
 
 def test_constant_labels_that_are_not_in_doubt_pass():
@@ -165,9 +169,8 @@ def test_constant_labels_that_are_not_in_doubt_pass():
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("others", [[AREA + 1], [AREA + 1, np.ones(AREA.shape, int)]])
 def test_a_set_that_mixes_zero_one_and_one_two_is_refused(others, order):
-    with pytest.raises(ValueError, match="1 is the background of labels"):
+    with pytest.raises(ValueError, match="if 1 is its background"):
         resolve_target([AREA.astype(int), *others][::order], "areas")
-    assert resolve_target([AREA.astype(int), AREA * 255, AREA * 2], "areas") == "areas"
 
 
 @pytest.mark.parametrize("on_white", [False, True])
@@ -176,7 +179,8 @@ def test_soft_brush_strokes_are_thinned_to_their_middle(width, sigma, on_white):
     ring = cv2.circle(np.zeros((96, 96), np.uint8), (48, 48), 30, 255)
     ink = cv2.GaussianBlur(cv2.dilate(ring, np.ones((width, width))), (0, 0), sigma)
     label = 255 - ink if on_white else ink
-    assert resolve_target([label]) == "lines"
+    with pytest.raises(ValueError, match="wider than a pixel"):
+        resolve_target([label])
     (taught,) = soft_labels(label, "lines")
     assert (taught == annotator_maps(label, "lines")[0]).all()
     assert taught.sum() == pytest.approx(np.count_nonzero(ring), rel=0.1)
