@@ -35,7 +35,7 @@ class Saveable(BaseEstimator):
     fitted or not. A function is not stored, and is passed to `load` again.
 
     A subclass needs nothing more, and loads only as itself. It may override `check_parameters`,
-    `check_fitted_state`, `migrate`, `attach` and `check_functions`.
+    `check_fitted_state`, `adjustable_parameters`, `migrate`, `attach` and `check_functions`.
 
     Attributes
     ----------
@@ -78,6 +78,33 @@ class Saveable(BaseEstimator):
         """Whether the model has a backbone, which reports mark."""
         return getattr(self, "backbone", None) is not None
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, as in scikit-learn, and remember what a fitted model learned with."""
+        if self.fitted_attributes and self._learned():
+            before = {name: value for name, value in self.get_params().items() if name in params}
+            self._fitted_with: dict[str, Any] = before | getattr(self, "_fitted_with", {})
+        return super().set_params(**params)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.fitted_attributes:  # Another fit has put the changes into effect.
+            self.__dict__.pop("_fitted_with", None)
+        super().__setattr__(name, value)
+
+    def adjustable_parameters(self) -> set[str]:
+        """Return the parameters that take effect on this fitted model; by default, all."""
+        return set(self.get_params())
+
+    def check_unchanged(self) -> None:
+        """Raise ValueError if `set_params` has changed what only another `fit` would read."""
+        if fitted_with := getattr(self, "_fitted_with", {}):
+            now = self.get_params()
+            for name in sorted(fitted_with.keys() - self.adjustable_parameters()):
+                require(
+                    same_value(now.get(name), fitted_with[name]),
+                    f"{name} was changed after fit, and cannot apply to this fitted model; "
+                    f"fit again, or set it back to {fitted_with[name]!r}",
+                )
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `learnseg.load` reads.
 
@@ -93,6 +120,7 @@ class Saveable(BaseEstimator):
         """
         if hasattr(self, "fit"):
             check_is_fitted(self, self.fitted_attributes or None)
+        self.check_unchanged()
         stored = self._to_stored()
         write_model(path, self.stored_name, stored["parameters"], stored["state"] or {})
 
@@ -152,7 +180,7 @@ class Saveable(BaseEstimator):
         if self.pretrained:
             movable = {"backbone", "device"} & parameters.keys() & supplied.keys()
             taken |= {name: supplied[name] for name in movable}
-        self.set_params(**taken)
+        self.__dict__.update(taken)  # No change: `check_functions` sees to that.
         return set(taken)
 
     def _learned(self) -> dict[str, Any]:
@@ -236,6 +264,13 @@ def read_estimator(
     for each in estimators:
         each.check_functions()
     return estimator
+
+
+def same_value(one: Any, other: Any) -> bool:
+    """Whether two values of a parameter are equal, taking a list for a tuple."""
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return list(one) == list(other)
+    return bool(one == other)
 
 
 def _redirect(node: Any, target: type[Saveable]) -> bool:

@@ -28,13 +28,14 @@ from learnseg._checks import check_ranges, require
 from learnseg._lazy import LazySequence
 from learnseg.backbones import BackboneView, learn_view
 from learnseg.boosting.pools import OneClassError
-from learnseg.edges.detector import LearnedDetector, same_value
+from learnseg.edges.detector import LearnedDetector
 from learnseg.edges.training import Holdout, LabelledImages, candidate_shortfall
 from learnseg.features.filters import blur
 from learnseg.features.geometry import zoomed
 from learnseg.grouping import segment_regions
 from learnseg.io.cache import CacheLike, as_cache
 from learnseg.labels import AREA_TARGETS, describe_target
+from learnseg.persistence import same_value
 from learnseg.pixels.boosters import (
     PoolLearner,
     TableModel,
@@ -540,8 +541,8 @@ class BEL(LearnedDetector):
             preset = any(same_value(value, getattr(one, name)) for one in presets)
             require(preset, f"{name}={value!r} does not apply: {reason}")
 
-    def _detection_parameters(self) -> set[str]:
-        names = super()._detection_parameters() | {"scales"}
+    def adjustable_parameters(self) -> set[str]:
+        names = super().adjustable_parameters() | {"scales"}
         if self.sites_ == "candidates":
             names |= {"closure", "closure_step"}
         if self.view_ and self.view_.accepts(self.backbone):
@@ -605,9 +606,7 @@ class BEL(LearnedDetector):
             )
             order = names if set(names) == set(given) else given
             supplied = {**supplied, "views": [given[name] for name in order]}
-        used = super().attach(supplied)
-        self._fitted_with.pop("views", None)  # `check_functions` judges them by their behaviour.
-        return used
+        return super().attach(supplied)
 
     def check_functions(self) -> None:
         """Raise ValueError unless the views and the backbone behave as they did in training."""

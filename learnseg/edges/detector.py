@@ -1,6 +1,5 @@
 """What every boundary detector offers, given its soft map of one image."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -163,59 +162,24 @@ class Detector(BaseEstimator, ABC):
 class LearnedDetector(Detector, Saveable):
     """A detector that learns from labelled images, and never ignores a change made since."""
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. Detection then refuses those that take effect only in another `fit`."""
-        if hasattr(self, "target_"):
-            watched = params.keys() - {"n_jobs", "cache"}
-            before = {k: v for k, v in self.get_params().items() if k in watched}
-            self._fitted_with = before | getattr(self, "_fitted_with", {})
-        return super().set_params(**params)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to a file that `learnseg.load` reads.
-
-        Parameters
-        ----------
-        path : str or path
-        """
-        self._refuse_changes()
-        super().save(path)
-
     def check_fitted_state(self) -> None:
         """Raise ValueError if the attributes that a file gave do not go together."""
         require(self.target_ in TARGETS, "unknown target")
         require(isinstance(self.input_format_, InputFormat), "bad input format")
 
     def _record_fit(self, target: str, input_format: InputFormat) -> None:
-        self.target_, self.input_format_, self._fitted_with = target, input_format, {}
+        self.target_, self.input_format_ = target, input_format
 
     def _prepare(self, image: Any) -> np.ndarray:
         """Check that the model is ready, and return the image as `(H, W, C)` uint8."""
         check_is_fitted(self)
         self.check_parameters()
-        self._refuse_changes()
+        self.check_unchanged()
         return self.input_format_.prepare(image)
 
-    def _detection_parameters(self) -> set[str]:
+    def adjustable_parameters(self) -> set[str]:
         """The parameters that may change on this fitted model."""
         return {"n_jobs", "cache"}
-
-    def _refuse_changes(self) -> None:
-        if fitted_with := getattr(self, "_fitted_with", {}):
-            now = self.get_params()
-            for name in sorted(fitted_with.keys() - self._detection_parameters()):
-                require(
-                    same_value(now.get(name), fitted_with[name]),
-                    f"{name} was changed after fit, and cannot apply to this fitted model; "
-                    f"fit again, or set it back to {fitted_with[name]!r}",
-                )
-
-
-def same_value(one: Any, other: Any) -> bool:
-    """Whether two values of a parameter are equal, taking a list for a tuple."""
-    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return list(one) == list(other)
-    return bool(one == other)
 
 
 @dataclass(frozen=True)

@@ -229,8 +229,8 @@ class GPb(MultiscalePb):
     def _soft_tile(self, pixels: np.ndarray, n_jobs: int) -> np.ndarray:
         return _global_pb(pixels, self.weights_, self.global_weights_, self.n_vectors, n_jobs)
 
-    def _detection_parameters(self) -> set[str]:
-        return super()._detection_parameters() | {"n_vectors", "regions"}
+    def adjustable_parameters(self) -> set[str]:
+        return super().adjustable_parameters() | {"n_vectors", "regions"}
 
     def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
         """Return the borders of the map's watershed regions, or without `regions` its crests."""

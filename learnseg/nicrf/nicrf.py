@@ -84,7 +84,7 @@ class NICRF(Segmenter, Saveable):
 
     `NICRF()` is the accurate configuration, and `NICRF.paper()` the published method. A parameter
     that the others leave without effect must keep its default. `n_iterations` and `search_steps`
-    can be changed after `fit`; the other parameters of learning wait for the next `fit`.
+    can be changed after `fit`; a change to a parameter of learning needs another `fit`.
 
     Parameters
     ----------
@@ -276,7 +276,13 @@ class NICRF(Segmenter, Saveable):
     def prepare_image(self, image: Any) -> np.ndarray:
         pixels = super().prepare_image(image)
         self.check_parameters()  # They may have been set since `fit`.
+        self.check_unchanged()
         return pixels
+
+    def adjustable_parameters(self) -> set[str]:
+        names = {"n_iterations", "search_steps", "n_jobs", "device", "cache"}
+        has_view = getattr(self.unaries_, "view", None) is not None
+        return names | {"backbone"} if has_view else names
 
     def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
         return segment_window(self, pixels, window)[0]

@@ -251,8 +251,6 @@ class ObjCut(Segmenter, Saveable):
         A score that images without the object seldom exceed. It is subtracted from detections'.
     seed_ : int
         The seed of the E-step, so that an image always gives the same mask.
-    trained_with_ : dict
-        The parameters that decided the training.
 
     References
     ----------
@@ -271,7 +269,7 @@ class ObjCut(Segmenter, Saveable):
     stored_version = 2
     fitted_attributes: ClassVar[tuple[str, ...]] = (
         *("input_format_", "locator_", "shapes_", "unaries_"),
-        *("clutter_score_", "seed_", "trained_with_"),
+        *("clutter_score_", "seed_"),
     )
     shapes_: ShapeModel
     unaries_: Appearance
@@ -453,7 +451,6 @@ class ObjCut(Segmenter, Saveable):
         score = negative_score(objects, negatives, locator, unaries, seed, self.n_jobs)
         self.shapes_, self.locator_, self.unaries_ = shapes, locator, unaries
         self.clutter_score_, self.seed_, self.input_format_ = score, seed, input_format
-        self.trained_with_ = _training_parameters(self.get_params(deep=False))
         return self
 
     def _fit_shapes(
@@ -493,19 +490,24 @@ class ObjCut(Segmenter, Saveable):
     def prepare_image(self, image: Any) -> np.ndarray:
         self.check_parameters()
         pixels = in_three_channels(super().prepare_image(image))
-        for name, value in _training_parameters(self.get_params(deep=False)).items():
-            require(
-                value == self.trained_with_[name],
-                f"{name} has changed since training; fit the model again, or set it back",
-            )
+        self.check_unchanged()
         self.check_functions()
         return pixels
+
+    def adjustable_parameters(self) -> set[str]:
+        training = {"shapes", "unaries", "n_copies", "n_rounds", "random_state"}
+        if self.pretrained != self._uses_backbone():
+            training.add("backbone")
+        return set(self.get_params()) - training
+
+    def _uses_backbone(self) -> bool:
+        return getattr(self.appearance_, "pretrained", False)
 
     def _backbone_settings(self) -> dict[str, Any]:
         return {"backbone": self.backbone, "device": self.device, "cache": self.cache}
 
     def check_functions(self) -> None:
-        if self.pretrained and self.trained_with_["backbone"]:
+        if self._uses_backbone():
             self.unaries_.model.set_params(**self._backbone_settings()).check_functions()
 
     def check_parameters(self) -> None:
@@ -521,12 +523,11 @@ class ObjCut(Segmenter, Saveable):
             require(self.cache is None, "cache applies only to a backbone")
 
     def check_fitted_state(self) -> None:
-        kinds = InputFormat, Locator, ShapeModel, Appearance, float, int, dict
+        kinds = InputFormat, Locator, ShapeModel, Appearance, float, int
         for name, kind in zip(ObjCut.fitted_attributes, kinds, strict=True):
             require(is_of_kind(getattr(self, name), kind), f"bad {name}")
         require(self.seed_ >= 0, "bad seed_")
-        recorded = _training_parameters(self.get_params(deep=False)).keys()
-        require(self.trained_with_.keys() == recorded, "bad trained_with_")
+        require(self.pretrained == self._uses_backbone(), "the backbone does not fit the model")
         _check_channels(self.input_format_)
 
     @classmethod
@@ -546,19 +547,7 @@ class ObjCut(Segmenter, Saveable):
         if not (isinstance(model, NICRF) and model.pretrained):
             parameters["backbone"] = None
         state["unaries_"] = variants[type(model)](model)
-        state["trained_with_"] = _training_parameters(cls().get_params() | parameters)
         return parameters, state
-
-
-def _training_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
-    """The parameters that only training reads, as a model file can hold them."""
-    seed = parameters["random_state"]
-    return {
-        **{name: parameters[name] for name in ("shapes", "unaries")},
-        **{name: int(parameters[name]) for name in ("n_copies", "n_rounds")},
-        "random_state": int(seed) if isinstance(seed, Integral) else None,
-        "backbone": parameters["backbone"] is not None,
-    }
 
 
 def _check_channels(input_format: InputFormat) -> None:

@@ -54,8 +54,6 @@ from learnseg.persistence import Saveable
 
 logger = logging.getLogger("learnseg")
 
-_TRAINING_PARAMETERS = ("cues", "n_stages", "n_trees", "augment", "random_state")
-
 
 def find_occlusions(
     clip: Clip, model: DenseModel | LocalModel, n_jobs: int | None
@@ -201,7 +199,7 @@ class OcclusionDetector(Saveable):
         -------
         OcclusionDetector
         """
-        self._check_values()
+        self.check_parameters()
         items = labelled_clips(clips, labels, fronts, ignore)
         fit: Callable[..., DenseModel | LocalModel]
         if self.cues == "dense":
@@ -219,7 +217,6 @@ class OcclusionDetector(Saveable):
             seed=check_random_state(self.random_state).randint(2**31),
             n_jobs=self.n_jobs,
         )
-        self._fitted_with: dict[str, Any] = {}
         return self
 
     def analyze(self, frames: Any, reference: int | None = None) -> "OcclusionAnalysis":
@@ -293,21 +290,22 @@ class OcclusionDetector(Saveable):
         maps = self.predict(clips)
         return evaluate_boundaries(maps, labels, ignore=ignore, n_jobs=self.n_jobs).ods
 
-    def set_params(self, **parameters: Any) -> Self:
-        """Set parameters, as in scikit-learn. After a change to any but `n_jobs`, fit again."""
-        if hasattr(self, "model_") and not getattr(self, "_fitted_with", None):
-            # Remember what the model learned with, for `check_parameters`.
-            self._fitted_with = {name: getattr(self, name) for name in _TRAINING_PARAMETERS}
-        return super().set_params(**parameters)
+    def adjustable_parameters(self) -> set[str]:
+        return {"n_jobs"}
 
     def check_parameters(self) -> None:
-        """Raise ValueError for a parameter that is bad, does not apply, or changed after `fit`."""
-        self._check_values()
-        for name, value in getattr(self, "_fitted_with", {}).items():
+        """Raise ValueError for a parameter that is bad or does not apply."""
+        choices = ("dense", *LOCAL_CUES)
+        known = isinstance(self.cues, str) and self.cues in choices
+        require(known, f"unknown cues {self.cues!r}; choose from {', '.join(choices)}")
+        if self.n_stages is not None:
+            check_scalar(self.n_stages, "n_stages", Integral, min_val=1, max_val=8)
             require(
-                getattr(self, name) == value,
-                f"{name} acts only in fit, and was {value!r} then; fit again, or set it back",
+                self.cues == "dense" or self.n_stages == 1,
+                f"the published method has one stage, so n_stages={self.n_stages} does not apply",
             )
+        check_scalar(self.n_trees, "n_trees", Integral, min_val=1)
+        check_scalar(self.augment, "augment", Integral, min_val=0, max_val=16)
 
     def check_fitted_state(self) -> None:
         """Raise ValueError if a file's model is not one of the two kinds."""
@@ -328,20 +326,8 @@ class OcclusionDetector(Saveable):
     def _fitted_model(self) -> DenseModel | LocalModel:
         check_is_fitted(self)
         self.check_parameters()
+        self.check_unchanged()
         return self.model_
-
-    def _check_values(self) -> None:
-        choices = ("dense", *LOCAL_CUES)
-        known = isinstance(self.cues, str) and self.cues in choices
-        require(known, f"unknown cues {self.cues!r}; choose from {', '.join(choices)}")
-        if self.n_stages is not None:
-            check_scalar(self.n_stages, "n_stages", Integral, min_val=1, max_val=8)
-            require(
-                self.cues == "dense" or self.n_stages == 1,
-                f"the published method has one stage, so n_stages={self.n_stages} does not apply",
-            )
-        check_scalar(self.n_trees, "n_trees", Integral, min_val=1)
-        check_scalar(self.augment, "augment", Integral, min_val=0, max_val=16)
 
 
 @dataclass(frozen=True)

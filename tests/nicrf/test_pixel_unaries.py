@@ -109,6 +109,16 @@ def test_no_search_steps_keep_the_window_also_in_a_file(model, tmp_path):
     assert ls.load(tmp_path / "model.h5").analyze(image, loose).window == pytest.approx(loose)
 
 
+@pytest.mark.parametrize("change", [{"n_rounds": 7}, {"jitter": 0.3}, {"backbone": np.sqrt}])
+def test_a_parameter_of_learning_is_refused_after_fit(model, change):
+    image, window = eggs(1, 1)[0][0]
+    changed = copy(model).set_params(**change)
+    with pytest.raises(ValueError, match=f"{next(iter(change))} was changed after fit"):
+        changed.segment(image, window)
+    changed.set_params(**{name: getattr(model, name) for name in change})
+    assert np.array_equal(changed.segment(image, window), model.segment(image, window))
+
+
 def test_a_model_fitted_without_moves_refuses_them():
     inputs, masks = eggs(3, 0)
     model = ls.NICRF(n_cells=256, n_samples=16, n_rounds=10, search_steps=0).fit(inputs, masks)

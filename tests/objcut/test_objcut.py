@@ -167,12 +167,11 @@ def test_video_training_refuses_an_unused_parameter_before_reading_clips():
         {"backbone": "any"},
     ],
 )
-def test_a_change_that_needs_training_is_refused_even_after_saving(balls, change, tmp_path):
+def test_a_change_that_needs_training_is_refused(balls, change, tmp_path):
     changed = copy.copy(balls).set_params(**change)
-    changed.save(tmp_path / "ball.h5")
-    for model in changed, ls.load(tmp_path / "ball.h5"):
-        with pytest.raises(ValueError, match=f"{next(iter(change))} has changed since training"):
-            model.segment(ball(0)[0])
+    for use in lambda: changed.save(tmp_path / "ball.h5"), lambda: changed.segment(ball(0)[0]):
+        with pytest.raises(ValueError, match=f"{next(iter(change))} was changed after fit"):
+            use()
 
 
 @pytest.mark.parametrize(

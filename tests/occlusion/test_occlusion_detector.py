@@ -160,7 +160,7 @@ def test_a_parameter_set_after_fitting_is_not_ignored(scenes, change, tmp_path):
     before = detector.get_params()
     detector.set_params(**change)
     for call in detector.detect, detector.predict, lambda _: detector.save(tmp_path / "m.h5"):
-        with pytest.raises(ValueError, match=f"{next(iter(change))} acts only in fit"):
+        with pytest.raises(ValueError, match=f"{next(iter(change))} was changed after fit"):
             call(scenes[0].frames)
     assert detector.set_params(**before).detect(scenes[0].frames).any()
 
