@@ -73,9 +73,8 @@ def compare(
     thread_safe: Annotated[
         bool, typer.Option("--thread-safe", help="Call your own code from several threads.")
     ] = False,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")
-    ] = None,
+    overwrite: options.Overwrite = False,
+    scheduler: options.Scheduler = None,
     jobs: options.Jobs = -1,
 ) -> None:
     """Run methods on a data set and report them side by side."""
@@ -91,6 +90,7 @@ def compare(
                 _swept([_open(text) for text in methods], grid),
                 dataset,
                 output=output,
+                overwrite=overwrite,
                 split=split,
                 train=train_split,
                 windows=windows,

@@ -5,22 +5,24 @@ from typing import Annotated
 
 import typer
 
-from learnseg.cli.options import Jobs
+from learnseg.cli.options import Jobs, Overwrite
 
 
 def demo(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="Gets demo.png.")
     ] = Path("learnseg-demo"),
+    overwrite: Overwrite = False,
     jobs: Jobs = -1,
 ) -> None:
     """Run the shipped models on sample images, and train a detector."""
-    from learnseg.cli.batch import check_own_image
     from learnseg.cli.demo_picture import make_rows, save_gallery
-    from learnseg.io import check_writable
+    from learnseg.io.outputs import Claim, OutputFolder
 
-    picture = output / "demo.png"
-    check_writable(picture)
-    check_own_image(picture, "demo")
-    save_gallery(picture, make_rows(jobs))
-    print(f"Saved {picture}")
+    folder = OutputFolder(output, "demo", overwrite=overwrite)
+    claim = Claim("demo", lambda: ["samples"], ["demo.png"])
+    folder.check([claim])
+    rows = make_rows(jobs)
+    with folder.writing(claim) as drafts:
+        save_gallery(drafts / "demo.png", rows)
+    print(f"Saved {output / 'demo.png'}")

@@ -38,12 +38,14 @@ def evaluate(
         Path | None,
         typer.Option("--output", "-o", help="Folder for eval_*.txt and scores.json."),
     ] = None,
+    overwrite: options.Overwrite = False,
     per_image: options.PerImage = False,
     as_json: options.Json = False,
     jobs: options.Jobs = -1,
 ) -> None:
     """Score boundary maps with the Berkeley benchmark, or maps of areas by pixel F1."""
     from learnseg.io import write_record
+    from learnseg.io.outputs import Claim, OutputFolder, place_or_content
     from learnseg.labels import AREA_TARGETS
 
     request = _Request(
@@ -60,12 +62,19 @@ def evaluate(
         jobs=jobs,
     )
     scorer = _SCORERS["areas" if target in AREA_TARGETS else "boundaries"]
-    files = [] if output is None else _claim_files(output, scorer.tables + _REGION_FILES * regions)
+    if output is None and overwrite:
+        raise typer.BadParameter("it needs --output", param_hint="--overwrite")
+    if output is not None:
+        folder = OutputFolder(output, "eval", overwrite=overwrite)
+        files = [_RECORD, *scorer.tables, *_REGION_FILES * regions]
+        claim = Claim("scores", lambda: place_or_content(output, predictions, truth), files)
+        folder.check([claim])
     record, report, tabulated = scorer.score(request)
     if output is not None:
-        write_record(output / _RECORD, scorer.record_kind, {**record, "files": files})
-        for scores in tabulated:
-            scores.write_berkeley_files(output)
+        with folder.writing(claim) as drafts:
+            write_record(drafts / _RECORD, scorer.record_kind, {**record, "files": sorted(files)})
+            for scores in tabulated:
+                scores.write_berkeley_files(drafts)
     typer.echo(json.dumps(record) if as_json else report)
 
 
@@ -157,26 +166,6 @@ def _refuse_boundary_options(request: _Request) -> None:
     }.items():
         if given:
             raise typer.BadParameter(f"it does not apply to {request.target}", param_hint=option)
-
-
-def _claim_files(output: Path, tables: list[str]) -> list[str]:
-    """Refuse to replace a stranger's file, and return all the tables that will be ours.
-
-    A table bears no mark of its writer, so the record beside it lists those that we wrote.
-    """
-    from learnseg.io import check_writable
-    from learnseg.io.records import check_replaceable
-
-    earlier = check_replaceable(output / _RECORD, [one.record_kind for one in _SCORERS.values()])
-    own = [name for name in earlier.get("files", []) if (output / name).exists()]
-    for name in tables:
-        check_writable(output / name)
-        if (output / name).exists() and name not in own:
-            raise FileExistsError(
-                f"{output / name}, which learnseg eval did not write, would be overwritten; "
-                "move it, or choose another folder"
-            )
-    return sorted({*own, *tables})
 
 
 def _boundary_report(scores: "BoundaryScores", per_image: bool) -> str:

@@ -1,25 +1,20 @@
-"""The files of `learnseg occlusions`: their pictures, their names, and which may be replaced."""
+"""The files of `learnseg occlusions`: their names and their pictures."""
 
-import hashlib
 import io
 import re
-from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image, ImageColor
 
-from learnseg import __version__
-from learnseg.cli.batch import check_own_image
 from learnseg.features.intensity import fit_window, to_uint8
 from learnseg.grouping.proposals import Proposal
-from learnseg.io import atomic_write, check_writable, list_files
+from learnseg.io import atomic_write
 from learnseg.io.folders import stem_key
 from learnseg.io.frames import Frames
-from learnseg.io.images import stamped_notes
+from learnseg.io.outputs import Claim, OutputFolder, content_digest
 from learnseg.occlusion import OcclusionAnalysis
 from learnseg.occlusion.discovery import objects_from
-from learnseg.registry import list_methods
 
 _LINE, _ARROW, _HALO = (255, 235, 0), (255, 30, 30), (255, 255, 255)
 # A line fades in between these probabilities.
@@ -34,82 +29,53 @@ _PALETTE = (
     *("black", "red", "white", "lime", "dodgerblue", "yellow"),
     *("magenta", "cyan", "orange", "pink", "olive"),
 )
-_STAMP = "learnseg-occlusions"
+_FOLDERS = ("", "overlays/", "objects/")
 
 
 class OcclusionFiles:
-    """Each PNG bears a stamp of its frames and model, so a later run can tell if it still holds."""
+    """A clip's files. All are made from the whole clip, so none outlasts a change to it."""
 
-    def __init__(self, frames: Frames, folder: Path, model: str, objects: bool) -> None:
-        self.frames = frames
-        self._all_folders = [folder, folder / "overlays", folder / "objects"]
-        self._folders = self._all_folders if objects else self._all_folders[:2]
-        sources = frames.files or [frames.path]
-        states = [_state(file) for file in sources]
-        made_by = model if model in list_methods(ready=True) else _state(Path(model))
-        self._stamp = hashlib.sha256(ascii([__version__, made_by, states]).encode()).hexdigest()
-        self._inputs = {file.resolve() for file in sources}
-        self._numbers = {stem_key(file): number for number, file in enumerate(frames.files)}
+    def __init__(
+        self, frames: Frames, output: OutputFolder, only: int | None, objects: bool
+    ) -> None:
+        self.frames, self.output = frames, output
+        self._folders = _FOLDERS if objects else _FOLDERS[:2]
+        if frames.path.resolve() in [(output.path / folder).resolve() for folder in self._folders]:
+            raise ValueError(f"{frames.path} holds the input frames; choose another folder")
+        # A folder's frames are named after themselves, and the folder may be renamed.
+        item = stem_key(frames.files[0] if frames.files else frames.path)
+        files = self.names(only) if only is not None else self._all_names()
+        self._claim = Claim(item, lambda: [content_digest(*frames.files or [frames.path])], files)
+        output.check([self._claim])
 
-    def paths(self, number: int) -> list[Path]:
-        """Where a frame's map, overlay and perhaps objects go."""
+    def names(self, number: int) -> list[str]:
+        """A frame's map, overlay and perhaps objects."""
         files = self.frames.files
         stem = files[number].stem if files else f"{self.frames.path.stem}_{number:06}"
-        return [folder / f"{stem}.png" for folder in self._folders]
-
-    def check(self, only: int | None) -> list[Path]:
-        """Raise unless this frame, or all, can be written safely. Return the outdated files."""
-        for path in self.paths(only or 0):
-            if path.parent.resolve() == self.frames.path.resolve():
-                raise ValueError(f"{path.parent} holds the input frames; choose another folder")
-            check_writable(path)
-        stale = []
-        for folder in filter(Path.is_dir, self._all_folders):
-            for file in list_files(folder, {".png"}):
-                number = self._number(file)
-                if number is None and not self.frames.files:
-                    continue  # Its name tells it from this video's results.
-                stamp = _stamp_of(file)
-                if folder in self._folders and self._is_written(number, only):
-                    self._check_replaceable(file)
-                    if stamp != self._stamp:
-                        stale.append(file)
-                elif stamp not in (None, self._stamp):
-                    raise ValueError(
-                        f"{file} comes from other frames or another model, and would stay among "
-                        "the new results; remove the earlier ones, or choose another folder"
-                    )
-        return stale
-
-    def encode(self, picture: Image.Image) -> bytes:
-        """A stamped PNG, lightly compressed for speed."""
-        notes, stream = stamped_notes(picture, "occlusions"), io.BytesIO()
-        notes.add_text(_STAMP, self._stamp)
-        picture.save(stream, "PNG", pnginfo=notes, compress_level=3)
-        return stream.getvalue()
+        return [f"{folder}{stem}.png" for folder in self._folders]
 
     def write(self, number: int, encoded: list[bytes]) -> None:
-        """Save a frame's files."""
-        for path, content in zip(self.paths(number), encoded, strict=True):
-            with atomic_write(path) as stream:
-                stream.write(content)
+        """Save a frame's files. With the first, the clip's outdated ones all go."""
+        with self.output.writing(self._claim) as drafts:
+            for name, content in zip(self.names(number), encoded, strict=True):
+                with atomic_write(drafts / name) as stream:
+                    stream.write(content)
 
-    def _number(self, file: Path) -> int | None:
-        """The frame that a result of this name would belong to."""
-        if self.frames.files:
-            return self._numbers.get(stem_key(file))
-        match = re.fullmatch(re.escape(stem_key(self.frames.path)) + r"_(\d{6})", stem_key(file))
-        return int(match[1]) if match else None
+    def _all_names(self) -> list[str]:
+        numbers = set(range(len(self.frames.files) or 1))
+        if not self.frames.files:
+            # A video's length is known only once it is decoded, so look at what is in the way.
+            pattern = re.compile(re.escape(self.frames.path.stem) + r"_(\d{6})\.png")
+            files = (file for f in self._folders for file in (self.output.path / f).glob("*.png"))
+            numbers |= {int(match[1]) for file in files if (match := pattern.fullmatch(file.name))}
+        return [name for number in sorted(numbers) for name in self.names(number)]
 
-    def _is_written(self, number: int | None, only: int | None) -> bool:
-        return number is not None and (
-            number < len(self.frames) if only is None else number == only
-        )
 
-    def _check_replaceable(self, file: Path) -> None:
-        if file.resolve() in self._inputs:
-            raise ValueError(f"the input {file} would be overwritten; choose another folder")
-        check_own_image(file, "occlusions")
+def encode_png(picture: Image.Image) -> bytes:
+    """A PNG, lightly compressed for speed."""
+    stream = io.BytesIO()
+    picture.save(stream, "PNG", compress_level=3)
+    return stream.getvalue()
 
 
 def picture_frame(image: np.ndarray, found: OcclusionAnalysis, objects: bool) -> list[Image.Image]:
@@ -167,16 +133,3 @@ def _object_map(proposals: list[Proposal], shape: tuple[int, ...]) -> Image.Imag
     picture = Image.fromarray(numbers)
     picture.putpalette([level for colour in _PALETTE for level in ImageColor.getrgb(colour)])
     return picture
-
-
-def _state(file: Path) -> tuple[str, int, int]:
-    status = file.stat()
-    return str(file.resolve()), status.st_size, status.st_mtime_ns
-
-
-def _stamp_of(file: Path) -> str | None:
-    try:
-        with Image.open(file) as picture:
-            return picture.info.get(_STAMP)
-    except (OSError, Image.DecompressionBombError):
-        return None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from learnseg.cli.messages import say
-from learnseg.cli.options import Jobs, load_for, model_option
+from learnseg.cli.options import Jobs, Overwrite, load_for, model_option
 
 if TYPE_CHECKING:
     from learnseg.io.frames import Frames
@@ -36,22 +36,27 @@ def occlusions(
     objects: Annotated[
         bool, typer.Option("--objects", help="Also write masks of the objects in front.")
     ] = False,
+    overwrite: Overwrite = False,
     jobs: Jobs = -1,
 ) -> None:
     """Find occlusion boundaries in a video, and which side is in front."""
     from learnseg._parallel import thread_map
     from learnseg._progress import track
-    from learnseg.cli.batch import share_threads
-    from learnseg.cli.occlusion_outputs import OcclusionFiles, picture_frame
+    from learnseg.cli.batch import recipe_of, say_removed, share_threads
+    from learnseg.cli.occlusion_outputs import OcclusionFiles, encode_png, picture_frame
     from learnseg.io import read_frames
+    from learnseg.io.outputs import OutputFolder
 
     frames = read_frames(video)
     if frames.count_to(2) < 2:
         raise ValueError(f"{video} has one frame, and occlusions need two or more")
     only = None if frame is None else _frame_number(frames, frame)
     detector = load_for("occlusions", model)
-    files = OcclusionFiles(frames, output, model, objects)
-    stale = files.check(only)
+    inputs = frames.files or [video]
+    folder = OutputFolder(
+        output, "occlusions", recipe_of(model), overwrite=overwrite, inputs=inputs
+    )
+    files = OcclusionFiles(frames, folder, only, objects)
     height, width = next(iter(frames)).shape[:2]
     at_once = min(max(_PIXELS_AT_ONCE // (height * width), 1), _FRAMES_AT_ONCE)
     frame_threads, inner_threads = share_threads(jobs, at_once if only is None else 1)
@@ -63,17 +68,15 @@ def occlusions(
         number, window, place = excerpt
         found = detector.analyze(window, place)
         pictures = picture_frame(window[place], found, objects)
-        return number, found.moving, [files.encode(picture) for picture in pictures]
+        return number, found.moving, [encode_png(picture) for picture in pictures]
 
     results = thread_map(work, _excerpts(frames, only), frame_threads)
     total = frames.estimate_length() if only is None else 1
     written = still = 0
     for number, moving, encoded in track(results, "Finding occlusions", total):
-        # All go now, so that an interrupted run leaves no mixture of old and new.
-        while stale:
-            stale.pop().unlink(missing_ok=True)
         files.write(number, encoded)
         written, still = written + 1, still + (not moving)
+    say_removed(folder)
     if still == written:
         where = f"in {video}" if only is None else f"round frame {only} of {video}"
         say(f"warning: there is no motion {where}, so no occlusion shows and the maps are empty")
@@ -82,7 +85,7 @@ def occlusions(
     if only is None:
         print(f"Wrote the occlusions of {written} frames to {output}")
     else:
-        print(f"Wrote the occlusions of frame {only} to {files.paths(only)[0]}")
+        print(f"Wrote the occlusions of frame {only} to {output / files.names(only)[0]}")
 
 
 def _frame_number(frames: "Frames", asked: int) -> int:

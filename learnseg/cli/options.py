@@ -1,6 +1,7 @@
 """The options that several commands share, and reading their values."""
 
 import json
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +23,37 @@ Jobs = Annotated[
     int,
     typer.Option(
         "--jobs", "-j", metavar="N", callback=_check_jobs, help="Threads; -1 is every core."
+    ),
+]
+Overwrite = Annotated[
+    bool,
+    typer.Option(
+        "--overwrite", help="Also replace files that were edited or come from other inputs."
+    ),
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")
+]
+
+
+class Format(StrEnum):
+    """What `edges` and `segment` can write."""
+
+    PNG = "png"
+    TIFF = "tiff"
+    MASK = "mask"
+    PROBABILITIES = "probabilities"
+    OVERLAY = "overlay"
+    COCO = "coco"
+    CSV = "csv"
+
+
+Formats = Annotated[
+    list[Format] | None,
+    typer.Option(
+        "--format",
+        help="What to write; may be repeated. By default png, or tiff for a stack or a TIFF with "
+        "georeferencing, a pixel size or nodata.",
     ),
 ]
 

@@ -1,13 +1,13 @@
 """`learnseg segment`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from learnseg.cli import options
 from learnseg.cli.messages import say
-from learnseg.cli.options import Images, Jobs, load_for, model_option
+from learnseg.cli.options import Format, load_for, model_option
 from learnseg.cli.windows import (
     Annotations,
     Categories,
@@ -19,16 +19,10 @@ from learnseg.cli.windows import (
 )
 
 
-class Format(StrEnum):
-    PNG = "png"
-    OVERLAY = "overlay"
-    COCO = "coco"
-
-
 def segment(
-    inputs: Images,
+    inputs: options.Images,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="Gets one <stem>.png an image.")
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Gets a map for each input.")
     ],
     model: Annotated[str, model_option("segment")],
     window: Annotated[
@@ -39,41 +33,53 @@ def segment(
     annotations: Annotations = None,
     categories: Categories = None,
     min_score: MinScore = None,
-    formats: Annotated[
-        list[Format] | None,
-        typer.Option("--format", help="What to write; png by default. May be repeated."),
-    ] = None,
-    jobs: Jobs = -1,
+    formats: options.Formats = None,
+    overwrite: options.Overwrite = False,
+    scheduler: options.Scheduler = None,
+    jobs: options.Jobs = -1,
 ) -> None:
-    """Segment the object in each window, or in each whole image."""
-    from learnseg.cli.batch import plan_outputs, run_batch, share_threads
-    from learnseg.cli.segment_outputs import Destinations, Segmentation
+    """Segment each image into classes or instances, or cut out the object in each window."""
+    from learnseg.cli.batch import Batch, recipe_of
+    from learnseg.cli.predictors import ClassMaps, InstanceMaps, Predictor, WindowMasks
+    from learnseg.io.outputs import content_digest
+    from learnseg.registry import KINDS, kind_of
 
     if window and windows:
         raise typer.BadParameter("give either --window or --windows")
     source = WindowSource(windows, annotations, categories, min_score)
-    given = [parse_window(text) for text in window or []]
-    formats = formats or [Format.PNG]
-    outputs = plan_outputs("segment", inputs, output, written=Format.PNG in formats)
-    destinations = Destinations(
-        outputs if Format.PNG in formats else {},
-        plan_outputs("segment", inputs, output / "overlays") if Format.OVERLAY in formats else {},
-        output / "segments.json" if Format.COCO in formats else None,
-    )
-    destinations.check_results([file for file in (windows, annotations) if file])
+    given, asked = [parse_window(text) for text in window or []], set(formats or ())
+    batch = Batch("segment", inputs, output, asked)
     segmenter = load_for("segment", model)
-    file_threads, window_threads = share_threads(jobs, len(outputs))
-    segmenter.set_params(n_jobs=window_threads)
-    found, errors = source.read(outputs) if windows else (dict.fromkeys(outputs, given), [])
-    if windows and (bare := [image.name for image in outputs if not found[image]]):
-        say(f"warning: images without a window get an empty mask: {some_of(bare)}")
+    kind, probabilities = kind_of(segmenter) or "", Format.PROBABILITIES in asked
+    predictor: Predictor
+    if kind == "objects":
+        # A PNG's ids are the rows of the file of windows. Other formats follow objects instead.
+        linked = bool(windows) and Format.PNG not in asked
+        numbered = bool(windows) or len(given) > 1
+        predictor = WindowMasks(segmenter, probabilities, numbered, Format.COCO in asked, linked)
+    elif window or windows:
+        raise ValueError(f"{model} {KINDS[kind].does}, and takes no windows")
+    else:
+        predictor = {"classes": ClassMaps, "instances": InstanceMaps}[kind](
+            segmenter, probabilities
+        )
+    files = [file for file in (windows, annotations) if file]
+    recipe = recipe_of(model, window, content_digest(*files), categories, min_score)
+    batch.claim(predictor, recipe, overwrite, files)
+
+    images = batch.slices()
+    found, errors = source.read(images) if windows else (dict.fromkeys(images, given), [])
+    bare = [one for one in batch.inputs if windows and not any(map(found.get, one.slices))]
+    if bare:
+        names = [one.file.name for one in bare]
+        say(f"warning: images without a window get an empty mask: {some_of(names)}")
     for error in errors:
         say(f"error: {error}")
-
-    work = Segmentation(segmenter, found, destinations, numbered=bool(windows) or len(given) > 1)
-    failures = run_batch(lambda image, _: work.run(image), outputs, "Segmenting", file_threads)
-    work.write_results()
-    if work.results:
-        print(f"Wrote the objects of {len(work.results)} of {len(outputs)} images to {output}")
-    if failures or errors:
+    batch.run("Segmenting", jobs, scheduler, found, known_empty=bare)
+    if batch.finished:
+        empty = f" ({batch.n_empty} empty)" if batch.n_empty else ""
+        print(
+            f"Wrote the {kind} of {len(batch.finished)} of {batch.total} images{empty} to {output}"
+        )
+    if batch.failed or errors:
         raise typer.Exit(1)

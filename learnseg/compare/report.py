@@ -22,7 +22,9 @@ from learnseg.compare.tables import SIGNATURE, format_table, numeric_columns, on
 from learnseg.compare.tasks import TASKS
 from learnseg.datasets import Dataset
 from learnseg.io import atomic_write
-from learnseg.io.files import PathLike, check_writable
+from learnseg.io.digests import digest
+from learnseg.io.files import PathLike
+from learnseg.io.outputs import Claim, OutputFolder
 from learnseg.labels import annotator_maps, ignored_pixels, region_borders
 from learnseg.labels.values import clear_ignored
 from learnseg.metrics.counts import is_segmentation_list
@@ -38,11 +40,6 @@ _TABLES: dict[str, dict[str, bool]] = {
     "differences.tex": {"details": False},
 }
 _PLOTS = [f"{stem}.{form}" for stem in ("curves", "time", "differences") for form in ("pdf", "png")]
-# By what each file holds, a report knows its own earlier output from a user's file.
-_MARKS = {
-    **dict.fromkeys([PAGE, *_TABLES, *_PLOTS], SIGNATURE),
-    "scores.csv": "method,source,pretrained,",
-}
 
 
 Predictions = Callable[[Run, int], Any]
@@ -126,20 +123,23 @@ class Report:
         rows = [summary.values(s) for s in sorted(summary.standings, key=lambda s: s.number)]
         return rows + summary.published_values() if published else rows
 
-    def save(self, folder: PathLike) -> Path:
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write the tables, the plots and the page into a folder.
 
         Parameters
         ----------
         folder : str or path
-            An earlier report in it is replaced. Any other file of the same name is an error.
+            An earlier report of the same data set and split is replaced.
+        overwrite : bool, default False
+            Replace any other file of the same name too. Otherwise it is a FileExistsError.
 
         Returns
         -------
         Path
             Of the page.
         """
-        check_report_folder(folder)
+        output, run = OutputFolder(folder, "compare", overwrite=overwrite), self.runs[0]
+        output.check(claims := report_claims(run.dataset, run.split))
         drawings = self._draw(["pdf", "png", "svg"])
         galleries = {
             run.name: _best_and_worst(run, self._dataset, self._predictions, len(self.runs))
@@ -147,22 +147,26 @@ class Report:
             if self._dataset is not None and self._predictions is not None
         }
         page = _whole_page(self._summary, drawings, galleries)
-        # Only now, so that a failure above leaves an earlier report whole.
-        self._write_figures(Path(folder), drawings)
-        with atomic_write(Path(folder) / PAGE) as stream:
+        with output.writing(claims[0]) as drafts:
+            self._write_figures(drafts, drawings)
+        with output.writing(claims[1]) as drafts, atomic_write(drafts / PAGE) as stream:
             stream.write(page.encode(errors="replace"))
         return Path(folder) / PAGE
 
-    def save_figures(self, folder: PathLike) -> None:
+    def save_figures(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write the tables and plots alone: small, repeatable, and with no picture of the data.
 
         Parameters
         ----------
         folder : str or path
-            An earlier report in it is replaced. Any other file of the same name is an error.
+            An earlier report of the same data set and split is replaced.
+        overwrite : bool, default False
+            Replace any other file of the same name too. Otherwise it is a FileExistsError.
         """
-        check_report_folder(folder, page=False)
-        self._write_figures(Path(folder), self._draw(["pdf", "png"]))
+        output, run = OutputFolder(folder, "compare", overwrite=overwrite), self.runs[0]
+        output.check(claims := report_claims(run.dataset, run.split)[:1])
+        with output.writing(claims[0]) as drafts:
+            self._write_figures(drafts, self._draw(["pdf", "png"]))
 
     def __str__(self) -> str:
         summary = self._summary
@@ -197,21 +201,12 @@ class Report:
             if stem in drawings:
                 with atomic_write(folder / name) as stream:
                     stream.write(drawings[stem][1][form])
-            else:  # An earlier report's plot would be taken for this one's.
-                (folder / name).unlink(missing_ok=True)
 
 
-def check_report_folder(folder: PathLike, *, page: bool = True) -> None:
-    """Raise OSError if a report could not be saved here, or would replace a file of the user's."""
-    for name, mark in _MARKS.items():
-        path = Path(folder) / name
-        if name == PAGE and not page:
-            continue
-        check_writable(path)
-        if path.exists() and mark.encode() not in path.read_bytes():
-            raise FileExistsError(
-                f"{path} is not part of a learnseg report; move it, or choose another folder"
-            )
+def report_claims(dataset: str, split: str, records: Iterable[str] = ()) -> list[Claim]:
+    """The claims of the tables and plots, of the page, and of each record's file."""
+    files = {"figures": [*_TABLES, "scores.csv", *_PLOTS]} | {n: [n] for n in (PAGE, *records)}
+    return [Claim(item, lambda: [digest(dataset, split)], names) for item, names in files.items()]
 
 
 # The page, which needs no other file.

@@ -9,16 +9,16 @@ from typing import Any
 
 from learnseg.compare.benchmark import BenchmarkOptions, open_benchmark
 from learnseg.compare.methods import NamedMethod, open_methods
-from learnseg.compare.report import Report, check_report_folder
+from learnseg.compare.report import Report, report_claims
 from learnseg.compare.resume import FOLDER, ResumeFolder
-from learnseg.compare.runs import KIND, Run
+from learnseg.compare.runs import Run
 from learnseg.compare.scoring import MethodScorer
 from learnseg.compare.training import needs_training, open_training_data, train_methods
 from learnseg.compare.workers import open_workers
 from learnseg.datasets import Dataset
 from learnseg.io import check_writable
 from learnseg.io.files import PathLike
-from learnseg.io.records import check_replaceable
+from learnseg.io.outputs import OutputFolder
 from learnseg.metrics import Protocol
 from learnseg.metrics.inputs import Source
 from learnseg.metrics.protocols import Thresholds
@@ -31,6 +31,7 @@ def compare_methods(
     dataset: PathLike | Dataset | None = None,
     *,
     output: PathLike | None = None,
+    overwrite: bool = False,
     split: str | None = None,
     train: str | Dataset | None = None,
     windows: str = "tight",
@@ -61,6 +62,9 @@ def compare_methods(
     output : path, optional
         A folder for the report and the records. A run with the same folder resumes: it reuses
         the models and items of learnseg's own estimators, and calls your own code again.
+    overwrite : bool, default False
+        Also replace files in it that were edited, are of another data set or split, or are not
+        in its record.
     split : str, optional
         The split to score; by default "test", or all of a folder that is not split.
     train : str or Dataset, optional
@@ -104,7 +108,7 @@ def compare_methods(
     # Open. Every mistake that can be seen beforehand is raised before any long work.
     methods = open_methods(methods)
     folder = None if output is None else Path(output)
-    results = _Results(methods, folder, pretrained)
+    results = _Results(methods, folder, pretrained, overwrite)
     options = BenchmarkOptions(
         split=split,
         windows=windows,
@@ -120,8 +124,10 @@ def compare_methods(
     )
     if dataset is None:
         _check_only_records(methods, options)
+        results.claim_files(methods[0].source.dataset, methods[0].source.split)
         return results.report(None, {})
     benchmark = open_benchmark(dataset, options, n_jobs)
+    results.claim_files(benchmark.data.name, benchmark.data.split or "")
     untrained, scorers = [], {}
     for method in methods:
         if isinstance(method.source, Run):
@@ -180,9 +186,13 @@ class _Results:
     """The runs so far, each saved as soon as it is finished, and the failures."""
 
     def __init__(
-        self, methods: list[NamedMethod], folder: Path | None, pretrained: Collection[str]
+        self,
+        methods: list[NamedMethod],
+        folder: Path | None,
+        pretrained: Collection[str],
+        overwrite: bool,
     ) -> None:
-        self.methods, self.folder = methods, folder
+        self.methods, self.folder, self.overwrite = methods, folder, overwrite
         self.pretrained = {pretrained} if isinstance(pretrained, str) else set(pretrained)
         if unknown := self.pretrained - {method.name for method in methods}:
             raise ValueError(
@@ -191,6 +201,13 @@ class _Results:
         self.files = {} if folder is None else _plan_records(methods, folder)
         self.runs: dict[str, Run] = {}
         self.failures: dict[str, Exception] = {}
+
+    def claim_files(self, dataset: str, split: str) -> None:
+        """Raise now if the report or a record could not be saved."""
+        if self.folder is not None:
+            self.output = OutputFolder(self.folder, "compare", overwrite=self.overwrite)
+            self.claims = {c.item: c for c in report_claims(dataset, split, self.files.values())}
+            self.output.check(self.claims.values())
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[None]:
@@ -204,7 +221,8 @@ class _Results:
         run = replace(run, name=name, pretrained=run.pretrained or name in self.pretrained)
         self.runs[name] = run
         if name in self.files:
-            run.save(self.files[name])
+            with self.output.writing(self.claims[self.files[name]]) as drafts:
+                run.save(drafts / self.files[name])
 
     def report(self, data: Dataset | None, scorers: dict[str, MethodScorer]) -> Report:
         """Add the stored records, save the report, and only then raise for the failures."""
@@ -220,7 +238,7 @@ class _Results:
         failures = {name: self.failures[name] for name in names if name in self.failures}
         report = Report(runs, data, prediction) if runs else None
         if report is not None and self.folder is not None:
-            report.save(self.folder)
+            report.save(self.folder, overwrite=self.overwrite)
         if report is None or failures:
             raise ComparisonError(failures, report) from next(iter(failures.values()))
         return report
@@ -233,9 +251,8 @@ def _check_only_records(methods: list[NamedMethod], options: BenchmarkOptions) -
         raise ValueError("records are scored already, so options for scoring do not apply")
 
 
-def _plan_records(methods: list[NamedMethod], folder: Path) -> dict[str, Path]:
-    """Give each method a file of its own, which is neither an input nor a stranger's."""
-    check_report_folder(folder)
+def _plan_records(methods: list[NamedMethod], folder: Path) -> dict[str, str]:
+    """Give each method a file of its own within the folder, which is not an input."""
     check_writable(folder / FOLDER / "journal")
     inputs = [method.source for method in methods if isinstance(method.source, Path)]
     if any(folder.resolve() == path.resolve() for path in inputs):
@@ -252,6 +269,5 @@ def _plan_records(methods: list[NamedMethod], folder: Path) -> dict[str, Path]:
             number += 1
             file = file.with_name(f"{stem}-{number}.json")
         taken.add(str(file.resolve()).casefold())
-        check_replaceable(file, [KIND])
-        files[name] = file
+        files[name] = f"runs/{file.name}"
     return files

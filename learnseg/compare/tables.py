@@ -13,7 +13,7 @@ from typing import Any
 from tabulate import tabulate
 
 from learnseg.io import atomic_write
-from learnseg.io.files import PathLike
+from learnseg.io.files import PathLike, as_spreadsheet_text
 
 Rows = Sequence[Sequence[Any]]
 
@@ -181,8 +181,7 @@ def _csv_cell(value: Any) -> str:
         return ""
     if isinstance(value, Real):
         return str(value) if isinstance(value, Integral) else f"{value:z.6g}"
-    text = one_line(value)
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return as_spreadsheet_text(one_line(value))
 
 
 def _lay_out(cells: Rows, style: str, escape: Callable[[str], str], bold: str) -> list[str]:

@@ -14,6 +14,7 @@ from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 import learnseg
+from learnseg._parallel import thread_count
 from learnseg.compare.methods import FILE_MODULE_PREFIX
 
 Work = Callable[[Any], Any]
@@ -56,6 +57,14 @@ class Workers:
         parallel = Parallel(n_jobs, "threading", return_as="generator_unordered")
         return parallel(delayed(lambda key: (key, work(read(key))))(key) for key in keys)
 
+    def share(self, work: Work) -> Work:
+        """Return a function that threads can call, and that waits for `work` to be done."""
+        return work
+
+    def width(self) -> int:
+        """How many calls at once keep the workers busy."""
+        return thread_count(self.n_jobs)
+
 
 class _Cluster(Workers):
     """A Dask cluster. `read` runs here, so its workers need no access to the files."""
@@ -70,15 +79,12 @@ class _Cluster(Workers):
     ) -> Iterator[tuple[Any, Any]]:
         from distributed import as_completed
 
-        # Sent once, as a task's result: unlike scattered data, that outlives a worker.
-        token = uuid.uuid4().hex
-        packed = self.client.submit(bytes, _pack(work), key=f"learnseg-{token}")
-        call = partial(self.client.submit, _run, packed, learnseg.__version__, token, pure=False)
+        call = self._submitter(work)
         waiting, running = iter(keys), as_completed(loop=self.client.loop)
         try:
             while True:
                 # Only a few items are read ahead, and more as the cluster grows.
-                room = _QUEUED_PER_THREAD * max(sum(self.client.nthreads().values()), 1)
+                room = self.width()
                 for key in islice(waiting, max(room - running.count(), 0)):
                     running.add(call(key, _pack(read(key))))
                 if running.is_empty():
@@ -87,6 +93,19 @@ class _Cluster(Workers):
                 yield key, pickle.loads(result)
         finally:
             running.clear()
+
+    def share(self, work: Work) -> Work:
+        call = self._submitter(work)
+        return lambda argument: pickle.loads(call(None, _pack(argument)).result()[1])
+
+    def width(self) -> int:
+        return _QUEUED_PER_THREAD * max(sum(self.client.nthreads().values()), 1)
+
+    def _submitter(self, work: Work) -> Callable[[Any, bytes], Any]:
+        # Sent once, as a task's result: unlike scattered data, that outlives a worker.
+        token = uuid.uuid4().hex
+        packed = self.client.submit(bytes, _pack(work), key=f"learnseg-{token}")
+        return partial(self.client.submit, _run, packed, learnseg.__version__, token, pure=False)
 
 
 @contextmanager

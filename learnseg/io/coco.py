@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from learnseg.io.files import PathLike, atomic_write, reading
+from learnseg.io.outputs import Table
 from learnseg.io.windows import Detection
 
 _MARK = {"software": "learnseg"}
@@ -118,14 +119,6 @@ def write_coco_results(path: PathLike, results: Sequence[dict[str, Any]]) -> Non
         stream.write("[" + ",\n".join(map(json.dumps, results)) + "]\n")
 
 
-def is_own_results(path: Path) -> bool:
-    """Whether this file is from `write_coco_results`, so that a later run may replace it."""
-    with suppress(AttributeError, OSError, ValueError):
-        entries = _parse(path)
-        return isinstance(entries, list) and all(e.items() >= _MARK.items() for e in entries)
-    return False
-
-
 def _parse(file: Path) -> Any:
     try:
         return json.loads(file.read_bytes())
@@ -133,6 +126,9 @@ def _parse(file: Path) -> Any:
         raise ValueError("the text is not in UTF-8, as JSON must be") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"not valid JSON: {error}") from None
+
+
+RESULTS = Table("segments.json", "file_name", _parse, write_coco_results)
 
 
 def _index(content: Any) -> CocoIndex:

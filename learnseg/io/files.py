@@ -68,6 +68,11 @@ def check_writable(path: PathLike) -> None:
         raise type(error)(f"cannot write {path}: {folder}: {error.strerror}") from error
 
 
+def as_spreadsheet_text(text: str) -> str:
+    """Return a cell that no spreadsheet runs as a formula."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 @contextmanager
 def atomic_write(path: PathLike, mode: str = "wb") -> Iterator[IO[Any]]:
     """Open a file that replaces `path` only once the block has finished.

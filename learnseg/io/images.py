@@ -1,6 +1,5 @@
 """Reading and writing images."""
 
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,8 +11,6 @@ from learnseg._lazy import LazySequence
 from learnseg.io.decoding import Raster, decode, with_slices
 from learnseg.io.files import PathLike, atomic_write, reading
 from learnseg.io.orientation import upright
-
-_STAMP = "learnseg"
 
 
 def read_image(path: PathLike) -> np.ndarray:
@@ -100,7 +97,7 @@ def write_image(path: PathLike, image: np.ndarray, *, made_by: str | None = None
     image : ndarray of shape (H, W) or (H, W, 3 or 4)
         uint8 and grey uint16 are written as they are; bool, and floats in [0, 1], as 8 bits.
     made_by : str, optional
-        Stamp a PNG as the output of this command, which may then replace it.
+        The command to name in a PNG's notes, under the key ``learnseg``.
 
     Examples
     --------
@@ -126,27 +123,8 @@ def write_image(path: PathLike, image: np.ndarray, *, made_by: str | None = None
             "use uint8, bool or floats in [0, 1] with 1, 3 or 4 channels, or grey uint16"
         )
     picture = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
-    notes = None if made_by is None else stamped_notes(picture, made_by)
+    notes = PngImagePlugin.PngInfo()
+    if made_by is not None:
+        notes.add_text("learnseg", made_by)
     with atomic_write(path) as stream:
         picture.save(stream, file_format, pnginfo=notes)
-
-
-def stamped_notes(picture: Image.Image, made_by: str) -> PngImagePlugin.PngInfo:
-    """The notes of a PNG that `is_own_image` looks for."""
-    notes = PngImagePlugin.PngInfo()
-    notes.add_text(_STAMP, _stamp(picture, made_by))
-    return notes
-
-
-def is_own_image(path: PathLike, made_by: str) -> bool:
-    """Whether this PNG is as the command wrote it, so that a later run may safely replace it."""
-    try:
-        with Image.open(path) as picture:
-            return _STAMP in picture.info and picture.info[_STAMP] == _stamp(picture, made_by)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        return False
-
-
-def _stamp(picture: Image.Image, made_by: str) -> str:
-    # Editors keep a PNG's notes, so the checksum is what tells a corrected copy.
-    return f"{made_by} {zlib.crc32(picture.tobytes()):08x}"

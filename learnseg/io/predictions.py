@@ -1,7 +1,5 @@
 """Reading and writing a detector's output, in the forms that the Berkeley benchmark takes."""
 
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
@@ -153,17 +151,6 @@ def write_ucm(path: PathLike, ucm2: np.ndarray) -> None:
         savemat(stream, {"ucm2": ucm2}, do_compression=True)
         stream.seek(0)
         stream.write(_OWN_HEADER)
-
-
-def is_own_ucm(path: Path) -> bool:
-    """Whether this file comes from `write_ucm`."""
-    with path.open("rb") as stream:
-        return stream.read(len(_OWN_HEADER)) == _OWN_HEADER
-
-
-def hierarchy_path(map_path: Path) -> Path:
-    """Where the hierarchy that belongs to a boundary map is kept."""
-    return map_path.parent / HIERARCHY_FOLDER / f"{map_path.stem}.mat"
 
 
 def check_ucm(ucm: np.ndarray) -> np.ndarray:

@@ -5,8 +5,7 @@ import math
 import os
 import platform
 import re
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from learnseg import __version__
-from learnseg.io.files import PathLike, atomic_write, check_version, check_writable, reading
+from learnseg.io.files import PathLike, atomic_write, check_version, reading
 
 FORMAT = "learnseg-record"
 FORMAT_VERSION = 1
@@ -84,19 +83,6 @@ def read_record(path: PathLike) -> dict[str, Any]:
             raise ValueError("not a learnseg record")
         check_version(record.get("format_version"), FORMAT_VERSION)
     return record
-
-
-def check_replaceable(path: Path, kinds: Collection[str]) -> dict[str, Any]:
-    """Raise OSError unless `path` is free or a record of one of these kinds, and return that."""
-    check_writable(path)
-    if not path.exists():
-        return {}
-    with suppress(ValueError):
-        if (record := read_record(path)).get("kind") in kinds:
-            return record
-    raise FileExistsError(
-        f"{path} is not an earlier result of this command; move it, or choose another folder"
-    )
 
 
 def _plain(value: Any) -> Any:

@@ -109,7 +109,7 @@ def test_bad_files_are_reported_and_the_rest_finish(run, tmp_path, model):
     status, errors = run("edges", "[red]absent.jpg", "images", "-o", "out", "--model", model)
     assert status == 1
     assert [error.split(": ")[1] for error in errors] == ["[red]absent.jpg", "images/1.png"]
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["0.png", "2.png"]
+    assert sorted(path.name for path in tmp_path.glob("out/[!.]*")) == ["0.png", "2.png"]
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_only_our_own_maps_are_replaced_in_another_folder(run, tmp_path, model):
     cv2.imwrite("out/2.png", IMAGES[0])
     before = {path: path.read_bytes() for path in tmp_path.glob("out/*")}
     status, (error,) = run(*command)
-    assert (status, "2.png, which `learnseg edges` did not write" in error) == (1, True)
+    assert (status, "2.png, which has been edited" in error) == (1, True)
     assert {path: path.read_bytes() for path in tmp_path.glob("out/*")} == before
 
 

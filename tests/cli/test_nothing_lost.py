@@ -13,8 +13,6 @@ from scipy.io import savemat
 
 import learnseg
 from learnseg._parallel import thread_each
-from learnseg.cli.batch import check_own_image
-from learnseg.cli.demo_picture import save_gallery
 from learnseg.datasets import make_shapes
 from learnseg.io import write_image
 
@@ -61,21 +59,22 @@ def inputs(tmp_path):
 
 
 def contents(folder="."):
-    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+    files = (file for file in Path(folder).rglob("*") if file.is_file())
+    return {
+        file: file.read_bytes() for file in files if not file.name.startswith(".learnseg-outputs")
+    }
 
 
-def assert_refused(run, command):
+def assert_refused(run, command, reason="did not write"):
     before = contents()
     status, errors = run(*command)
-    assert status == 1 and "did not write" in errors[-1]
+    assert status == 1 and reason in errors[-1]
     assert contents() == before
 
 
-def test_the_demo_replaces_only_its_own_picture(run):
+def test_the_demo_keeps_a_picture_that_is_not_its_own(run):
     write_image("out/demo.png", IMAGES[0])
     assert_refused(run, ["demo", "-o", "out"])
-    save_gallery(Path("out/demo.png"), {"A row": [("An image", IMAGES[0])]})
-    check_own_image(Path("out/demo.png"), "demo")
 
 
 @pytest.mark.parametrize("command", [EDGES, SEGMENT, OCCLUSIONS])
@@ -86,7 +85,8 @@ def test_an_output_that_was_corrected_is_kept(run, command):
         for key, text in picture.text.items():
             notes.add_text(key, text)
     corrected.save("out/a.png", pnginfo=notes)
-    assert_refused(run, command)
+    assert_refused(run, command, "has been edited")
+    assert run(*command, "--overwrite")[0] == run(*command)[0] == 0
 
 
 def test_commands_keep_one_anothers_outputs_and_a_scripts_labels(run):

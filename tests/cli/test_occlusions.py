@@ -115,9 +115,9 @@ def test_earlier_results_never_mix_with_new_ones(run):
     write_video("a.avi", SCENE.frames[5:7])
     status, lines = run("occlusions", "a.avi", "-o", "out")
     assert status == 1
-    assert "a_000002.png comes from other frames" in lines[0]
-    write_video("a.avi", SCENE.frames[5:8])
-    assert run("occlusions", "a.avi", "-o", "out")[0] == 0
+    assert "another or a changed input" in lines[0]
+    assert run("occlusions", "a.avi", "-o", "out", "--overwrite")[0] == 0
+    assert names("out") == names("out/overlays") == ["a_000000.png", "a_000001.png"]
     assert (read_image("out/a_000000.png") != before).any()
 
 

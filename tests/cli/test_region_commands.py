@@ -45,6 +45,7 @@ def test_regions_are_written_and_scored(run, tmp_path):
     assert len(list(tmp_path.glob("scores/eval_*.txt"))) == 8
     assert run("eval maps/ucm2 truth --regions --json")[0] == 0
     assert "earlier run" in run("edges images -o maps")[2]
+    assert "edges --regions" in run("eval maps truth --regions")[2]
 
 
 def test_maps_alone_have_no_region_scores(run):

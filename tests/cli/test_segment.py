@@ -73,7 +73,7 @@ def test_more_than_255_instances(run):
 def test_coco_results_in_and_out(run, options, expected):
     for _ in range(2):
         assert run(*SEGMENT, *COCO_FILES, "--format", "coco", *options)[0] == 0
-    assert [path.name for path in Path("out").iterdir()] == ["segments.json"]
+    assert [path.name for path in Path("out").glob("[!.]*")] == ["segments.json"]
     results = COCO("truth.json").loadRes("out/segments.json")
     entries = list(results.anns.values())
     assert [(e["image_id"], e["category_id"], e["score"]) for e in entries] == expected
@@ -112,14 +112,14 @@ def test_windows_lie_on_the_upright_image(run):
     assert run(*SEGMENT, *COCO_FILES)[0] == 0
     assert (read_labels("out/a.png") == IDS).all()
     write_image("images/a.png", np.rot90(IMAGE))
-    status, said = run(*SEGMENT, *COCO_FILES)
+    status, said = run(*SEGMENT, *COCO_FILES, "--overwrite")
     assert status == 1
     assert "says 80×60, but the image is 60×80" in said[-1]
 
 
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
 def test_windows_for_the_stored_pixels_turn_with_them(run, orientation):
-    formats = ["--format", "png", "--format", "coco"]
+    formats = ["--format", "png", "--format", "coco", "--overwrite"]
     assert run(*SEGMENT, *COCO_FILES, *formats)[0] == 0
     unturned = json.loads(Path("out/segments.json").read_text())
     tags = Image.Exif()

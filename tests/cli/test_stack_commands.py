@@ -14,12 +14,15 @@ def test_stacks_are_detected_scored_and_compared_slice_by_slice(run):
     for name, stack in {"images/é a.TIF": images, "labels/é a_gt.tif": lines}.items():
         Path(name).parent.mkdir(parents=True)
         tifffile.imwrite(name, stack)
-    assert run("edges", "images", "-o", "maps", "--model", "edges-fast") == (0, [])
+    assert run("edges", "images", "-o", "maps", "--model", "edges-fast", "--format", "png") == (
+        0,
+        [],
+    )
+    assert run("edges", "images", "-o", "stacked", "--model", "edges-fast") == (0, [])
     expected = np.uint8(np.rint(255 * np.array(load("edges-fast").predict(images))))
     assert (read_image("maps/é a_page002.png") == expected[1]).all()
 
-    Path("stacked").mkdir()
-    tifffile.imwrite("stacked/é a.tif", expected)
+    assert (tifffile.imread("stacked/é a.tif") == expected).all()
     for folder in "maps", "stacked":
         assert run("eval", folder, "labels", "-o", f"{folder}-scores")[0] == 0
     ods = {read_record(f"{folder}-scores/scores.json")["ods"] for folder in ("maps", "stacked")}

@@ -51,7 +51,7 @@ def legend(report, stem="curves"):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 class Page(HTMLParser):

@@ -34,7 +34,7 @@ TEST, TRAIN = shapes(5, 0), shapes(2, 1)
 @pytest.fixture(autouse=True)
 def no_pages(monkeypatch):
     """Drawing is the slow part, and has tests of its own."""
-    monkeypatch.setattr(Report, "save", lambda self, folder: None)
+    monkeypatch.setattr(Report, "save", lambda self, folder, **_options: None)
 
 
 @pytest.fixture
