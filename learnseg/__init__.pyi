@@ -16,6 +16,7 @@ from . import objcut as objcut
 from . import occlusion as occlusion
 from . import pixels as pixels
 from . import segmenters as segmenters
+from . import semantic as semantic
 from .compare import compare_methods as compare_methods
 from .edges import BEL as BEL
 from .edges import Canny as Canny
@@ -37,6 +38,7 @@ from .occlusion import discover_objects as discover_objects
 from .segmenters import GrabCut as GrabCut
 from .segmenters import MeanMask as MeanMask
 from .segmenters import segment_from_seeds as segment_from_seeds
+from .semantic import SemanticSegmenter as SemanticSegmenter
 
 __version__: str
 from .registry import list_methods as list_methods

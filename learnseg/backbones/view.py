@@ -88,18 +88,11 @@ def learn_view(
     >>> view.n_channels, len(tokens)
     (3, 2)
     """
-    backbone, n_channels = Backbone.of(backbone), examples[0].image.shape[2]
-    network = open_network(backbone, n_channels, device, as_cache(cache))
-    some = rng.permutation(len(examples))[:_AXIS_IMAGES].tolist()
-    early = list(thread_map(lambda i: network.maps(examples[i].image), some, n_jobs))
-    size = min(_CODE_SIZE, max(layer.shape[2] for layer in early[0]))
-    stored = tuple(_principal_axes(layer, size) for layer in zip(*early, strict=True))
-    axes = [one.astype(np.float32) for one in stored]
+    images = [example.image for example in examples]
+    encoder, codes_of = learn_encoder(backbone, images, device, cache, rng, n_jobs)
 
     def encode(index: int) -> tuple[np.ndarray, np.ndarray]:
-        example = examples[index]
-        maps = early[some.index(index)] if index in some else network.maps(example.image)
-        codes = _reduce(maps, axes, example.image.shape)
+        example, codes = examples[index], codes_of(index)
         return codes, moments(codes, list(example.targets.values()), example.labelled)
 
     folds = list(filter(None, draw_folds([example.group for example in examples], _FOLDS, rng)))
@@ -111,13 +104,37 @@ def learn_view(
         sums[fold_of[index]] = sums[fold_of[index]] + own
     weights, held_out = fit_probes(sums)
     tokens = [Tokens(c, guess(c, held_out[fold_of[i]])) for i, c in enumerate(all_codes)]
-    identity = network.backbone, n_channels, network.digest, network.signature
-    return BackboneView(*identity, stored, weights), tokens
+    identity = encoder.backbone, encoder.n_channels, encoder.digest, encoder.signature
+    return BackboneView(*identity, encoder.axes, weights), tokens
 
 
-@storable(name="BackboneView")
+def learn_encoder(
+    backbone: Any,
+    images: Sequence[np.ndarray],
+    device: str,
+    cache: CacheLike,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> tuple["Encoder", Callable[[int], np.ndarray]]:
+    """Learn the axes from uint8 images. Also return a function from an index to its codes."""
+    backbone, n_channels = Backbone.of(backbone), images[0].shape[2]
+    network = open_network(backbone, n_channels, device, as_cache(cache))
+    some = rng.permutation(len(images))[:_AXIS_IMAGES].tolist()
+    early = list(thread_map(lambda i: network.maps(images[i]), some, n_jobs))
+    size = min(_CODE_SIZE, max(layer.shape[2] for layer in early[0]))
+    axes = tuple(_principal_axes(layer, size) for layer in zip(*early, strict=True))
+    encoder = Encoder(network.backbone, n_channels, network.digest, network.signature, axes)
+
+    def codes_of(index: int) -> np.ndarray:
+        maps = early[some.index(index)] if index in some else network.maps(images[index])
+        return encoder.codes(maps, images[index].shape)
+
+    return encoder, codes_of
+
+
+@storable(name="Encoder")
 @dataclass(frozen=True, eq=False)
-class BackboneView:
+class Encoder:
     """What a model keeps of its backbone. It holds none of the network's weights.
 
     Attributes
@@ -131,8 +148,6 @@ class BackboneView:
         A function's answer to a test pattern.
     axes : tuple of float16 arrays
         For each layer, its mean and then its scaled principal axes.
-    weights : array
-        Those of the probe.
 
     Examples
     --------
@@ -149,21 +164,11 @@ class BackboneView:
     digest: str
     signature: np.ndarray
     axes: tuple[np.ndarray, ...]
-    weights: np.ndarray
 
     def __post_init__(self) -> None:
         require(isinstance(self.backbone, Backbone) and self.axes, "bad backbone")
         for axes in self.axes:
             require_table("axes", axes, (len(self.axes[0]), axes.shape[1]), np.float16)
-        cell = np.zeros((1, 1, len(self.axes), len(self.axes[0]) - 1))
-        n_outputs = max(self.weights.shape[1] // _SUBCELLS**2, 1) * _SUBCELLS**2
-        require_table("weights", self.weights, (_probe_inputs(cell).size, n_outputs), float)
-
-    @property
-    def context(self) -> ExternalFeatures:
-        """How a stage's features refer to this view."""
-        n_planes = self.weights.shape[1] // _SUBCELLS**2 + _N_LIKENESSES
-        return ExternalFeatures(_NAME, n_planes, CUES_A_LAYER * len(self.axes), (1, 2, 3, 4))
 
     def accepts(self, backbone: Any) -> bool:
         """Whether `backbone` asks for no other layers, zoom or precision than this view has."""
@@ -186,14 +191,44 @@ class BackboneView:
         require(same, f"the model was trained on other weights than those of {wanted.source}")
         return network
 
-    def tokens(self, network: Network, pixels: np.ndarray, n_threads: int = 1) -> "Tokens":
-        """Return the codes and the probe's guesses for an `(H, W, C)` uint8 image."""
-        codes = _reduce(network.maps(pixels, n_threads), self._axes, pixels.shape)
-        return Tokens(codes, guess(codes, self.weights))
+    def codes(self, maps: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+        """Return `(h, w, layers, k)` float16 codes for the network's maps of an image."""
+        return _reduce(maps, self._axes, shape)
 
     @cached_property
     def _axes(self) -> list[np.ndarray]:
         return [np.ascontiguousarray(axes, np.float32) for axes in self.axes]
+
+
+@storable(name="BackboneView")
+@dataclass(frozen=True, eq=False)
+class BackboneView(Encoder):
+    """An encoder, and a probe that guesses the labels from its codes.
+
+    Attributes
+    ----------
+    weights : array
+        Those of the probe.
+    """
+
+    weights: np.ndarray
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        cell = np.zeros((1, 1, len(self.axes), len(self.axes[0]) - 1))
+        n_outputs = max(self.weights.shape[1] // _SUBCELLS**2, 1) * _SUBCELLS**2
+        require_table("weights", self.weights, (_probe_inputs(cell).size, n_outputs), float)
+
+    @property
+    def context(self) -> ExternalFeatures:
+        """How a stage's features refer to this view."""
+        n_planes = self.weights.shape[1] // _SUBCELLS**2 + _N_LIKENESSES
+        return ExternalFeatures(_NAME, n_planes, CUES_A_LAYER * len(self.axes), (1, 2, 3, 4))
+
+    def tokens(self, network: Network, pixels: np.ndarray, n_threads: int = 1) -> "Tokens":
+        """Return the codes and the probe's guesses for an `(H, W, C)` uint8 image."""
+        codes = self.codes(network.maps(pixels, n_threads), pixels.shape)
+        return Tokens(codes, guess(codes, self.weights))
 
 
 @dataclass(frozen=True, eq=False)

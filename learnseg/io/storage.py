@@ -25,7 +25,16 @@ FUNCTION = "<function>"
 _CLASSES: dict[str, Any] = {}
 _STORED_NAMES: dict[type, str] = {}
 # Our packages that define storable classes. They are imported only when a file needs them.
-_PACKAGES = ("labels", "boosting", "edges", "segmenters", "nicrf", "occlusion", "objcut")
+_PACKAGES = (
+    "labels",
+    "boosting",
+    "edges",
+    "segmenters",
+    "nicrf",
+    "occlusion",
+    "objcut",
+    "semantic",
+)
 
 
 class UnknownClassError(ValueError):

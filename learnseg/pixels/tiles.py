@@ -52,11 +52,14 @@ class Tile:
         return np.outer(*ramps)
 
 
-def tiles(shape: tuple[int, ...]) -> list[Tile]:
-    """Cover an image with cores that have context around them."""
+def tiles(
+    shape: tuple[int, ...], core: int = _LARGEST_CORE, halo: int = HALO, step: int = ALIGNMENT
+) -> list[Tile]:
+    """Cover an image with cores that have context around them, and start on multiples of `step`."""
+    spans = (_spans(length, core, halo, step) for length in shape[:2])
     return [
         Tile((rows, columns), (row_extent, column_extent))
-        for (rows, row_extent), (columns, column_extent) in product(*map(_spans, shape[:2]))
+        for (rows, row_extent), (columns, column_extent) in product(*spans)
     ]
 
 
@@ -83,10 +86,10 @@ def map_in_tiles(
     return blended
 
 
-def _spans(length: int) -> list[tuple[slice, slice]]:
-    count = max(1, -(-(length - 2 * HALO) // _LARGEST_CORE))
-    starts = np.arange(count) * length // count // ALIGNMENT * ALIGNMENT
+def _spans(length: int, core: int, halo: int, step: int) -> list[tuple[slice, slice]]:
+    count = max(1, -(-(length - 2 * halo) // core))
+    starts = np.arange(count) * length // count // step * step
     return [
-        (slice(start, stop), slice(max(start - HALO, 0), min(stop + HALO, length)))
+        (slice(start, stop), slice(max(start - halo, 0), min(stop + halo, length)))
         for start, stop in pairwise([*starts.tolist(), length])
     ]

@@ -6,6 +6,7 @@ The examples are tiles and zoomed copies of the images, of which a bounded numbe
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,14 @@ from learnseg.pixels.tiles import tiles
 # Beyond this many bytes, a random choice of tiles stands for the training set.
 _HELD_BYTES = 1_000_000_000
 _ZOOMS = (0.7, 1.3)
+
+
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+Held = TypeVar("Held", bound=_Sized)
 
 
 def train_classifier(
@@ -162,9 +171,9 @@ def with_zoomed_copies(example: Example, count: int, rng: np.random.Generator) -
             yield Example(zoomed(example.image, zoom), targets, labelled, example.group)
 
 
-def hold_some(examples: Iterable[Example], rng: np.random.Generator) -> list[Example]:
+def hold_some(examples: Iterable[Held], rng: np.random.Generator) -> list[Held]:
     """Return the examples in order; a random choice of them if they would fill too much memory."""
-    held: list[tuple[float, int, Example]] = []
+    held: list[tuple[float, int, Held]] = []
     held_bytes = 0
     for position, example in enumerate(examples):
         heapq.heappush(held, (rng.random(), position, example))

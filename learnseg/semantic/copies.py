@@ -1,0 +1,178 @@
+"""Training data: copies of the labelled images as another camera might have taken them.
+
+A copy is a crop with another orientation, size, sharpness, tone curve, noise, gain, offset and
+tint. Pixels are sampled from each, more often from rare classes and near borders.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import cv2
+import numpy as np
+
+from learnseg.semantic.recipe import Recipe
+
+# A backbone's codes have one cell to so many pixels, as that octave has.
+CODE_OCTAVE = 3
+
+_SIDE = 384
+_ANCHORS = 64
+_CANDIDATES = 6
+_BORDER = np.ones((5, 5), np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """An image, a tile or a copy.
+
+    Attributes
+    ----------
+    planes : (n_planes, H, W) array
+        The standardised image, and then the user's views.
+    n_views : int
+        So many of the planes are the user's.
+    codes : (n_codes, H / 8, W / 8) array, or None
+        From a backbone.
+    classes : (H, W) int16 array, or None
+        Negative where the class is not known.
+    """
+
+    planes: np.ndarray
+    n_views: int
+    codes: np.ndarray | None = None
+    classes: np.ndarray | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(one.nbytes for one in (self.planes, self.codes, self.classes) if one is not None)
+
+
+class Copier:
+    """Draws copies of labelled fields, and pixels from them."""
+
+    def __init__(
+        self, fields: Sequence[Field], n_classes: int, recipe: Recipe, rng: np.random.Generator
+    ) -> None:
+        self.fields, self.recipe = fields, recipe
+        counts = np.array([count_classes(field.classes, n_classes) for field in fields])
+        totals = np.maximum(counts.sum(axis=0), 1)
+        self.class_weights = (totals / totals.sum()) ** -recipe.balance
+        # Crops are centred on labelled pixels, however few those are in a large image.
+        anchors, weights = [], []
+        for index, k in np.argwhere(counts):
+            pixels = rng.choice(np.flatnonzero(fields[index].classes == k), _ANCHORS)
+            anchors.append(np.c_[np.full(_ANCHORS, index), pixels])
+            weights.append(np.full(_ANCHORS, counts[index, k] * self.class_weights[k]))
+        self.anchors, self.anchor_weights = np.vstack(anchors), np.concatenate(weights)
+        areas = [np.minimum(field.planes.shape[1:], _SIDE).prod() for field in fields]
+        self.typical_area = float(np.average(np.take(areas, self.anchors[:, 0])))
+
+    def plan(self, n_copies: int, rng: np.random.Generator) -> Iterator[tuple]:
+        """Yield the arguments of `copy` for each of some copies, which share out the labels."""
+        chosen = _spread_draws(self.anchor_weights, n_copies, rng)
+        for (index, pixel), own in zip(self.anchors[chosen], rng.spawn(n_copies), strict=True):
+            yield self.fields[index], pixel, own
+
+    def copy(self, field: Field, pixel: int, rng: np.random.Generator) -> Field:
+        """Return a copy of the part of a field around the pixel of this flat index."""
+        assert field.classes is not None
+        matrix, size = _draw_warp(field.classes.shape, pixel, self.recipe, rng)
+        nearest = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
+        classes = cv2.warpAffine(field.classes, matrix, size, flags=nearest, borderValue=-1)
+        planes = _warp(field.planes, matrix, size, cv2.INTER_CUBIC)
+        _relight(planes[: len(planes) - field.n_views], self.recipe, rng)
+        codes = field.codes
+        if codes is not None:
+            cell = 2**CODE_OCTAVE
+            cells = -(-size[0] // cell), -(-size[1] // cell)
+            codes = _warp(codes, matrix / [1, 1, cell], cells, cv2.INTER_LINEAR)
+        return Field(planes, field.n_views, codes, classes)
+
+    def sample(
+        self, classes: np.ndarray, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return flat indices of labelled pixels, and the weights that undo their uneven choice."""
+        pixels = np.flatnonzero(classes >= 0)
+        if not len(pixels):
+            return pixels, np.zeros(0)
+        pixels = pixels[np.sort(rng.integers(len(pixels), size=_CANDIDATES * count))]
+        odds = self.class_weights[classes.ravel()[pixels]]
+        if share := self.recipe.border_share:
+            # Unknown pixels are the least as signed numbers and the greatest as unsigned ones.
+            greatest, least = cv2.dilate(classes, _BORDER), cv2.erode(classes.view("u2"), _BORDER)
+            near = greatest.ravel()[pixels] != least.ravel()[pixels]
+            odds *= 1 - share + share * near / max(near.mean(), 0.05)
+        chosen = _spread_draws(odds, count, rng)
+        return pixels[chosen], odds.mean() / odds[chosen]
+
+
+def count_classes(classes: np.ndarray | None, n_classes: int) -> np.ndarray:
+    """Return the number of pixels of each class."""
+    assert classes is not None
+    return np.bincount(classes[classes >= 0], minlength=n_classes)
+
+
+def _spread_draws(odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Systematic sampling: each index comes up as near to its due as whole numbers allow."""
+    ends = np.cumsum(odds)
+    return np.searchsorted(ends, (np.arange(count) + rng.random()) / count * ends[-1])
+
+
+def _draw_warp(
+    shape: tuple[int, ...], pixel: int, recipe: Recipe, rng: np.random.Generator
+) -> tuple[np.ndarray, tuple[int, int]]:
+    """Return the matrix from a copy's (x, y) to the field's, and the copy's width and height."""
+    zoom, angle, sides = np.exp(rng.uniform(-1, 1) * recipe.zoom), 0.0, np.array(shape[::-1])
+    extent = sides * zoom
+    # Half the copies stay upright and most others square, so the sky may still be above.
+    if rng.random() < recipe.turned_share:
+        quarters = rng.integers(4)
+        angle = np.pi / 2 * (quarters + (rng.random() if rng.random() < 0.5 else 0))
+        extent = extent[::-1] if quarters % 2 else extent
+    cosine, sine = np.cos(angle), np.sin(angle)
+    linear = np.array([[cosine, -sine], [sine, cosine]]) * [rng.choice([-1, 1]), 1] / zoom
+    size = extent.clip(1, _SIDE).astype(int)
+    slack = np.maximum(sides - np.abs(linear) @ size, 0) / 2
+    middle, anchor = (sides - 1) / 2, np.array(divmod(pixel, shape[1])[::-1])
+    # A turned crop that is kept inside the field could never hold its corners.
+    slack = np.maximum(slack, np.abs(anchor - middle) - 0.45 * size / zoom)
+    wanted = anchor + rng.uniform(-0.3, 0.3, 2) * size / zoom
+    centre = wanted.clip(middle - slack, middle + slack)
+    return np.c_[linear, centre - linear @ (size - 1) / 2], (int(size[0]), int(size[1]))
+
+
+def _warp(planes: np.ndarray, matrix: np.ndarray, size: tuple[int, int], how: int) -> np.ndarray:
+    warped = np.empty((len(planes), *size[::-1]), np.float32)
+    for plane, out in zip(planes, warped, strict=True):
+        cv2.warpAffine(plane, matrix, size, out, how | cv2.WARP_INVERSE_MAP, cv2.BORDER_REFLECT_101)
+    return warped
+
+
+def _relight(planes: np.ndarray, recipe: Recipe, rng: np.random.Generator) -> None:
+    """Change standardised planes in place. The first is brightness, and the others are tints."""
+    height, width = planes.shape[1:]
+    if rng.random() < recipe.blurred_share:
+        sigma = rng.uniform(0.5, 1.3)
+        for plane in planes:
+            cv2.GaussianBlur(plane, (0, 0), sigma, plane)
+    # Most changes are slight, so that classes which differ only slightly stay apart.
+    strength = min(rng.exponential(), 3) * recipe.lighting
+    bend = float(np.clip(rng.normal() * 0.2 * strength, -0.5, 0.5))
+    planes[0] *= 1 + bend * planes[0] / (2 + np.abs(planes[0]))
+    if rng.random() < 0.5:
+        level, tinted = rng.uniform(0, recipe.noise), rng.random() < 0.5
+        for plane in planes if tinted else planes[:1]:
+            top, left = rng.integers(_SIDE, size=2)
+            plane += level * _noise()[top : top + height, left : left + width]
+    gain = float(np.exp(rng.normal() * 0.25 * strength))
+    shading = strength * (0.3 * rng.normal() + 0.2 * rng.normal(size=(3, 3)))
+    planes[0] *= gain
+    planes[0] += cv2.resize(shading.astype(np.float32), (width, height))
+    planes[1:] *= gain * float(np.exp(rng.normal() * 0.2 * strength))
+    planes[1:] += (rng.normal(size=(len(planes) - 1, 1, 1)) * recipe.tint * strength).astype("f4")
+
+
+@cache
+def _noise() -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((2 * _SIDE, 2 * _SIDE), np.float32)

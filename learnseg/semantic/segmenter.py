@@ -1,0 +1,464 @@
+"""A class for every pixel, learned from a few masks or strokes.
+
+`SemanticSegmenter.fit` lists the steps of training, and `_tile_scores` those of prediction.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from numbers import Real
+from typing import Any, Self
+
+import cv2
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import ThreadpoolController
+
+from learnseg._checks import (
+    check_image,
+    check_ranges,
+    check_sequence,
+    masking_nan,
+    missing_pixels,
+    require,
+)
+from learnseg._parallel import thread_count, thread_each, thread_map
+from learnseg.backbones.view import Encoder, learn_encoder
+from learnseg.io.cache import CacheLike, as_cache
+from learnseg.labels.classes import Classes, read_classes
+from learnseg.metrics.classes import class_iou, mean_iou
+from learnseg.persistence import Saveable
+from learnseg.pixels.custom_views import CustomView, ViewFunction, name_views
+from learnseg.pixels.input_format import InputFormat
+from learnseg.pixels.perceptron import Perceptron
+from learnseg.pixels.tiles import Tile, tiles
+from learnseg.pixels.training import hold_some
+from learnseg.semantic.copies import CODE_OCTAVE, Field, count_classes
+from learnseg.semantic.exposure import Exposure, fit_mixing, sample_bands
+from learnseg.semantic.recipe import FROM_MASKS, FROM_STROKES, Recipe
+from learnseg.semantic.stages import class_scores, fit_stages, softmax
+
+logger = logging.getLogger("learnseg")
+
+MOST_CLASSES = 50
+_IMAGES_MEASURED = 32
+
+
+class SemanticSegmenter(Saveable):
+    """Gives each pixel one of 2 to 50 classes, which it learns from a few masks or strokes.
+
+    Parameters
+    ----------
+    unlabelled : number, colour or None, default None
+        The value of the pixels that nobody labelled, such as 0 around strokes. By default every
+        value but void is a class.
+    views : sequence of callable, default ()
+        Functions of your own, whose planes are read beside the image. Each gets the whole image as
+        uint8, `(H, W)` if grey and otherwise `(H, W, C)`, and returns an `(H, W)` or `(H, W, K)`
+        array. Pass them again to `learnseg.load`.
+    effort : float, default 1
+        Scales the time that training takes; from 0.01 to 20.
+    backbone : str, path, callable or Backbone, optional
+        A frozen network whose features are read too; see `learnseg.backbones.Backbone`.
+    device : str, default "cpu"
+        Where torch runs it.
+    cache : path or FeatureCache, optional
+        Keeps the backbone's maps on disk, and those of a view that has a `version` attribute.
+    random_state : int, RandomState or None, default 0
+    n_jobs : int or None, default -1
+        Threads; -1 is every core. The result does not depend on it.
+
+    Attributes
+    ----------
+    classes_ : (K,) or (K, 3) array
+        The labels' values or colours, in rising order.
+    legend_ : learnseg.labels.Classes
+        The same, with their names and palette.
+    reach : int
+        A pixel's class depends on the image within about this many pixels, and on its `Exposure`.
+    alignment : int
+        Blocks of an image agree with the whole if they start on multiples of this.
+
+    Examples
+    --------
+    >>> image = np.random.default_rng(0).normal(100, 10, (48, 48))
+    >>> image[:, 24:] += 50
+    >>> strokes = np.zeros((48, 48), np.uint8)
+    >>> strokes[5:40, 10], strokes[5:40, 36] = 3, 7
+    >>> model = SemanticSegmenter(unlabelled=0, effort=0.1).fit([image], [strokes])
+    >>> model.segment(image)[44, [4, 44]]
+    array([3, 7], dtype=uint8)
+    """
+
+    stored_name = "SemanticSegmenter"
+    fitted_attributes = (
+        "legend_",
+        "input_format_",
+        "mixing_",
+        "custom_views_",
+        "encoder_",
+        "stages_",
+    )
+    reach = 192
+    alignment = 32
+
+    def __init__(
+        self,
+        *,
+        unlabelled: Any = None,
+        views: Sequence[ViewFunction] = (),
+        effort: float = 1.0,
+        backbone: Any = None,
+        device: str = "cpu",
+        cache: CacheLike = None,
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.unlabelled = unlabelled
+        self.views = views
+        self.effort = effort
+        self.backbone = backbone
+        self.device = device
+        self.cache = cache
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(
+        self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
+    ) -> Self:
+        """Learn from images and their labels. The logger "learnseg" says what it decides.
+
+        Parameters
+        ----------
+        images : sequence of (H, W) or (H, W, C) arrays
+            Of any type. Pixels that are NaN or masked are left out.
+        labels : sequence of (H, W) arrays of values, or (H, W, 3) arrays of colours
+            Masks or strokes.
+        ignore : sequence, optional
+            For each image None, or a mask of the pixels to leave out.
+
+        Returns
+        -------
+        self
+        """
+        self.check_parameters()
+        images, labels = _paired(images, labels)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        # A fit that fails leaves this model as it was.
+        new = type(self)(**self.get_params(deep=False))
+
+        # 1. Number the classes.
+        new.legend_, indices = read_classes(labels, ignore, unlabelled=self.unlabelled)
+        _check_class_count(new.legend_)
+        with _one_blas_thread():
+            # 2. Learn how to turn channels, views and a backbone's maps into planes.
+            new._fit_inputs(images)
+            fields = new._labelled_fields(images, indices, rng)
+
+            # 3. Fit the stages on copies of the images under other conditions.
+            recipe = new._recipe(fields)
+            new.stages_ = fit_stages(fields, len(new.legend_), recipe, rng, self.n_jobs)
+        vars(self).update({name: getattr(new, name) for name in self.fitted_attributes})
+        return self
+
+    def segment(self, image: Any, exposure: Exposure | None = None) -> np.ndarray:
+        """Return each pixel's class, in the labels' own values or colours.
+
+        Parameters
+        ----------
+        image : (H, W) or (H, W, C) array
+        exposure : Exposure, optional
+            For a block of a larger image, the whole image's `measure_exposure`.
+
+        Returns
+        -------
+        (H, W) or (H, W, 3) array
+        """
+        check_is_fitted(self)
+        return self.legend_.paint(self._in_tiles(image, exposure, _best_class, (), np.uint8))
+
+    def segment_proba(self, image: Any, exposure: Exposure | None = None) -> np.ndarray:
+        """Return each pixel's probability of each class. The greatest is that of `segment`.
+
+        Parameters
+        ----------
+        image : (H, W) or (H, W, C) array
+        exposure : Exposure, optional
+            For a block of a larger image, the whole image's `measure_exposure`.
+
+        Returns
+        -------
+        (H, W, K) float32 array
+            In the order of `classes_`.
+        """
+
+        def probabilities(scores: np.ndarray) -> np.ndarray:
+            return np.moveaxis(softmax(scores), 0, 2)
+
+        check_is_fitted(self)
+        return self._in_tiles(image, exposure, probabilities, (len(self.legend_),), np.float32)
+
+    def predict(self, images: Sequence[Any]) -> list[np.ndarray]:
+        """Return `segment` of each image.
+
+        Parameters
+        ----------
+        images : sequence of (H, W) or (H, W, C) arrays
+
+        Returns
+        -------
+        list of arrays
+        """
+        return [self.segment(image) for image in check_sequence(images, "images")]
+
+    def score(
+        self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
+    ) -> float:
+        """Return the intersection over union of the labelled pixels of all images together.
+
+        Parameters
+        ----------
+        images, labels, ignore
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            With a background of 0 and one other class, that class's. Otherwise the mean over the
+            classes that the labels hold.
+        """
+        check_is_fitted(self)
+        images, labels = _paired(images, labels)
+        indices = self.legend_.index(labels, ignore, unlabelled=self.unlabelled)
+        count = len(self.legend_)
+        confusion = np.zeros((count, count), np.int64)
+        for number, image in enumerate(images):
+            wanted = _known_classes(image, indices[number], number)
+            found = self._in_tiles(image, None, _best_class, (), np.uint8)
+            np.add.at(confusion, (wanted[wanted >= 0], found[wanted >= 0]), 1)
+        require(confusion.any(), "every pixel is ignored or unlabelled")
+        one_marked = count == 2 and not self.classes_[0].any() and confusion[1].any()
+        return float(class_iou(confusion)[1]) if one_marked else mean_iou(confusion)
+
+    def measure_exposure(self, image: Any) -> Exposure:
+        """Return all that prediction needs to know of an image as a whole.
+
+        Parameters
+        ----------
+        image : (H, W) or (H, W, C) array
+            Only 512 by 512 of its pixels are read, so it may be a Dask array.
+
+        Returns
+        -------
+        Exposure
+        """
+        is_array = len(getattr(image, "shape", ())) in (2, 3)
+        sample = sample_bands(image if is_array else check_image(image))
+        return Exposure.of(self.input_format_.levels(sample, (0, 255)))
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels' values, `(K,)`, or colours, `(K, 3)`, in rising order."""
+        return self.legend_.values
+
+    # Prediction
+
+    def _in_tiles(
+        self,
+        image: Any,
+        exposure: Exposure | None,
+        finish: Callable[[np.ndarray], np.ndarray],
+        depth: tuple[int, ...],
+        dtype: type,
+    ) -> np.ndarray:
+        """Return `finish` of each tile's scores, as one array."""
+        self.check_parameters()
+        pixels, exposure = self._matched(image), exposure or self.measure_exposure(image)
+        planes, parts = self._view_planes(pixels), self._tiles(pixels.shape)
+        picture = self.input_format_.prepare(pixels) if self.encoder_ else pixels
+        result = np.empty((*pixels.shape[:2], *depth), dtype)
+        threads = thread_count(self.n_jobs)
+        at_once = min(threads, len(parts), 2)
+
+        def fill(tile: Tile) -> None:
+            field = self._field(pixels[tile.extent], exposure, [p[tile.extent] for p in planes])
+            if self.encoder_:
+                network = self.encoder_.open(self.backbone, self.device, self.cache)
+                part = picture[tile.extent]
+                codes = self.encoder_.codes(network.maps(part, threads // at_once), part.shape)
+                field = _with_codes(field, codes)
+            scores = class_scores(self.stages_, field, threads // at_once)
+            result[tile.core] = finish(scores[:, *tile.inner])
+
+        with _one_blas_thread():
+            thread_each(fill, parts, at_once)
+        return result
+
+    def _matched(self, image: Any) -> np.ndarray:
+        """The image with the model's channels, and with its gaps filled."""
+        pixels = check_image(masking_nan(image))
+        if pixels.shape[2] == self.input_format_.n_channels:
+            return pixels
+        return self.input_format_.levels(pixels, (0, 255))
+
+    def _view_planes(self, pixels: np.ndarray) -> list[np.ndarray]:
+        require(len(self.views) == len(self.custom_views_), "views were changed after fit")
+        picture = self.input_format_.prepare(pixels) if self.views else pixels
+        pairs = zip(self.custom_views_, self.views, strict=True)
+        return [view.planes(function, picture, as_cache(self.cache)) for view, function in pairs]
+
+    def _field(self, pixels: np.ndarray, exposure: Exposure, views: list[np.ndarray]) -> Field:
+        planes = exposure.planes(pixels, self.mixing_)
+        extra = [np.moveaxis(view, 2, 0) / np.float32(64) - 2 for view in views]
+        return Field(np.concatenate([planes, *extra]) if extra else planes, sum(map(len, extra)))
+
+    def _tiles(self, shape: tuple[int, ...]) -> list[Tile]:
+        core = 1024 if self.backbone is None else 384
+        return tiles(shape, core, self.reach, self.alignment)
+
+    # Training
+
+    def _fit_inputs(self, images: Sequence[Any]) -> None:
+        self.input_format_ = InputFormat.of(images)
+        some = np.unique(np.linspace(0, len(images) - 1, _IMAGES_MEASURED).astype(int)).tolist()
+        unmixed, samples = np.eye(self.input_format_.n_channels, dtype=np.float32), []
+        for index in some if len(unmixed) not in (1, 3) else some[:1]:
+            pixels = sample_bands(self._matched(images[index]))
+            planes = Exposure.of(pixels).planes(pixels[::4, ::4], unmixed)
+            samples.append(planes.reshape(len(planes), -1))
+        self.mixing_ = fit_mixing(samples)
+        pictures = [self.input_format_.prepare(masking_nan(images[i])) for i in some if self.views]
+        self.custom_views_ = tuple(
+            CustomView.fit(name, function, pictures, as_cache(self.cache))
+            for name, function in name_views(self.views).items()
+        )
+
+    def _labelled_fields(
+        self, images: Sequence[Any], indices: Sequence[np.ndarray], rng: np.random.Generator
+    ) -> list[Field]:
+        """The tiles that hold labels. If they would fill too much memory, a choice of them."""
+
+        def cut() -> Iterator[Field]:
+            for number, image in enumerate(images):
+                classes = _known_classes(image, indices[number], number)
+                pixels, exposure = self._matched(image), self.measure_exposure(image)
+                planes = self._view_planes(pixels)
+                picture = self.input_format_.prepare(pixels) if self.pretrained else None
+                for tile in self._tiles(pixels.shape):
+                    own = np.full_like(classes[tile.extent], -1)
+                    own[tile.inner] = classes[tile.core]
+                    if own.max() >= 0:
+                        views = [plane[tile.extent] for plane in planes]
+                        field = self._field(pixels[tile.extent], exposure, views)
+                        # Until they are encoded, the codes are the backbone's input.
+                        codes = None if picture is None else picture[tile.extent].copy()
+                        yield replace(field, classes=own, codes=codes)
+
+        fields, self.encoder_ = hold_some(cut(), rng), None
+        counts = sum(count_classes(field.classes, len(self.legend_)) for field in fields)
+        counts = np.broadcast_to(counts, len(self.legend_))
+        for name, count in zip(self.legend_.names, counts, strict=True):
+            require(count, f"the class {name} has no labelled pixel where the images have data")
+        if not self.pretrained:
+            return fields
+        pictures: list[Any] = [field.codes for field in fields]
+        self.encoder_, codes_of = learn_encoder(
+            self.backbone, pictures, self.device, self.cache, rng, self.n_jobs
+        )
+        return list(map(_with_codes, fields, thread_map(codes_of, range(len(fields)), self.n_jobs)))
+
+    def _recipe(self, fields: Sequence[Field]) -> Recipe:
+        labelled = sum(count_classes(field.classes, 1).sum() for field in fields)
+        area = sum(field.planes[0].size for field in fields)
+        recipe = FROM_STROKES if labelled < 0.1 * area else FROM_MASKS
+        return replace(
+            recipe,
+            n_pixels=min(recipe.n_pixels * self.effort, 60 * area),
+            n_rows=recipe.n_rows * min(self.effort, 3),
+            n_steps=max(recipe.n_steps * self.effort, 150),
+        )
+
+    # Parameters and model files
+
+    def check_parameters(self) -> None:
+        """Raise ValueError for a parameter of the wrong kind or out of range, or of no use."""
+        check_ranges(self, {"effort": (Real, 0.01, 20)})
+        require(isinstance(self.views, list | tuple), "views must be a list of functions")
+        if not self.pretrained:
+            require(self.device == "cpu", "device does not apply: there is no backbone")
+
+    def check_fitted_state(self) -> None:
+        """Raise ValueError if the attributes that a file gave do not go together."""
+        require(isinstance(self.legend_, Classes), "bad classes")
+        require(all(isinstance(one, Perceptron) for one in self.stages_), "bad stages")
+        require(isinstance(self.encoder_, Encoder | None), "bad backbone")
+
+    def check_functions(self) -> None:
+        """Raise ValueError unless the views and the backbone behave as they did in training."""
+        for view, function in zip(self.custom_views_, self.views, strict=True):
+            view.check(function)
+        if self.encoder_:
+            self.encoder_.open(self.backbone, self.device)
+
+
+def _paired(images: Any, labels: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+    images, labels = check_sequence(images, "images"), check_sequence(labels, "labels")
+    require(len(images) == len(labels), f"there are {len(images)} images but {len(labels)} labels")
+    return images, labels
+
+
+def _check_class_count(legend: Classes) -> None:
+    require(len(legend), "every pixel is ignored or unlabelled")
+    require(len(legend) > 1, f"the labels hold a single class, {legend.names[0]}; mark another too")
+    require(
+        len(legend) <= MOST_CLASSES,
+        f"the labels hold {len(legend)} classes, over the limit of {MOST_CLASSES}; "
+        "if they number objects, use InstanceSegmenter",
+    )
+
+
+def _known_classes(image: Any, classes: np.ndarray, number: int) -> np.ndarray:
+    """An image's classes, which are negative where it has no data."""
+    shape, missing = check_image(masking_nan(image)).shape[:2], missing_pixels(image)
+    require(
+        classes.shape == shape,
+        f"image {number} has {shape[1]}×{shape[0]} pixels, "
+        f"but its label has {classes.shape[1]}×{classes.shape[0]}",
+    )
+    return classes if missing is None else np.where(missing, np.int16(-1), classes)
+
+
+def _with_codes(field: Field, codes: np.ndarray) -> Field:
+    """Add an encoder's codes, whose cells tile the image, on the grid of their octave."""
+    cell, shape = 2**CODE_OCTAVE, np.array(field.planes.shape[:0:-1])
+    scale = codes.shape[1::-1] / shape
+    matrix, size = np.c_[np.diag(cell * scale), (scale - 1) / 2], (-(-shape // cell)).tolist()
+    planes = np.moveaxis(codes[..., :32].reshape(*codes.shape[:2], -1), 2, 0).astype(
+        "f4", order="C"
+    )
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    warped = [
+        cv2.warpAffine(one, matrix, size, None, flags, cv2.BORDER_REPLICATE) for one in planes
+    ]
+    return replace(field, codes=np.array(warped))
+
+
+def _best_class(scores: np.ndarray) -> np.ndarray:
+    """`argmax` over the first axis, which NumPy does slowly."""
+    best, most = np.zeros(scores.shape[1:], np.uint8), scores[0].copy()
+    for index, plane in enumerate(scores[1:], 1):
+        np.copyto(best, np.uint8(index), where=plane > most)
+        np.maximum(most, plane, out=most)
+    return best
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _one_blas_thread() -> Any:
+    """The products are too small to share out, and their bits could depend on how they were."""
+    return _libraries().limit(limits=1, user_api="blas")
