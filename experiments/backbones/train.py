@@ -1,7 +1,7 @@
 """Train the shipped `edges-deep` on BSDS500, with no cache."""
 
 import learnseg as ls
-from experiments.bel.train import quick_settings
+from experiments.bel.train import of_photographs, quick_settings
 from experiments.measuring import process_costs
 from experiments.running import main
 
@@ -18,7 +18,7 @@ def train(run):
     run.need("deep")
     model = fit_bel(run, run.data("bsds500", "trainval"), backbone=DINO, augment=1)
     run.record("backbones/training", {"edges-deep": process_costs()})
-    run.save("edges-deep", model)
+    run.save("edges-deep", of_photographs(model))
 
 
 if __name__ == "__main__":

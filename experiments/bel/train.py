@@ -6,6 +6,7 @@ import learnseg as ls
 from experiments.measuring import peak_gigabytes, timed
 from experiments.running import main
 
+PHOTOGRAPH_PIXELS = 321 * 481
 MODELS = {
     "edges": (ls.BEL, "trainval"),
     "edges-fast": (ls.BEL.fast, "trainval"),
@@ -22,6 +23,12 @@ def quick_settings(preset):
     }
 
 
+def of_photographs(model):
+    """Have a model of BSDS500 shrink larger photographs to the size of that set's."""
+    model.working_size_ = PHOTOGRAPH_PIXELS
+    return model
+
+
 def train(name, run):
     preset, split = MODELS[name]
     data, test = run.data("bsds500", split), run.data("bsds500", "test")
@@ -29,7 +36,7 @@ def train(name, run):
     model = preset(target=data.target, holdout=0, n_jobs=run.jobs, **small)
     _, seconds = timed(model.fit, data.images, data.labels)
     row = {"Trained on": split, "Training, s": seconds, "Peak GB": peak_gigabytes()}
-    run.save(name, model)
+    run.save(name, of_photographs(model))
 
     hierarchies = [ls.segment_regions(model.detect(image, thin=False)) for image in test.images]
     regions = ls.evaluate_regions(hierarchies, test.segmentations, n_jobs=run.jobs)

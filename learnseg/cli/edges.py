@@ -22,6 +22,12 @@ def edges(
             "--regions", help="Close the boundaries, and save the regions as ucm2/<stem>.mat."
         ),
     ] = False,
+    native_scale: Annotated[
+        bool,
+        typer.Option(
+            "--native-scale", help="Do not shrink large images to the size that the model learned."
+        ),
+    ] = False,
     formats: options.Formats = None,
     threshold: Annotated[
         float | None,
@@ -43,12 +49,15 @@ def edges(
         raise typer.BadParameter(message, param_hint="--threshold")
     threshold = 0.5 if threshold is None else threshold
     batch = Batch("edges", inputs, output, asked)
-    predictor = Strengths(load_for("edges", model), True, thin, regions, threshold)
+    detector = load_for("edges", model)
+    if native_scale and "working_size" in detector.get_params():  # Others never shrink.
+        detector.set_params(working_size=None)
+    predictor = Strengths(detector, True, thin, regions, threshold)
     if regions and predictor.finds_areas:
         raise ValueError(f"--regions needs a model of boundaries, but {model} finds areas")
     if asked & {Format.COCO, Format.CSV} and not predictor.finds_areas:
         raise ValueError(f"coco and csv describe areas or objects, but {model} finds lines")
-    batch.claim(predictor, recipe_of(model, thin, regions, threshold), overwrite)
+    batch.claim(predictor, recipe_of(model, thin, regions, threshold, native_scale), overwrite)
     batch.run("Finding boundaries", jobs, scheduler)
     if batch.finished:
         print(f"Wrote {len(batch.finished)} of {batch.total} maps to {output}")

@@ -10,6 +10,7 @@ import numpy as np
 from learnseg.cli.options import Format
 from learnseg.cli.windows import window_error
 from learnseg.grouping import segment_regions
+from learnseg.grouping.hierarchy import FULL_SIZE
 from learnseg.io.coco import coco_result, encode_mask
 from learnseg.io.orientation import as_stored
 from learnseg.io.outputs import Row
@@ -87,7 +88,7 @@ class Strengths(Predictor):
         found = self.model.detect(image, thin=self.thin and not self.regions)
         if not self.regions:
             return Prediction(found, found)
-        hierarchy = segment_regions(found)
+        hierarchy = segment_regions(found, FULL_SIZE / self.model.working_zoom(found.shape) ** 2)
         return Prediction(hierarchy.boundaries, hierarchy.boundaries, hierarchy.ucm2)
 
 

@@ -33,6 +33,7 @@ from learnseg.edges.training import Holdout, LabelledImages, candidate_shortfall
 from learnseg.features.filters import blur
 from learnseg.features.geometry import zoomed
 from learnseg.grouping import segment_regions
+from learnseg.grouping.hierarchy import BSDS_SHAPE, FULL_SHARE
 from learnseg.io.cache import CacheLike, as_cache
 from learnseg.labels import AREA_TARGETS, describe_target
 from learnseg.persistence import same_value
@@ -113,8 +114,9 @@ class BEL(LearnedDetector):
 
     `BEL()` is the accurate configuration, `BEL.fast()` the quick one and `BEL.paper()` the
     published method. `fit` refuses a parameter that cannot apply, unless its value is that of one
-    of these three. On a fitted model, `scales`, `closure`, `closure_step`, `backbone`, `device`,
-    `n_jobs` and `cache` take effect at once, and any other change needs another `fit`.
+    of these three. On a fitted model, `scales`, `working_size`, `closure`, `closure_step`,
+    `backbone`, `device`, `n_jobs` and `cache` take effect at once, and any other change needs
+    another `fit`.
 
     Parameters
     ----------
@@ -159,6 +161,10 @@ class BEL(LearnedDetector):
     scales : sequence of float, optional
         Detection averages the maps of the image at these zooms. By default there are three for
         outlines learned from zoomed copies, and otherwise one.
+    working_size : "auto", int or None, default "auto"
+        Detection shrinks a much larger image to this many pixels, and draws its lines at full size.
+        "auto" is the size of BSDS500's images for the shipped models. For a model that you train
+        it is None, which keeps every image's own scale.
     holdout : float, default 0.1
         The share of the labels kept back from training for `holdout_score_`; 0 for none.
     backbone : str, path, callable or Backbone, optional
@@ -227,6 +233,7 @@ class BEL(LearnedDetector):
         closure: float = 0.35,
         closure_step: int = 1,
         scales: Sequence[float] | None = None,
+        working_size: int | str | None = "auto",
         holdout: float = 0.1,
         backbone: Any = None,
         device: str = "cpu",
@@ -250,6 +257,7 @@ class BEL(LearnedDetector):
         self.closure = closure
         self.closure_step = closure_step
         self.scales = scales
+        self.working_size = working_size
         self.holdout = holdout
         self.backbone = backbone
         self.device = device
@@ -498,6 +506,7 @@ class BEL(LearnedDetector):
 
     def check_parameters(self) -> None:
         """Raise ValueError for a parameter of the wrong kind or out of range."""
+        super().check_parameters()
         for name, choices in _CHOICES.items():
             value = getattr(self, name)
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
@@ -666,10 +675,13 @@ def _contexts(custom: Sequence[CustomView], view: BackboneView | None) -> list[E
     return [one.context for one in (*custom, view) if one]
 
 
-def ridges_from_candidates(verdicts: np.ndarray, closure: float, step: int) -> np.ndarray:
+def ridges_from_candidates(
+    verdicts: np.ndarray, closure: float, step: int, frame: tuple[int, ...] = BSDS_SHAPE
+) -> np.ndarray:
     """Blur verdicts that are zero off the candidates, and mix in the closed borders they imply.
 
-    The borders are found on every `step`-th pixel.
+    The borders are found on every `step`-th pixel. A region is small, and its border weaker, in
+    relation to the image, but to no more of it than the shape `frame`.
     """
     # Dividing by the density makes a slanted line as high as a straight one, which fills a third.
     density = blur((verdicts > 0).astype(np.float32), 1)
@@ -677,7 +689,9 @@ def ridges_from_candidates(verdicts: np.ndarray, closure: float, step: int) -> n
     if not closure:
         return ridges
     sigma = step**-0.75
-    borders = blur(segment_regions(ridges[::step, ::step].clip(0, 1)).boundaries, sigma)
+    sampled = ridges[::step, ::step].clip(0, 1)
+    area = min(sampled.size, len(range(0, frame[0], step)) * len(range(0, frame[1], step)))
+    borders = blur(segment_regions(sampled, FULL_SHARE * area).boundaries, sigma)
     # A border lies at its pixel's lower right corner.
     enlarging = np.array([[step, 0, step // 2], [0, step, step // 2]], float)
     if step > 1:

@@ -3,20 +3,28 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Self
 
+import cv2
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from learnseg._checks import check_sequence, require
+from learnseg._checks import check_image, check_sequence, require
 from learnseg._parallel import thread_count, thread_map
 from learnseg._progress import track
 from learnseg.features import normal_orientation, suppress
+from learnseg.features.enlarging import enlarge_lines
+from learnseg.features.geometry import budget_zoom, enlarge_and_snap, zoomed
 from learnseg.labels import AREA_TARGETS, TARGETS
 from learnseg.metrics import evaluate_areas, evaluate_boundaries
 from learnseg.persistence import Saveable
 from learnseg.pixels.input_format import InputFormat
+
+# An image that would shrink by less than this is near enough to the working size.
+_LEAST_REDUCTION = 0.75
+_LEAST_SIZE = 4096  # Under this, a side was surely meant.
 
 
 class Detector(BaseEstimator, ABC):
@@ -89,8 +97,7 @@ class Detector(BaseEstimator, ABC):
         -------
         (H, W) float32 array in [0, 1]
         """
-        soft = self._checked_soft_map(image, self.n_jobs)
-        return self.thin_map(image, soft) if thin else soft
+        return self._maps(image, self.n_jobs, "thin" if thin else "soft")[0]
 
     def analyze(self, image: Any) -> "BoundaryAnalysis":
         """Return the thin map, the soft map and the orientation of one image.
@@ -103,8 +110,7 @@ class Detector(BaseEstimator, ABC):
         -------
         BoundaryAnalysis
         """
-        soft = self._checked_soft_map(image, self.n_jobs)
-        return BoundaryAnalysis(self.thin_map(image, soft), soft, normal_orientation(soft))
+        return BoundaryAnalysis(*self._maps(image, self.n_jobs, "thin", "soft", "orientation"))
 
     def predict(self, images: Sequence[Any]) -> list[np.ndarray]:
         """Return `detect` of each image.
@@ -120,7 +126,7 @@ class Detector(BaseEstimator, ABC):
         """
 
         def detect(image: Any, n_jobs: int | None) -> np.ndarray:
-            return self.thin_map(image, self._checked_soft_map(image, n_jobs))
+            return self._maps(image, n_jobs, "thin")[0]
 
         return detect_each(detect, check_sequence(images, "images"), self.n_jobs)
 
@@ -148,8 +154,22 @@ class Detector(BaseEstimator, ABC):
             maps, labels, ignore=ignore, target=target, n_jobs=self.n_jobs
         ).ods
 
+    def working_zoom(self, shape: tuple[int, ...]) -> float:
+        """Return the zoom, at most 1, at which an image of `shape` is detected."""
+        return 1.0
+
     def __sklearn_is_fitted__(self) -> bool:
         return type(self).fit is Detector.fit or any(name.endswith("_") for name in vars(self))
+
+    def _maps(self, image: Any, n_jobs: int | None, *names: str) -> list[np.ndarray]:
+        """Return those of the maps "thin", "soft" and "orientation" that are named."""
+        soft = self._checked_soft_map(image, n_jobs)
+        makers = {
+            "thin": lambda: self.thin_map(image, soft),
+            "soft": lambda: soft,
+            "orientation": lambda: normal_orientation(soft),
+        }
+        return [makers[name]() for name in names]
 
     def _checked_soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
         soft = np.asarray(self.soft_map(image, n_jobs), np.float32)
@@ -162,13 +182,56 @@ class Detector(BaseEstimator, ABC):
 class LearnedDetector(Detector, Saveable):
     """A detector that learns from labelled images, and never ignores a change made since."""
 
+    working_size: int | str | None = "auto"
+    # Set only where the training images are known to be whole photographs of that size.
+    working_size_: int | None = None
+
+    def working_zoom(self, shape: tuple[int, ...]) -> float:
+        """Return the zoom, at most 1, at which an image of `shape` is detected."""
+        size = self.working_size_ if self.working_size == "auto" else self.working_size
+        if not isinstance(size, Integral):
+            return 1.0
+        # A panorama is several photographs side by side, not one that is finer.
+        short, long = sorted(shape[:2])
+        zoom = budget_zoom((short, min(long, 2 * short)), int(size))
+        return zoom if zoom < _LEAST_REDUCTION else 1.0
+
+    def _maps(self, image: Any, n_jobs: int | None, *names: str) -> list[np.ndarray]:
+        checked = check_image(image)
+        if (zoom := self.working_zoom(checked.shape)) == 1:
+            return super()._maps(checked if np.ma.is_masked(image) else image, n_jobs, *names)
+        pixels = self._prepare(checked)
+        # A model with a range of its own must get the values in their own units.
+        source = checked.astype(np.float32) if self.input_format_.window else pixels
+        small = zoomed(source, zoom).astype(checked.dtype if source is not pixels else np.uint8)
+        thin, soft, angles = super()._maps(small, n_jobs, "thin", "soft", "orientation")
+        size = pixels.shape[1::-1]
+        makers = {
+            "thin": lambda: enlarge_lines(thin, soft, pixels),
+            "soft": lambda: cv2.resize(soft, size, interpolation=cv2.INTER_CUBIC).clip(0, 1),
+            "orientation": lambda: cv2.resize(angles, size, interpolation=cv2.INTER_NEAREST_EXACT),
+        }
+        if self.target_ in AREA_TARGETS:
+            makers["thin"] = makers["soft"] = lambda: enlarge_and_snap(soft, pixels, 1 / zoom)
+        return [makers[name]() for name in names]
+
+    def check_parameters(self) -> None:
+        """Raise ValueError for a parameter of the wrong kind or out of range."""
+        require(
+            self.working_size == "auto" or _is_size(self.working_size),
+            f'working_size must be "auto", None, or a number of pixels from {_LEAST_SIZE:,}, such '
+            f"as 640 * 480; not {self.working_size!r}",
+        )
+
     def check_fitted_state(self) -> None:
         """Raise ValueError if the attributes that a file gave do not go together."""
+        require(_is_size(self.working_size_), "bad working size")
         require(self.target_ in TARGETS, "unknown target")
         require(isinstance(self.input_format_, InputFormat), "bad input format")
 
     def _record_fit(self, target: str, input_format: InputFormat) -> None:
         self.target_, self.input_format_ = target, input_format
+        vars(self).pop("working_size_", None)
 
     def _prepare(self, image: Any) -> np.ndarray:
         """Check that the model is ready, and return the image as `(H, W, C)` uint8."""
@@ -179,7 +242,11 @@ class LearnedDetector(Detector, Saveable):
 
     def adjustable_parameters(self) -> set[str]:
         """The parameters that may change on this fitted model."""
-        return {"n_jobs", "cache"}
+        return {"n_jobs", "cache", "working_size"}
+
+
+def _is_size(size: object) -> bool:
+    return size is None or (isinstance(size, Integral) and int(size) >= _LEAST_SIZE)
 
 
 @dataclass(frozen=True)

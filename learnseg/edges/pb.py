@@ -26,7 +26,7 @@ from learnseg.features.suppression import suppress
 from learnseg.features.textons import texton_map
 from learnseg.features.views import brightness
 from learnseg.grouping import intervening_contours, spectral_embedding
-from learnseg.grouping.hierarchy import watershed_hierarchy
+from learnseg.grouping.hierarchy import FULL_SHARE, FULL_SIZE, watershed_hierarchy
 from learnseg.io import as_cache
 from learnseg.io.cache import CacheLike
 from learnseg.labels import AREA_TARGETS
@@ -81,6 +81,10 @@ class MultiscalePb(LearnedDetector):
     ----------
     target : {"auto", "lines", "outline", "regions"}, default "auto"
         What the labels mean.
+    working_size : "auto", int or None, default "auto"
+        Detection shrinks a much larger image to this many pixels, and draws its lines at full size.
+        "auto" is the size of BSDS500's images for the shipped models. For a model that you train
+        it is None, which keeps every image's own scale.
     cache : folder or FeatureCache, optional
         Keeps the cues of training images.
     n_jobs : int or None, default -1
@@ -108,9 +112,15 @@ class MultiscalePb(LearnedDetector):
     fitted_attributes: ClassVar[tuple[str, ...]] = ("target_", "input_format_", "weights_")
 
     def __init__(
-        self, *, target: str = "auto", cache: CacheLike = None, n_jobs: int | None = -1
+        self,
+        *,
+        target: str = "auto",
+        working_size: int | str | None = "auto",
+        cache: CacheLike = None,
+        n_jobs: int | None = -1,
     ) -> None:
         self.target = target
+        self.working_size = working_size
         self.cache = cache
         self.n_jobs = n_jobs
 
@@ -170,6 +180,10 @@ class GPb(MultiscalePb):
         `detect` gives the closed borders of a watershed hierarchy, rather than the map's crests.
     target : {"auto", "lines", "outline", "regions"}, default "auto"
         What the labels mean.
+    working_size : "auto", int or None, default "auto"
+        Detection shrinks a much larger image to this many pixels, and draws its lines at full size.
+        "auto" is the size of BSDS500's images for the shipped models. For a model that you train
+        it is None, which keeps every image's own scale.
     cache : folder or FeatureCache, optional
         Keeps the cues of training images.
     n_jobs : int or None, default -1
@@ -204,10 +218,11 @@ class GPb(MultiscalePb):
         n_vectors: int = 16,
         regions: bool = True,
         target: str = "auto",
+        working_size: int | str | None = "auto",
         cache: CacheLike = None,
         n_jobs: int | None = -1,
     ) -> None:
-        super().__init__(target=target, cache=cache, n_jobs=n_jobs)
+        super().__init__(target=target, working_size=working_size, cache=cache, n_jobs=n_jobs)
         self.n_vectors = n_vectors
         self.regions = regions
 
@@ -219,6 +234,7 @@ class GPb(MultiscalePb):
 
     def check_parameters(self) -> None:
         """Raise ValueError for a parameter out of range."""
+        super().check_parameters()
         check_scalar(self.n_vectors, "n_vectors", Integral, min_val=1, max_val=64)
 
     def check_fitted_state(self) -> None:
@@ -239,7 +255,8 @@ class GPb(MultiscalePb):
             return crests
         # A border that only runs up to a strong line lies on its flank, but not on its crest.
         borders = (soft + cv2.dilate(crests, np.ones((3, 3), np.uint8))) / 2
-        return watershed_hierarchy(blur(soft, 0.9), borders, _SIZE_POWER).boundaries
+        full_size = min(FULL_SHARE * soft.size, FULL_SIZE)
+        return watershed_hierarchy(blur(soft, 0.9), borders, full_size, _SIZE_POWER).boundaries
 
 
 def _weighted_sums(pixels: np.ndarray, weights: list[np.ndarray], n_jobs: int) -> list[np.ndarray]:

@@ -12,8 +12,11 @@ SHIPPED = Path(__file__).parents[1] / "shipped"
 
 
 def quick_detector() -> BEL:
-    """Return `edges-fast` without its closure step, which a later classifier does not need."""
-    return read_estimator(SHIPPED / "edges-fast.h5").set_params(closure=0.0)
+    """Return `edges-fast` without its closure step, which a later classifier does not need.
+
+    The methods that embed it bring their images to a working size of their own.
+    """
+    return read_estimator(SHIPPED / "edges-fast.h5").set_params(closure=0.0, working_size=None)
 
 
 def edge_plane(detector: BEL, pixels: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:

@@ -22,19 +22,23 @@ from learnseg.io.predictions import as_soft_map
 # Chosen for covering on the validation images of BSDS500.
 SMOOTHING = 1.5  # The Gaussian's σ before the watershed, in pixels.
 REACH = 1  # A border takes the strongest value within this many pixels: smoothing moves crests.
-FULL_SIZE = 0.03  # Regions under this share of the image have their borders weakened,
+FULL_SHARE = 0.03  # Regions under this share of one of them have their borders weakened,
 SIZE_POWER = 0.15  # by this power of their size.
+BSDS_SHAPE = (321, 481)
+FULL_SIZE = FULL_SHARE * (BSDS_SHAPE[0] * BSDS_SHAPE[1])
 _ROWS_AT_ONCE = 256  # Bounds the temporary arrays on a large image.
 _LAST = 2**63 - 1  # A key that sorts after every edge's.
 
 
-def segment_regions(boundary_map: ArrayLike) -> RegionHierarchy:
+def segment_regions(boundary_map: ArrayLike, full_size: float = FULL_SIZE) -> RegionHierarchy:
     """Turn a boundary map into a hierarchy of closed regions.
 
     Parameters
     ----------
     boundary_map : (H, W) array
         Thin or soft, with boundaries bright: floats in [0, 1], bool, uint8 or uint16.
+    full_size : float, default 4632.03
+        The borders of a region of fewer pixels count as weaker. The image's size plays no part.
 
     Returns
     -------
@@ -55,15 +59,19 @@ def segment_regions(boundary_map: ArrayLike) -> RegionHierarchy:
     >>> int(regions.labels(0.3).max()), int(regions.labels(0.9).max())
     (2, 1)
     """
+    if not full_size > 0:
+        raise ValueError(f"full_size must be positive, not {full_size}")
     soft_map = np.clip(as_soft_map(boundary_map), 0, 1, dtype=np.float32, order="C")
     strength = cv2.dilate(soft_map, np.ones((2 * REACH + 1,) * 2, np.uint8))
-    return watershed_hierarchy(_smoothed_relief(soft_map), strength, SIZE_POWER)
+    return watershed_hierarchy(_smoothed_relief(soft_map), strength, full_size, SIZE_POWER)
 
 
-def watershed_hierarchy(relief: NDArray, strength: NDArray, size_power: float) -> RegionHierarchy:
+def watershed_hierarchy(
+    relief: NDArray, strength: NDArray, full_size: float, size_power: float
+) -> RegionHierarchy:
     """Merge the basins of `relief` in the order of their borders' mean `strength`."""
     labels, count = basins(relief)
-    sizes = np.bincount(labels.ravel()) / (FULL_SIZE * labels.size)
+    sizes = np.bincount(labels.ravel()) / full_size
     tree = merge_small_first(labels, count, strength, sizes, size_power)
     return RegionHierarchy(labels, tree, tree.levels.astype(np.float32))
 

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from learnseg.grouping.colours import ColourModel
-from learnseg.grouping.hierarchy import merge_regions, segment_regions
+from learnseg.grouping.hierarchy import FULL_SHARE, merge_regions, segment_regions
 from learnseg.grouping.inputs import (
     WorkingImage,
     as_boundary_map,
@@ -114,7 +114,8 @@ def make_trimap(
     lines = np.minimum(lines / np.float32(robust_peak(lines)), 1)
     vectors = mean_front(lines, vectors, lines.shape)
     ahead, behind = _swaths(lines >= threshold, vectors, gap, width)
-    objects = _joined(_figures(segment_regions(lines).labels(_CLOSED), ahead, behind), lines)
+    regions = segment_regions(lines, FULL_SHARE * lines.size).labels(_CLOSED)
+    objects = _joined(_figures(regions, ahead, behind), lines)
     fronts = np.bincount(objects[ahead & (objects > 0)], minlength=objects.max() + 1)
     count = min(int(np.count_nonzero(fronts >= MIN_AREA_SHARE * lines.size)), max_objects)
     numbers = np.zeros(len(fronts), np.int32)

@@ -118,7 +118,7 @@ class DenseModel:
         channels = ChannelCache(image)
         cues = DenseCues.measure(image, channels, motion, self.edges)
         probabilities = run_stages(self.boundaries, StageInputs(channels, {}, cues.given), n_jobs)
-        soft = ridges_from_candidates(probabilities, _CLOSURE, 2).clip(0, 1)
+        soft = ridges_from_candidates(probabilities, _CLOSURE, 2, probabilities.shape).clip(0, 1)
         return soft, _front_directions(self.sides, cues, probabilities)
 
 

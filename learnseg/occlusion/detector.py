@@ -43,6 +43,7 @@ from learnseg._checks import check_sequence, require
 from learnseg._progress import track
 from learnseg.edges.detector import detect_each
 from learnseg.features import suppress
+from learnseg.features.enlarging import enlarge_lines
 from learnseg.features.geometry import budget_zoom, resized, zoomed
 from learnseg.io.clips import Clip
 from learnseg.metrics import evaluate_boundaries
@@ -61,7 +62,8 @@ def find_occlusions(
     """Run the method's steps on a clip's reference frame."""
     # 1. Read the frames near the reference, at the working size.
     clip = nearby_frames(clip)
-    shape = clip.frames[0].shape[:2]
+    image = clip.frames[clip.reference]
+    shape = image.shape[:2]
     zoom = budget_zoom(shape, WORKING_PIXELS)
     clip = Clip([zoomed(frame, zoom) for frame in clip.frames], clip.reference)
 
@@ -76,10 +78,11 @@ def find_occlusions(
     # 3–6. Find edges, measure the motion on their sides, classify them, and tell their front.
     soft, front = model.predict(clip, motion, n_jobs)
 
-    # 7. Return to the frames' size, and thin the boundaries.
-    if soft.shape != shape:
-        soft, front = resized(soft, shape[::-1]), resized(front, shape[::-1])
+    # 7. Thin the boundaries, and return to the frames' size.
     thin = suppress(soft, fade=2)
+    if soft.shape != shape:
+        thin = enlarge_lines(thin, soft, image)
+        soft, front = resized(soft, shape[::-1]), resized(front, shape[::-1])
     return OcclusionAnalysis(thin, soft, front, motion.velocity(shape), moving=True)
 
 

@@ -45,9 +45,17 @@ def test_a_gap_is_closed_on_any_side(turns):
 
 def test_types_give_the_same_levels():
     expected = segment_regions(ring()).ucm2
-    assert expected.max() == 1
+    assert expected.max() > 0.95
     for stored in ring() * np.uint8(255), ring() * np.uint8(1), ring() * 1.0:
         np.testing.assert_array_equal(segment_regions(stored).ucm2, expected)
+
+
+@pytest.mark.parametrize("side", [40, 128, 700])
+def test_a_level_does_not_depend_on_the_image_around_the_region(side):
+    lines = np.zeros((side, side), bool)
+    lines[circle_perimeter(20, 20, 10)] = True
+    assert segment_regions(lines).ucm2.max() == pytest.approx((314 / 4632) ** 0.15, abs=0.01)
+    assert segment_regions(lines, full_size=100).ucm2.max() == 1
 
 
 def test_bad_input():
