@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 WindowsFile = Annotated[
     Path | None,
     typer.Option(
-        "--windows", metavar="CSV|JSON", help="A table image,x0,y0,x1,y1, or COCO results."
+        "--windows",
+        metavar="FILE|DIR",
+        help="A table image,x0,y0,x1,y1, COCO, or VOC, YOLO or LabelMe files.",
     ),
 ]
 Annotations = Annotated[
@@ -51,14 +53,25 @@ class WindowSource:
     def read(self, images: Collection[Path]) -> tuple[dict[Path, list["Detection"]], list[str]]:
         """Return each image's windows, and the errors of entries that belong to no image."""
         from learnseg.io.coco import read_coco_index, read_coco_windows
-        from learnseg.io.windows import match_names, read_window_table, select_detections
+        from learnseg.io.shapes import is_drawing
+        from learnseg.io.windows import (
+            match_names,
+            read_window_files,
+            read_window_table,
+            select_detections,
+        )
 
         assert self.file is not None
         index = None if self.annotations is None else read_coco_index(self.annotations)
-        is_coco = self.file.suffix.lower() == ".json"
-        listed = (
-            read_coco_windows(self.file, index) if is_coco else read_window_table(self.file, images)
-        )
+        suffix, stems = self.file.suffix.lower(), {image.stem for image in images}
+        is_own = suffix in (".json", ".txt") and self.file.stem in stems and is_drawing(self.file)
+        is_coco = suffix == ".json" and not is_own
+        if self.file.is_dir() or suffix == ".xml" or is_own:
+            listed = read_window_files(self.file, images)
+        elif is_coco:
+            listed = read_coco_windows(self.file, index)
+        else:
+            listed = read_window_table(self.file, images)
         owners = match_names((one.image for one in listed), images, self.file.parent)
         if listed and not owners:
             raise ValueError(
@@ -101,8 +114,8 @@ def window_error(detection: "Detection", shape: tuple[int, ...]) -> str | None:
     if detection.size not in (None, shape[:2]):
         height, width = detection.size
         return (
-            f"the annotation file says {width}×{height}, but the image is {shape[1]}×{shape[0]} "
-            "when upright; its windows are for a resized or turned copy"
+            f"{detection.place}: the file says {width}×{height}, but the image is "
+            f"{shape[1]}×{shape[0]} when upright; its windows are for a resized or turned copy"
         )
     try:
         check_window(detection.window, shape)

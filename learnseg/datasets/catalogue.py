@@ -14,6 +14,7 @@ from learnseg.datasets.folders import is_own_dataset, load_own_dataset
 from learnseg.datasets.manifest import Manifest, read_manifest, require_folder
 from learnseg.datasets.object_sets import load_cars, load_cows, load_horses, load_pedestrians
 from learnseg.io.files import PathLike
+from learnseg.io.legend import LabelOptions
 from learnseg.metrics.protocols import resolve_protocol
 
 logger = logging.getLogger("learnseg")
@@ -41,6 +42,7 @@ def load_dataset(
     root: PathLike | None = None,
     *,
     windows: str = "tight",
+    label_options: LabelOptions | None = None,
 ) -> Dataset:
     """Open a public data set that has been unpacked on this machine, or a folder of your own.
 
@@ -59,6 +61,8 @@ def load_dataset(
         else ``~/learnseg-data``.
     windows : {"tight", "loose"}
         For pedestrians and cars: each object's own box, or one that errs as a detector's would.
+    label_options : LabelOptions, optional
+        How to read labels that could mean several things.
 
     Returns
     -------
@@ -81,7 +85,7 @@ def load_dataset(
     if windows == "loose" and (manifest is None or manifest.name not in _WINDOWED):
         raise ValueError(f"{name} has no windows; only {' and '.join(_WINDOWED)} have")
     if manifest is None:
-        return load_own_dataset(Path(name).expanduser(), split)
+        return load_own_dataset(Path(name).expanduser(), split, label_options)
     if split is None or split not in manifest.sizes:
         problem = "needs a split" if split is None else f"has no split {split!r}"
         raise ValueError(f"{name} {problem}; choose from {', '.join(manifest.sizes)}")
@@ -89,7 +93,7 @@ def load_dataset(
     data = open_split(manifest, folder, split, loose=windows == "loose")
     if len(data) != manifest.sizes[split]:
         logger.warning("%s, so scores are not comparable", describe_miscount(data, folder))
-    return data
+    return replace(data, labels=label_options.apply(data.labels)) if label_options else data
 
 
 def find_manifest(name: str) -> Manifest:

@@ -2,15 +2,14 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 from learnseg._lazy import LazySequence
 from learnseg.datasets.dataset import Dataset
-from learnseg.io import pair_files, read_image, read_labels
+from learnseg.io import read_image
 from learnseg.io.files import PathLike
+from learnseg.io.label_folders import open_labels
+from learnseg.io.legend import LabelOptions
 
 logger = logging.getLogger("learnseg")
 
@@ -22,18 +21,18 @@ def load_folders(
     labels: PathLike,
     ignore: PathLike | None = None,
     *,
-    drawn_on: str | None = None,
+    label_options: LabelOptions | None = None,
 ) -> Dataset:
     """Open a folder of images and a folder of their labels.
 
     Parameters
     ----------
     images, labels : path
-        Paired as in `learnseg.io.pair_files`.
+        Paired as in `learnseg.io.pair_files`. `labels` may also be a COCO file.
     ignore : path, optional
         Masks of pixels to leave out. An image without a mask is used whole.
-    drawn_on : {"upright", "stored"}, optional
-        As in `learnseg.read_labels`.
+    label_options : LabelOptions, optional
+        How to read labels that could mean several things.
 
     Returns
     -------
@@ -48,22 +47,19 @@ def load_folders(
     >>> load_folders("images", "labels").ids
     ['a']
     """
+    options = label_options or LabelOptions()
+    if options.images is not None:
+        raise ValueError("the option images applies only to scoring a folder of predictions")
     # Absolute, for workers that start in another directory.
     images, labels = Path(images).absolute(), Path(labels).absolute()
-    pairs = pair_files(images, labels)
-    read = partial(_read_partners, drawn_on=drawn_on)
-    masks = None
-    if ignore is not None:
-        mask_pairs = dict(pair_files(images, Path(ignore).absolute(), required=False))
-        if not any(mask_pairs.values()):
-            raise ValueError(f"{ignore} holds no masks")
-        masks = LazySequence(read, [(image, mask_pairs[image]) for image, _ in pairs])
+    ignore = None if ignore is None else Path(ignore).absolute()
+    found = open_labels(images, labels, ignore, options)
     return Dataset(
         name=Path(images).resolve().name,
-        ids=[image.stem for image, _ in pairs],
-        images=LazySequence(read_image, [image for image, _ in pairs]),
-        labels=LazySequence(read, pairs),
-        ignore=masks,
+        ids=[image.stem for image in found.files],
+        images=LazySequence(read_image, found.files),
+        labels=found.labels,
+        ignore=found.ignore,
     )
 
 
@@ -72,7 +68,9 @@ def is_own_dataset(folder: Path) -> bool:
     return folder.is_dir() and any("labels" in parts for parts in _layout(folder).values())
 
 
-def load_own_dataset(folder: Path, split: str | None) -> Dataset:
+def load_own_dataset(
+    folder: Path, split: str | None, label_options: LabelOptions | None
+) -> Dataset:
     """Open ``images/``, ``labels/`` and ``ignore/``, in `folder` or in a split's subfolder."""
     layout = _layout(folder)
     if None in layout:
@@ -92,7 +90,12 @@ def load_own_dataset(folder: Path, split: str | None) -> Dataset:
     has_masks = "ignore" in parts and any(
         not e.name.startswith(".") for e in parts["ignore"].iterdir()
     )
-    data = load_folders(parts["images"], parts["labels"], parts["ignore"] if has_masks else None)
+    data = load_folders(
+        parts["images"],
+        parts["labels"],
+        parts["ignore"] if has_masks else None,
+        label_options=label_options,
+    )
     return replace(data, name=folder.resolve().name, split=split)
 
 
@@ -111,12 +114,3 @@ def _layout(folder: Path) -> dict[str | None, dict[str, Path]]:
 
 def _subfolders(folder: Path) -> dict[str, Path]:
     return {entry.name.lower(): entry for entry in sorted(folder.iterdir()) if entry.is_dir()}
-
-
-def _read_partners(
-    pair: tuple[Path, list[Path]], drawn_on: str | None
-) -> np.ndarray | list[np.ndarray] | None:
-    image, files = pair
-    if not files:
-        return None
-    return read_labels(files[0] if len(files) == 1 else files, image, drawn_on=drawn_on)

@@ -5,14 +5,17 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from functools import lru_cache, partial
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 
-from learnseg.io.files import PathLike, atomic_write, reading
+from learnseg.io.files import PathLike, atomic_write, file_version, naming, read_json, reading
+from learnseg.io.folders import stem_key
 from learnseg.io.outputs import Table
-from learnseg.io.windows import Detection
+from learnseg.io.shapes import Drawing, Shape, box_around, polygon_mask, run_mask
+from learnseg.io.windows import Detection, match_names
 
 _MARK = {"software": "learnseg"}
 
@@ -47,7 +50,7 @@ class CocoIndex:
 def read_coco_index(path: PathLike) -> CocoIndex:
     """Read the images and the categories of a COCO annotation file."""
     with reading(path) as file:
-        return _index(_parse(file))
+        return _index(read_json(file))
 
 
 def read_coco_windows(path: PathLike, index: CocoIndex | None = None) -> list[Detection]:
@@ -65,7 +68,7 @@ def read_coco_windows(path: PathLike, index: CocoIndex | None = None) -> list[De
         An entry that cannot be read has a `problem`.
     """
     with reading(path) as file:
-        entries = _parse(file)
+        entries = read_json(file)
         if isinstance(entries, dict) and "annotations" in entries:
             index = _index(entries) if index is None and "images" in entries else index
             entries = entries["annotations"]
@@ -78,6 +81,122 @@ def read_coco_windows(path: PathLike, index: CocoIndex | None = None) -> list[De
         ]
 
 
+def is_coco(file: Path) -> bool:
+    """Whether this is a COCO annotation file."""
+    return file.suffix.lower() == ".json" and file.is_file() and _catalogue(file) is not None
+
+
+def listed_files(file: Path) -> list[Path]:
+    """An annotation file's images, as if it were their folder."""
+    catalogue = _catalogue(file)
+    images = catalogue.index.images.values() if catalogue else ()
+    return [file / PureWindowsPath(image["file_name"]).name for image in images]
+
+
+def listed_image(file: Path, image: Path) -> dict[str, Any] | None:
+    """An annotation file's entry for an image, or for a prediction of the same stem."""
+    catalogue = _catalogue(file)
+    assert catalogue is not None
+    entries = catalogue.by_stem.get(stem_key(image), [])
+    if len(entries) > 1:
+        names = match_names([one["file_name"] for one in entries], [image], file.parent)
+        entries = [one for one in entries if one["file_name"] in names]
+        if len(entries) != 1:
+            raise ValueError(f"{file} lists several images that could be {image}; keep one")
+    return entries[0] if entries else None
+
+
+def coco_drawing(file: Path, image: Path | None) -> Drawing:
+    """An image's polygons and run lengths. Crowds are void."""
+    if image is None:
+        raise ValueError(f"{file} holds the labels of many images; give the image to read")
+    catalogue, entry = _catalogue(file), listed_image(file, image)
+    if catalogue is None or entry is None:
+        raise ValueError(f"{file} does not list {image}")
+    index, shapes = catalogue.index, []
+    with naming(file):
+        for one in catalogue.annotations.get(str(entry["id"]), []):
+            key, outline = str(_whole(one.get("category_id"))), one.get("segmentation")
+            shapes.append(
+                Shape(
+                    index.categories[key]["name"] if key in index.categories else key,
+                    _corners(_segmentation_box(outline)) if outline else (0, 0, 0, 0),
+                    partial(_segmentation_mask, outline) if outline else None,
+                    is_crowd=one.get("iscrowd") in (1, "1"),
+                )
+            )
+    numbered = {int(key): one["name"] for key, one in index.categories.items() if key.isdecimal()}
+    # 0 is the background's value.
+    shift = int(numbered.get(0, "background").strip("_").casefold() != "background")
+    names = {number + shift: name for number, name in numbered.items()}
+    size = index.with_image(Detection("", ""), entry["id"]).size
+    return Drawing(shapes, size, names, layered=False)
+
+
+@dataclass(frozen=True)
+class _Catalogue:
+    index: CocoIndex
+    by_stem: dict[str, list[dict[str, Any]]]
+    annotations: dict[str, list[dict[str, Any]]]  # By their image's id.
+
+
+def _catalogue(file: Path) -> _Catalogue | None:
+    return _read_catalogue(file, file_version(file))
+
+
+@lru_cache(maxsize=2)
+def _read_catalogue(file: Path, version: object) -> _Catalogue | None:
+    with reading(file):
+        content = read_json(file)
+        if not isinstance(content, dict) or not content.keys() >= {"images", "annotations"}:
+            return None
+        found = _Catalogue(_index(content), {}, {})
+        for image in found.index.images.values():
+            stem = stem_key(Path(PureWindowsPath(image["file_name"]).name))
+            found.by_stem.setdefault(stem, []).append(image)
+        for one in content["annotations"]:
+            if "segments_info" in one:
+                raise ValueError(
+                    "learnseg does not read COCO's panoptic format; give its PNG files"
+                )
+            found.annotations.setdefault(str(_whole(one.get("image_id"))), []).append(one)
+        return found
+
+
+def _segmentation_mask(segmentation: Any, size: tuple[int, int]) -> np.ndarray:
+    if not isinstance(segmentation, dict):
+        return polygon_mask(segmentation if np.ndim(segmentation[0]) else [segmentation], size)
+    if tuple(segmentation["size"]) != size:
+        raise ValueError(f"run lengths of size {segmentation['size']} are on an image of {size}")
+    return run_mask(_compressed(segmentation))
+
+
+def _compressed(runs: dict[str, Any]) -> Any:
+    from pycocotools import mask as coco_masks
+
+    height, width = runs["size"]
+    if isinstance(runs["counts"], list):
+        if sum(runs["counts"]) != height * width:
+            raise ValueError("the run lengths do not add up to their image")
+        return coco_masks.frPyObjects(runs, height, width)  # type: ignore[call-overload]
+    return runs
+
+
+def _segmentation_box(segmentation: Any) -> list[float]:
+    """As a "bbox"."""
+    from pycocotools import mask as coco_masks
+
+    if isinstance(segmentation, dict):
+        return list(coco_masks.toBbox(_compressed(segmentation)).tolist())
+    x0, y0, x1, y1 = box_around(np.hstack(segmentation))
+    return [x0, y0, x1 - x0, y1 - y0]
+
+
+def _corners(box: Sequence[Any]) -> tuple[float, ...]:
+    x, y, width, height = map(float, box)
+    return x, y, x + width, y + height
+
+
 def encode_mask(mask: np.ndarray, top: int, left: int, shape: tuple[int, ...]) -> dict[str, Any]:
     """Return the compressed run lengths of an image of `shape` that is empty but for a part.
 
@@ -86,14 +205,15 @@ def encode_mask(mask: np.ndarray, top: int, left: int, shape: tuple[int, ...]) -
     >>> encode_mask(np.ones((2, 1), bool), 1, 1, (4, 3))
     {'size': [4, 3], 'counts': '525'}
     """
+    # The runs come from the part alone, as an image may be huge and hold thousands of objects.
     height, width = shape[:2]
     columns, rows = np.nonzero(np.diff(mask.T, prepend=False, append=False))
     places, times = np.unique((columns + left) * height + rows + top, return_counts=True)
     # A run that ends at the foot of a column goes on if the next column starts with one.
     changes = places[(times == 1) & (places < height * width)]
-    runs = np.diff(changes, prepend=0, append=height * width)
-    runs[3:] = runs[3:] - runs[1:-2]
-    return {"size": [height, width], "counts": "".join(map(_letters, runs.tolist()))}
+    runs = np.diff(changes, prepend=0, append=height * width).tolist()
+    counts = _compressed({"size": [height, width], "counts": runs})["counts"]
+    return {"size": [height, width], "counts": counts.decode()}
 
 
 def coco_result(detection: Detection, image: Path, segmentation: dict[str, Any]) -> dict[str, Any]:
@@ -119,16 +239,7 @@ def write_coco_results(path: PathLike, results: Sequence[dict[str, Any]]) -> Non
         stream.write("[" + ",\n".join(map(json.dumps, results)) + "]\n")
 
 
-def _parse(file: Path) -> Any:
-    try:
-        return json.loads(file.read_bytes())
-    except UnicodeDecodeError:
-        raise ValueError("the text is not in UTF-8, as JSON must be") from None
-    except json.JSONDecodeError as error:
-        raise ValueError(f"not valid JSON: {error}") from None
-
-
-RESULTS = Table("segments.json", "file_name", _parse, write_coco_results)
+RESULTS = Table("segments.json", "file_name", read_json, write_coco_results)
 
 
 def _index(content: Any) -> CocoIndex:
@@ -161,13 +272,22 @@ def _detection(entry: dict[str, Any], place: str, index: CocoIndex | None) -> De
         name = index.images[str(image_id)]["file_name"]
         found = replace(index.with_image(found, image_id), image=name)
     box, score = entry.get("bbox"), entry.get("score")
+    if not box and entry.get("segmentation"):
+        try:
+            box = _segmentation_box(entry["segmentation"])
+        except (KeyError, TypeError, ValueError) as error:
+            return replace(found, problem=f'its "segmentation" cannot be read: {error}')
+    if found.size is None and isinstance(runs := entry.get("segmentation"), dict):
+        size = runs.get("size")
+        found = replace(
+            found, size=tuple(size) if isinstance(size, list) and len(size) == 2 else None
+        )
     if not (isinstance(box, list) and len(box) == 4 and all(map(_is_number, box))):
         return replace(found, problem=f'"bbox" must be [x, y, width, height], not {box!r:.80}')
     if score is not None and not _is_number(score):
         return replace(found, problem=f'"score" must be a number, not {score!r:.80}')
-    x, y, width, height = map(float, box)
     score = None if score is None else float(score)
-    return replace(found, window=(x, y, x + width, y + height), score=score)
+    return replace(found, window=_corners(box), score=score)
 
 
 def _whole(value: Any) -> Any:
@@ -179,10 +299,3 @@ def _is_number(value: Any) -> bool:
     with suppress(OverflowError, TypeError, ValueError):
         return math.isfinite(float(value))
     return False
-
-
-def _letters(number: int) -> str:
-    """Five bits a letter, the lowest first, in two's complement; a sixth says that more follow."""
-    groups = (number if number >= 0 else ~number).bit_length() // 5 + 1
-    codes = ((number >> 5 * k & 31) + 32 * (k < groups - 1) for k in range(groups))
-    return "".join(chr(48 + code) for code in codes)

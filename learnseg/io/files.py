@@ -1,5 +1,6 @@
 """Safe access to files: errors that name the file, and writing whole or not at all."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -23,12 +24,42 @@ def reading(path: PathLike) -> Iterator[Path]:
     with split_slice(file)[0].open("rb") as stream:
         if not stream.read(1):
             raise ValueError(f"{file}: the file is empty")
-    try:
+    with naming(file):
         yield file
+
+
+@contextmanager
+def naming(file: Path) -> Iterator[None]:
+    """`reading`, for a file that may be empty."""
+    try:
+        yield
     except MemoryError:
         raise
     except Exception as error:  # Decoders raise nearly every type on a damaged file.
         raise ValueError(f"{file}: {error}") from error
+
+
+def read_text(file: Path) -> str:
+    """Return a text file's content, in whatever encoding it has."""
+    from charset_normalizer import from_bytes
+
+    return str(from_bytes(file.read_bytes()).best() or "")
+
+
+def read_json(file: Path) -> Any:
+    """Return a JSON file's content."""
+    try:
+        return json.loads(file.read_bytes())
+    except UnicodeDecodeError:
+        raise ValueError("the text is not in UTF-8, as JSON must be") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not valid JSON: {error}") from None
+
+
+def file_version(path: Path) -> tuple[Any, ...]:
+    """A key for caches, which changes when the file does."""
+    status = split_slice(path)[0].stat()
+    return path.absolute(), status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def check_version(version: object, supported: int) -> None:

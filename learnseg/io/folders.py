@@ -1,30 +1,43 @@
 """Listing a folder, and pairing the files of two folders by stem."""
 
+import logging
 import re
 import unicodedata
-from collections.abc import Collection, Container
+from collections.abc import Collection, Iterable, Iterator
+from os.path import commonprefix
 from pathlib import Path
 
 from learnseg.io.decoding import (
     IMAGE_SUFFIXES,
     PAGE_ENDING,
+    UNREAD_FORMATS,
     is_tiff,
     split_slice,
     tiff_slices,
     with_slices,
 )
 from learnseg.io.files import PathLike, reading
+from learnseg.io.legend import ask
+
+logger = logging.getLogger("learnseg")
 
 READABLE_SUFFIXES = IMAGE_SUFFIXES | {".mat"}
 
-_ROLE = r"[ ._-](?:masks?|gt|labels?|truth|seg|edges?|ignore)"
-_NUMBER = r"[ ._-](\d+)"
-# What may follow the stem in a partner's name. A group captures the annotator's number.
-_ENDINGS = [
-    re.compile(f"(.+?){ending}")
-    for ending in ("", _ROLE, rf"{_ROLE}[ ._-]?(\d+)", _NUMBER, _NUMBER + _ROLE)
-]
-_ROLE_ENDINGS = _ENDINGS[1:3]
+# LabelMe, YOLO and Pascal VOC.
+SHAPE_SUFFIXES = frozenset({".json", ".txt", ".xml"})
+# Documents, programs and sidecars, which nobody takes for an image or a label.
+_CLUTTER = SHAPE_SUFFIXES | {
+    *(".", ".aux", ".bat", ".cache", ".csv", ".db", ".docx", ".html", ".ini", ".ipynb", ".lnk"),
+    *(".log", ".m", ".md", ".names", ".ovr", ".prj", ".py", ".rst", ".sh", ".tfw", ".toml"),
+    *(".tsv", ".xlsx", ".xmp", ".yaml", ".yml"),
+}
+_BREAK = re.compile(r"[ ._-]|$")
+_ROLE = (
+    r"(?:masks?|gt(?:fine|coarse)?|labels?|(?:ground)?truth|seg(?:mentation)?|annotations?|"
+    r"manual|edges?|ignore)"
+)
+_HAS_ROLE = re.compile(rf"[ ._-]{_ROLE}(?![a-z])")
+_LEADING_ROLE = re.compile(rf"^(?:[a-z]+[ ._-])?{_ROLE}(?:[ ._-]|(?=\d))")
 
 
 def list_files(folder: PathLike, suffixes: Collection[str] = READABLE_SUFFIXES) -> list[Path]:
@@ -33,7 +46,8 @@ def list_files(folder: PathLike, suffixes: Collection[str] = READABLE_SUFFIXES) 
     Parameters
     ----------
     folder : path
-        Hidden files and subfolders are left out.
+        Hidden files and subfolders are left out. If images are listed, a warning names any other
+        file that is not a document.
     suffixes : collection of str, optional
         Lower-case extensions to keep, with the dot. Files match in any case.
 
@@ -48,24 +62,44 @@ def list_files(folder: PathLike, suffixes: Collection[str] = READABLE_SUFFIXES) 
     >>> [file.name for file in list_files(".")]
     ['2.png', '10.png']
     """
+    if set(suffixes) >= IMAGE_SUFFIXES and (others := _unread(Path(folder))):
+        kinds = ", ".join(sorted({file.suffix.lower() for file in others}))
+        skipped = f"{others[0]}{f' and {len(others) - 1} more' * (len(others) > 1)}"
+        logger.warning("skipped %s: learnseg does not read %s files as images", skipped, kinds)
+    return _listed(Path(folder), suffixes)
+
+
+def _listed(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return [p for p in _entries(folder) if p.suffix.lower() in suffixes and not p.is_dir()]
 
 
+def _unread(folder: Path) -> list[Path]:
+    known = READABLE_SUFFIXES | _CLUTTER
+    return [p for p in _entries(folder) if (p.suffix.lower() or ".") not in known and p.is_file()]
+
+
 def pair_files(
-    folder: PathLike, partner_folder: PathLike, *, required: bool = True
+    folder: PathLike,
+    partner_folder: PathLike,
+    *,
+    required: bool = True,
+    ending: str | None = None,
 ) -> list[tuple[Path, list[Path]]]:
     """Pair each image or prediction with its label files.
 
-    The partners of ``a.jpg`` are ``a.png``, ``a_mask.png`` or ``a_gt.png``; for several annotators
-    ``a_1.png``, ``a_2.png``, or one such file in each subfolder of `partner_folder`. TIFF
+    A label's name starts with its image's stem, less any words that all the images share:
+    ``a.png``, ``a_mask.png`` or ``a.jpg.png`` for ``a.jpg``, and ``21_manual1.gif`` for
+    ``21_training.tif``. An image's several labels are numbered, or lie in a subfolder each. TIFF
     stacks are paired slice by slice, as ``a.tif/a_page001.tif`` and so on, which the readers take.
 
     Parameters
     ----------
     folder, partner_folder : path
         Two folders, one folder twice if the labels have a suffix, or two files.
-    required : bool
+    required : bool, default True
         Whether every file needs a partner.
+    ending : str, optional
+        Only files whose names or stems end so are partners.
 
     Returns
     -------
@@ -84,32 +118,84 @@ def pair_files(
     >>> [(image.name, labels[0].name) for image, labels in pair_files(".", ".")]
     [('a.jpg', 'a_mask.png')]
     """
-    folder, partner_folder = Path(folder), Path(partner_folder)
+    pairs, strays = find_partners(Path(folder), Path(partner_folder), ending=ending)
+    alone = [file for file, partners in pairs if not partners]
+    refuse_unpaired(alone if required else [], Path(partner_folder))
+    refuse_unpaired(strays, Path(folder))
+    return pairs
+
+
+def find_partners(
+    folder: Path,
+    partner_folder: Path,
+    *,
+    ending: str | None = None,
+    several: bool = False,
+    leaving: Collection[Path] = (),
+) -> tuple[list[tuple[Path, list[Path]]], list[Path]]:
+    """Return `pair_files` with nothing required, and the partners that belong to no file.
+
+    With `several`, a file's partners may differ in more than a number. The files in `leaving` are
+    on neither side.
+    """
     if folder.is_file() and partner_folder.is_file():
-        return _pair_slices(folder, partner_folder)
-    files, groups = with_slices(list_files(folder)), annotator_groups(partner_folder)
-    # Labels that lie beside their images are told from them by a suffix such as _mask.
-    stems = {stem_key(file) for file in files}
-    beside = [file for file in files if _owner(file, stems, _ROLE_ENDINGS)]
+        return _pair_slices(folder, partner_folder), []
+    files = [file for file in with_slices(list_files(folder)) if file not in leaving]
     shared = folder.samefile(partner_folder)
-    if shared:
-        files, groups = sorted(set(files) - set(beside), key=_natural_order), [beside]
+    beside = _labels_among(files, ending) if shared else set()
+    files = [file for file in files if file not in beside]
     if not files:
+        _refuse_unread(_unread(folder))
         raise ValueError(f"{folder} holds no images")
     by_stem: dict[str, Path] = {}
     for file in files:
         if by_stem.setdefault(stem_key(file), file) != file:
-            raise ValueError(f"{by_stem[stem_key(file)]} and {file} have the same stem; keep one")
+            raise ValueError(
+                f"{by_stem[stem_key(file)]} and {file} have the same stem; keep one"
+                + ", or say with --ending which is the label" * shared
+            )
 
     partners: dict[str, list[Path]] = {stem: [] for stem in by_stem}
-    strays = [stray for group in groups for stray in assign_partners(group, partners)]
-    alone = [by_stem[stem] for stem in by_stem if required and not partners[stem]]
-    has_stacks = any(split_slice(file)[1] is not None for file in alone + strays)
-    if has_stacks:
+    strays = []
+    for place in [partner_folder] if shared else _label_folders(partner_folder):
+        maps = with_slices(_listed(place, READABLE_SUFFIXES))
+        maps = [
+            f for f in maps if _ends(f, ending) and f not in leaving and (f in beside or not shared)
+        ]
+        # Beside masks, such files are notes. Those that belong to no image are lists of names.
+        shapes = [] if maps else [f for f in _listed(place, SHAPE_SUFFIXES) if _ends(f, ending)]
+        left = assign_partners(maps or shapes, partners, loose=True, several=several)
+        strays += left if maps else []
+    alone = [by_stem[stem] for stem in by_stem if not partners[stem]]
+    if alone:
+        owners = _Owners(by_stem, loose=True)
+        others = [(file, owners.find(file)) for file in _unread(partner_folder)]
+        _refuse_unread([file for file, owner in others if owner and not partners[owner[0]]])
+    if strays:
+        _refuse_unread(_unread(folder))
+    if any(split_slice(file)[1] is not None for file in alone + strays):
         _refuse_damaged_stacks(alone + strays)
-    _refuse_unpaired(alone, partner_folder, has_stacks)
-    _refuse_unpaired(strays, folder, has_stacks)
-    return [(file, partners[stem]) for stem, file in by_stem.items()]
+    return [(file, partners[stem]) for stem, file in by_stem.items()], strays
+
+
+def _ends(file: Path, ending: str | None) -> bool:
+    name = Path(split_slice(file)[0].name.casefold())
+    return ending is None or any(one.endswith(ending.casefold()) for one in (name.name, name.stem))
+
+
+def _labels_among(files: list[Path], ending: str | None) -> set[Path]:
+    """Labels that lie beside their images are told from them by a word such as _mask."""
+    if ending is not None:
+        return {file for file in files if _ends(file, ending)}
+    names = {file: _split_page(stem_key(file))[0] for file in files}
+    stems = set(names.values())
+    extending = {
+        file
+        for file, name in names.items()
+        if any(name[: found.start()] in stems for found in _HAS_ROLE.finditer(name))
+    }
+    named = {f for f, name in names.items() if _HAS_ROLE.search(name) or _LEADING_ROLE.match(name)}
+    return extending or (named if len(named) < len(files) else set())
 
 
 def _pair_slices(file: Path, partner: Path) -> list[tuple[Path, list[Path]]]:
@@ -139,44 +225,92 @@ def stem_key(path: Path) -> str:
 
 
 def annotator_groups(folder: Path) -> list[list[Path]]:
-    if files := list_files(folder):
-        return [with_slices(files)]
-    return [with_slices(list_files(entry)) for entry in _entries(folder) if entry.is_dir()]
+    """A folder's images, or else those of each subfolder."""
+    return [with_slices(_listed(place, READABLE_SUFFIXES)) for place in _label_folders(folder)]
 
 
-def _owner(
-    file: Path, stems: Container[str], endings: list[re.Pattern[str]] = _ENDINGS
-) -> tuple[str, int | None] | None:
-    """Return the stem that a partner belongs to, and its annotator's number if it has one."""
-    name, page = stem_key(file), ""
-    if found := PAGE_ENDING.search(name):  # a_mask_page001 belongs to a_page001.
-        name, page = name[: found.start()], found[0]
-    for ending in endings:
-        match = ending.fullmatch(name)
-        if match and match[1] + page in stems:
-            return match[1] + page, int(match[2]) if ending.groups == 2 else None
-    return None
+def _label_folders(folder: Path) -> list[Path]:
+    if _listed(folder, READABLE_SUFFIXES):
+        return [folder]
+    return [folder, *(entry for entry in _entries(folder) if entry.is_dir())]
 
 
-def assign_partners(files: list[Path], partners: dict[str, list[Path]]) -> list[Path]:
+def _split_page(stem: str) -> tuple[str, str]:
+    """a_mask_page001 belongs to a_page001."""
+    found = PAGE_ENDING.search(stem)
+    return (stem[: found.start()], found[0]) if found else (stem, "")
+
+
+class _Owners:
+    """Finds the longest stem that a name starts with. If `loose`, shared words need not match."""
+
+    def __init__(self, stems: Iterable[str], loose: bool) -> None:
+        parts = {stem: _split_page(stem) for stem in stems}
+        tables = [{part: stem for stem, part in parts.items()}]
+        while loose and (shorter := self._without_last_word(tables[-1])):
+            tables.append(shorter)
+        self._tables = [{"".join(key): stem for key, stem in one.items()} for one in tables]
+        # image_01 goes with mask_01, and t01 with seg01.
+        start = commonprefix([name for name, _ in parts.values()])  # noqa: RUF071
+        self._start = re.split(r"\d", start)[0] if loose else None
+
+    @staticmethod
+    def _without_last_word(table: dict[tuple[str, str], str]) -> dict[tuple[str, str], str]:
+        """A word that ends in a digit, such as t01, says which image it is."""
+        found = {key: re.fullmatch(r"(.+)[ ._-]([^ ._-]*[^\d ._-])", key[0]) for key in table}
+        if not all(found.values()) or len({one[2] for one in found.values() if one}) > 1:
+            return {}
+        return {(one[1], key[1]): table[key] for key, one in found.items() if one}
+
+    def find(self, file: Path) -> tuple[str, str] | None:
+        """The stem that a partner belongs to, and the rest of the partner's name."""
+        whole, page = _split_page(stem_key(file))
+        for name in self._spellings(whole):
+            ends = [found.start() for found in _BREAK.finditer(name)][::-1]
+            for table in self._tables:
+                for end in ends:
+                    if name[:end] + page in table:
+                        return table[name[:end] + page], name[end:]
+        return None
+
+    def _spellings(self, name: str) -> Iterator[str]:
+        yield name
+        if self._start is not None and (role := _LEADING_ROLE.match(name)):
+            rest = name[role.end() :]
+            yield from (rest, self._start + rest)
+
+
+def assign_partners(
+    files: list[Path], partners: dict[str, list[Path]], loose: bool = False, several: bool = False
+) -> list[Path]:
     """Add each file to its stem's partners, and return those that belong to none."""
-    strays = []
-    taken: dict[str, dict[int | None, Path]] = {}
+    owners, strays = _Owners(partners, loose), []
+    taken: dict[str, dict[str, Path]] = {}
     for file in files:
-        if (owner := _owner(file, partners)) is None:
+        if (owner := owners.find(file)) is None:
             strays.append(file)
             continue
-        stem, number = owner
+        stem, ending = owner
         rivals = taken.setdefault(stem, {})
-        for other_number, other in rivals.items():
-            if number == other_number or None in (number, other_number):
-                raise ValueError(
-                    f"{other} and {file} both match {stem!r}; keep one, or number the annotators "
-                    f"as {stem}_1, {stem}_2"
-                )
-        rivals[number] = file
+        for other_ending, other in rivals.items():
+            numbered = re.sub(r"\d+", "0", ending) == re.sub(r"\d+", "0", other_ending)
+            if ending == other_ending or not (numbered or several):
+                choices = {
+                    f"{text.lstrip(' ._-')}{one.suffix}" if text else one.suffix: f"for {one.name}"
+                    for text, one in ((ending, file), (other_ending, other))
+                }
+                both = "; with --several annotators or --several parts, all are used"
+                doubt = f"{other} and {file} both match {stem!r}{both * (ending != other_ending)}"
+                ask(doubt, "ending", choices)
+        rivals[ending] = file
         partners[stem].append(file)
     return strays
+
+
+def _refuse_unread(files: list[Path]) -> None:
+    if files:
+        kind = UNREAD_FORMATS.get(suffix := files[0].suffix.lower(), suffix)
+        raise ValueError(f"{files[0]}: learnseg does not read {kind} files; save it as PNG or TIFF")
 
 
 def _refuse_damaged_stacks(files: list[Path]) -> None:
@@ -187,12 +321,15 @@ def _refuse_damaged_stacks(files: list[Path]) -> None:
                 tiff_slices(file)
 
 
-def _refuse_unpaired(files: list[Path], other_folder: Path, has_stacks: bool) -> None:
+def refuse_unpaired(files: list[Path], other_folder: Path, hint: str = "") -> None:
+    """Name the first of the files that have no partner."""
     if files:
         more = f" (nor have {len(files) - 1} more)" if len(files) > 1 else ""
-        if has_stacks:
+        if any(split_slice(file)[1] is not None for file in files):
             more += (
                 "; a stack pairs with a stack of the same name and as many slices, or with a file "
                 "a slice, named like a_page001.png"
             )
-        raise ValueError(f"{files[0]} has no file with a matching name in {other_folder}{more}")
+        raise ValueError(
+            f"{files[0]} has no file with a matching name in {other_folder}{more}{hint}"
+        )

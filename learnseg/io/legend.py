@@ -43,6 +43,9 @@ class LabelOptions:
         Use only the files whose names end so, such as "labelIds" or ".json".
     skip_unlabelled : bool, default False
         Leave out the images that have no label.
+    images : path, optional
+        When a folder of predictions is scored, the photographs that they were made from. Labels
+        are then laid on them as in training, whatever their EXIF rotation.
 
     Examples
     --------
@@ -61,6 +64,7 @@ class LabelOptions:
     drawn_on: str | None = None
     ending: str | None = None
     skip_unlabelled: bool = False
+    images: Any = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -80,7 +84,7 @@ class LabelOptions:
         sequence
             Lazy. The arrays keep their values.
         """
-        for name in {"drawn_on", "ending", "skip_unlabelled"} & set(self.given()):
+        for name in {"drawn_on", "ending", "skip_unlabelled", "images"} & set(self.given()):
             raise ValueError(f"{name} applies to folders of labels, and these are already read")
         if not self.given():
             return labels
@@ -99,7 +103,7 @@ class LabelOptions:
 
 def ask(doubt: str, option: str, choices: Mapping[Any, str]) -> NoReturn:
     """Stop, and name each of an option's values with what it would mean."""
-    flag = "--" + option.replace("categories", "category")
+    flag = "--" + option.replace("_", "-")
     listed = ", or ".join(f"{flag} {value} {meaning}" for value, meaning in choices.items())
     python = f"{option}={str(next(iter(choices)))!r}"
     python = python if option == "target" else f"LabelOptions({python})"

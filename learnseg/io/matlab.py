@@ -203,10 +203,15 @@ def cell_maps(cells: np.ndarray, field: str | None = None) -> list[np.ndarray]:
         return [np.ascontiguousarray(cells)]
     if cells.size == 0:
         raise ValueError("the cell array is empty")
-    if field is not None and not all(field in _fields(cell) for cell in cells.ravel()):
+    if field is not None and not has_field(cells, field):
         raise ValueError(f"groundTruth must hold structures with the field {field}")
     maps = [cell if field is None else cell[field] for cell in cells.ravel()]
     return [np.ascontiguousarray(m.item() if m.dtype == object else m) for m in maps]
+
+
+def has_field(cells: np.ndarray, field: str) -> bool:
+    """Whether each of an array's structures has the field."""
+    return all(field in _fields(cell) for cell in cells.ravel())
 
 
 def _fields(cell: Any) -> Any:

@@ -17,12 +17,20 @@ from os.path import isfile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 from charset_normalizer import from_bytes
 
 from learnseg.io.decoding import decode
 from learnseg.io.files import PathLike, reading
-from learnseg.io.folders import IMAGE_SUFFIXES, stem_key
+from learnseg.io.folders import (
+    IMAGE_SUFFIXES,
+    SHAPE_SUFFIXES,
+    assign_partners,
+    list_files,
+    stem_key,
+)
 from learnseg.io.orientation import swaps_sides, upright_window
+from learnseg.io.shapes import read_drawing
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,9 @@ class Detection:
     score, category, category_id, image_id
         None where the file has none.
     size : (height, width) or None
-        The image's, according to an annotation file.
+        The image's, according to the file.
+    relative : bool
+        The window is in shares of the image's sides, until `upright_detections` is given those.
     problem : str or None
         Why the entry could not be read. Its window is then NaN.
     turned : (EXIF orientation, Detection) or None
@@ -54,6 +64,7 @@ class Detection:
     category_id: int | str | None = None
     image_id: int | str | None = None
     size: tuple[int, int] | None = None
+    relative: bool = False
     problem: str | None = None
     turned: "tuple[int, Detection] | None" = None
 
@@ -159,9 +170,31 @@ _CORNERS = (
     ("xmin", "ymin", "xmax", "ymax"),
     ("left", "top", "right", "bottom"),
 )
+# A corner and a size, or a centre and a size.
+_CORNER_AND_SIZE = [
+    (*start, *size)
+    for start in (
+        ("x", "y"),
+        ("x0", "y0"),
+        ("x1", "y1"),
+        ("xmin", "ymin"),
+        ("left", "top"),
+        ("bx", "by"),
+    )
+    for size in (("w", "h"), ("width", "height"))
+]
+# ImageJ's X and Y are a centroid, so its BX and BY come first.
+_CORNER_AND_SIZE = [*_CORNER_AND_SIZE[::-1], ("bboxx", "bboxy", "bboxwidth", "bboxheight")]
+_CENTRE_AND_SIZE = [
+    (*centre, *size)
+    for centre in (("cx", "cy"), ("xc", "yc"), ("xcenter", "ycenter"), ("xcentre", "ycentre"))
+    for size in (("w", "h"), ("width", "height"))
+]
+_LAYOUTS = (*_CORNERS, *_CORNER_AND_SIZE, *_CENTRE_AND_SIZE)
+_IMAGE_SIZES = (("imagewidth", "imageheight"), ("imgwidth", "imgheight"), ("width", "height"))
 _OPTIONAL = {
     "score": ("score", "confidence"),
-    "category": ("category", "categoryid", "class", "label"),
+    "category": ("category", "categoryid", "class", "classname", "label", "labelname"),
 }
 _TOTALS = re.compile(
     r"(grand |sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|count|mean|average)\W*", re.I
@@ -171,7 +204,9 @@ _TWO_FACED = re.compile(r"[-+]?[1-9]\d?[.,]\d{3}")
 
 
 def read_window_table(path: PathLike, images: Collection[Path] = ()) -> list[Detection]:
-    """Read a CSV file with the columns ``image,x0,y0,x1,y1`` and perhaps ``score,category``.
+    """Read a CSV file with the columns ``image,x0,y0,x1,y1`` or ``image,x,y,w,h``.
+
+    It may also have ``score``, ``category``, and the image's ``width`` and ``height``.
 
     Parameters
     ----------
@@ -191,7 +226,8 @@ def read_window_table(path: PathLike, images: Collection[Path] = ()) -> list[Det
         decoded = from_bytes(raw).best()
         text = str(decoded or "")
         delimiter, n_above, header = _find_header(text)
-        columns = _columns(header)
+        layout = next(names for names in _LAYOUTS if set(header) >= set(names))
+        columns = _columns(header, layout)
         reader = _rows(text, delimiter)
         rows = [
             (f"{path}, line {reader.line_num}", [cell.strip() for cell in row])
@@ -219,7 +255,7 @@ def read_window_table(path: PathLike, images: Collection[Path] = ()) -> list[Det
             )
             detections.append(Detection(name, place, problem=problem))
         else:
-            detections.append(_detection(cells, place, mark))
+            detections.append(_detection(cells, place, mark, layout))
     return detections
 
 
@@ -244,18 +280,20 @@ def _find_header(text: str) -> tuple[str, int, list[str]]:
     for delimiter in _DELIMITERS:
         for number, row in enumerate(islice(_rows(text, delimiter), _TITLE_ROWS)):
             keys = _keys(row)
-            if set(keys) & set(_IMAGE) and any(set(keys) >= set(names) for names in _CORNERS):
+            if set(keys) & set(_IMAGE) and any(set(keys) >= set(names) for names in _LAYOUTS):
                 return delimiter, number, keys
     first = text.strip().partition("\n")[0].strip()
     raise ValueError(
-        "found no header with the columns image,x0,y0,x1,y1 (corners, not a width and height), "
+        "found no header with the columns image,x0,y0,x1,y1 or image,x,y,w,h, "
         f"separated by commas, semicolons or tabs; the file starts with {first[:80]!r}"
     )
 
 
-def _columns(header: list[str]) -> dict[str, int]:
-    corners = next(names for names in _CORNERS if set(header) >= set(names))
-    names = dict(zip(_CORNERS[0], corners, strict=True))
+def _columns(header: list[str], layout: tuple[str, ...]) -> dict[str, int]:
+    names = dict(zip(_CORNERS[0], layout, strict=True))
+    for size in _IMAGE_SIZES[::-1]:
+        if set(size) <= set(header) - set(layout):
+            names["width"], names["height"] = size
     for key, choices in {"image": _IMAGE, **_OPTIONAL}.items():
         if present := [name for name in choices if name in header]:
             names[key] = present[0]
@@ -273,16 +311,65 @@ def _decimal_mark(cells: list[str], delimiter: str) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def _detection(cells: dict[str, str], place: str, mark: str | None) -> Detection:
+def _detection(
+    cells: dict[str, str], place: str, mark: str | None, layout: tuple[str, ...]
+) -> Detection:
     image = cells["image"]
     try:
         if not image:
             raise ValueError("the image's name is missing")
-        window = tuple(_number(cells[side], side, mark) for side in _CORNERS[0])
+        named = zip(_CORNERS[0], layout, strict=True)
+        x0, y0, x1, y1 = (_number(cells[side], column, mark) for side, column in named)
+        sides = [_number(cells[s], s, mark) for s in ("height", "width") if cells.get(s)]
         score = _number(cells["score"], "score", mark) if cells.get("score") else None
     except ValueError as error:
         return Detection(image, place, problem=str(error))
-    return Detection(image, place, window, score, cells.get("category") or None)
+    if layout in _CENTRE_AND_SIZE:
+        x0, y0 = x0 - x1 / 2, y0 - y1 / 2
+    window = (x0, y0, x1, y1) if layout in _CORNERS else (x0, y0, x0 + x1, y0 + y1)
+    # Beside corners, a width and a height may also be the window's own.
+    is_own = np.allclose(sides or 0, [window[3] - window[1], window[2] - window[0]], atol=1)
+    size = (round(sides[0]), round(sides[1])) if len(sides) == 2 and not is_own else None
+    category = cells.get("category") or None
+    if max(window) <= 1 + _SLACK and any(side % 1 for side in window):
+        problem = "the window is within the first pixel; give pixels, not shares of the image"
+        return Detection(image, place, problem=problem)
+    return Detection(image, place, window, score, category, size=size)
+
+
+def read_window_files(path: Path, images: Collection[Path]) -> list[Detection]:
+    """Read the boxes in a Pascal VOC, YOLO or LabelMe file, or in a folder with one an image."""
+    files = list_files(path, SHAPE_SUFFIXES) if path.is_dir() else [path]
+    owners: dict[str, list[Path]] = {stem_key(image): [] for image in images}
+    # Beside a.xml, a_2.xml is another image's file, which may not have been given.
+    assign_partners(
+        [f for f in files if {stem_key(f), stem_key(Path(f.stem))} & owners.keys()], owners
+    )
+    if not any(owners.values()):
+        raise ValueError(
+            f"{path} holds no Pascal VOC .xml, YOLO .txt or LabelMe .json file that is named like "
+            f"an image, such as {next(iter(images))}; a CSV or COCO file is given by its own name"
+        )
+    found = []
+    for image in images:
+        for file in owners[stem_key(image)]:
+            try:
+                drawing = read_drawing(file)
+            except ValueError as error:
+                problem = str(error).removeprefix(f"{file}: ")
+                found.append(Detection(image.name, str(file), problem=problem))
+                continue
+            found += [
+                Detection(
+                    image.name,
+                    f"{file}, object {number}",
+                    *(shape.box, shape.score, shape.name, shape.number),
+                    size=drawing.size,
+                    relative=drawing.relative,
+                )
+                for number, shape in enumerate(drawing.objects(), 1)
+            ]
+    return found
 
 
 def _number(cell: str, column: str, mark: str | None) -> float:
@@ -319,6 +406,7 @@ def upright_detections(
     get a `problem`: the windows of other images in their file could be wrong unnoticed.
     """
     shown, swapped = shape[:2], shape[1::-1]
+    detections = [_in_pixels(one, swapped) for one in detections]
     good = [one for one in detections if one.problem is None]
     if shown == swapped or not good or not all(_fits(one, swapped) for one in good):
         return list(detections)
@@ -341,6 +429,14 @@ def upright_detections(
         return replace(one, window=window, size=(shown[0], shown[1]), turned=(orientation, one))
 
     return [one if one.problem else turned(one) for one in detections]
+
+
+def _in_pixels(detection: Detection, sides: tuple[int, ...]) -> Detection:
+    if not detection.relative:
+        return detection
+    # Six decimals of a share are a thousandth of a pixel off.
+    window = np.round(np.multiply(detection.window, sides * 2), 2)
+    return replace(detection, window=tuple(window.tolist()), relative=False)
 
 
 def _fits(detection: Detection, shape: tuple[int, ...]) -> bool:

@@ -1,5 +1,6 @@
 """The one reading of a set of labels, which every estimator, score and command goes through."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -78,7 +79,9 @@ def interpret_labels(
     if target == "auto":
         _refuse_classes(survey)
         cleaned = Cleaner(survey)
-        target = choose_target([one for i in _sample(survey) for one in cleaned.read(i)[0]])
+        target = choose_target(
+            [one for i in _sample(survey) for one in cleaned.read(i)[0]], scoring
+        )
         if target == "areas":
             survey = survey_labels(labels, ignore, target, names)
         survey.meaning = target
@@ -141,7 +144,16 @@ def read_alone(label: Any, target: str) -> tuple[list[np.ndarray], np.ndarray | 
     """One image's clean arrays and void pixels. If it is out of its set, it is a set of one."""
     arrays = annotator_arrays(label)
     legends = list(map(legend_of, arrays))
-    is_plain = all(type(array) is np.ndarray and array.dtype == bool for array in arrays)
+    # Most often it is a mask of 0 and 1, or Berkeley's lines.
+    is_plain = (
+        all(
+            array.dtype.kind in "bu"
+            and array.max() <= 1
+            and (type(array) is np.ndarray or target == "lines")
+            for array in arrays
+        )
+        and not legends[0].options.given()
+    )
     if is_plain or all(legend.settled for legend in legends):
         return arrays, None
     return Cleaner(Survey([arrays], None, target, strict=False)).read(0)
@@ -177,7 +189,8 @@ class Cleaner:
         survey, tally = self.survey, reading.tally
         array, shades = np.asarray(reading.array), survey.options.shades
         is_void = survey.void(tally)
-        void, shaded = is_void[reading.places], tally.shaded
+        void = is_void[reading.places] if is_void.any() else np.zeros(array.shape, bool)
+        shaded = tally.shaded
         left_out, blank = void | reading.covered, 0
         if self.has_background:
             marked = survey.marked(tally)
@@ -292,7 +305,8 @@ def _is_mean(reading: Reading, survey: Survey) -> bool:
 
 def join_parts(survey: Survey) -> Survey:
     """Make one label of an image's several files, if they are its parts."""
-    items = sorted({tally.item for tally in survey.tallies if tally.legend.part is not None})
+    files = Counter(tally.item for tally in survey.tallies if tally.legend.part is not None)
+    items = [item for item, count in files.items() if count > 1]
     several, meaning = survey.options.several, survey.meaning
     if several is None and items and meaning not in ("regions", "scribbles"):
         sample = items[:: -(-len(items) // _SAMPLED)]
@@ -344,7 +358,7 @@ class _Parts:
 
     def __call__(self, item: int) -> np.ndarray:
         readings = self.survey.read(item)
-        ids, void = np.zeros(readings[0].places.shape, np.int32), np.False_
+        ids, void = np.zeros(readings[0].array.shape, np.int32), np.False_
         objects: dict[int, str] = {}
         for reading in readings:
             array, left_out = Cleaner(self.survey).clean(reading)

@@ -44,12 +44,17 @@ class Tally:
 
 @dataclass(frozen=True)
 class Reading:
-    """One array, its values, and each pixel's place among them."""
+    """One array, its tally, and the pixels that an ignore mask covers."""
 
     array: np.ndarray
     tally: Tally
-    places: np.ndarray
     covered: np.ndarray
+    levels: np.ndarray
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Each pixel's place among the tally's values."""
+        return np.searchsorted(self.tally.values, self.levels)
 
 
 class Survey:
@@ -101,24 +106,26 @@ class Survey:
         if shaded:
             cut = np.int16(255) * (strength(np.where(covered, 0, levels)) > 0.5)
             levels = np.where((levels < 0) & legend_of(array).has_void, np.int16(-1), cut)
-        flat = levels.ravel()
-        values = np.unique(flat[np.r_[True, flat[1:] != flat[:-1]]])
-        places = np.searchsorted(values, levels)
         frame = np.ones(levels.shape, bool)
         frame[1:-1, 1:-1] = False
-        counts, on_frame = (
-            np.bincount(places[pixels & ~covered], minlength=len(values))
-            for pixels in (np.True_, frame)
-        )
+        # Counting runs of equal pixels is much quicker than counting pixels.
+        flat, hidden = levels.ravel(), covered.ravel()
+        starts = np.flatnonzero(np.r_[True, (flat[1:] != flat[:-1]) | (hidden[1:] != hidden[:-1])])
+        values, places = np.unique(flat[starts], return_inverse=True)
+        counts = np.bincount(places, np.diff(starts, append=flat.size) * ~hidden[starts])
+        outermost = np.searchsorted(values, levels[frame & ~covered])
+        on_frame = np.bincount(outermost, minlength=len(values))
         tally = Tally(item, values, counts, on_frame, legend_of(array), shaded)
-        return Reading(array, tally, places, covered)
+        return Reading(array, tally, covered, levels)
 
     def _is_shaded(self, array: np.ndarray, covered: np.ndarray) -> bool:
         """Whether the values are strengths. Thin strokes fill no region, yet they may be ids."""
         legend = legend_of(array)
         if legend.painted or legend.palette or legend.objects is not None or legend.ids:
             return legend.painted and bool(legend.palette)
-        levels = np.where(covered | (array < 0) & legend.has_void, 0, array)
+        levels = np.asarray(array)
+        if legend.has_void or covered.any():
+            levels = np.where(covered | (levels < 0) & legend.has_void, 0, levels)
         if legend.lossy and 0 < levels.max() < DARKEST_INK:
             raise ValueError("JPEG has mixed up its small class ids; save the label as PNG")
         if value_kind(levels) != "soft":

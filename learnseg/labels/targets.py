@@ -135,10 +135,12 @@ def describe_target(target: str) -> str:
     return f"The labels are taken as {_MEANINGS[check_target(target)]}."
 
 
-def choose_target(labels: Sequence[np.ndarray]) -> str:
+def choose_target(labels: Sequence[np.ndarray], scoring: bool) -> str:
     """Tell lines from areas, given some clean labels of two levels."""
     votes = Counter(map(_appearance, labels))
     del votes["blank"]
+    if not votes and scoring:
+        return "lines"
     if not votes:
         raise ValueError("every label is blank: each holds a single value")
     if 2 * votes["areas"] >= votes.total():

@@ -5,7 +5,7 @@ from scipy.io import savemat
 
 from learnseg.datasets import load_dataset, load_folders, make_shapes
 from learnseg.io import read_image, read_segmentations, write_image
-from learnseg.labels import annotator_maps, region_borders
+from learnseg.labels import LabelOptions, annotator_maps, region_borders
 
 MASK = np.tri(6, 9, dtype=np.uint8) * 255
 
@@ -95,7 +95,8 @@ def test_the_caller_says_which_way_up_a_label_is_when_sizes_cannot(tmp_path, ori
     shown = read_image(tmp_path / "a.png") > 100
     for drawn_on, label in ("stored", mask), ("upright", shown):
         write_image(tmp_path / "a_mask.png", label)
-        assert (load_folders(tmp_path, tmp_path, drawn_on=drawn_on).labels[0] == 255 * shown).all()
+        data = load_folders(tmp_path, tmp_path, label_options=LabelOptions(drawn_on=drawn_on))
+        assert (data.labels[0] == 255 * shown).all()
     with pytest.raises(ValueError, match=r"EXIF rotation.*which way up .*a_mask\.png"):
         load_folders(tmp_path, tmp_path).labels[0]
 

@@ -59,7 +59,7 @@ def test_a_bad_row_says_why_and_spares_the_next(tmp_path, content, cause):
     ("content", "cause"),
     [
         ("a,1,2,3,4", "no header"),
-        ("image,x,y,w,h\na,1,2,3,4", "not a width and height"),
+        ("image,x,y,r\na,1,2,3", "or image,x,y,w,h"),
         ("image,x0,y0,x1,y1,x0", "x0 twice"),
         (b"PK\x03\x04...", "workbook"),
     ],
