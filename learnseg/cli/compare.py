@@ -24,7 +24,8 @@ def compare(
         list[str],
         typer.Argument(
             metavar="METHOD...",
-            help="Model files, folders of predictions, records, Python as module:name or "
+            help="Model files, folders of predictions, records, published curves as "
+            "NAME_bdry_thr.txt, Python as module:name or "
             f"file.py:name, or any of {', '.join(METHODS)}. NAME=METHOD gives a name.",
         ),
     ],
@@ -61,6 +62,22 @@ def compare(
     tolerance: options.Tolerance = None,
     thresholds: options.Thresholds = None,
     suppress: options.Suppress = False,
+    suppression: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]RECIPE",
+            help=f"{options.SUPPRESSION_HELP} With NAME= it is for that method; may be repeated.",
+        ),
+    ] = None,
+    crispness: options.Crispness = False,
+    subset: options.Subset = False,
+    baselines: Annotated[
+        bool, typer.Option("--baselines", help="Add the records of our methods on this data.")
+    ] = False,
+    baseline: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Add only this one of them; may be repeated."),
+    ] = None,
     ignore: options.Ignore = None,
     target: options.Target = "auto",
     regions: options.Regions = False,
@@ -100,7 +117,10 @@ def compare(
                 protocol=protocol,
                 tolerance=tolerance,
                 thresholds=thresholds,
-                suppress=suppress,
+                suppress=_suppressions(suppress, suppression or []),
+                crispness=crispness,
+                subset=subset,
+                baselines=baselines or baseline or False,
                 ignore=ignore,
                 regions=regions,
                 pretrained=pretrained or (),
@@ -130,6 +150,15 @@ def _open(text: str) -> "NamedMethod":
     if name and entry and not Path(text).exists() and not Path(name).parent.parts:
         return open_method(entry)._replace(name=name)
     return open_method(text)
+
+
+def _suppressions(flag: bool, given: list[str]) -> str | dict[str, str]:
+    """One recipe for all methods, or recipes by name."""
+    if given and not flag and all("=" in text for text in given):
+        return dict(text.rpartition("=")[::2] for text in given)
+    if len(given) > 1:
+        raise typer.BadParameter("give one RECIPE, or NAME=RECIPEs", param_hint="--suppression")
+    return options.choose_suppression(flag, given[0] if given else None)
 
 
 def _parse_values(setting: str) -> tuple[str, list[Any]]:

@@ -22,7 +22,7 @@ _REGION_FILES = [
 
 def evaluate(
     predictions: Annotated[
-        Path, typer.Argument(help="Folder of maps: grey images, ucm2 or segs files.")
+        Path, typer.Argument(help="Folder of maps: grey images, .npy, ucm2 or segs files.")
     ],
     truth: Annotated[
         Path, typer.Argument(help="Folder of groundTruth files or images, paired by file stem.")
@@ -31,6 +31,11 @@ def evaluate(
     tolerance: options.Tolerance = None,
     thresholds: options.Thresholds = None,
     suppress: options.Suppress = False,
+    suppression: Annotated[
+        str | None, typer.Option(metavar="RECIPE", help=options.SUPPRESSION_HELP)
+    ] = None,
+    crispness: options.Crispness = False,
+    subset: options.Subset = False,
     ignore: options.Ignore = None,
     target: options.Target = "auto",
     regions: options.Regions = False,
@@ -51,10 +56,12 @@ def evaluate(
     request = _Request(
         predictions=predictions,
         truth=truth,
-        protocol=protocol or "bsds",
+        protocol=protocol,
         tolerance=tolerance,
         thresholds=thresholds,
-        suppress=suppress,
+        suppress=options.choose_suppression(suppress, suppression),
+        crispness=crispness,
+        subset=subset,
         ignore=ignore,
         target=target,
         regions=regions,
@@ -84,10 +91,12 @@ class _Request:
 
     predictions: Path
     truth: Path
-    protocol: str
-    tolerance: float | None
+    protocol: str | None
+    tolerance: str | None
     thresholds: int | None
-    suppress: bool
+    suppress: str
+    crispness: bool
+    subset: bool
     ignore: Path | None
     target: str
     regions: bool
@@ -106,7 +115,9 @@ def _score_boundaries(request: _Request) -> _Scored:
     folders, target, regions = (request.predictions, request.truth), request.target, None
     if request.regions:  # First, because it is the quicker and refuses more inputs.
         levels = resolve_protocol(request.protocol, thresholds=request.thresholds).thresholds
-        regions = evaluate_regions(*folders, levels, request.jobs, ignore=request.ignore)
+        regions = evaluate_regions(
+            *folders, levels, request.jobs, ignore=request.ignore, subset=request.subset
+        )
         if target == "auto" and not holds_matlab_truth(request.truth):
             target = "regions"
     scores = evaluate_boundaries(
@@ -116,6 +127,8 @@ def _score_boundaries(request: _Request) -> _Scored:
         thresholds=request.thresholds,
         ignore=request.ignore,
         suppress=request.suppress,
+        crispness=request.crispness,
+        subset=request.subset,
         target=target,
         n_jobs=request.jobs,
     )
@@ -157,10 +170,12 @@ _SCORERS = {
 
 def _refuse_boundary_options(request: _Request) -> None:
     for option, given in {
-        "--protocol": request.protocol != "bsds",
+        "--protocol": request.protocol not in (None, "bsds"),
         "--tolerance": request.tolerance is not None,
         "--thresholds": request.thresholds is not None,
-        "--suppress": request.suppress,
+        "--suppress": request.suppress != "auto",
+        "--crispness": request.crispness,
+        "--subset": request.subset,
         "--regions": request.regions,
         "--per-image": request.per_image,
     }.items():
@@ -170,10 +185,12 @@ def _refuse_boundary_options(request: _Request) -> None:
 
 def _boundary_report(scores: "BoundaryScores", per_image: bool) -> str:
     protocol = scores.protocol
+    # Segmentations take the place of the protocol's thresholds.
+    described = protocol.describe(len(scores.thresholds))
     lines = [
-        f"Images    {len(scores.names)}",
-        f"Protocol  {protocol.name}: tolerance {protocol.tolerance:g}, {len(scores.thresholds)} "
-        f"thresholds, {'with' if protocol.suppress else 'no'} suppression",
+        f"Images    {len(scores.names)}"
+        + f" of {scores.subset_of}, a subset" * bool(scores.subset_of),
+        f"Protocol  {protocol.name}: {described}",
         f"ODS       {scores.ods:.4f}  recall {scores.ods_recall:.4f}  "
         f"precision {scores.ods_precision:.4f}  threshold {scores.ods_threshold:.3f}",
         f"OIS       {scores.ois:.4f}  recall {scores.ois_recall:.4f}  "
@@ -181,6 +198,8 @@ def _boundary_report(scores: "BoundaryScores", per_image: bool) -> str:
         f"AP        {scores.ap:.4f}",
         f"R50       {scores.r50:.4f}",
     ]
+    if scores.crispness is not None:
+        lines.append(f"Crispness {scores.crispness:.4f}")
     if per_image:
         lines += ["", "F       recall  precision  threshold  image"]
         lines += [

@@ -59,17 +59,31 @@ Formats = Annotated[
 
 # How `eval` and `compare` score.
 ProtocolName = Annotated[
-    str | None, typer.Option("--protocol", help="bsds or nyud; by default a data set's, or bsds.")
+    str | None,
+    typer.Option(
+        "--protocol",
+        help="bsds, nyud, biped, multicue, brind or uded, which score the truth as stored; "
+        "by default a data set's, or bsds with thick truth thinned.",
+    ),
 ]
 Tolerance = Annotated[
-    float | None,
-    typer.Option(help="Matching distance as a share of the diagonal, if not the protocol's."),
+    str | None,
+    typer.Option(
+        metavar="SHARE|Npx",
+        help="Matching distance, as a share of the diagonal or as in 2px, if not the protocol's.",
+    ),
 ]
 Thresholds = Annotated[
     int | None, typer.Option(help="Number of thresholds, if not the protocol's 99.")
 ]
-Suppress = Annotated[
-    bool, typer.Option("--suppress", help="Apply non-maximum suppression to unthinned maps.")
+Suppress = Annotated[bool, typer.Option("--suppress", help="Short for --suppression standard.")]
+SUPPRESSION_HELP = (
+    "Non-maximum suppression: standard, rcf, hessian or none. "
+    "The default, auto, is standard for thick maps and none for thin ones."
+)
+Crispness = Annotated[bool, typer.Option("--crispness", help="Also measure average crispness.")]
+Subset = Annotated[
+    bool, typer.Option("--subset", help="Score only the images that have a map, and say so.")
 ]
 Ignore = Annotated[Path | None, typer.Option(help="Folder of masks of pixels to leave out.")]
 Target = Annotated[
@@ -84,6 +98,13 @@ Regions = Annotated[
 ]
 PerImage = Annotated[bool, typer.Option("--per-image", help="Also print each image's best score.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the scores, also per image, as JSON.")]
+
+
+def choose_suppression(flag: bool, name: str | None) -> str:
+    """What --suppress and --suppression ask for."""
+    if flag and name is not None:
+        raise typer.BadParameter("give it or --suppression, not both", param_hint="--suppress")
+    return "standard" if flag else name or "auto"
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,22 +13,24 @@ import numpy as np
 from learnseg._checks import check_sequence
 from learnseg._lazy import LazySequence
 from learnseg._parallel import thread_map
-from learnseg.compare.runs import Run
+from learnseg.compare.runs import Run, protocol_mismatch
 from learnseg.compare.tasks import BOUNDARIES, TASKS
 from learnseg.datasets import Dataset, load_dataset
 from learnseg.grouping import segment_regions
 from learnseg.io import read_labels, read_prediction, read_regions
 from learnseg.io.clips import Clip
+from learnseg.io.decoding import with_slices
 from learnseg.io.digests import digest
 from learnseg.io.files import PathLike
-from learnseg.io.folders import annotator_groups, assign_partners, stem_key
+from learnseg.io.folders import annotator_groups, assign_partners, list_predictions, stem_key
 from learnseg.io.matlab import is_matlab
 from learnseg.io.predictions import HIERARCHY_FOLDER
 from learnseg.labels import AREA_TARGETS, describe_target, resolve_target, without_ignored
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.metrics import Protocol, resolve_protocol
+from learnseg.metrics.boundaries import count_image
 from learnseg.metrics.counts import is_segmentation_list
-from learnseg.metrics.inputs import as_soft_map, map_traits
+from learnseg.metrics.protocols import Tolerance, as_applied
 
 logger = logging.getLogger("learnseg")
 
@@ -43,11 +45,13 @@ class BenchmarkOptions:
     task: str | None = None
     target: str = "auto"
     protocol: Any = None
-    tolerance: float | None = None
+    tolerance: Tolerance | None = None
     thresholds: Any = None
-    suppress: bool = False
+    suppress: Any = "auto"
     ignore: Any = None
     regions: bool = False
+    crispness: bool = False
+    subset: bool = False
 
     def given(self) -> list[str]:
         """The names of those that are not at their defaults."""
@@ -56,13 +60,17 @@ class BenchmarkOptions:
             name
             for name, value, default in values
             if (value != default if isinstance(value, str) else value is not default)
+            and value is not False
         ]
 
 
 def open_benchmark(
-    dataset: PathLike | Dataset, options: BenchmarkOptions, n_jobs: int | None
+    dataset: PathLike | Dataset,
+    options: BenchmarkOptions,
+    n_jobs: int | None,
+    folders: Sequence[Path] = (),
 ) -> "Benchmark":
-    """Open the data, and decide its target, task and protocol."""
+    """Open the data, and decide its target, task and protocol. `folders` hold predictions."""
     data = _open_data(dataset, options)
     task, target, regions = options.task, options.target, options.regions
     if task is not None and task not in TASKS:
@@ -83,12 +91,14 @@ def open_benchmark(
         options.protocol or data.protocol,
         tolerance=options.tolerance,
         thresholds=options.thresholds,
-        suppress=options.suppress,
     )
     if not regions:
         data = replace(data, segmentations=None)
-    scoring = Scoring(str(data.task), data.target, protocol, regions, options.windows)
-    return Benchmark(data.subset(slice(options.limit)), scoring, n_jobs)
+    scoring = Scoring(
+        str(data.task), data.target, protocol, regions, options.windows, options.crispness
+    )
+    scored = data.subset(_covered(data, folders)) if options.subset else data
+    return Benchmark(scored.subset(slice(options.limit)), scoring, n_jobs, data, options.suppress)
 
 
 @dataclass(frozen=True)
@@ -98,6 +108,26 @@ class Benchmark:
     data: Dataset
     scoring: "Scoring"
     n_jobs: int | None
+    whole: Dataset  # Of which `data` may be a subset.
+    suppress: Any = "auto"
+
+    @property
+    def subset_of(self) -> int | None:
+        return len(self.whole) if len(self.whole) > len(self.data) else None
+
+    @cached_property
+    def truth(self) -> str:
+        """The `data_digest` of the whole data."""
+        return (DataDigests(self.whole, self.n_jobs) if self.subset_of else self.digests).truth
+
+    def scoring_of(self, name: str) -> "tuple[Scoring, bool]":
+        """A method's settings, and whether its maps are yet to decide on their suppression."""
+        own = (
+            self.suppress.get(name, "auto") if isinstance(self.suppress, Mapping) else self.suppress
+        )
+        protocol = resolve_protocol(self.scoring.protocol, suppress=own)
+        is_open = own == "auto" and not protocol.suppress and self.scoring.task == BOUNDARIES.name
+        return replace(self.scoring, protocol=protocol), is_open
 
     @cached_property
     def digests(self) -> "DataDigests":
@@ -105,10 +135,11 @@ class Benchmark:
 
     def check_record(self, name: str, run: Run) -> None:
         """Refuse a stored run whose scores would not be comparable with new ones."""
+        setting = protocol_mismatch(run.protocol, self.scoring.describe())
         for what, same in {
             "task": run.task == self.scoring.task,
             "items": run.ids == self.data.ids,
-            "protocol": run.protocol == self.scoring.describe(),
+            f"protocol's {setting}": not setting,
             "labels": run.data_digest in ("", self.digests.truth),
         }.items():
             if not same:
@@ -138,31 +169,41 @@ class Scoring:
     protocol: Protocol
     regions: bool
     windows: str
+    crispness: bool = False
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, truth_thinned: bool = False) -> dict[str, Any]:
         """The `protocol` of a `Run`."""
-        settings = {**asdict(self.protocol), "thresholds": list(self.protocol.thresholds)}
+        protocol = as_applied(self.protocol, truth_thinned)
+        settings = {**asdict(protocol), "thresholds": list(protocol.thresholds)}
         options = TASKS[self.task].options
         used = [name for name in settings if ("protocol" if name == "name" else name) in options]
+        used += ["unit"] * (protocol.unit != "diagonal") + ["thin_truth"] * truth_thinned
         windows = {} if self.windows == "tight" else {"windows": self.windows}
         return {"target": self.target, **{name: settings[name] for name in used}, **windows}
 
     def count(self, item: Item, prediction: Any, regions: Any) -> dict[str, Any]:
         """The item's counts, and the traits of its map, as JSON values."""
         settings: dict[str, Any] = {"protocol": self.protocol, "ignore": item.ignore}
-        counts = TASKS[self.task].count(prediction, item.truth, target=self.target, **settings)
+        row: dict[str, Any] = {}
+        if self.task == BOUNDARIES.name:
+            image = count_image(
+                prediction, item.truth, crispness=self.crispness, target=self.target, **settings
+            )
+            counts, row["thick_truth"] = BOUNDARIES.row(image.counts), image.counts.thick_truth
+            if self.crispness:
+                counts["crispness"] = image.crispness or 0.0
+                counts["marked"] = int(image.crispness is not None)
+            if image.traits:
+                row["traits"] = [np.asarray(trait).item() for trait in image.traits]
+        else:
+            counts = TASKS[self.task].count(prediction, item.truth, target=self.target, **settings)
         is_map = not is_segmentation_list(prediction)
         if self.regions:
             if regions is None:
                 regions = segment_regions(prediction) if is_map else prediction
             truth = item.truth if item.segmentations is None else item.segmentations
             counts |= BOUNDARIES.count_regions(regions, truth, **settings)
-        row: dict[str, Any] = {"counts": {k: np.asarray(v).tolist() for k, v in counts.items()}}
-        if is_map and self.task == BOUNDARIES.name:
-            row["traits"] = [
-                np.asarray(v).item() for v in map_traits(prediction, as_soft_map(prediction))
-            ]
-        return row
+        return row | {"counts": {k: np.asarray(v).tolist() for k, v in counts.items()}}
 
 
 class DataDigests:
@@ -265,7 +306,8 @@ def _files_by_item(folder: Path, ids: Sequence[str]) -> list[list[Path]]:
     partners: dict[str, list[Path]] = {stem: [] for stem in stems}
     if len(partners) < len(ids):
         raise ValueError(f"the items' names repeat, so the files in {folder} cannot be paired")
-    for group in annotator_groups(folder):
+    files = with_slices(list_predictions(folder))
+    for group in [files] if files else annotator_groups(folder):
         # Beside a.png, a_2.png is another item's file, which may not be among those scored.
         exact = {stem_key(file) for file in group} & partners.keys()
         assign_partners([file for file in group if stem_key(file) in exact], partners)
@@ -274,11 +316,22 @@ def _files_by_item(folder: Path, ids: Sequence[str]) -> list[list[Path]]:
     return list(partners.values())
 
 
+def _covered(data: Dataset, folders: Sequence[Path]) -> list[bool]:
+    """Whether each item has a prediction in every folder."""
+    if not folders:
+        raise ValueError("subset scores the items that folders of predictions hold; there are none")
+    covered = list(map(all, zip(*(_files_by_item(f, data.ids) for f in folders), strict=True)))
+    if not any(covered):
+        raise ValueError(f"no item of {data.name} has a prediction in every folder")
+    return covered
+
+
 def _one_each(folder: Path, ids: Sequence[str]) -> list[Path]:
     files = _files_by_item(folder, ids)
     if missing := [name for name, some in zip(ids, files, strict=True) if not some]:
+        advice = "; to score only those that it has, use --subset" * (len(missing) < len(ids))
         more = f", nor for {len(missing) - 1} more" if len(missing) > 1 else ""
-        raise ValueError(f"{folder} holds no prediction for {missing[0]}{more}")
+        raise ValueError(f"{folder} holds no prediction for {missing[0]}{more}{advice}")
     if several := next((some for some in files if len(some) > 1), None):
         raise ValueError(f"{several[0]} and {several[1]} are predictions for the same item")
     return [some[0] for some in files]

@@ -15,7 +15,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import ParameterGrid
 
+from learnseg.compare.published import Published, read_published
 from learnseg.compare.runs import Run
+from learnseg.io.curves import CURVE_ENDING
 from learnseg.io.digests import digest
 from learnseg.registry import METHODS, kind_of, load
 
@@ -29,7 +31,7 @@ class NamedMethod(NamedTuple):
     """One method of a comparison, under the name that the report gives it."""
 
     name: str
-    source: Any  # An estimator, a function, the Path of a folder, or a Run.
+    source: Any  # An estimator, a function, the Path of a folder, a Run or a Published.
     file: Path | None = None  # The record or model that it was read from.
 
 
@@ -61,7 +63,7 @@ def open_method(given: Any) -> NamedMethod:
         return NamedMethod(given, METHODS[given].make())
     if isinstance(given, str | os.PathLike):
         return _open_text(os.fspath(given))
-    if isinstance(given, Run):
+    if isinstance(given, Run | Published):
         return NamedMethod(given.name, given)
     if isinstance(given, type):
         given = given()
@@ -181,6 +183,8 @@ def _open_text(text: str) -> NamedMethod:
     if path.is_file() and path.suffix.lower() == ".json":
         run = Run.load(path)
         return NamedMethod(run.name, run, path)
+    if path.is_file() and path.name.endswith(CURVE_ENDING):
+        return open_method(read_published(path))
     if path.is_file() and path.suffix != ".py":
         return NamedMethod(path.stem, load(path), path)
     if match := _IMPORT.fullmatch(text):
@@ -191,7 +195,7 @@ def _open_text(text: str) -> NamedMethod:
         return open_method(found)._replace(name=match[2])
     raise ValueError(
         f"{text} is not a built-in method ({', '.join(METHODS)}), a model file, a record, a "
-        "folder, module:name or file.py:name"
+        f"folder, a NAME{CURVE_ENDING}, module:name or file.py:name"
     )
 
 

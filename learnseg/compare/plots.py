@@ -18,7 +18,6 @@ from PIL import Image, PngImagePlugin
 
 from learnseg.compare.summary import Standing, Summary
 from learnseg.compare.tables import SIGNATURE, one_line
-from learnseg.datasets import load_published_curves
 
 # The first seven are Okabe and Ito's, which colour-blind readers tell apart. Markers differ too.
 COLOURS = (
@@ -321,9 +320,9 @@ def _curves(summary: Summary) -> Chart:
             traces.append(_trace(standing, point=point))
         else:
             traces.append(_trace(standing, **_geometry(curve.recall, curve.precision)))
-    curves = _published_curves() if summary.published else {}
-    for number, one in enumerate(one for one in summary.published if one.curve in curves):
-        geometry = _geometry(*curves[one.curve])
+    curves = [one for one in summary.published if one.curve]
+    for number, one in enumerate(curves):
+        geometry = _geometry(*one.curve)
         score = float(one.scores["ods"])
         traces.append(
             Trace(one.name, number, score, published=True, pretrained=one.pretrained, **geometry)
@@ -335,13 +334,6 @@ def _curves(summary: Summary) -> Chart:
         + " Dashed curves are published, from Yun Liu's collection." * bool(curves),
         partial(plot_precision_recall, traces, summary.headline),
     )
-
-
-def _published_curves() -> dict[str, tuple[NDArray, NDArray]]:
-    try:
-        return load_published_curves()
-    except FileNotFoundError:  # They are a data set of their own, which few users have.
-        return {}
 
 
 def _geometry(recall: NDArray, precision: NDArray) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import base64
 import io
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from learnseg._checks import check_image
+from learnseg.compare.published import Published, read_published
 from learnseg.compare.runs import Run
 from learnseg.compare.summary import Summary, check_comparable, summarize
 from learnseg.compare.tables import SIGNATURE, format_table, numeric_columns, one_line, write_table
@@ -70,6 +71,8 @@ class Report:
     predictions : callable, optional
         ``predictions(run, index)`` returns an item's prediction. With it and `dataset`, the page
         has a gallery. It may return None, to leave that item out.
+    published : list or dict of paths, optional
+        Others' ``NAME_bdry_thr.txt`` files, which join as published rows. A dict gives names.
     seed : int, default 0
         Of the bootstrap.
 
@@ -92,6 +95,7 @@ class Report:
         dataset: Dataset | None = None,
         predictions: Predictions | None = None,
         *,
+        published: Iterable[PathLike | Published] | Mapping[str, PathLike] = (),
         seed: int = 0,
     ) -> None:
         self.runs = list(runs)
@@ -99,10 +103,13 @@ class Report:
         if dataset is not None and list(dataset.ids) != list(self.runs[0].ids):
             raise ValueError(f"the items of {dataset.name} are not those that the runs scored")
         self._dataset, self._predictions, self._seed = dataset, predictions, seed
+        if isinstance(published, Mapping):
+            published = [replace(read_published(v), name=k) for k, v in published.items()]
+        self._published = [p if isinstance(p, Published) else read_published(p) for p in published]
 
     @cached_property
     def _summary(self) -> Summary:
-        return summarize(self.runs, self._seed)
+        return summarize(self.runs, self._seed, self._published)
 
     def table(self, *, published: bool = False) -> list[dict[str, Any]]:
         """One dict of plain values a run, in the order of `runs`, ready for `pandas.DataFrame`.
@@ -117,7 +124,8 @@ class Report:
         list of dict
             ``method``, ``source`` and ``pretrained``; each score, and the ``difference`` from the
             best method's headline score, with ``_low`` and ``_high`` for their 95% intervals;
-            ``seconds`` (the median for an item) and ``training_seconds``. Gaps are None.
+            ``seconds`` (the median for an item) and ``training_seconds``; for boundaries,
+            ``suppression`` and ``protocol``; and for a subset, ``subset_of``. Gaps are None.
         """
         summary = self._summary
         rows = [summary.values(s) for s in sorted(summary.standings, key=lambda s: s.number)]

@@ -1,14 +1,16 @@
 """`compare_methods`: open the methods and the data, train, score and report."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from learnseg.compare.baselines import find_baselines
 from learnseg.compare.benchmark import BenchmarkOptions, open_benchmark
 from learnseg.compare.methods import NamedMethod, open_methods
+from learnseg.compare.published import Published
 from learnseg.compare.report import Report, report_claims
 from learnseg.compare.resume import FOLDER, ResumeFolder
 from learnseg.compare.runs import Run
@@ -21,7 +23,7 @@ from learnseg.io.files import PathLike
 from learnseg.io.outputs import OutputFolder
 from learnseg.metrics import Protocol
 from learnseg.metrics.inputs import Source
-from learnseg.metrics.protocols import Thresholds
+from learnseg.metrics.protocols import Thresholds, Tolerance
 
 _LONGEST_NAME = 60  # Letters of a record's file name, each of up to four bytes.
 
@@ -39,11 +41,14 @@ def compare_methods(
     task: str | None = None,
     target: str = "auto",
     protocol: str | Protocol | None = None,
-    tolerance: float | None = None,
+    tolerance: Tolerance | None = None,
     thresholds: Thresholds | None = None,
-    suppress: bool = False,
+    suppress: bool | str | Mapping[str, bool | str] = "auto",
     ignore: Source | None = None,
     regions: bool = False,
+    crispness: bool = False,
+    subset: bool = False,
+    baselines: bool | Collection[str] = False,
     pretrained: Collection[str] = (),
     thread_safe: bool = False,
     n_jobs: int | None = -1,
@@ -55,8 +60,8 @@ def compare_methods(
     ----------
     methods : list or dict
         Registered names, model files, estimators, functions of one input, ``"file.py:name"``,
-        folders of predictions, and records. A dict, also within the list, gives names. An
-        estimator that is not fitted is cloned and trained.
+        folders of predictions, records, and published curves (``NAME_bdry_thr.txt``). A dict, also
+        within the list, gives names. An estimator that is not fitted is cloned and trained.
     dataset : str, path or Dataset
         As `load_dataset` takes it. Not needed if every method is a record.
     output : path, optional
@@ -75,8 +80,15 @@ def compare_methods(
         Score only this many items, from the first.
     task : {"boundaries", "areas", "masks"}, optional
         By default the data set's.
-    target, protocol, tolerance, thresholds, suppress, ignore
+    target, protocol, tolerance, thresholds, ignore, crispness
         As in `evaluate_boundaries`; the target and protocol are by default the data set's.
+    suppress : str, bool or dict, default "auto"
+        As in `evaluate_boundaries`, and "auto" decides method by method. A dict sets it for the
+        methods that it names.
+    subset : bool, default False
+        Score only the items that every folder of predictions has. The report says so.
+    baselines : bool or collection of str, default False
+        Add the records of learnseg's own methods on this data, or those that are named.
     regions : bool, default False
         Also score covering, PRI and VI. A plain map goes through `segment_regions` for these.
     pretrained : collection of str, default ()
@@ -108,7 +120,6 @@ def compare_methods(
     # Open. Every mistake that can be seen beforehand is raised before any long work.
     methods = open_methods(methods)
     folder = None if output is None else Path(output)
-    results = _Results(methods, folder, pretrained, overwrite)
     options = BenchmarkOptions(
         split=split,
         windows=windows,
@@ -121,15 +132,24 @@ def compare_methods(
         suppress=suppress,
         ignore=ignore,
         regions=regions,
+        crispness=crispness,
+        subset=subset,
     )
     if dataset is None:
-        _check_only_records(methods, options)
-        results.claim_files(methods[0].source.dataset, methods[0].source.split)
+        results = _Results(methods, folder, pretrained, overwrite)
+        _check_only_records(results.methods, options, baselines)
+        results.claim_files(results.methods[0].source.dataset, results.methods[0].source.split)
         return results.report(None, {})
-    benchmark = open_benchmark(dataset, options, n_jobs)
+    folders = [method.source for method in methods if isinstance(method.source, Path)]
+    benchmark = open_benchmark(dataset, options, n_jobs, folders)
+    if baselines:
+        taken = {method.name for method in methods}
+        methods += [one for one in find_baselines(benchmark, baselines) if one.name not in taken]
+    _check_curves_and_suppression(methods, benchmark.scoring.task, suppress)
+    results = _Results(methods, folder, pretrained, overwrite)
     results.claim_files(benchmark.data.name, benchmark.data.split or "")
     untrained, scorers = [], {}
-    for method in methods:
+    for method in results.methods:
         if isinstance(method.source, Run):
             benchmark.check_record(method.name, method.source)
         elif needs_training(method.source):
@@ -192,13 +212,21 @@ class _Results:
         pretrained: Collection[str],
         overwrite: bool,
     ) -> None:
-        self.methods, self.folder, self.overwrite = methods, folder, overwrite
+        self.methods = [one for one in methods if not isinstance(one.source, Published)]
+        self.folder, self.overwrite = folder, overwrite
+        if not self.methods:
+            raise ValueError("published curves need a method or a record to stand beside")
         self.pretrained = {pretrained} if isinstance(pretrained, str) else set(pretrained)
         if unknown := self.pretrained - {method.name for method in methods}:
             raise ValueError(
                 f"{min(unknown)!r} is marked as pretrained, but no method has that name"
             )
-        self.files = {} if folder is None else _plan_records(methods, folder)
+        self.published = [
+            replace(source, name=name, pretrained=name in self.pretrained)
+            for name, source, _ in methods
+            if isinstance(source, Published)
+        ]
+        self.files = {} if folder is None else _plan_records(self.methods, folder)
         self.runs: dict[str, Run] = {}
         self.failures: dict[str, Exception] = {}
 
@@ -236,7 +264,7 @@ class _Results:
         names = [method.name for method in self.methods]
         runs = [self.runs[name] for name in names if name in self.runs]
         failures = {name: self.failures[name] for name in names if name in self.failures}
-        report = Report(runs, data, prediction) if runs else None
+        report = Report(runs, data, prediction, published=self.published) if runs else None
         if report is not None and self.folder is not None:
             report.save(self.folder, overwrite=self.overwrite)
         if report is None or failures:
@@ -244,8 +272,18 @@ class _Results:
         return report
 
 
-def _check_only_records(methods: list[NamedMethod], options: BenchmarkOptions) -> None:
-    if not all(isinstance(method.source, Run) for method in methods):
+def _check_curves_and_suppression(methods: list[NamedMethod], task: str, suppress: Any) -> None:
+    if task != "boundaries" and any(isinstance(one.source, Published) for one in methods):
+        raise ValueError(f"published curves are of boundaries, but the task is {task}")
+    scored = {one.name for one in methods if not isinstance(one.source, Run | Published)}
+    if isinstance(suppress, Mapping) and (unknown := suppress.keys() - scored):
+        raise ValueError(f"a suppression is set for {min(unknown)!r}, but no such method is scored")
+
+
+def _check_only_records(
+    methods: list[NamedMethod], options: BenchmarkOptions, baselines: Any
+) -> None:
+    if baselines or not all(isinstance(method.source, Run) for method in methods):
         raise ValueError("a data set is needed, unless every method is a record")
     if options.given():
         raise ValueError("records are scored already, so options for scoring do not apply")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from learnseg.compare.tasks import BOUNDARIES, REGION_AXES, TASKS
+from learnseg.compare.tasks import TASKS
 from learnseg.io.files import PathLike, reading
 from learnseg.io.records import read_record, write_record
 
@@ -20,6 +20,7 @@ _TYPES: dict[str, Any] = {
     "seed": int | None,
     "pretrained": bool,
 }
+_LATER_TYPES: dict[str, Any] = {"clock": str, "subset_of": int | None}  # Older records lack them.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,18 +40,26 @@ class Run:
         With one row an item: enough for `TASKS[task].scores` to score any selection of them.
     seconds : array of float or None
         Each item's prediction on one thread, after a warm-up. None for a folder of predictions.
+    clock : {"processor", "elapsed", ""}
+        That of `seconds`: processor time for learnseg's estimators, and elapsed time for other
+        code, which may wait for a GPU. Records of version 0.1.0 do not say.
+    elapsed_seconds : array of float or None
+        The elapsed times, whatever the `clock`.
     training_seconds : float or None
         None unless the method was trained for this run.
     parameters : dict
     seed : int or None
     protocol : dict
         ``target``; where lines are matched ``name`` and ``tolerance``; and for boundaries
-        ``thresholds`` (a list) and ``suppress``. Loose ``windows`` are noted too.
+        ``thresholds`` (a list) and ``suppress`` (False or the recipe's name). Loose ``windows``,
+        a ``unit`` of pixels and ``thin_truth`` are noted too.
     versions, hardware : dict
     pretrained : bool
         Whether the method uses something that was trained on outside data.
     data_digest : str
         Of the labels, ignore masks and windows. Runs with equal digests met the same truth.
+    subset_of : int or None
+        The number of items in the data, if only a subset of them was scored.
 
     Examples
     --------
@@ -75,11 +84,21 @@ class Run:
     hardware: dict[str, Any] = field(default_factory=dict, repr=False)
     pretrained: bool = field(default=False, repr=False)
     data_digest: str = field(default="", repr=False)
+    clock: str = field(default="", repr=False)
+    elapsed_seconds: NDArray[np.float64] | None = field(default=None, repr=False)
+    subset_of: int | None = field(default=None, repr=False)
 
     @property
     def scores(self) -> dict[str, float]:
         """The task's scores over all items."""
         return TASKS[self.task].scores(self.counts)
+
+    @property
+    def suppression(self) -> str | None:
+        """The name of the suppression that the maps went through, "none", or None if unknown."""
+        recipe = self.protocol.get("suppress")
+        # Version 0.1.0 had only the one recipe.
+        return None if recipe is None else "hessian" if recipe is True else recipe or "none"
 
     def save(self, path: PathLike) -> None:
         """Write a JSON record, atomically. Its ``scores`` are for readers; `load` recounts them.
@@ -110,24 +129,40 @@ class Run:
                 raise ValueError(f"this is a record of {record.get('kind')}, not of a compared run")
             environment = record.get("environment")
             record |= environment if isinstance(environment, dict) else {}
-            for name, kind in _TYPES.items():
+            types = _TYPES | {name: kind for name, kind in _LATER_TYPES.items() if name in record}
+            for name, kind in types.items():
                 if name not in record or not isinstance(record[name], kind):
                     raise ValueError(f"the record's {name!r} is missing or damaged")
-            ids, seconds = record["ids"], record.get("seconds")
+            ids = record["ids"]
             if not ids or not all(isinstance(one, str) for one in ids):
                 raise ValueError("the record's 'ids' is missing or damaged")
-            values = {name: record[name] for name in _TYPES}
+            values = {name: record[name] for name in types}
             values["counts"] = _checked_counts(record["task"], record["counts"], len(ids))
-            if seconds is not None:
-                values["seconds"] = _checked_array("seconds", seconds, 1, len(ids))
+            for name in ("seconds", "elapsed_seconds"):
+                if record.get(name) is not None:
+                    values[name] = _checked_array(name, record[name], 1, len(ids))
             return cls(**values)
+
+
+def protocol_mismatch(one: dict[str, Any], other: dict[str, Any]) -> str | None:
+    """The first setting that keeps two runs from being compared, with both its values.
+
+    Suppression is a step of each method, and thinned truth shows in the counts.
+    """
+    unstated = {"unit": "diagonal", "windows": "tight"}
+    for setting in sorted({*one, *other} - {"name", "suppress", "thin_truth"}, reverse=True):
+        values = [protocol.get(setting, unstated.get(setting)) for protocol in (one, other)]
+        if not np.array_equal(*values):
+            shown = [f"{len(value)} values" if np.ndim(value) else value for value in values]
+            return f"{setting!r} ({shown[0]} against {shown[1]})"
+    return None
 
 
 def _checked_counts(task: str, stored: dict[str, Any], items: int) -> dict[str, NDArray]:
     if task not in TASKS:
         raise ValueError(f"the task {task!r} is unknown to this version of learnseg")
-    axes = TASKS[task].axes
-    groups = [axes, REGION_AXES] if task == BOUNDARIES.name and "covering" in stored else [axes]
+    optional = [group for group in TASKS[task].optional_axes if next(iter(group)) in stored]
+    groups = [TASKS[task].axes, *optional]
     counts: dict[str, NDArray] = {}
     for group in groups:
         arrays = {

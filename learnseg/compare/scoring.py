@@ -4,7 +4,8 @@ import copy
 import logging
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,14 @@ from learnseg.io.records import describe_environment
 from learnseg.labels import AREA_TARGETS
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.metrics.counts import is_segmentation_list
-from learnseg.metrics.inputs import MapTraits, warn_about_maps
+from learnseg.metrics.inputs import (
+    MapTraits,
+    as_soft_map,
+    look_thick,
+    map_traits,
+    warn_about_maps,
+    warn_about_truth,
+)
 
 logger = logging.getLogger("learnseg")
 
@@ -52,31 +60,48 @@ class MethodScorer:
                 '"outline" to score their outlines, or to "lines" to thin them'
             )
         thread_safe = thread_safe or method is None or is_built_in(method)
-        self.scorer = _ItemScorer(_for_timing(method), benchmark.scoring, thread_safe)
+        scoring, self.suppress_if_thick = benchmark.scoring_of(name)
+        self.scorer = _ItemScorer(_for_timing(method), scoring, thread_safe)
 
     def score(self, workers: Workers, resume: ResumeFolder) -> Run:
         """Score every item, with as little work as an earlier run's journal allows."""
-        count, thread_safe = len(self.benchmark.data), self.scorer.thread_safe
         with one_thread_each():
-            environment = self._warm_up(workers)
-            method_key = self.trained.key if self.trained else estimator_key(self.scorer.method)
-            common = self.benchmark.digests.whole, self.benchmark.scoring, software_digest()
-            journal = digest([method_key, environment] if method_key else self.name, common)
-            earlier = resume.read_rows(journal)
-            # A method with no key predicts again. Its counts are reused where the result is equal.
-            rows = dict(earlier) if method_key else {}
-            if rows:
-                logger.info("%s: %d of %d items were done earlier.", self.name, len(rows), count)
-            if missing := [index for index in range(count) if index not in rows]:
-                work = workers.map(
-                    self.scorer.score, lambda i: self._item(i, earlier.get(i)), missing, thread_safe
-                )
-                # A progress bar would take square brackets for markup.
-                for index, row in track(work, self.name.replace("[", "\\["), len(missing)):
-                    rows[index] = row
-                    if index not in earlier or row["prediction"] != earlier[index]["prediction"]:
-                        resume.add_row(journal, index, row)
-        return self._as_run([rows[index] for index in range(count)], environment)
+            environment, thick = self._warm_up(workers)
+            # The first map nearly always speaks for the rest. If not, all are counted again.
+            rows = self._rows(workers, resume, environment, thick)
+            if self.suppress_if_thick and look_thick(self._traits(rows).values()) != thick:
+                rows = self._rows(workers, resume, environment, not thick)
+        return self._as_run(rows, environment)
+
+    def _rows(
+        self, workers: Workers, resume: ResumeFolder, environment: dict[str, Any], thick: bool
+    ) -> list[Row]:
+        scorer, count = self.scorer, len(self.benchmark.data)
+        if self.suppress_if_thick:
+            protocol = replace(scorer.scoring.protocol, suppress=thick)
+            scorer.scoring = replace(scorer.scoring, protocol=protocol)
+        method_key = self.trained.key if self.trained else estimator_key(scorer.method)
+        common = self.benchmark.digests.whole, scorer.scoring, software_digest()
+        journal = digest([method_key, environment] if method_key else self.name, common)
+        earlier = resume.read_rows(journal)
+        # A method with no key predicts again. Its counts are reused where the result is equal.
+        rows = dict(earlier) if method_key else {}
+        if rows:
+            logger.info("%s: %d of %d items were done earlier.", self.name, len(rows), count)
+        if missing := [index for index in range(count) if index not in rows]:
+            work = workers.map(
+                scorer.score, lambda i: self._item(i, earlier.get(i)), missing, scorer.thread_safe
+            )
+            # A progress bar would take square brackets for markup.
+            for index, row in track(work, self.name.replace("[", "\\["), len(missing)):
+                rows[index] = row
+                if index not in earlier or row["prediction"] != earlier[index]["prediction"]:
+                    resume.add_row(journal, index, row)
+        return [rows[index] for index in range(count)]
+
+    def _traits(self, rows: list[Row]) -> dict[str, MapTraits]:
+        named = zip(self.benchmark.data.ids, rows, strict=True)
+        return {f"{i} of {self.name}": MapTraits(*r["traits"]) for i, r in named if "traits" in r}
 
     def prediction(self, index: int) -> Any:
         """One item's prediction, made or read again; None if that fails, to spare the report."""
@@ -96,17 +121,15 @@ class MethodScorer:
         truth, ignore, segmentations = (None if c is None else c[index] for c in columns)
         return Item(data.ids[index], given, truth, ignore, segmentations, earlier)
 
-    def _warm_up(self, workers: Workers) -> dict[str, Any]:
-        """Predict once without timing, and return the versions and hardware that did so."""
+    def _warm_up(self, workers: Workers) -> tuple[dict[str, Any], bool]:
+        """Predict once without timing. Return the versions and hardware, and if it looks thick."""
         if self.folder:
-            return describe_environment()
-        [(_, environment)] = workers.map(
-            self.scorer.warm_up, self._item, [0], self.scorer.thread_safe
-        )
-        return environment
+            return self.scorer.warm_up(self._item(0))
+        [(_, found)] = workers.map(self.scorer.warm_up, self._item, [0], self.scorer.thread_safe)
+        return found
 
     def _as_run(self, rows: list[Row], environment: dict[str, Any]) -> Run:
-        data, scoring, method = self.benchmark.data, self.benchmark.scoring, self.scorer.method
+        data, scoring, method = self.benchmark.data, self.scorer.scoring, self.scorer.method
         counts = {}
         for name in rows[0]["counts"]:
             column = [row["counts"][name] for row in rows]
@@ -115,9 +138,17 @@ class MethodScorer:
             counts[name] = np.array(column)
         if scoring.task == "boundaries" and not counts["truth"].any():
             raise ValueError("the truth marks no boundary in any image, so there is no recall")
-        named = zip(data.ids, rows, strict=True)
-        traits = {f"{i} of {self.name}": MapTraits(*r["traits"]) for i, r in named if "traits" in r}
-        warn_about_maps(traits, scoring.protocol.suppress)
+        thick_truth = any(row.get("thick_truth") for row in rows)
+        warn_about_maps(self._traits(rows))
+        warn_about_truth(scoring.protocol, thick_truth)
+        times: dict[str, Any] = {}
+        if not self.folder:
+            processor, elapsed = np.round([row["seconds"] for row in rows], 7).T
+            # Ours compute on this thread alone. Others may wait for a GPU or another process.
+            clock, seconds = (
+                ("processor", processor) if is_built_in(method) else ("elapsed", elapsed)
+            )
+            times = {"clock": clock, "seconds": seconds, "elapsed_seconds": elapsed}
         parameters = describe_parameters(method)
         seed = parameters.get("random_state", parameters.get("seed"))
         return Run(
@@ -128,13 +159,14 @@ class MethodScorer:
             credit=data.credit,
             ids=list(data.ids),
             counts=counts,
-            seconds=None if self.folder else np.round([row["seconds"] for row in rows], 7),
             training_seconds=self.trained.seconds if self.trained else None,
             parameters=parameters,
             seed=int(seed) if isinstance(seed, Integral) else None,
-            protocol=scoring.describe(),
+            protocol=scoring.describe(thick_truth and scoring.protocol.thin_truth),
             pretrained=bool(getattr(method, "pretrained", False)),
             data_digest=self.benchmark.digests.truth,
+            subset_of=self.benchmark.subset_of,
+            **times,
             **environment,
         )
 
@@ -150,10 +182,13 @@ class _ItemScorer:
         # Each process warms up for itself.
         return _ItemScorer, (self.method, self.scoring, self.thread_safe)
 
-    def warm_up(self, item: Item) -> dict[str, Any]:
-        self.predict(item)
+    def warm_up(self, item: Item) -> tuple[dict[str, Any], bool]:
+        prediction, thick = self.predict(item)[0], False
         self._warm = True
-        return describe_environment()
+        if self.scoring.task == "boundaries" and not is_segmentation_list(prediction):
+            with suppress(TypeError, ValueError):  # Counting it will say what is wrong.
+                thick = look_thick([map_traits(prediction, as_soft_map(prediction))])
+        return describe_environment(), thick
 
     def score(self, item: Item) -> Row:
         """The item's counts, its seconds, and a digest of its prediction."""
@@ -169,18 +204,16 @@ class _ItemScorer:
             raise ValueError(f"{item.id}: {error}") from error
         return counts | {"seconds": seconds, "prediction": content}
 
-    def predict(self, item: Item) -> tuple[Any, Any, float | None]:
-        """The map, the regions if the method gives any, and the time taken."""
+    def predict(self, item: Item) -> tuple[Any, Any, list[float] | None]:
+        """The map, the regions if the method gives any, and the processor and elapsed seconds."""
         if self.method is None:
             return item.input[0], item.input[1], None
         given = copy.deepcopy(item.input)  # A function may write into it.
-        # Ours compute on this thread alone. Others may wait for a GPU or another process.
-        clock = time.thread_time if is_built_in(self.method) else time.perf_counter
         try:
             with nullcontext() if self.thread_safe else _ONE_AT_A_TIME:
-                start = clock()
+                start = time.thread_time(), time.perf_counter()
                 found = self._call(given)
-                seconds = clock() - start
+                seconds = [time.thread_time() - start[0], time.perf_counter() - start[1]]
                 found = found if hasattr(found, "boundaries") else _copied(found)
         except (Exception, SystemExit) as error:
             raise ValueError(f"{item.id}: {type(error).__name__}: {error}") from error

@@ -1,6 +1,5 @@
 """What a comparison's tables and notes say, whatever their format."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from learnseg.compare.runs import Run
+from learnseg.compare.published import Published, published_beside
+from learnseg.compare.runs import Run, protocol_mismatch
 from learnseg.compare.tables import Figures
 from learnseg.compare.tasks import TASKS, Task
-from learnseg.metrics import PROTOCOLS
 
 _RESAMPLES = 1000
 # With fewer independent units, percentile intervals are far too narrow.
@@ -45,47 +44,24 @@ class Standing:
     scores : dict of Estimate
     difference : Estimate or None
         Its headline score less the best run's. None for the best run.
+    seconds : float or None
+        The median time of a prediction, on the clock that all the runs are shown on.
     """
 
     run: Run
     number: int
     scores: dict[str, Estimate]
     difference: Estimate | None
+    seconds: float | None
 
     @property
     def headline(self) -> Estimate:
         return self.scores[TASKS[self.run.task].headline]
 
-    @property
-    def seconds(self) -> float | None:
-        """The median time of a prediction."""
-        return None if self.run.seconds is None else float(np.median(self.run.seconds))
 
-
-@dataclass(frozen=True)
-class Published:
-    """A method's scores as others measured them.
-
-    Attributes
-    ----------
-    name, source : str
-    scores : dict
-        As text, to keep the source's number of decimals.
-    curve : str
-        Its key in `load_published_curves`, if it has one.
-    pretrained : bool
-    """
-
-    name: str
-    source: str
-    scores: dict[str, str]
-    curve: str = ""
-    pretrained: bool = False
-
-
-def summarize(runs: Sequence[Run], seed: int) -> "Summary":
+def summarize(runs: Sequence[Run], seed: int, given: Sequence[Published] = ()) -> "Summary":
     """Rank comparable runs, and find the published figures that may stand beside them."""
-    return Summary(_rank(runs, seed), _published_figures(runs[0]))
+    return Summary(_rank(runs, seed), published_beside(runs[0], given))
 
 
 @dataclass(frozen=True)
@@ -126,22 +102,23 @@ class Summary:
         """The data set, its split and its size."""
         count = len(self.best.ids)
         name = f"{self.best.dataset} {self.best.split}".strip()
+        if whole := max(standing.run.subset_of or 0 for standing in self.standings):
+            return f"{name}, a subset: {count} of {whole} {self.item}s"
         return f"{name}, {count} {self.item}{'s' * (count != 1)}"
 
     def protocol(self) -> str:
         """How predictions were scored."""
         settings = self.best.protocol
-        parts = []
+        parts = [settings["name"]] if "name" in settings else []
         if "target" in settings and self.task.name != "masks":
             parts.append(f"labels as {settings['target']}")
         if "tolerance" in settings:
-            parts.append(f"tolerance {settings['tolerance']} of the diagonal")
+            unit = "pixels" if settings.get("unit") == "pixels" else "of the diagonal"
+            parts.append(f"tolerance {settings['tolerance']:g} {unit}")
         if "thresholds" in settings:
             parts.append(f"{len(settings['thresholds'])} thresholds")
         if "windows" in settings:
             parts.append(f"{settings['windows']} windows")
-        if settings.get("suppress"):
-            parts.append("with non-maximum suppression")
         return ", ".join(parts)
 
     def values(self, standing: Standing) -> dict[str, Any]:
@@ -152,7 +129,10 @@ class Summary:
         for name, estimate in (estimates | {"difference": standing.difference}).items():
             keys = name, f"{name}_low", f"{name}_high"
             row |= dict(zip(keys, estimate or (None,) * 3, strict=True))
-        return row | {"seconds": standing.seconds, "training_seconds": run.training_seconds}
+        row |= {"seconds": standing.seconds, "training_seconds": run.training_seconds}
+        if self.task.name == "boundaries":
+            row |= {"suppression": run.suppression, "protocol": run.protocol.get("name")}
+        return row | ({"subset_of": run.subset_of} if self.best.subset_of else {})
 
     def published_values(self) -> list[dict[str, Any]]:
         """The published rows, with the keys of `values`."""
@@ -188,6 +168,7 @@ class Summary:
             columns += others
         if intervals:
             columns.append((f"Δ {self.headline}", [_difference(s.difference) for s in runs]))
+        columns.append(("Suppression", [s.run.suppression or "" for s in runs]))
         if details:
             columns.append((f"s/{self.item}", [_time(s.seconds) for s in runs]))
             columns.append(("Training s", [_time(s.run.training_seconds) for s in runs]))
@@ -204,10 +185,13 @@ class Summary:
         notes = self._interval_notes() if intervals else []
         if details and (lower := [n for n in self.task.lower_is_better if n in self.titles]):
             notes.append(f"{', '.join(self.titles[name] for name in lower)}: lower is better.")
-        if details and (timed := [run for run in runs if run.seconds is not None]):
+        if details and (timed := [s.run for s in self.standings if s.seconds is not None]):
             mixed = any(run.hardware != timed[0].hardware for run in timed)
-            machines = ", measured on different machines" * mixed
-            notes.append(f"s/{self.item}: median seconds on one thread{machines}.")
+            remarks = ", measured on different machines" * mixed
+            if any(s.seconds is None and s.run.seconds is not None for s in self.standings):
+                remarks += "; times on another clock are left out"
+            seconds = f"{common_clock(runs)} seconds".strip()
+            notes.append(f"s/{self.item}: median {seconds} on one thread{remarks}.")
         if any(run.pretrained for run in runs) or any(one.pretrained for one in published):
             notes.append("† Trained or pretrained on outside data.")
         return notes + [f"[{n}] From {one}." for n, one in enumerate(self.sources, 1) if details]
@@ -271,6 +255,17 @@ def independent_units(run: Run) -> list[NDArray[np.intp]]:
     return [np.array(found) for found in positions.values()]
 
 
+def common_clock(runs: Sequence[Run]) -> str:
+    """The one clock that the time column uses. Only elapsed time is fair to every kind of code."""
+    clocks = {run.clock for run in runs if run.seconds is not None}
+    return "elapsed" if "elapsed" in clocks else "processor" if "processor" in clocks else ""
+
+
+def _median_seconds(run: Run, clock: str) -> float | None:
+    times = run.seconds if run.clock == clock else run.elapsed_seconds
+    return None if times is None else float(np.median(times))
+
+
 def _rank(runs: Sequence[Run], seed: int = 0) -> list[Standing]:
     """Score comparable runs on the same resamples, and order them from the best down."""
     task, groups = TASKS[runs[0].task], independent_units(runs[0])
@@ -292,6 +287,7 @@ def _rank(runs: Sequence[Run], seed: int = 0) -> list[Standing]:
             else _estimate(
                 values[n][key] - values[best][key], samples[n][key] - samples[best][key]
             ),
+            _median_seconds(runs[n], common_clock(runs)),
         )
         for n in order
     ]
@@ -319,59 +315,11 @@ def _mismatch(one: Run, other: Run) -> str | None:
         if stray := sorted(set(one.ids) ^ set(other.ids)):
             return f"only one of them scored the item {stray[0]!r}"
         return "they list their items in different orders"
-    for setting in sorted({*one.protocol, *other.protocol} - {"name"}):
-        if not np.array_equal(one.protocol.get(setting, ()), other.protocol.get(setting, ())):
-            return f"their protocols differ in {setting!r}"
+    if setting := protocol_mismatch(one.protocol, other.protocol):
+        return f"their protocols differ in {setting}"
     if one.data_digest and other.data_digest and one.data_digest != other.data_digest:
         return "their labels, ignore masks or windows differ"
+    same_lines = one.task == "boundaries" and one.data_digest and other.data_digest
+    if same_lines and not np.array_equal(one.counts["truth"], other.counts["truth"]):
+        return "their protocols differ in 'thin_truth': only one of them thinned the labels"
     return None
-
-
-# Figures from the literature.
-
-
-def _scores(figures: str) -> dict[str, str]:
-    return dict(zip(("ods", "ois", "ap", "covering", "pri", "vi"), figures.split(), strict=False))
-
-
-_LIU = "Yun Liu's collection, github.com/yun-liu/plot-edge-pr-curves"
-_PIDINET = "github.com/hellozhuo/pidinet"
-_BERKELEY = "the BSDS500 release"
-_PB_LITE = "the pb-lite project report for CS 143, Introduction to Computer Vision"
-
-BSDS500_TEST = (
-    Published("PiDiNet", _PIDINET, _scores("0.807 0.823 0.834"), pretrained=True),  # PASCAL VOC.
-    Published("Humans", _LIU, _scores("0.803")),
-    Published("HED", _LIU, _scores("0.788 0.808 0.840"), "HED", pretrained=True),
-    Published("Oriented Edge Forests", _LIU, _scores("0.746 0.770 0.815"), "OEF"),
-    Published("Structured Edges", _LIU, _scores("0.743 0.764 0.800"), "SE"),
-    # Yun Liu's curve peaks at 0.729, a little above the release's own figure.
-    Published("gPb-owt-ucm", _BERKELEY, _scores("0.726 0.760 0.727 0.588 0.827 1.69"), "gPb-UCM"),
-    Published("Pb", _LIU, _scores("0.672 0.695 0.652"), "Pb"),
-    Published("BEL", _LIU, _scores("0.651 0.674 0.701"), "BEL"),
-    Published("pb-lite", _PB_LITE, _scores("0.62 0.64 0.54")),
-    Published("Canny", _LIU, _scores("0.611 0.676 0.520"), "Canny"),
-    Published("Sobel", _LIU, _scores("0.539 0.575 0.498"), "Sobel"),
-)
-# SHA-256 of the 200 test images' ids, sorted as text, one a line.
-_BSDS500_TEST_IDS = "cd3ab146e5a8286bd81de024a010364051d908ed9d5f8bdb7649a612cbafd001"
-# `Run.data_digest` of their own labels, with no ignore masks.
-_BSDS500_TEST_TRUTH = "0c2df495053601748e4a52e1788c1c51674196391a177de9044857bbea5085ca"
-
-
-def _published_figures(run: Run) -> tuple[Published, ...]:
-    """The figures that were measured on this run's very items, under its protocol.
-
-    Suppression makes no difference here: it is a step of a method, which the published ones took
-    before they were scored.
-    """
-    bsds, protocol = PROTOCOLS["bsds"], run.protocol
-    ids = "\n".join(sorted(run.ids)).encode(errors="replace")
-    same = (
-        (run.task, run.dataset, run.split) == ("boundaries", "bsds500", "test")
-        and hashlib.sha256(ids).hexdigest() == _BSDS500_TEST_IDS
-        and run.data_digest in ("", _BSDS500_TEST_TRUTH)
-        and (protocol.get("target"), protocol.get("tolerance")) == ("lines", bsds.tolerance)
-        and np.array_equal(protocol.get("thresholds", ()), bsds.thresholds)
-    )
-    return BSDS500_TEST if same else ()

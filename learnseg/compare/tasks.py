@@ -8,15 +8,16 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from learnseg.metrics import PROTOCOLS, Protocol, count_matches
+from learnseg.metrics import BoundaryCounts, Protocol, count_matches
 from learnseg.metrics.boundaries import best_points, pool_table, rates
 from learnseg.metrics.masks import MASK_COUNTS, count_areas, count_mask, pool_areas, pool_masks
+from learnseg.metrics.protocols import DEFAULT_PROTOCOL
 from learnseg.metrics.regions import pool_columns, region_curves
 
 Counts = Mapping[str, NDArray]  # The first axis of each array is the item.
 
 REGION_AXES = {"covering": 2, "pri": 2, "vi": 2, "covering_best": 1, "weight": 1}
-_BSDS = PROTOCOLS["bsds"]
+_BSDS = DEFAULT_PROTOCOL
 
 
 class Curve(NamedTuple):
@@ -40,6 +41,8 @@ class Task(ABC):
     lower_is_better : tuple of str
     axes : dict
         The number of axes of each array of counts.
+    optional_axes : tuple of dict
+        The same for groups of arrays that a run may lack.
     options : tuple of str
         The options of `compare_methods` for matching and regions that apply. Others are refused.
     item : str
@@ -57,6 +60,7 @@ class Task(ABC):
     titles: ClassVar[dict[str, str]]
     axes: ClassVar[dict[str, int]]
     lower_is_better: tuple[str, ...] = ()
+    optional_axes: tuple[dict[str, int], ...] = ()
     options: tuple[str, ...] = ()
     item: str = "image"
 
@@ -129,8 +133,10 @@ class Boundaries(Task):
 
     name, headline = "boundaries", "ods"
     lower_is_better = ("vi",)
-    options = ("protocol", "tolerance", "thresholds", "suppress", "regions")
+    options = ("protocol", "tolerance", "thresholds", "suppress", "regions", "crispness")
+    optional_axes = (REGION_AXES, {"crispness": 1, "marked": 1})
     titles: ClassVar = {"ods": "ODS", "ois": "OIS", "ap": "AP", "r50": "R50"} | {
+        "crispness": "Crispness",
         "covering": "Covering",
         "pri": "PRI",
         "vi": "VI",
@@ -147,6 +153,10 @@ class Boundaries(Task):
         ignore: Any = None,
     ) -> dict[str, Any]:
         found = count_matches(prediction, truth, protocol=protocol, ignore=ignore, target=target)
+        return self.row(found)
+
+    def row(self, found: BoundaryCounts) -> dict[str, Any]:
+        """An image's counts as a run keeps them."""
         return {name: getattr(found, name) for name in self.axes} | {"truth": found.truth[0]}
 
     def count_regions(
@@ -160,6 +170,8 @@ class Boundaries(Task):
 
     def scores(self, counts: Counts) -> dict[str, float]:
         pooled = pool_table(*self._table(counts))
+        if "crispness" in counts:
+            pooled["crispness"] = float(counts["crispness"].sum() / max(counts["marked"].sum(), 1))
         if "covering" in counts:
             regions = pool_columns(counts)
             pooled |= {name: regions[f"{name}_ods"] for name in ("covering", "pri", "vi")}

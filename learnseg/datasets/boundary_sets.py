@@ -8,7 +8,8 @@ from learnseg._lazy import LazySequence
 from learnseg.datasets.dataset import Dataset
 from learnseg.datasets.manifest import Manifest, files_named, read_manifest, require_folder
 from learnseg.io import pair_files, read_image, read_labels, read_segmentations
-from learnseg.io.files import PathLike, reading
+from learnseg.io.curves import CURVE_ENDING, read_curve
+from learnseg.io.files import PathLike
 
 
 def load_roads(manifest: Manifest, folder: Path, split: str) -> Dataset:
@@ -49,15 +50,7 @@ def load_published_curves(root: PathLike | None = None) -> dict[str, tuple[np.nd
     """
     folder = require_folder(PUBLISHED, root)
     methods = PUBLISHED.members["methods"]
-    return {name: _read_curve(folder / f"{name}_bdry_thr.txt") for name in methods}
-
-
-def _read_curve(file: Path) -> tuple[np.ndarray, np.ndarray]:
-    with reading(file):
-        rows = np.loadtxt(file, ndmin=2, encoding="utf-8-sig")
-        if rows.shape[1] != 3 or not ((rows >= 0) & (rows <= 1)).all():
-            raise ValueError("expected rows of recall, precision and F, each from 0 to 1")
-    return rows[:, 0], rows[:, 1]
+    return {name: read_curve(folder / f"{name}{CURVE_ENDING}") for name in methods}
 
 
 def load_bsds(manifest: Manifest, folder: Path, split: str) -> Dataset:

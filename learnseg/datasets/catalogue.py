@@ -114,7 +114,7 @@ def open_split(manifest: Manifest, folder: Path, split: str, loose: bool = False
     if is_carved:
         held_out = [any(fnmatchcase(one, rule) for rule in manifest.validation) for one in data.ids]
         data = data.subset(held == (split == "val") for held in held_out)
-    protocol = resolve_protocol(thresholds=manifest.thresholds)
+    protocol = resolve_protocol(manifest.protocol or None, thresholds=manifest.thresholds)
     return replace(data, split=split, credit=manifest.attribution, protocol=protocol)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from learnseg._lazy import LazySequence
 from learnseg.io.clips import Clip
 from learnseg.labels import AREA_TARGETS
-from learnseg.metrics.protocols import PROTOCOLS, Protocol
+from learnseg.metrics.protocols import DEFAULT_PROTOCOL, Protocol
 
 Window = tuple[int, int, int, int]
 
@@ -80,7 +80,7 @@ class Dataset:
     segmentations: Sequence[Any] | None = field(default=None, repr=False)
     task: str | None = None
     split: str | None = None
-    protocol: Protocol = field(default=PROTOCOLS["bsds"], repr=False)
+    protocol: Protocol = field(default=DEFAULT_PROTOCOL, repr=False)
     windows: Sequence[Window] | None = field(default=None, repr=False)
     clips: Sequence[Clip] | None = field(default=None, repr=False)
     masks: Sequence[np.ndarray] | None = field(default=None, repr=False)

@@ -13,7 +13,7 @@ from learnseg.io import list_files
 from learnseg.io.files import PathLike
 
 _FOLDER = Path(__file__).with_name("manifests")
-_INHERITED = ("credit", "terms", "address", "folder", "layouts")
+_INHERITED = ("credit", "terms", "address", "folder", "layouts", "protocol")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Manifest:
         What each split holds, in its loader's terms.
     table : str
         The CSV file that lists its windows or clips.
+    protocol : str
+        The key of `PROTOCOLS` that its papers use, if there is one.
     thresholds : int or None
         How many its benchmark has, if not Berkeley's 99.
     """
@@ -58,6 +60,7 @@ class Manifest:
     validation: list[str] = field(default_factory=list, repr=False)
     members: dict[str, Any] = field(default_factory=dict, repr=False)
     table: str = ""
+    protocol: str = ""
     thresholds: int | None = None
 
     @property

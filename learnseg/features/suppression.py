@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from learnseg._jit import kernel
 
-_TRIANGLE = np.array([1, 2, 3, 4, 5, 4, 3, 2, 1], np.float32) / 25  # Radius 4.
 # Plain literals would turn the kernels' arithmetic into float64.
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
@@ -57,13 +56,7 @@ def suppress(
         if angle.shape != soft_map.shape:
             raise ValueError(f"orientation has shape {angle.shape}, but the map {soft_map.shape}")
         cosine, sine = np.cos(angle), np.sin(angle)
-    crests = keep_crests(soft_map, cosine, sine, margin)
-    fade = min(fade, min(crests.shape) // 2)
-    if fade:
-        ramp = np.arange(fade, dtype=np.float32)[:, None] / fade
-        for from_border in (crests, crests[::-1], crests.T, crests.T[::-1]):
-            from_border[:fade] *= ramp
-    return crests
+    return fade_border(keep_crests(soft_map, cosine, sine, margin), fade)
 
 
 def normal_orientation(soft_map: ArrayLike) -> NDArray[np.float32]:
@@ -97,6 +90,23 @@ def keep_crests(soft_map: NDArray, cosine: NDArray, sine: NDArray, margin: float
     return _keep_crests(framed, cosine, sine, np.float32(margin))
 
 
+def fade_border(crests: NDArray, fade: int) -> NDArray:
+    """Let the values fall linearly to zero over the outer `fade` pixels, in place."""
+    fade = min(fade, min(crests.shape) // 2)
+    if fade:
+        ramp = np.arange(fade, dtype=np.float32)[:, None] / fade
+        for from_border in (crests, crests[::-1], crests.T, crests.T[::-1]):
+            from_border[:fade] *= ramp
+    return crests
+
+
+def triangle_blur(soft_map: NDArray, radius: int) -> NDArray:
+    """Blur a float32 map with weights that fall linearly along each axis."""
+    peak = radius + 1
+    weights = (peak - np.abs(np.arange(-radius, peak))).astype(np.float32) / peak**2
+    return cv2.sepFilter2D(soft_map, -1, weights, weights, borderType=cv2.BORDER_REFLECT)
+
+
 def _as_map(soft_map: ArrayLike) -> NDArray[np.float32]:
     array = np.ascontiguousarray(soft_map, dtype=np.float32)
     if array.ndim != 2 or array.size == 0:
@@ -105,7 +115,7 @@ def _as_map(soft_map: ArrayLike) -> NDArray[np.float32]:
 
 
 def _normals(soft_map: NDArray) -> tuple[NDArray, NDArray]:
-    blurred = cv2.sepFilter2D(soft_map, -1, _TRIANGLE, _TRIANGLE, borderType=cv2.BORDER_REFLECT)
+    blurred = triangle_blur(soft_map, 4)
     return _strongest_curvature(cv2.copyMakeBorder(blurred, 2, 2, 2, 2, cv2.BORDER_REFLECT))
 
 

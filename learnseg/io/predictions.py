@@ -1,10 +1,12 @@
 """Reading and writing a detector's output, in the forms that the Berkeley benchmark takes."""
 
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from learnseg._checks import check_image
+from learnseg._checks import MAX_VALUES, check_image
 from learnseg.io.decoding import decode, is_grey
 from learnseg.io.files import PathLike, atomic_write, reading
 from learnseg.io.images import shown_pixels
@@ -33,6 +35,7 @@ def as_soft_map(prediction: ArrayLike) -> NDArray[np.floating]:
         raise ValueError(
             f"the boundary map ({array.dtype}) runs from {low:g} to {high:g}; scale it to [0, 1], "
             "or give it as uint8 or uint16"
+            + (". A network's logits need a sigmoid" if low < 0 else "")
         )
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
 
@@ -49,7 +52,8 @@ def read_prediction(path: PathLike) -> np.ndarray | list[np.ndarray]:
     Parameters
     ----------
     path : path
-        A lossless grey image, or a MATLAB file with ``ucm2``, ``segs`` or a single matrix.
+        A lossless grey image, a ``.npy`` file, or a MATLAB file with ``ucm2``, ``segs`` or a
+        single matrix.
 
     Returns
     -------
@@ -63,6 +67,8 @@ def read_prediction(path: PathLike) -> np.ndarray | list[np.ndarray]:
     (4, 6)
     """
     with reading(path) as file:
+        if file.suffix.lower() == ".npy":
+            return read_array(file)
         if is_matlab(file):
             name, value = pick(read_variables(file), "ucm2", "segs")
             if name == "segs":
@@ -78,6 +84,18 @@ def read_prediction(path: PathLike) -> np.ndarray | list[np.ndarray]:
     if not is_grey(image):
         raise ValueError(f"{path}: a boundary map must be grey, but this image is in colour")
     return np.ascontiguousarray(image[..., 0])
+
+
+def read_array(file: Path) -> np.ndarray:
+    """Read a ``.npy`` file, less the leading axes of length 1 that a network's output has."""
+    stored = np.lib.format.open_memmap(file, "r")  # So that the size is known before it is read.
+    while stored.ndim > 2 and len(stored) == 1:
+        stored = stored[0]
+    if stored.size > MAX_VALUES:
+        raise ValueError(
+            f"an array of shape {stored.shape} is over the limit of {MAX_VALUES:,} values"
+        )
+    return np.array(stored, stored.dtype.newbyteorder("="), order="C")
 
 
 def read_ucm(path: PathLike) -> np.ndarray:

@@ -6,7 +6,7 @@ segmentation", 2011.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -25,10 +25,21 @@ from learnseg.metrics.inputs import (
     as_soft_map,
     check_same_thresholds,
     line_up,
+    look_thick,
     map_traits,
     warn_about_maps,
+    warn_about_truth,
 )
-from learnseg.metrics.protocols import Protocol, Thresholds, resolve_protocol
+from learnseg.metrics.protocols import (
+    DRAWN,
+    THINNED,
+    Protocol,
+    Thresholds,
+    Tolerance,
+    as_applied,
+    resolve_protocol,
+)
+from learnseg.metrics.suppression import map_crispness
 
 
 def plain_scores(scores: Any) -> dict[str, Any]:
@@ -92,6 +103,7 @@ class BoundaryScores:
         The highest recall with a precision of at least 0.5.
     ods_threshold, ods_recall, ods_precision, ois_recall, ois_precision : float
     protocol : Protocol
+        As it was applied: with the suppression that was chosen, and any thinning of the truth.
     thresholds, recall, precision, f : arrays of float
         The curves, with one entry a threshold.
     names : tuple of str
@@ -100,6 +112,11 @@ class BoundaryScores:
         Each image's best point.
     counts : tuple of BoundaryCounts
         Each image's counts, from which `pool_counts` scores any subset.
+    crispness : float or None
+        Average crispness, if it was asked for: the mean share of a map's sum that survives
+        non-maximum suppression.
+    subset_of : int or None
+        The number of images in the truth, if only a subset of them was scored.
 
     Examples
     --------
@@ -125,11 +142,13 @@ class BoundaryScores:
     names: tuple[str, ...] = field(repr=False)
     per_image: tuple[OperatingPoint, ...] = field(repr=False)
     counts: tuple[BoundaryCounts, ...] = field(repr=False)
+    crispness: float | None = field(default=None, repr=False)
+    subset_of: int | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the counts, in types that JSON can hold."""
         protocol = {**asdict(self.protocol), "thresholds": self.thresholds.tolist()}
-        return {**plain_scores(self), "protocol": protocol}
+        return {**plain_scores(self), "protocol": protocol, "subset_of": self.subset_of}
 
     def write_berkeley_files(self, folder: str | PathLike[str]) -> None:
         """Write `eval_bdry.txt`, `eval_bdry_thr.txt` and `eval_bdry_img.txt` into `folder`."""
@@ -171,7 +190,10 @@ def pool_counts(
     protocol, thresholds = counts[0].protocol, counts[0].thresholds
     for name, image in zip(names, counts, strict=True):
         if image.protocol != protocol:
-            raise ValueError(f"images {names[0]} and {name} were counted under different protocols")
+            raise ValueError(
+                f"images {names[0]} and {name} were counted under different protocols, which "
+                f"differ in {differing_field(protocol, image.protocol)}"
+            )
         check_same_thresholds(names[0], thresholds, name, image.thresholds)
     # Axes: kind of count, image, threshold.
     table = np.stack(
@@ -179,7 +201,7 @@ def pool_counts(
     )
     return BoundaryScores(
         **pool_table(table, thresholds),
-        protocol=protocol,
+        protocol=as_applied(protocol, protocol.thin_truth and any(c.thick_truth for c in counts)),
         thresholds=thresholds,
         names=names,
         per_image=best_points(table, thresholds),
@@ -187,17 +209,23 @@ def pool_counts(
     )
 
 
+def differing_field(one: Protocol, other: Protocol) -> str:
+    """The first setting in which two protocols differ, or else their name."""
+    names = [entry.name for entry in fields(Protocol)[1:]]
+    return next((name for name in names if getattr(one, name) != getattr(other, name)), "name")
+
+
 def pool_table(table: NDArray, thresholds: NDArray) -> dict[str, Any]:
     """The pooled fields of `BoundaryScores`, from counts by kind, image and threshold."""
     recall, precision, f = rates(table.sum(axis=1))
-    ods = _best_point(thresholds, recall, precision)
+    ods = best_point(thresholds, recall, precision)
     # Of equally good thresholds take the highest, which has the fewest false pixels.
     best = len(thresholds) - 1 - rates(table)[2][:, ::-1].argmax(axis=1)
     ois_recall, ois_precision, ois = rates(table[:, np.arange(len(best)), best].sum(axis=1))
     return {
         "ods": ods.f,
         "ois": float(ois),
-        "ap": _area(recall, precision),
+        "ap": curve_area(recall, precision),
         "r50": _recall_at_half_precision(recall, precision),
         "ods_threshold": ods.threshold,
         "ods_recall": ods.recall,
@@ -212,7 +240,7 @@ def pool_table(table: NDArray, thresholds: NDArray) -> dict[str, Any]:
 
 def best_points(table: NDArray, thresholds: NDArray) -> tuple[OperatingPoint, ...]:
     """Each image's best point, from counts by kind, image and threshold."""
-    return tuple(_best_point(thresholds, *curve) for curve in zip(*rates(table)[:2], strict=True))
+    return tuple(best_point(thresholds, *curve) for curve in zip(*rates(table)[:2], strict=True))
 
 
 def _ratio(numerator: NDArray, denominator: NDArray) -> NDArray:
@@ -229,7 +257,8 @@ def rates(counts: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     return recall, precision, _f_measure(recall, precision)
 
 
-def _best_point(thresholds: NDArray, recall: NDArray, precision: NDArray) -> OperatingPoint:
+def best_point(thresholds: NDArray, recall: NDArray, precision: NDArray) -> OperatingPoint:
+    """The point of highest F, interpolated between thresholds."""
     curve = np.array([thresholds, recall, precision])
     steps = np.diff(curve, append=curve[:, -1:])
     fine = (curve[..., None] + steps[..., None] * _BETWEEN_THRESHOLDS).reshape(3, -1)
@@ -237,7 +266,8 @@ def _best_point(thresholds: NDArray, recall: NDArray, precision: NDArray) -> Ope
     return OperatingPoint._make([*fine[:, f.argmax()].tolist(), float(f.max())])
 
 
-def _area(recall: NDArray, precision: NDArray) -> float:
+def curve_area(recall: NDArray, precision: NDArray) -> float:
+    """AP, from a curve that runs from the lowest threshold up."""
     # Of thresholds with equal recall, the highest stands for all.
     recalls, kept = np.unique(recall[::-1], return_index=True)
     if len(recalls) < 2:
@@ -259,12 +289,14 @@ def evaluate_boundaries(
     predictions: Source,
     truths: Source,
     *,
-    protocol: str | Protocol = "bsds",
-    tolerance: float | None = None,
+    protocol: str | Protocol | None = None,
+    tolerance: Tolerance | None = None,
     thresholds: Thresholds | None = None,
     ignore: Source | None = None,
-    suppress: bool = False,
+    suppress: bool | str = "auto",
     target: str = "auto",
+    crispness: bool = False,
+    subset: bool = False,
     n_jobs: int | None = -1,
 ) -> BoundaryScores:
     """Score boundary maps with the Berkeley benchmark.
@@ -273,23 +305,32 @@ def evaluate_boundaries(
     ----------
     predictions : sequence or folder
         For each image a map (floats in [0, 1], bool, uint8 or uint16) or a list of segmentations.
-        A folder holds grey images, or ``ucm2`` or ``segs`` files.
+        A folder holds grey images, ``.npy`` files, or ``ucm2`` or ``segs`` files.
     truths : sequence or folder
         For each image a label, or a list with one an annotator. A folder holds images or
         ``groundTruth`` files, paired with the predictions by stem.
-    protocol : {"bsds", "nyud"} or Protocol
-        Gives the tolerance (0.0075 or 0.011) and the 99 thresholds.
-    tolerance : float, optional
-        The greatest distance between matched pixels, as a share of the image's diagonal.
+    protocol : str or Protocol, optional
+        "bsds", "nyud", "biped", "multicue", "brind" or "uded", which give the tolerance and the 99
+        thresholds, and score the truth as stored. The default is "bsds" with thick truth thinned,
+        and then the result's protocol is called "bsds+thinned-truth".
+    tolerance : float or str, optional
+        The greatest distance between matched pixels: a share of the image's diagonal, or pixels
+        as in "2px".
     thresholds : int or sequence of float, optional
         A count N stands for k / (N + 1), k = 1, ..., N.
     ignore : sequence or folder, optional
         For each image None, or a mask of pixels that count neither as predicted nor as true.
-    suppress : bool
-        Apply non-maximum suppression first, for maps that were never thinned.
+    suppress : {"auto", "standard", "rcf", "hessian", "none"} or bool, default "auto"
+        The non-maximum suppression to apply first. "auto" is "standard" if most of the maps are
+        thick, and otherwise "none". True is "standard", and False is "none".
     target : {"auto", "lines", "outline", "regions"}
-        What the truth shows: lines, which are thinned if thick; masks; or segmentations. "auto"
+        What the truth shows: lines; masks; or segmentations. "auto"
         is "lines", but refuses truth that looks like anything else.
+    crispness : bool, default False
+        Also measure the maps' average crispness.
+    subset : bool, default False
+        Let the folder of predictions cover only some of the truth. The result's `subset_of` then
+        says of how many images.
     n_jobs : int
         The number of threads; -1 for every core. It does not change the result.
 
@@ -300,7 +341,7 @@ def evaluate_boundaries(
     Warns
     -----
     BoundaryMapWarning
-        If the maps look unthinned, inverted or wrongly scaled.
+        If the maps look inverted or wrongly scaled, or thick truth is scored as stored.
 
     References
     ----------
@@ -324,26 +365,66 @@ def evaluate_boundaries(
     settings = resolve_protocol(
         protocol, tolerance=tolerance, thresholds=thresholds, suppress=suppress
     )
-    images = line_up(predictions, truths, ignore, target)
+    if target == "auto" and str(protocol).lower().removesuffix(THINNED) in DRAWN:
+        target = "lines"
+    images = line_up(predictions, truths, ignore, target, subset=subset)
     total = len(images.names)
-    count = partial(_count_image, protocol=settings, target=images.target)
-    work = thread_map(partial(images.apply, count), range(total), n_jobs)
-    counts, traits = zip(*track(work, "Matching boundaries", total), strict=True)
-    if thresholds is not None and traits[0] is None:
+
+    def count_all(protocol: Protocol) -> list[CountedImage]:
+        count = partial(count_image, protocol=protocol, target=images.target, crispness=crispness)
+        work = thread_map(partial(images.apply, count), range(total), n_jobs)
+        return list(track(work, "Matching boundaries", total))
+
+    if suppress == "auto" and not settings.suppress:
+        # The first map nearly always speaks for the rest. If it does not, all are counted again.
+        guess = look_thick(filter(None, [images.apply(_traits, 0)]))
+        counted = count_all(replace(settings, suppress=guess))
+        if look_thick(image.traits for image in counted if image.traits) != guess:
+            counted = count_all(replace(settings, suppress=not guess))
+    else:
+        counted = count_all(settings)
+    if thresholds is not None and counted[0].traits is None:
         raise ValueError("segmentations take the place of thresholds, so give no thresholds")
-    if not any(image.truth.any() for image in counts):
-        raise ValueError("the truth marks no boundary in any image, so there is no recall")
-    warn_about_maps(
-        {origin: trait for origin, trait in zip(images.origins, traits, strict=True) if trait},
-        settings.suppress,
-    )
-    return pool_counts(counts, names=images.names)
+    scores = pool_images(counted, images.names, images.origins)
+    return replace(scores, subset_of=images.subset_of)
 
 
-def _count_image(
-    stored: Any, truth: Any, **settings: Any
-) -> tuple[BoundaryCounts, MapTraits | None]:
+class CountedImage(NamedTuple):
+    """One image's counts, with what else was seen of its map."""
+
+    counts: BoundaryCounts
+    traits: MapTraits | None
+    crispness: float | None
+
+
+def _traits(stored: Any, truth: Any, ignore: Any) -> MapTraits | None:
+    return None if is_segmentation_list(stored) else map_traits(stored, as_soft_map(stored))
+
+
+def count_image(stored: Any, truth: Any, *, crispness: bool, **settings: Any) -> CountedImage:
+    """`count_matches`, the map's traits and, if it is wanted, its crispness."""
     if is_segmentation_list(stored):
-        return count_matches(stored, truth, **settings), None
-    prediction = as_soft_map(stored)
-    return count_matches(prediction, truth, **settings), map_traits(stored, prediction)
+        if crispness:
+            raise ValueError("crispness applies to soft maps, not to segmentations")
+        return CountedImage(count_matches(stored, truth, **settings), None, None)
+    soft_map = as_soft_map(stored)
+    return CountedImage(
+        count_matches(soft_map, truth, **settings),
+        map_traits(stored, soft_map),
+        map_crispness(soft_map) if crispness else None,
+    )
+
+
+def pool_images(
+    images: Sequence[CountedImage], names: Sequence[str], origins: Sequence[str]
+) -> BoundaryScores:
+    """`pool_counts`, with the mean crispness and the warnings about maps and truth."""
+    counts = [image.counts for image in images]
+    if not any(one.truth.any() for one in counts):
+        raise ValueError("the truth marks no boundary in any image, so there is no recall")
+    named = zip(origins, images, strict=True)
+    warn_about_maps({origin: image.traits for origin, image in named if image.traits})
+    warn_about_truth(counts[0].protocol, any(one.thick_truth for one in counts))
+    crispness = [image.crispness for image in images if image.crispness is not None]
+    scores = pool_counts(counts, names=names)
+    return replace(scores, crispness=float(np.mean(crispness))) if crispness else scores

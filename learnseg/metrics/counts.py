@@ -3,16 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from learnseg.features.suppression import suppress
 from learnseg.features.thinning import skeleton_changes
 from learnseg.labels import annotator_maps, ignored_pixels, region_borders
-from learnseg.labels.values import clear_ignored
+from learnseg.labels.sets import read_alone
+from learnseg.labels.targets import line_pixels, thin_if_thick
+from learnseg.labels.values import clear_ignored, value_kind
 from learnseg.metrics.inputs import as_soft_map
 from learnseg.metrics.matching import match_changing_map, match_map
-from learnseg.metrics.protocols import Protocol, resolve_protocol
+from learnseg.metrics.protocols import Protocol, Tolerance, resolve_protocol
+from learnseg.metrics.suppression import suppress_by_recipe
 
 TARGETS = ("lines", "outline", "regions")
 
@@ -30,6 +33,8 @@ class BoundaryCounts:
         Matched and all true pixels, summed over annotators. Their ratio is recall.
     matched_predicted, predicted : arrays of int
         Predicted pixels that any annotator matched, and all of them. Their ratio is precision.
+    thick_truth : bool
+        Whether any annotator's lines are thick, and so were thinned if the protocol says so.
 
     Examples
     --------
@@ -44,6 +49,7 @@ class BoundaryCounts:
     truth: NDArray[np.int64]
     matched_predicted: NDArray[np.int64]
     predicted: NDArray[np.int64]
+    thick_truth: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +79,7 @@ def match_boundaries(
     truth: ArrayLike,
     *,
     protocol: str | Protocol = "bsds",
-    tolerance: float | None = None,
+    tolerance: Tolerance | None = None,
 ) -> BoundaryMatch:
     """Pair the pixels of two binary maps one to one: most pairs, then least total distance.
 
@@ -81,10 +87,10 @@ def match_boundaries(
     ----------
     prediction, truth : (H, W) arrays
         Nonzero pixels are boundaries. Neither map is thinned.
-    protocol : {"bsds", "nyud"} or Protocol
+    protocol : str or Protocol, default "bsds"
         Gives the tolerance.
-    tolerance : float, optional
-        The greatest distance within a pair, as a share of the image's diagonal.
+    tolerance : float or str, optional
+        The greatest distance within a pair: a share of the image's diagonal, or as in "2px".
 
     Returns
     -------
@@ -110,7 +116,7 @@ def count_matches(
     prediction: Any,
     truth: Any,
     *,
-    protocol: str | Protocol = "bsds",
+    protocol: str | Protocol | None = None,
     ignore: ArrayLike | None = None,
     target: str = "lines",
 ) -> BoundaryCounts:
@@ -122,8 +128,9 @@ def count_matches(
         A boundary map, or segmentations that take the place of thresholds.
     truth : (H, W) array, or list of them
         One label for each annotator.
-    protocol : {"bsds", "nyud"} or Protocol
-        See `resolve_protocol` for other settings.
+    protocol : str or Protocol, optional
+        As `resolve_protocol` takes or makes it. The map is suppressed only if the protocol says
+        so, since one image cannot tell whether a method's maps are thick.
     ignore : (H, W) array, optional
         Marks pixels that count neither as predicted nor as true.
     target : {"lines", "outline", "regions"}
@@ -144,7 +151,7 @@ def count_matches(
     if target not in TARGETS:
         raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
     truth = clear_ignored(truth, ignore)
-    truths = annotator_maps(truth, target)
+    truths, thick = _true_lines(truth, target, protocol.thin_truth)
     ignored = ignored_pixels(truth, target, ignore)
     if ignored is not None:
         truths = [lines & ~ignored for lines in truths]
@@ -157,11 +164,20 @@ def count_matches(
         pairs, sizes, matched = np.hstack(each)
     else:
         thresholds = np.array(protocol.thresholds)
-        soft_map = as_soft_map(prediction)
-        levels = _levels(suppress(soft_map) if protocol.suppress else soft_map, thresholds)
+        levels = map_levels(prediction, protocol)
         pairs, sizes, matched = _sweep(levels, len(thresholds), truths, ignored, protocol)
     true_pixels = np.full(len(thresholds), sum(map(np.count_nonzero, truths)))
-    return BoundaryCounts(protocol, thresholds, pairs, true_pixels, matched, sizes)
+    return BoundaryCounts(protocol, thresholds, pairs, true_pixels, matched, sizes, thick)
+
+
+def _true_lines(truth: Any, target: str, thin_truth: bool) -> tuple[list[NDArray], bool]:
+    """Each annotator's lines, and whether any are stored thick."""
+    if target != "lines":
+        return annotator_maps(truth, target), False
+    stored = [line_pixels(array, value_kind(array))[0] for array in read_alone(truth, target)[0]]
+    thinned = list(map(thin_if_thick, stored))
+    thick = any(a is not b and (a != b).any() for a, b in zip(stored, thinned, strict=True))
+    return thinned if thin_truth else stored, thick
 
 
 def is_segmentation_list(prediction: Any) -> bool:
@@ -169,8 +185,14 @@ def is_segmentation_list(prediction: Any) -> bool:
     return isinstance(prediction, list | tuple) and bool(prediction) and np.ndim(prediction[0]) == 2
 
 
-def _levels(soft_map: NDArray, thresholds: NDArray) -> NDArray[np.int32]:
-    """How many thresholds each pixel reaches."""
+def map_levels(prediction: Any, protocol: Protocol) -> NDArray[np.int32]:
+    """How many of the protocol's thresholds each pixel reaches, after its suppression."""
+    thresholds, soft_map = np.array(protocol.thresholds), as_soft_map(prediction)
+    if protocol.suppress:
+        soft_map = suppress_by_recipe(soft_map, str(protocol.suppress))
+    if soft_map.dtype == np.uint8:
+        table = np.searchsorted(thresholds, np.arange(256) / 255, side="right")
+        return cv2.LUT(soft_map, table.astype(np.int32))
     # In the map's own precision, or a float32 0.7 would fall short of the threshold 0.7.
     thresholds = thresholds.astype(soft_map.dtype)
     marked = np.flatnonzero(soft_map >= thresholds[0])

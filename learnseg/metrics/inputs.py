@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from learnseg._checks import check_sequence
 from learnseg._lazy import LazySequence
-from learnseg.io import list_files, pair_files, read_labels, read_prediction, read_segmentations
+from learnseg.io import list_files, read_labels, read_prediction, read_segmentations
+from learnseg.io.folders import pair_predictions
 from learnseg.io.matlab import is_matlab
 from learnseg.io.predictions import as_soft_map as as_soft_map
 from learnseg.labels import resolve_target, without_ignored
 from learnseg.labels.arrays import annotator_arrays
+from learnseg.metrics.protocols import THINNED, Protocol
 
 _STRONG = 0.25  # Of the map's peak: fainter pixels say little about a line's width.
 # The share of strong pixels that start a solid 2×2 block is about 1 − 1/width for wide lines.
@@ -52,26 +54,36 @@ def map_traits(prediction: ArrayLike, soft_map: NDArray) -> MapTraits:
     )
 
 
-def warn_about_maps(traits: dict[str, MapTraits], suppressed: bool) -> None:
+def look_thick(traits: Iterable[MapTraits]) -> bool:
+    """Whether most of a method's maps are thick, leaving the blank ones aside."""
+    votes = [trait.thick and not trait.inverted for trait in traits if trait.peak > 0]
+    return sum(votes) > len(votes) / 2
+
+
+def warn_about_truth(protocol: Protocol, thick: bool) -> None:
+    """Warn if thick truth was scored as stored."""
+    if thick and not protocol.thin_truth:
+        warnings.warn(
+            "the truth has thick lines, which a named protocol scores as stored, so thin maps "
+            f"cannot reach full recall; to thin them, add {THINNED} to the protocol's name",
+            BoundaryMapWarning,
+            stacklevel=4,
+        )
+
+
+def warn_about_maps(traits: dict[str, MapTraits]) -> None:
     """Warn once for each kind of likely mistake in a set of maps, given by name."""
 
     def warn(names: Sequence[str], message: str) -> None:
         which = f"{len(names)} of {len(traits)} maps (first: {names[0]})"
-        warnings.warn(f"{which} {message}", BoundaryMapWarning, stacklevel=4)
+        warnings.warn(f"{which} {message}", BoundaryMapWarning, stacklevel=5)
 
     marked = [name for name, trait in traits.items() if trait.peak > 0]
     inverted = [name for name in marked if traits[name].inverted]
-    thick = [name for name in marked if traits[name].thick and not traits[name].inverted]
     stretched = [name for name in marked if traits[name].stretched]
     peak = max((trait.peak for trait in traits.values()), default=0)
     if inverted:
         warn(inverted, "look inverted: boundaries must be bright on a dark background")
-    if not suppressed and len(thick) > len(marked) / 2:
-        warn(
-            thick,
-            "look unthinned, which lowers the score: published scores follow non-maximum "
-            "suppression (--suppress, or suppress=True)",
-        )
     if 0 < len(stretched) < len(marked):
         warn(stretched, "hold only the integers 0 and 1, so 1 was read as full strength there")
     if traits and not marked:
@@ -95,6 +107,7 @@ class ImageSet:
     truths: Sequence[Any]
     ignore: Sequence[Any]
     target: str
+    subset_of: int | None = None  # The number of truths, if some have no prediction.
 
     def apply(self, count: Callable[..., Any], index: int) -> Any:
         """Call `count(prediction, truth, ignore=...)` on one image, which an error then names."""
@@ -111,12 +124,15 @@ def line_up(
     ignore: Source | None,
     target: str,
     read: Callable[[Any], Any] = read_prediction,
+    subset: bool = False,
 ) -> ImageSet:
     """Pair folders by file stem, or sequences by position. `read` reads a prediction's file."""
     if isinstance(predictions, str | os.PathLike):
         if isinstance(truths, str | os.PathLike) and isinstance(ignore, str | os.PathLike | None):
-            return _from_folders(predictions, truths, ignore, target, read)
+            return _from_folders(predictions, truths, ignore, target, read, subset)
         raise TypeError("the predictions are a folder, so truths and ignore must be folders too")
+    if subset:
+        raise ValueError("subset applies to folders; of sequences, pass the items to be scored")
     maps, labels = check_sequence(predictions, "predictions"), check_sequence(truths, "truths")
     masks = [None] * len(maps) if ignore is None else check_sequence(ignore, "ignore")
     for what, items in (("truths", labels), ("ignore masks", masks)):
@@ -143,11 +159,19 @@ def check_same_thresholds(name: str, values: np.ndarray, other: str, others: np.
 
 
 def _from_folders(
-    predictions: Any, truths: Any, ignore: Any, target: str, read: Callable[[Any], Any]
+    predictions: Any,
+    truths: Any,
+    ignore: Any,
+    target: str,
+    read: Callable[[Any], Any],
+    subset: bool,
 ) -> ImageSet:
+    pairs, subset_of = pair_predictions(predictions, truths, subset)
     # eval_bdry_img.txt numbers the images in plain alphabetical order.
-    truth_files = dict(sorted(pair_files(predictions, truths), key=lambda pair: pair[0].name))
-    mask_files = {} if ignore is None else dict(pair_files(predictions, ignore, required=False))
+    truth_files = dict(sorted(pairs, key=lambda pair: pair[0].name))
+    mask_files = {}
+    if ignore is not None:
+        mask_files = dict(pair_predictions(predictions, ignore, subset, required=False)[0])
     if ignore is not None and not any(mask_files.values()):
         raise ValueError(f"{ignore} holds no ignore masks")
     files = list(truth_files)
@@ -164,6 +188,7 @@ def _from_folders(
         truths=labels,
         ignore=masks,
         target="lines" if is_berkeley else _choose_target(labels, masks, origins, target),
+        subset_of=subset_of,
     )
 
 

@@ -1,6 +1,6 @@
 """Scores of filled shapes: areas pixel by pixel, and objects by their overlap and outline."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -189,7 +189,7 @@ def count_mask(prediction: Any, truth: Any, *, protocol: Protocol, ignore: Any) 
     outlines = count_matches(
         annotator_maps(found & counted, "outline")[0],
         list(marked),
-        protocol=Protocol(protocol.name, protocol.tolerance, (0.5,)),
+        protocol=replace(protocol, thresholds=(0.5,), suppress=False),
         ignore=None if counted.all() else ~counted,
         target="outline",
     )

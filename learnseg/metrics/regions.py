@@ -312,6 +312,7 @@ def evaluate_regions(
     n_jobs: int | None = -1,
     *,
     ignore: Source | None = None,
+    subset: bool = False,
 ) -> RegionScores:
     """Score hierarchies or segmentations by covering, PRI and VI.
 
@@ -330,6 +331,8 @@ def evaluate_regions(
         The number of threads; -1 for every core. It does not change the result.
     ignore : sequence or folder, optional
         For each image None, or a mask of pixels to leave out.
+    subset : bool, default False
+        Let the folder of predictions cover only some of the truth.
 
     Returns
     -------
@@ -350,7 +353,7 @@ def evaluate_regions(
     values = np.array(resolve_protocol(thresholds=thresholds).thresholds)
     if isinstance(predictions, str | os.PathLike) and Path(predictions, HIERARCHY_FOLDER).is_dir():
         predictions = Path(predictions, HIERARCHY_FOLDER)
-    images = line_up(predictions, truths, ignore, "regions", read_regions)
+    images = line_up(predictions, truths, ignore, "regions", read_regions, subset)
     total = len(images.names)
     compare = partial(region_curves, thresholds=values)
     work = thread_map(partial(images.apply, compare), range(total), n_jobs)

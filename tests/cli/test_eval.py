@@ -116,9 +116,12 @@ def test_notes_go_to_standard_error(run, score, folder):
     status, out, err = run("--json")
     assert status == 0
     assert {"ods", "ois", "ap", "r50"} <= json.loads(out).keys()
-    assert "unthinned" in err
-    assert err.count("\n") == 1
-    assert score("--suppress")["protocol"]["suppress"]
+    assert (json.loads(out)["protocol"]["suppress"], err) == ("standard", "")
+    assert "standard suppression" in run()[1]
+    assert score("--suppression", "none")["protocol"]["suppress"] is False
+    assert score("--suppress", "--crispness")["crispness"] < 0.5
+    save(folder / "maps/9.png", ~LINE)
+    assert "inverted" in run("--json")[2]
 
 
 @pytest.mark.parametrize("damage", ["missing", "mis-sized", "unreadable"])

@@ -16,12 +16,12 @@ import pytest
 from PIL import Image
 from scipy import stats
 
-from learnseg.compare import summary
+from learnseg.compare import published, summary
 from learnseg.compare.benchmark import DataDigests
 from learnseg.compare.plots import charts
+from learnseg.compare.published import BSDS500_TEST
 from learnseg.compare.report import Report
 from learnseg.compare.runs import Run
-from learnseg.compare.summary import BSDS500_TEST
 from learnseg.compare.tasks import TASKS
 from learnseg.datasets import Dataset, load_dataset
 from learnseg.metrics import PROTOCOLS
@@ -144,12 +144,18 @@ def test_unlike_runs_are_refused(changes, message):
 
 def test_published_figures_need_their_own_conditions(monkeypatch, tmp_path):
     monkeypatch.setenv("LEARNSEG_DATA", str(tmp_path))
-    monkeypatch.setattr(summary, "_BSDS500_TEST_IDS", hashlib.sha256(b"a\nb").hexdigest())
+    monkeypatch.setattr(published, "_BSDS500_TEST_IDS", hashlib.sha256(b"a\nb").hexdigest())
     report = Report([boundary_run(["b", "a"])])
     assert re.search(r"HED† \(published \[2\]\) +0.788", str(report))
     assert len(report.table()) == 1
     assert all(row["source"].startswith("published: ") for row in report.table(published=True)[1:])
-    assert legend(report) == ["ODS", "0.667  ours"]
+    assert legend(report) == [
+        "ODS",
+        "0.667  ours",
+        "",
+        "Published, not measured here",
+        "0.803  Humans",
+    ]
     for other in (
         boundary_run(["a"]),
         boundary_run(["a", "b"], split="val"),
@@ -165,12 +171,12 @@ def test_published_figures_need_their_own_conditions(monkeypatch, tmp_path):
 def test_published_figures_match_their_files(data_root):
     data = replace(load_dataset("bsds500", "test", data_root), segmentations=None)
     report = Report([boundary_run(data.ids, data_digest=DataDigests(data, -1).truth)])
-    with_curves = [one for one in BSDS500_TEST if one.curve]
-    assert len(legend(report)) == len(with_curves) + 5
+    with_curves = [one for one in BSDS500_TEST if one.key]
+    assert len(legend(report)) == len(with_curves) + 6
     for one in with_curves:
-        stored = np.loadtxt(next(data_root.glob(f"*/{one.curve}_bdry.txt")))[[-5, -2, -1]]
+        stored = np.loadtxt(next(data_root.glob(f"*/{one.key}_bdry.txt")))[[-5, -2, -1]]
         ours = [float(one.scores[name]) for name in ("ods", "ois", "ap")]
-        if one.curve == "gPb-UCM":  # Its figures have another source than its curve.
+        if one.key == "gPb-UCM":  # Its figures have another source than its curve.
             assert ours[0] == pytest.approx(stored[0], abs=0.004)
         else:
             assert ours == pytest.approx(stored, abs=0.00051), one.name

@@ -144,7 +144,7 @@ def test_published_curves(tmp_path):
             b"\xef\xbb\xbf 1 .25 .4\r\n .5 .75 .6\r\n\r\n"
         )
     np.testing.assert_equal(load_published_curves(tmp_path)["HED"], ([1, 0.5], [0.25, 0.75]))
-    (folder / "Pb_bdry_thr.txt").write_text("0.1 1 0.25 0.4\n")
+    (folder / "Pb_bdry_thr.txt").write_text("0.1 1 0.25\n")
     with pytest.raises(ValueError, match=r"Pb_bdry_thr\.txt: expected rows of recall"):
         load_published_curves(tmp_path)
 

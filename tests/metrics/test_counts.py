@@ -55,7 +55,9 @@ def test_segmentations_take_the_place_of_thresholds():
 def test_suppression_comes_first():
     soft_map, truths = random_image(1)
     np.testing.assert_array_equal(
-        table(count_matches(soft_map, truths, protocol=resolve_protocol(PROTOCOL, suppress=True))),
+        table(
+            count_matches(soft_map, truths, protocol=resolve_protocol(PROTOCOL, suppress="hessian"))
+        ),
         table(count_matches(suppress(soft_map), truths, protocol=PROTOCOL)),
     )
 

@@ -3,6 +3,7 @@ import pytest
 from scipy import ndimage
 
 from learnseg._lazy import LazySequence
+from learnseg.io import write_image
 from learnseg.metrics import BoundaryMapWarning, evaluate_boundaries, pool_counts
 
 pytestmark = pytest.mark.filterwarnings("error::learnseg.metrics.BoundaryMapWarning")
@@ -75,7 +76,6 @@ def test_unusable_maps_are_named(prediction, message):
 @pytest.mark.parametrize(
     ("predictions", "message"),
     [
-        ([BLURRED], "unthinned"),
         ([~LINE], "inverted"),
         ([LINE * np.uint16(4095)], "faint"),
         ([BLANK], "blank"),
@@ -88,15 +88,69 @@ def test_likely_mistakes_are_warned_of(predictions, message):
     assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_suppression_is_recorded_and_ends_the_warning():
-    scores = evaluate_boundaries([BLURRED], [LINE], suppress=True)
-    assert scores.protocol.suppress
-    assert scores.ods > 0.99
+def test_most_maps_decide_on_suppression_and_the_result_says_which():
+    for maps, recipe in [
+        ([BLURRED], "standard"),
+        ([LINE], False),
+        ([LINE, BLURRED, BLURRED], "standard"),
+        ([BLURRED, LINE, LINE], False),
+        ([BLANK, BLANK, BLURRED], "standard"),
+    ]:
+        scores = evaluate_boundaries(maps, [LINE] * len(maps))
+        stated = evaluate_boundaries(maps, [LINE] * len(maps), suppress=recipe)
+        assert scores.protocol.suppress == recipe
+        assert scores.to_dict() == stated.to_dict()
+    assert evaluate_boundaries([BLURRED], [LINE]).ods > 0.96
+    nyud = evaluate_boundaries([BLURRED], [LINE], protocol="nyud", suppress="rcf")
+    assert nyud.protocol.suppress == "rcf-nyud"
+    with pytest.raises(ValueError, match="unknown suppression"):
+        evaluate_boundaries([LINE], [LINE], suppress="yes")
 
 
-def test_thick_truth_does_not_cap_recall():
+def test_pidinet_gets_its_authors_scores_with_no_option(data_root):
+    if not (folder := data_root / "pidinet").is_dir():
+        pytest.skip("PiDiNet's maps are not on this machine")
+    scores = evaluate_boundaries(
+        folder / "maps", next(data_root.glob("bsds500/**/groundTruth/test"))
+    )
+    theirs = np.loadtxt(folder / "PiDiNet_bdry.txt")[[2, 5, 6]]
+    assert [scores.ods, scores.ois, scores.ap] == pytest.approx(theirs, abs=0.001)
+
+
+def test_thinning_of_the_truth_shows_in_the_name():
     thick = ndimage.binary_dilation(LINE, np.ones((3, 3)))
-    assert evaluate_boundaries([LINE], [thick]).ods == 1
+    for protocol, name in (None, "bsds+thinned-truth"), ("nyud+thinned-truth",) * 2:
+        scores = evaluate_boundaries([LINE], [thick], protocol=protocol, target="lines")
+        assert (scores.ods, scores.protocol.name) == (1, name)
+    with pytest.warns(BoundaryMapWarning, match="as stored"):
+        stored = evaluate_boundaries([LINE], [thick], protocol="biped")
+    assert (stored.protocol.name, stored.counts[0].truth[0]) == ("biped", thick.sum())
+
+
+def test_a_tolerance_in_pixels():
+    moved = np.roll(LINE, 3, axis=0)
+    assert evaluate_boundaries([moved], [LINE], tolerance="3px").ods == 1
+    assert evaluate_boundaries([moved], [LINE], tolerance="2.9 px").ods == 0
+
+
+def test_crispness_is_the_mean_share_that_survives():
+    scores = [evaluate_boundaries([m], [LINE], crispness=True).crispness for m in (LINE, BLURRED)]
+    assert scores[0] > 0.95 > 0.4 > scores[1]
+    both = evaluate_boundaries([LINE, BLANK, BLURRED], [LINE] * 3, crispness=True)
+    assert both.to_dict()["crispness"] == pytest.approx(np.mean(scores))
+
+
+def test_a_stated_subset_of_npy_maps(tmp_path):
+    (tmp_path / "maps").mkdir()
+    for name in "abc":
+        for annotator in 1, 2:
+            write_image(tmp_path / f"truth/{name}_{annotator}.png", LINE * np.uint8(255))
+    np.save(tmp_path / "maps/a.npy", LINE[None, None].astype(np.float16))
+    np.save(tmp_path / "maps/c.npy", LINE.astype(">f4"))
+    with pytest.raises(ValueError, match="b_1"):
+        evaluate_boundaries(tmp_path / "maps", tmp_path / "truth")
+    scores = evaluate_boundaries(tmp_path / "maps", tmp_path / "truth", subset=True)
+    assert (scores.ods, scores.names, scores.to_dict()["subset_of"]) == (1, ("a", "c"), 3)
 
 
 def test_masks_as_truth_need_a_target():
