@@ -41,6 +41,9 @@ def check_image(image: Any) -> np.ndarray:
         image = over_white(*split_picture(image))
     elif isinstance(image, Sequence) and len(image) and np.ndim(image[0]) >= 2:
         raise ValueError(f"expected one image but got a list of {len(image)}")
+    elif is_lazy(image) and image.ndim in (2, 3):
+        check_size(*image.shape)  # Before it is all computed.
+        image = image.compute()
     array = np.asarray(image)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"an image must hold real numbers, not {array.dtype}")
@@ -63,6 +66,11 @@ def check_image(image: Any) -> np.ndarray:
             "np.ma.masked_invalid(image)"
         )
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def is_lazy(image: Any) -> bool:
+    """Whether this is a Dask array, without importing Dask."""
+    return hasattr(type(image), "map_overlap")
 
 
 def missing_pixels(image: Any) -> np.ndarray | None:

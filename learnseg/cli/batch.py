@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from learnseg import __version__
+from learnseg._checks import missing_pixels
 from learnseg._parallel import thread_count, thread_map
 from learnseg._progress import track
 from learnseg.cli.messages import report_error, say
@@ -24,9 +25,10 @@ from learnseg.io.digests import digest
 from learnseg.io.files import reading
 from learnseg.io.folders import stem_key
 from learnseg.io.forms import read_form
-from learnseg.io.images import shown_pixels
+from learnseg.io.images import masked_pixels
 from learnseg.io.measurements import MEASUREMENTS
 from learnseg.io.outputs import Claim, OutputFolder, Row, content_digest
+from learnseg.io.slides import is_zarr, zarr_form
 from learnseg.io.windows import Detection, upright_detections
 from learnseg.registry import list_methods
 from learnseg.segmenters.windows import check_window_count
@@ -47,8 +49,6 @@ class Batch:
     finished : dict
         Each input's claim once its files are written, with its rows for the shared tables.
     failed : bool
-    n_empty : int
-        How many of the finished inputs have an empty mask.
     """
 
     def __init__(
@@ -57,7 +57,8 @@ class Batch:
         self.command, self.output, self.formats = command, output, formats
         self.inputs: list[Input] = []
         self.finished: dict[Claim, dict[str, list[Row]]] = {}
-        self.failed, self.n_empty = False, 0
+        self.failed = False
+        self._all_empty: list[Input] = []
         self._files = _gather(given)
         self._unopened: dict[Path, Exception] = {}
         for file in self._files:
@@ -107,15 +108,15 @@ class Batch:
         self._empty: list[str] = []
         for file, error in self._unopened.items():
             self._fail(file, error)
-        singles = [one for one in self.inputs if len(one.slices) == 1]
-        stacks = [one for one in self.inputs if len(one.slices) > 1]
+        singles = [one for one in self.inputs if len(one.slices) == 1 and not one.form.large]
+        others = [one for one in self.inputs if len(one.slices) > 1 or one.form.large]
         try:
             with self._predicting(jobs, scheduler) as (predict, threads):
                 # Threads take whole images, which also overlaps their decoding and encoding.
                 outcomes = thread_map(partial(self._attempt, predict, 1), singles, threads)
                 for source, error in chain(
                     track(outcomes, description, len(singles)),
-                    map(partial(self._attempt, predict, threads), stacks),
+                    map(partial(self._attempt, predict, threads), others),
                 ):
                     if error is not None:
                         self._fail(source.file, error)
@@ -132,19 +133,25 @@ class Batch:
         threads, inner = share_threads(jobs, n_images)
         predictor.model.set_params(n_jobs=inner if scheduler is None else 1)
         predict = partial(_apply, predictor)
+        self._jobs, self._client = jobs, None
         if scheduler is None:
             yield predict, threads
             return
         from learnseg.compare.workers import open_workers
 
         with open_workers(jobs, scheduler) as cluster:
+            self._client = cluster.client
             yield cluster.share(predict), min(cluster.width(), n_images)
 
     def _attempt(
         self, predict: Predict, threads: int, source: Input
     ) -> tuple[Input, Exception | None]:
         try:
-            self._convert(source, thread_map(partial(self._see, predict), source.slices, threads))
+            if source.form.large:
+                self._convert_slide(source)
+            else:
+                see = partial(self._see, predict)
+                self._convert(source, thread_map(see, source.slices, threads))
         except Exception as error:
             if os.environ.get("LEARNSEG_DEBUG"):
                 raise
@@ -156,9 +163,9 @@ class Batch:
         check_window_count(len(windows))
         with reading(path) as file:
             raster = decode(file)
-            image, missing = shown_pixels(raster), None
+            image = masked_pixels(raster)
         found = predict((image, path, upright_detections(windows, path, image.shape)))
-        return Slice(path, image, missing, found, raster.orientation)
+        return Slice(path, image, missing_pixels(image), found, raster.orientation)
 
     def _convert(self, source: Input, slices: Iterator[Slice]) -> None:
         """Write an input's results from its good windows; then raise for the bad ones."""
@@ -175,14 +182,31 @@ class Batch:
                 errors += one.found.errors
                 empty += one.found.empty
             rows = writer.finish()
-        self.finished[claim] = rows
-        cut = not isinstance(self._predictor, Strengths) or Strengths.CUT_FORMATS & {*self.formats}
-        if cut and not writer.found_something:
-            self.n_empty += 1
-            empty = [] if source in self._known_empty else [source.file.name]
-        self._empty += empty
+        self._note_finished(writer, rows, empty)
         if errors:
             _raise_all(errors)
+
+    def _convert_slide(self, source: Input) -> None:
+        from learnseg.cli.slides import SlideWriter
+
+        with self._folder.writing(self._claims[source]) as drafts:
+            writer = SlideWriter(self.command, source, self._predictor, drafts)
+            rows = writer.run(self._jobs, self._client)
+        self._note_finished(writer, rows, [])
+
+    def _note_finished(self, writer: ResultWriter, rows: Any, empty_windows: list[str]) -> None:
+        source = writer.source
+        self.finished[self._claims[source]] = rows
+        cut = not isinstance(self._predictor, Strengths) or Strengths.CUT_FORMATS & {*self.formats}
+        if cut and not writer.found_something:
+            self._all_empty.append(source)
+            empty_windows = [] if source in self._known_empty else [source.file.name]
+        self._empty += empty_windows
+
+    @property
+    def n_empty(self) -> int:
+        """How many of the finished inputs have an empty mask."""
+        return len(self._all_empty)
 
     def _fail(self, file: Path, error: Exception) -> None:
         report_error(error, file)
@@ -245,7 +269,9 @@ def _gather(inputs: Sequence[Path]) -> list[Path]:
     """Return each distinct file, as it was named."""
     sources: dict[Path, Path] = {}
     for given in inputs:
-        files = list_files(given, IMAGE_SUFFIXES) if given.is_dir() else [given]
+        files = (
+            list_files(given, IMAGE_SUFFIXES) if given.is_dir() and not is_zarr(given) else [given]
+        )
         if not files:
             raise ValueError(f"{given} holds no images (subfolders are not searched)")
         for file in files:
@@ -254,7 +280,7 @@ def _gather(inputs: Sequence[Path]) -> list[Path]:
 
 
 def _open(file: Path, formats: Collection[Format]) -> Input:
-    form, slices = read_form(file), with_slices([file])
+    form, slices = zarr_form(file) if is_zarr(file) else read_form(file), with_slices([file])
     if not form.alike and {Format.TIFF, Format.PROBABILITIES} & {*formats}:
         raise ValueError(f"{file}: its slices differ in size, so use --format png")
     as_tiff = Format.TIFF in formats or (form.needs_tiff and Format.PNG not in formats)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from learnseg._checks import is_lazy
 from learnseg.cli.options import Format
 from learnseg.cli.windows import window_error
 from learnseg.grouping import segment_regions
@@ -63,7 +64,7 @@ class Predictor:
 
     @property
     def classes(self) -> Any:
-        """The `Classes` that the map holds indices of, if it does."""
+        """The `Classes` that the map holds indices of, or None."""
         return None
 
     def __call__(self, image: np.ndarray, source: Path, windows: Sequence[Detection]) -> Prediction:
@@ -97,14 +98,15 @@ class ClassMaps(Predictor):
 
     @property
     def classes(self) -> Any:
-        return self.model.label_classes_
+        return self.model.legend_
 
     def __call__(self, image: np.ndarray, source: Path, windows: Sequence[Detection]) -> Prediction:
-        return self.from_probabilities(self.model.segment_proba(image))
-
-    def from_probabilities(self, probabilities: np.ndarray) -> Prediction:
-        indices = probabilities.argmax(axis=2).astype(np.int16)
-        return Prediction(indices, probabilities if self.probabilities else None)
+        if self.probabilities or is_lazy(image) or self.classes.values.ndim == 2:
+            probabilities = self.model.segment_proba(image)
+            indices = probabilities.argmax(axis=2).astype(np.int16)
+            return Prediction(indices, probabilities if self.probabilities else None)
+        indices = np.searchsorted(self.classes.values, self.model.segment(image))
+        return Prediction(indices.astype(np.int16))
 
 
 class InstanceMaps(Predictor):

@@ -1,7 +1,7 @@
 """One input's results, in each format that was asked for."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ from learnseg.io.orientation import as_stored
 from learnseg.io.outputs import Row
 from learnseg.io.predictions import HIERARCHY_FOLDER
 from learnseg.io.windows import Detection
+from learnseg.labels.classes import Classes
 from learnseg.segmenters import draw_overlay
 
 _LARGEST_PNG_VALUE = 2**16 - 1
@@ -67,7 +68,9 @@ class ResultWriter:
         self.command, self.source, self.predictor, self.drafts = command, source, predictor, drafts
         self.found_something = False
         self._layers = self._plan_layers()
-        self._linker, self._number = Linker(), 0
+        self._linker, self._number, self._counted = Linker(), 0, 0
+        # Classes and areas lie scattered, and get a row each whatever their number of pieces.
+        self._scattered = bool(predictor.classes) or isinstance(predictor, Strengths)
         self._entries: list[Row] = []
         self._rows: list[Row] = []
 
@@ -105,15 +108,19 @@ class ResultWriter:
         if Format.CSV in self.source.formats:
             self._rows += self._measure(one)
         self._number += 1
+        self._counted += _count_known(one)
 
-    def finish(self) -> dict[str, list[Row]]:
+    def finish(self, size: Sequence[int] | None = None) -> dict[str, list[Row]]:
         """Save the TIFFs, and return the rows for each shared table."""
         for layer in self._layers:
             if layer.tiff:
-                layer.tiff.save()
+                layer.tiff.save(size)
         tables = {RESULTS.name: self._entries} if Format.COCO in self.source.formats else {}
         if Format.CSV in self.source.formats:
-            tables[MEASUREMENTS.name] = self._table()
+            form = self.source.form
+            about = {"image": self.source.file.name, "unit": form.unit}
+            rows = [with_map_coordinates(about | row, form) for row in self._table_rows()]
+            tables[MEASUREMENTS.name] = rows
         return tables
 
     # Maps
@@ -206,44 +213,49 @@ class ResultWriter:
         return entries
 
     def _measure(self, one: Slice) -> list[Row]:
-        form, classes = self.source.form, self.predictor.classes
+        form = self.source.form
         regions, image = (as_stored(a, form.orientation) for a in (self._regions(one), one.image))
-        scattered = bool(classes) or isinstance(self.predictor, Strengths)
-        measured = measure_regions(regions, image, form, convex=not scattered)
-        place = (
-            {"slice": self._number + 1, "z": self._number % form.run_length} if form.axes else {}
-        )
-        if not scattered:
-            named = one.found.categories
-            return [
-                {"label": k, "count": 1, **place, **row}
-                | ({"class": named[k]} if k in named else {})
-                for k, row in measured.items()
-            ] or [{**place, **_NOTHING}]
-        counted = regions.size - (0 if one.missing is None else np.count_nonzero(one.missing))
-        rows = []
-        for k, number in enumerate(_class_numbers(classes).tolist() if classes else [1], 1):
-            row = {"label": number, **place, **_NOTHING, **measured.get(k, {})}
-            row["count"] = ndimage.label(regions == k, np.ones((3, 3)))[1]
-            row["fraction"] = row["pixels"] / max(counted, 1)
-            rows.append(row | ({"class": classes.names[k - 1]} if classes else {}))
+        measured = measure_regions(regions, image, form, convex=not self._scattered)
+        if self._scattered:
+            for k, row in measured.items():
+                row["count"] = ndimage.label(regions == k, np.ones((3, 3)))[1]
+            rows = self._class_rows(measured, _count_known(one))
+        else:
+            rows = self._object_rows(measured, one.found.categories)
+        place = {"slice": self._number + 1, "z": self._number % form.run_length}
+        return [row | place for row in rows] if form.axes else rows
+
+    def _class_rows(self, measured: dict[int, Row], n_pixels: int) -> list[Row]:
+        classes, rows = self.predictor.classes, []
+        for k, number in enumerate(_class_numbers(classes).tolist() if classes else [1]):
+            row = {"label": number, **_NOTHING, **measured.get(k + 1, {})}
+            row["fraction"] = row["pixels"] / max(n_pixels, 1)
+            rows.append(row | ({"class": classes.names[k]} if classes else {}))
         return rows
 
-    def _table(self) -> list[Row]:
-        form, rows = self.source.form, self._rows
-        scattered = bool(self.predictor.classes) or isinstance(self.predictor, Strengths)
-        if not scattered and form.run_length > 1 and form.axes[-1] != "T":
-            volumes: dict[tuple[int, int], list[Row]] = defaultdict(list)
-            for row in rows:
-                if row["count"]:
-                    volumes[row["slice"] - row["z"], row["label"]].append(row)
-            rows = [pool_sections(sections, form) for sections in volumes.values()] or [_NOTHING]
-        about = {"image": self.source.file.name, "unit": form.unit}
-        return [with_map_coordinates(about | row, form) for row in rows]
+    def _object_rows(self, measured: dict[int, Row], categories: dict[int, str]) -> list[Row]:
+        named = {k: {"class": name} for k, name in categories.items()}
+        rows = [{"label": k, "count": 1, **row, **named.get(k, {})} for k, row in measured.items()]
+        return rows or [_NOTHING]
+
+    def _table_rows(self) -> list[Row]:
+        """An object gets one row for all its depth, but one for each time."""
+        form = self.source.form
+        if self._scattered or form.run_length == 1 or form.axes[-1] == "T":
+            return self._rows
+        objects: dict[tuple[int, int], list[Row]] = defaultdict(list)
+        for row in self._rows:
+            if row["count"]:
+                objects[row["slice"] - row["z"], row["label"]].append(row)
+        return [pool_sections(sections, form) for sections in objects.values()] or [_NOTHING]
 
 
 # The row of an image with no object, which would otherwise drop out of a mean of counts.
 _NOTHING = {"count": 0, "pixels": 0, "area": 0}
+
+
+def _count_known(one: Slice) -> int:
+    return one.found.map.size - (0 if one.missing is None else np.count_nonzero(one.missing))
 
 
 def _probabilities(one: Slice) -> np.ndarray:
@@ -251,7 +263,7 @@ def _probabilities(one: Slice) -> np.ndarray:
     return one.found.probabilities
 
 
-def _class_numbers(classes: Any) -> np.ndarray:
+def _class_numbers(classes: Classes) -> np.ndarray:
     """The labels' own values, or for colours their places in the palette."""
     values = classes.values
     return np.arange(len(values)) if values.ndim == 2 else values.astype(np.int64)

@@ -45,6 +45,7 @@ class Workers:
     """Threads of this process. With one thread, everything runs on the calling one."""
 
     remote = False
+    client: Any = None
 
     def __init__(self, n_jobs: int | None) -> None:
         self.n_jobs = n_jobs

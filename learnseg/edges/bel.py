@@ -37,6 +37,7 @@ from learnseg.grouping.hierarchy import BSDS_SHAPE, FULL_SHARE
 from learnseg.io.cache import CacheLike, as_cache
 from learnseg.labels import AREA_TARGETS, describe_target
 from learnseg.persistence import same_value
+from learnseg.pixels.blocks import WHOLE_VIEWS, lazy_limits, map_tiles
 from learnseg.pixels.boosters import (
     PoolLearner,
     TableModel,
@@ -56,7 +57,7 @@ from learnseg.pixels.custom_views import (
 )
 from learnseg.pixels.features import SteeredFeatures, UprightFeatures
 from learnseg.pixels.importances import plot_features, view_importances
-from learnseg.pixels.tiles import map_in_tiles
+from learnseg.pixels.tiles import map_in_tiles, tiles
 from learnseg.pixels.training import cut_into_tiles, hold_some, train_classifier, with_zoomed_copies
 
 
@@ -372,6 +373,25 @@ class BEL(LearnedDetector):
         pixels = append_views(pixels, self.custom_views_, functions, as_cache(self.cache))
         soft = map_in_tiles(lambda tile, jobs: _boundary_map(self, tile, jobs), pixels, n_jobs)
         return soft.clip(0, 1, out=soft)
+
+    def _lazy_map(self, image: Any, thin: bool, reason: str = "") -> Any:
+        """`soft_map` and `thin_map` on the same tiles of a Dask array."""
+        self._check_ready()
+        if self.custom_views_:
+            reason = WHOLE_VIEWS
+        elif self.working_zoom(image.shape) < 1:
+            reason = "this model shrinks photographs; use working_size=None or --native-scale"
+        if reason:
+            return super()._lazy_map(image, thin, reason)
+
+        def soft_tile(block: np.ndarray, limits: Any) -> np.ndarray:
+            return _boundary_map(self, self.input_format_.prepare(block, limits), 1)
+
+        limits = lazy_limits(self.input_format_, image)
+        soft = map_tiles(soft_tile, image, tiles(image.shape), [limits], blend=True).clip(0, 1)
+        if not thin or self.target_ in AREA_TARGETS:
+            return soft
+        return map_tiles(lambda block: self.thin_map(None, block), soft, tiles(image.shape))
 
     def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
         """Return the crests of a map of lines, and a map of areas as it is."""

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from learnseg._checks import check_image, check_sequence, require
+from learnseg._checks import check_image, check_sequence, is_lazy, require
 from learnseg._parallel import thread_count, thread_map
 from learnseg._progress import track
 from learnseg.features import normal_orientation, suppress
@@ -20,6 +20,7 @@ from learnseg.features.geometry import budget_zoom, enlarge_and_snap, zoomed
 from learnseg.labels import AREA_TARGETS, TARGETS
 from learnseg.metrics import evaluate_areas, evaluate_boundaries
 from learnseg.persistence import Saveable
+from learnseg.pixels.blocks import for_blocks, map_whole
 from learnseg.pixels.input_format import InputFormat
 
 # An image that would shrink by less than this is near enough to the working size.
@@ -96,7 +97,10 @@ class Detector(BaseEstimator, ABC):
         Returns
         -------
         (H, W) float32 array in [0, 1]
+            For a Dask array, a lazy Dask array.
         """
+        if is_lazy(image):
+            return for_blocks(self, image)._lazy_map(image, thin)
         return self._maps(image, self.n_jobs, "thin" if thin else "soft")[0]
 
     def analyze(self, image: Any) -> "BoundaryAnalysis":
@@ -171,6 +175,10 @@ class Detector(BaseEstimator, ABC):
         }
         return [makers[name]() for name in names]
 
+    def _lazy_map(self, image: Any, thin: bool, reason: str = "") -> Any:
+        reason = reason or f"{type(self).__name__} needs it whole; use BEL or SemanticSegmenter"
+        return map_whole(lambda whole: self.detect(whole, thin), image, reason)
+
     def _checked_soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
         soft = np.asarray(self.soft_map(image, n_jobs), np.float32)
         hook = f"{type(self).__name__}.soft_map"
@@ -235,10 +243,13 @@ class LearnedDetector(Detector, Saveable):
 
     def _prepare(self, image: Any) -> np.ndarray:
         """Check that the model is ready, and return the image as `(H, W, C)` uint8."""
+        self._check_ready()
+        return self.input_format_.prepare(image)
+
+    def _check_ready(self) -> None:
         check_is_fitted(self)
         self.check_parameters()
         self.check_unchanged()
-        return self.input_format_.prepare(image)
 
     def adjustable_parameters(self) -> set[str]:
         """The parameters that may change on this fitted model."""

@@ -170,9 +170,14 @@ def checked_limits(image: np.ndarray, window: IntensityRange) -> tuple[np.ndarra
     return low, high
 
 
-def _sample(image: np.ndarray) -> np.ndarray:
+def strided(image: np.ndarray) -> np.ndarray:
+    """Return the pixels that ranges are measured on. The image need not be in memory."""
     step = max(1, int(np.sqrt(image.shape[0] * image.shape[1] / _SAMPLE)))
-    return image[::step, ::step].astype(np.float64)
+    return image[::step, ::step]
+
+
+def _sample(image: np.ndarray) -> np.ndarray:
+    return strided(image).astype(np.float64)
 
 
 def _bulk(values: np.ndarray) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from learnseg.grouping.hierarchy import (
     merge_regions,
     segment_regions,
 )
+from learnseg.grouping.linking import link_instances
 from learnseg.grouping.proposals import Proposal, propose_objects
 from learnseg.grouping.spectral import (
     Affinities,
@@ -28,6 +29,7 @@ __all__ = [
     "basins",
     "cut_out",
     "intervening_contours",
+    "link_instances",
     "make_trimap",
     "merge_regions",
     "normalized_cuts",

@@ -9,6 +9,7 @@ from learnseg.io.labels import read_labels, read_segmentations
 from learnseg.io.model_files import read_model, write_model
 from learnseg.io.predictions import read_prediction, read_regions, read_ucm, write_ucm
 from learnseg.io.records import read_record, write_record
+from learnseg.io.slides import read_slide
 
 __all__ = [
     "IMAGE_SUFFIXES",
@@ -26,6 +27,7 @@ __all__ = [
     "read_record",
     "read_regions",
     "read_segmentations",
+    "read_slide",
     "read_stack",
     "read_ucm",
     "write_image",

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from math import prod
 from pathlib import Path
@@ -13,7 +13,8 @@ from xml.sax.saxutils import escape
 import numpy as np
 import tifffile
 
-from learnseg.io.decoding import is_tiff, split_slice, with_slices
+from learnseg._checks import MAX_PIXELS, MAX_VALUES, missing_pixels
+from learnseg.io.decoding import decode, is_tiff, split_slice, with_slices
 from learnseg.io.files import atomic_write, reading
 from learnseg.io.orientation import as_stored
 
@@ -29,7 +30,7 @@ _METRES = {"nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0}
 _LEAST_SCANNER_DPI = 600
 _PROJECTED, _PIXEL_IS_POINT = 1, 2
 _CLASSIC_TIFF_BYTES = 3 * 2**30
-TILE = 256
+TILE = 512
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,11 @@ class Form:
         From the (column, row, 1) of a pixel's centre to map coordinates.
     has_nodata : bool
         Whether the file names a value that marks missing pixels.
+    large : bool
+        Whether it must be read block by block.
     orientation : int
         The EXIF code. Results are stored the same way up as the input, which its tags describe.
+    dialect : {"plain", "imagej", "ome"}
     options, metadata, tags
         For tifffile's writer.
     """
@@ -65,8 +69,9 @@ class Form:
     depth: float | None = 1.0
     transform: np.ndarray | None = None
     has_nodata: bool = False
+    large: bool = False
     orientation: int = 1
-    dialect: str = "plain"  # Or "imagej" or "ome".
+    dialect: str = "plain"
     options: dict[str, Any] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     tags: tuple[tuple[Any, ...], ...] = ()
@@ -75,7 +80,7 @@ class Form:
     def needs_tiff(self) -> bool:
         """Whether a PNG would lose some of it."""
         described = self.axes or self.tags or self.has_nodata or self.unit != "pixel"
-        return self.alike and bool(described)
+        return self.large or (self.alike and bool(described))
 
     @property
     def run_length(self) -> int:
@@ -88,7 +93,7 @@ def read_form(path: Path) -> Form:
     with reading(path) as file:
         file, index = split_slice(file)
         if not is_tiff(file):
-            return Form()
+            return Form(has_nodata=file.suffix.lower() == ".npy" and _holds_nan(path))
         n_slices = len(with_slices([file])) if index is None else 1
         with tifffile.TiffFile(file) as tiff:
             if not tiff.series:
@@ -101,9 +106,19 @@ def read_form(path: Path) -> Form:
             )
             described = _stack_axes(tiff, n_slices) | _pixel_size(tiff, page)
             described |= _georeferencing(page) if tags else {}
-            form = Form(**described, tags=tags, has_nodata=_GDAL_NODATA in page.tags)
+            series = tiff.series[0]
+            large = page.imagelength * page.imagewidth > MAX_PIXELS
+            large |= n_slices == 1 and series.size > MAX_VALUES
+            has_nodata = _GDAL_NODATA in page.tags
+            form = Form(**described, tags=tags, has_nodata=has_nodata, large=large)
             orientation = int(page.tags.valueof(_ORIENTATION, 1)) if form.needs_tiff else 1
-    return Form(**vars(form) | {"orientation": orientation})
+        if not form.needs_tiff and n_slices == 1 and series.dtype.kind == "f":
+            return replace(form, has_nodata=_holds_nan(path))
+    return replace(form, orientation=orientation)
+
+
+def _holds_nan(path: Path) -> bool:
+    return missing_pixels(decode(path).colour) is not None
 
 
 def _tag_value(value: Any) -> Any:

@@ -39,18 +39,22 @@ def read_image(path: PathLike) -> np.ndarray:
     (4, 6, 3)
     """
     with reading(path) as file:
-        raster = decode(file)
-        missing = _without_data(raster)
-        if missing is None:
-            return shown_pixels(raster)
-        stored = upright(over_white(raster.colour, raster.alpha), raster.orientation)
-        mask = np.repeat(upright(missing, raster.orientation)[..., None], stored.shape[2], axis=2)
-        image = np.ma.masked_array(stored, mask)
-        return image[..., 0] if image.shape[2] == 1 else image
+        return masked_pixels(decode(file))
 
 
-def _without_data(raster: Raster) -> np.ndarray | None:
-    image, value = raster.colour, raster.nodata
+def masked_pixels(raster: Raster) -> np.ndarray:
+    """Return `shown_pixels`, as a masked array if some hold no data."""
+    missing = nodata_pixels(raster.colour, raster.nodata)
+    if missing is None:
+        return shown_pixels(raster)
+    stored = upright(over_white(raster.colour, raster.alpha), raster.orientation)
+    mask = np.repeat(upright(missing, raster.orientation)[..., None], stored.shape[2], axis=2)
+    image = np.ma.masked_array(stored, mask)
+    return image[..., 0] if image.shape[2] == 1 else image
+
+
+def nodata_pixels(image: np.ndarray, value: float | None) -> np.ndarray | None:
+    """Return which pixels of an (H, W, C) image are NaN or have a file's nodata value."""
     if value is not None:
         # A real colour may have one band at 0 or 255, but none at -9999.
         bands = (np.all if 0 <= value <= 255 else np.any)(image == value, axis=2, keepdims=True)

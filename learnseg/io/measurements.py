@@ -28,7 +28,8 @@ def measure_regions(
     `convex` adds solidity, which suits objects and not scattered classes.
     """
     height, width = form.spacing
-    image = np.atleast_3d(image).astype(np.float32 if image.itemsize < 2 else np.float64)
+    image = np.atleast_3d(np.asarray(image))
+    image = image if image.dtype.kind in "iu" else image.astype(np.float64)
     properties = ["label", "num_pixels", "area", "centroid", *_INTENSITY]
     properties += [*_SHAPE, *["solidity"] * convex] if shape else []
     # scikit-image has no perimeter for oblong pixels.
@@ -51,7 +52,7 @@ def pool_rows(parts: Sequence[Row]) -> Row:
     weights = [part["pixels"] for part in parts]
     pooled: Row = {}
     for key in parts[0]:
-        values = np.array([part[key] for part in parts])
+        values = np.array([part.get(key) for part in parts])
         if key in ("pixels", "area"):
             pooled[key] = values.sum().item()
         elif key.startswith(("centroid", "intensity_mean")):

@@ -11,7 +11,7 @@ from learnseg._parallel import thread_count, thread_map
 _LARGEST_CORE = 768
 HALO = 128
 # Neighbouring tiles fade into each other over this distance on either side of their border.
-_FADE = 32
+FADE = 32
 # Tiles start on multiples of this, so that reduced copies of them line up with one another.
 ALIGNMENT = 16
 # Each tile in progress takes a few hundred megabytes; further threads share one.
@@ -48,7 +48,7 @@ class Tile:
             start = core.start if core.start > extent.start else -np.inf
             stop = core.stop if core.stop < extent.stop else np.inf
             depth = np.minimum(centres - start, stop - centres)
-            ramps.append((0.5 + depth / (2 * _FADE)).clip(0, 1).astype(np.float32))
+            ramps.append((0.5 + depth / (2 * FADE)).clip(0, 1).astype(np.float32))
         return np.outer(*ramps)
 
 

@@ -63,12 +63,17 @@ class Exposure:
 
 def sample_bands(image: Any) -> np.ndarray:
     """Return at most 512 by 512 pixels from all over an image, which need not be in memory."""
+    return np.asanyarray(select_bands(image))
+
+
+def select_bands(image: Any) -> Any:
+    """`sample_bands`, but lazy for a Dask array."""
     for axis in range(2):
         if image.shape[axis] > _BANDS * _BAND_WIDTH:
             starts = np.linspace(0, image.shape[axis] - _BAND_WIDTH, _BANDS).astype(int)
             chosen = np.add.outer(starts, np.arange(_BAND_WIDTH)).ravel()
             image = image[:, chosen] if axis else image[chosen]
-    return np.asanyarray(image)
+    return image
 
 
 def _measure(means: np.ndarray, grain: np.ndarray) -> tuple[float, float]:

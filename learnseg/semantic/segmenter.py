@@ -20,6 +20,7 @@ from learnseg._checks import (
     check_image,
     check_ranges,
     check_sequence,
+    is_lazy,
     masking_nan,
     missing_pixels,
     require,
@@ -30,13 +31,21 @@ from learnseg.io.cache import CacheLike, as_cache
 from learnseg.labels.classes import Classes, read_classes
 from learnseg.metrics.classes import class_iou, mean_iou
 from learnseg.persistence import Saveable
+from learnseg.pixels.blocks import (
+    WHOLE_VIEWS,
+    for_blocks,
+    lazy_limits,
+    map_tiles,
+    map_whole,
+    measure_sample,
+)
 from learnseg.pixels.custom_views import CustomView, ViewFunction, name_views
 from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.perceptron import Perceptron
 from learnseg.pixels.tiles import Tile, tiles
 from learnseg.pixels.training import hold_some
 from learnseg.semantic.copies import CODE_OCTAVE, Field, count_classes
-from learnseg.semantic.exposure import Exposure, fit_mixing, sample_bands
+from learnseg.semantic.exposure import Exposure, fit_mixing, sample_bands, select_bands
 from learnseg.semantic.recipe import FROM_MASKS, FROM_STROKES, Recipe
 from learnseg.semantic.stages import class_scores, fit_stages, softmax
 
@@ -175,9 +184,12 @@ class SemanticSegmenter(Saveable):
         Returns
         -------
         (H, W) or (H, W, 3) array
+            For a Dask array, a lazy Dask array.
         """
         check_is_fitted(self)
-        return self.legend_.paint(self._in_tiles(image, exposure, _best_class, (), np.uint8))
+        values, paint = self.legend_.values, self.legend_.paint
+        kind = values.shape[1:], values.dtype.type
+        return self._in_tiles(image, exposure, lambda scores: paint(_best_class(scores)), *kind)
 
     def segment_proba(self, image: Any, exposure: Exposure | None = None) -> np.ndarray:
         """Return each pixel's probability of each class. The greatest is that of `segment`.
@@ -191,7 +203,7 @@ class SemanticSegmenter(Saveable):
         Returns
         -------
         (H, W, K) float32 array
-            In the order of `classes_`.
+            In the order of `classes_`. For a Dask array, a lazy Dask array.
         """
 
         def probabilities(scores: np.ndarray) -> np.ndarray:
@@ -272,12 +284,16 @@ class SemanticSegmenter(Saveable):
         finish: Callable[[np.ndarray], np.ndarray],
         depth: tuple[int, ...],
         dtype: type,
+        limits: Any = None,
+        parts: list[Tile] | None = None,
     ) -> np.ndarray:
         """Return `finish` of each tile's scores, as one array."""
         self.check_parameters()
+        if is_lazy(image):
+            return for_blocks(self, image)._in_blocks(image, exposure, finish, depth, dtype)
         pixels, exposure = self._matched(image), exposure or self.measure_exposure(image)
-        planes, parts = self._view_planes(pixels), self._tiles(pixels.shape)
-        picture = self.input_format_.prepare(pixels) if self.encoder_ else pixels
+        planes, parts = self._view_planes(pixels), parts or self._tiles(pixels.shape)
+        picture = self.input_format_.prepare(pixels, limits) if self.encoder_ else pixels
         result = np.empty((*pixels.shape[:2], *depth), dtype)
         threads = thread_count(self.n_jobs)
         at_once = min(threads, len(parts), 2)
@@ -295,6 +311,24 @@ class SemanticSegmenter(Saveable):
         with _one_blas_thread():
             thread_each(fill, parts, at_once)
         return result
+
+    def _in_blocks(
+        self, image: Any, exposure: Any, finish: Any, depth: tuple[int, ...], dtype: type
+    ) -> Any:
+        """`_in_tiles` for a Dask array: each tile is a block."""
+
+        def classify(
+            block: np.ndarray, exposure: Exposure | None = exposure, limits: Any = None
+        ) -> np.ndarray:
+            one = None if self.views else tiles(block.shape, max(block.shape))
+            return self._in_tiles(block, exposure, finish, depth, dtype, limits, one)
+
+        if self.views:
+            return map_whole(classify, image, WHOLE_VIEWS, dtype=dtype, depth=depth)
+        exposure = exposure or measure_sample(self.measure_exposure, select_bands(image))
+        limits = lazy_limits(self.input_format_, image) if self.encoder_ else None
+        parts = self._tiles(image.shape)
+        return map_tiles(classify, image, parts, [exposure, limits], dtype=dtype, depth=depth)
 
     def _matched(self, image: Any) -> np.ndarray:
         """The image with the model's channels, and with its gaps filled."""
