@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from learnseg.cli import options
+from learnseg.cli.labels import with_label_options
 from learnseg.cli.messages import report_error, say
 from learnseg.cli.options import parse_setting
 from learnseg.registry import METHODS
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from learnseg.compare.methods import NamedMethod
 
 
+@with_label_options()
 def compare(
     methods: Annotated[
         list[str],
@@ -93,6 +95,7 @@ def compare(
     overwrite: options.Overwrite = False,
     scheduler: options.Scheduler = None,
     jobs: options.Jobs = -1,
+    label_options: Any = None,
 ) -> None:
     """Run methods on a data set and report them side by side."""
     from learnseg.compare import ComparisonError, compare_methods
@@ -123,6 +126,7 @@ def compare(
                 baselines=baselines or baseline or False,
                 ignore=ignore,
                 regions=regions,
+                label_options=label_options,
                 pretrained=pretrained or (),
                 thread_safe=thread_safe,
                 n_jobs=jobs,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from learnseg.cli import options
+from learnseg.cli.labels import with_label_options
 
 if TYPE_CHECKING:
     from learnseg.metrics import BoundaryScores, RegionScores
@@ -20,6 +21,7 @@ _REGION_FILES = [
 ]
 
 
+@with_label_options(images=True)
 def evaluate(
     predictions: Annotated[
         Path, typer.Argument(help="Folder of maps: grey images, .npy, ucm2 or segs files.")
@@ -47,6 +49,7 @@ def evaluate(
     per_image: options.PerImage = False,
     as_json: options.Json = False,
     jobs: options.Jobs = -1,
+    label_options: Any = None,
 ) -> None:
     """Score boundary maps with the Berkeley benchmark, or maps of areas by pixel F1."""
     from learnseg.io import write_record
@@ -67,6 +70,7 @@ def evaluate(
         regions=regions,
         per_image=per_image,
         jobs=jobs,
+        label_options=label_options,
     )
     scorer = _SCORERS["areas" if target in AREA_TARGETS else "boundaries"]
     if output is None and overwrite:
@@ -102,6 +106,7 @@ class _Request:
     regions: bool
     per_image: bool
     jobs: int
+    label_options: Any
 
 
 # The record, the text to print, and the scores that also go into the Berkeley code's tables.
@@ -116,7 +121,12 @@ def _score_boundaries(request: _Request) -> _Scored:
     if request.regions:  # First, because it is the quicker and refuses more inputs.
         levels = resolve_protocol(request.protocol, thresholds=request.thresholds).thresholds
         regions = evaluate_regions(
-            *folders, levels, request.jobs, ignore=request.ignore, subset=request.subset
+            *folders,
+            levels,
+            request.jobs,
+            ignore=request.ignore,
+            subset=request.subset,
+            label_options=request.label_options,
         )
         if target == "auto" and not holds_matlab_truth(request.truth):
             target = "regions"
@@ -131,6 +141,7 @@ def _score_boundaries(request: _Request) -> _Scored:
         subset=request.subset,
         target=target,
         n_jobs=request.jobs,
+        label_options=request.label_options,
     )
     record, report = scores.to_dict(), _boundary_report(scores, request.per_image)
     if regions is None:
@@ -145,7 +156,11 @@ def _score_areas(request: _Request) -> _Scored:
 
     _refuse_boundary_options(request)
     scores = evaluate_areas(
-        request.predictions, request.truth, ignore=request.ignore, target=request.target
+        request.predictions,
+        request.truth,
+        ignore=request.ignore,
+        target=request.target,
+        label_options=request.label_options,
     )
     report = (
         f"Pixel F1  {scores.f1:.4f}  recall {scores.recall:.4f}  "

@@ -1,15 +1,18 @@
 """`learnseg train`. `training.py` does the work for each kind of method."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from learnseg.cli.labels import with_label_options
 from learnseg.cli.options import Jobs, parse_setting
-from learnseg.cli.windows import Annotations, Categories, MinScore, WindowsFile, WindowSource
+from learnseg.cli.windows import Annotations, MinScore, WindowsFile, WindowSource
 from learnseg.registry import METHODS, Method, list_methods
 
 
+@with_label_options()
 def train(
     method: Annotated[
         str, typer.Argument(metavar="METHOD", help=", ".join(list_methods(trainable=True)))
@@ -25,7 +28,8 @@ def train(
     labels: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR", help="Their labels, paired by file stem; for clips, CLIP/FRAME.png."
+            metavar="DIR|JSON",
+            help="Their labels, paired by name, or COCO; for clips, CLIP/FRAME.png.",
         ),
     ] = None,
     ignore: Annotated[
@@ -51,7 +55,6 @@ def train(
     ] = "auto",
     windows: WindowsFile = None,
     annotations: Annotations = None,
-    categories: Categories = None,
     min_score: MinScore = None,
     per_object: Annotated[
         bool | None,
@@ -74,6 +77,7 @@ def train(
         Path | None, typer.Option(metavar="DIR", help="Keep image views here for later runs.")
     ] = None,
     jobs: Jobs = -1,
+    label_options: Any = None,
 ) -> None:
     """Train a detector or a segmenter on images or clips, and save it."""
     from learnseg.cli.training import TRAINERS, TrainingOptions
@@ -81,6 +85,8 @@ def train(
     if method not in (known := list_methods(trainable=True)):
         message = f"{method!r} is not one of {', '.join(known)}"
         raise typer.BadParameter(message, param_hint="METHOD")
+    # With a file of windows, the categories choose among those.
+    categories = label_options.categories if windows else None
     options = TrainingOptions(
         images=images,
         videos=videos,
@@ -91,6 +97,7 @@ def train(
         target=target,
         windows=WindowSource(windows, annotations, categories, min_score),
         per_object=per_object,
+        label_options=replace(label_options, categories=None) if windows else label_options,
     )
     parameters = dict(map(parse_setting, settings or []))
     parameters |= {k: v for k, v in {"backbone": backbone, "cache": cache}.items() if v is not None}

@@ -1,7 +1,7 @@
 """The work of `learnseg train`: reading the data for each kind of method, and fitting to it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +13,23 @@ from learnseg._temporaries import scratch_folder
 from learnseg.cli.messages import say
 from learnseg.cli.windows import WindowSource, some_of, window_error
 from learnseg.datasets import Dataset, load_dataset, load_folders
-from learnseg.io import pair_files, read_frames, read_labels
+from learnseg.io import read_frames, read_labels
 from learnseg.io.clips import Clip, clip_name, list_clips, pair_frames
 from learnseg.io.windows import upright_detections
 from learnseg.labels import (
     AREA_TARGETS,
+    LabelOptions,
     describe_target,
     ignored_pixels,
+    interpret_labels,
     marked_pixels,
-    resolve_target,
     soft_labels,
-    without_ignored,
 )
 from learnseg.labels.arrays import annotator_arrays
+from learnseg.labels.sets import interpret_as_lines
 from learnseg.occlusion.clips import REACH
 from learnseg.registry import Method
-from learnseg.segmenters.objects import instance_ids, tight_windows, training_mask
+from learnseg.segmenters.objects import instance_ids, object_labels, tight_windows, training_mask
 
 # An instance whose longer side is shorter than this is a stray mark.
 _SMALLEST = 4
@@ -52,6 +53,7 @@ class TrainingOptions:
     target: str
     windows: WindowSource
     per_object: bool | None
+    label_options: LabelOptions
 
     @property
     def mention_windows(self) -> bool:
@@ -76,8 +78,7 @@ def _train_detector(model: Any, method: Method, options: TrainingOptions) -> Non
     if own_target is not None:
         # Resolved here, where an ambiguous label can be called by its file's name.
         wanted = next((t for t in (options.target, own_target) if t != "auto"), data.target)
-        labelled = without_ignored(data.labels, data.ignore, names=data.ids)
-        model.set_params(target=resolve_target(labelled, wanted, names=data.ids))
+        model.set_params(target=interpret_labels(data.labels, data.ignore, wanted, data.ids).target)
     say(f"Training {method.name} on {_count(len(data), 'image')} from {data.name}.")
     model.fit(data.images, data.labels, **({} if data.ignore is None else {"ignore": data.ignore}))
 
@@ -89,8 +90,8 @@ def _train_segmenter(model: Any, method: Method, options: TrainingOptions) -> No
     if options.videos and method.video:
         _train_on_videos(model, method, options.videos, options)
         return
-    data, images, labels = _open_images(method, options), options.images, options.labels
-    files = [file for file, _ in pair_files(images, labels)] if images and labels else []
+    data = _open_images(method, options)
+    files = list(data.images.keys) if isinstance(data.images, LazySequence) else []
     inputs, masks = _choose_objects(data, options.windows, files, options.per_object)
     say(f"Training {method.name} on {_count(len(inputs), 'object')} from {data.name}.")
     model.fit(inputs, masks)
@@ -106,17 +107,18 @@ def _train_occlusions(model: Any, method: Method, options: TrainingOptions) -> N
         raise typer.BadParameter(
             "give --videos DIR --labels DIR [--ignore DIR], --dataset NAME [--split NAME], or both"
         )
-    sets = [_open_dataset(name, options.split) for name in options.datasets]
+    sets = [_open_dataset(name, options) for name in options.datasets]
     with scratch_folder("learnseg-") as scratch:
         if videos and labels:
-            sets.append(_open_clips(videos, labels, ignore, scratch))
+            own = _open_clips(videos, labels, ignore, scratch)
+            sets.append(replace(own, labels=options.label_options.apply(own.labels)))
         items = []
         for data in sets:
             if data.clips is None:
                 raise ValueError(
                     f"{data.name} holds still images, but {method.name} learns from video"
                 )
-            meaning = _meaning(data, options.target)
+            data, meaning = _as_lines(data, options.target)
             items += [(data, index, meaning) for index in range(len(data))]
         names = " and ".join(data.name for data in sets)
         say(f"Training {method.name} on {_count(len(items), 'frame')} from {names}.")
@@ -157,16 +159,19 @@ def _open_images(method: Method, options: TrainingOptions) -> Dataset:
             f"{method.name} learns from {others} or one --dataset of still images"
         )
     if options.datasets and not (options.images or options.labels or options.ignore):
-        return _open_dataset(options.datasets[0], options.split)
+        return _open_dataset(options.datasets[0], options)
     if options.images and options.labels and not (options.datasets or options.split):
-        return load_folders(options.images, options.labels, options.ignore)
+        return load_folders(
+            options.images, options.labels, options.ignore, label_options=options.label_options
+        )
     raise typer.BadParameter(
         "give either --images DIR --labels DIR [--ignore DIR], or --dataset NAME|DIR [--split NAME]"
     )
 
 
-def _open_dataset(name: str, split: str | None) -> Dataset:
-    data = load_dataset(name, split or "train")
+def _open_dataset(name: str, options: TrainingOptions) -> Dataset:
+    split = options.split
+    data = load_dataset(name, split or "train", label_options=options.label_options)
     if split and data.split is None:
         raise ValueError(f"{name} is not divided, so it has no split {split!r}")
     return data
@@ -177,7 +182,7 @@ def _open_dataset(name: str, split: str | None) -> Dataset:
 
 def _train_on_videos(model: Any, method: Method, videos: Path, options: TrainingOptions) -> None:
     labelled = options.images, options.labels, options.ignore, options.datasets, options.split
-    if any(labelled) or options.mention_windows:
+    if any(labelled) or options.mention_windows or options.label_options:
         raise typer.BadParameter(
             f"{method.name} learns from --videos alone, with no labels or images"
         )
@@ -195,7 +200,7 @@ def _choose_objects(
         raise ValueError(f"{data.name} labels boundaries, but a segmenter learns from masks")
     if data.ignore is not None:
         raise ValueError("a segmenter cannot leave pixels out; train without the ignore masks")
-    labels = LazySequence(lambda item: _one_map(data.labels[item]), range(len(data)))
+    labels = object_labels(data.labels, data.ids)
     choices: list[Choice]
     if source.file is not None:
         choices = _listed(source, files, labels)
@@ -221,16 +226,6 @@ def _choose_objects(
         return image if choice[1] is None else (image, choice[1])
 
     return LazySequence(one_input, choices), LazySequence(lambda one: labels[one[0]], choices)
-
-
-def _one_map(label: Any) -> np.ndarray:
-    """An image's numbered mask files are its instances."""
-    if not isinstance(label, list):
-        return label
-    ids = np.zeros(label[0].shape, np.int32)
-    for number, mask in enumerate(label, 1):
-        ids[marked_pixels(mask)] = number
-    return ids
 
 
 def _listed(source: WindowSource, files: Sequence[Path], labels: Sequence[Any]) -> list[Choice]:
@@ -314,16 +309,14 @@ def _check_size(file: Path, frame: np.ndarray, clip: Path) -> None:
         )
 
 
-def _meaning(data: Dataset, target: str) -> str:
+def _as_lines(data: Dataset, target: str) -> tuple[Dataset, str]:
     if target in AREA_TARGETS:
         raise ValueError("occlusions are lines: use --target lines, outline or regions")
     if data.target != "auto":
-        return data.target
-    labels = without_ignored(data.labels, data.ignore, names=data.ids)
-    meaning = resolve_target(labels, target, names=data.ids)
-    meaning = "outline" if meaning == "areas" else meaning
+        return data, data.target
+    labels, ignore, meaning = interpret_as_lines(data.labels, data.ignore, target, data.ids)
     say(describe_target(meaning))
-    return meaning
+    return replace(data, labels=labels, ignore=ignore), meaning
 
 
 def _lines(item: Item) -> Any:

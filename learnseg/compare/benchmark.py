@@ -22,11 +22,13 @@ from learnseg.io.clips import Clip
 from learnseg.io.decoding import with_slices
 from learnseg.io.digests import digest
 from learnseg.io.files import PathLike
-from learnseg.io.folders import annotator_groups, assign_partners, list_predictions, stem_key
+from learnseg.io.folders import annotator_groups, assign_partners, list_files, stem_key
+from learnseg.io.label_folders import read_area_prediction
 from learnseg.io.matlab import is_matlab
 from learnseg.io.predictions import HIERARCHY_FOLDER
-from learnseg.labels import AREA_TARGETS, describe_target, resolve_target, without_ignored
+from learnseg.labels import AREA_TARGETS, LabelOptions, describe_target, interpret_labels
 from learnseg.labels.arrays import annotator_arrays
+from learnseg.labels.predictions import area_maps
 from learnseg.metrics import Protocol, resolve_protocol
 from learnseg.metrics.boundaries import count_image
 from learnseg.metrics.counts import is_segmentation_list
@@ -52,6 +54,7 @@ class BenchmarkOptions:
     regions: bool = False
     crispness: bool = False
     subset: bool = False
+    label_options: LabelOptions | None = None
 
     def given(self) -> list[str]:
         """The names of those that are not at their defaults."""
@@ -98,7 +101,14 @@ def open_benchmark(
         str(data.task), data.target, protocol, regions, options.windows, options.crispness
     )
     scored = data.subset(_covered(data, folders)) if options.subset else data
-    return Benchmark(scored.subset(slice(options.limit)), scoring, n_jobs, data, options.suppress)
+    return Benchmark(
+        scored.subset(slice(options.limit)),
+        scoring,
+        n_jobs,
+        data,
+        options.suppress,
+        options.label_options,
+    )
 
 
 @dataclass(frozen=True)
@@ -110,6 +120,7 @@ class Benchmark:
     n_jobs: int | None
     whole: Dataset  # Of which `data` may be a subset.
     suppress: Any = "auto"
+    label_options: LabelOptions | None = None
 
     @property
     def subset_of(self) -> int | None:
@@ -235,8 +246,11 @@ class DataDigests:
 class PredictionFolder:
     """Someone else's predictions, one file an item. Other files are left alone."""
 
-    def __init__(self, folder: Path, ids: Sequence[str], regions: bool) -> None:
-        self.maps = _one_each(folder, ids)
+    def __init__(self, folder: Path, ids: Sequence[str], scoring: Scoring) -> None:
+        self.maps, regions = _one_each(folder, ids), scoring.regions
+        self._contents: Sequence[Any] = LazySequence(read_prediction, self.maps)
+        if scoring.target in AREA_TARGETS:
+            self._contents = area_maps(LazySequence(read_area_prediction, self.maps))
         self.hierarchies: list[Path] = []
         if regions and (folder / HIERARCHY_FOLDER).is_dir():
             self.hierarchies = _one_each(folder / HIERARCHY_FOLDER, ids)
@@ -246,7 +260,7 @@ class PredictionFolder:
     def read(self, index: int) -> tuple[Any, Any]:
         """An item's map, and its regions if there are any."""
         regions = read_regions(self.hierarchies[index]) if self.hierarchies else None
-        return read_prediction(self.maps[index]), regions
+        return self._contents[index], regions
 
 
 def with_target(data: Dataset, target: str, task: str | None) -> Dataset:
@@ -255,8 +269,10 @@ def with_target(data: Dataset, target: str, task: str | None) -> Dataset:
         data = replace(data, labels=data.segmentations)
     wanted = target = data.target if target == "auto" else target
     if wanted == "auto" or wanted != data.target:
-        labels = without_ignored(data.labels, data.ignore, data.ids)
-        target = resolve_target(labels, wanted, data.ids)
+        labels, ignore, target = interpret_labels(
+            data.labels, data.ignore, wanted, data.ids, scoring=True
+        )
+        data = replace(data, labels=labels, ignore=ignore)
     if wanted == "auto":
         logger.info(describe_target(target))
     if task is not None and (task == "boundaries") == (target in AREA_TARGETS):
@@ -267,11 +283,21 @@ def with_target(data: Dataset, target: str, task: str | None) -> Dataset:
     return replace(data, target=target, task=task)
 
 
+def with_options(data: Dataset, options: LabelOptions | None) -> Dataset:
+    """A data set whose labels are read with these options."""
+    return replace(data, labels=options.apply(data.labels)) if options else data
+
+
 def _open_data(dataset: PathLike | Dataset, options: BenchmarkOptions) -> Dataset:
     if not isinstance(dataset, Dataset):
-        data = load_dataset(dataset, options.split or "test", windows=options.windows)
+        data = load_dataset(
+            dataset,
+            options.split or "test",
+            windows=options.windows,
+            label_options=options.label_options,
+        )
     elif options.split in (None, dataset.split) and options.windows == "tight":
-        data = dataset
+        data = with_options(dataset, options.label_options)
     else:
         raise ValueError("a Dataset has its split and windows already; give a name to choose them")
     if not len(data):
@@ -306,7 +332,7 @@ def _files_by_item(folder: Path, ids: Sequence[str]) -> list[list[Path]]:
     partners: dict[str, list[Path]] = {stem: [] for stem in stems}
     if len(partners) < len(ids):
         raise ValueError(f"the items' names repeat, so the files in {folder} cannot be paired")
-    files = with_slices(list_predictions(folder))
+    files = with_slices(list_files(folder))
     for group in [files] if files else annotator_groups(folder):
         # Beside a.png, a_2.png is another item's file, which may not be among those scored.
         exact = {stem_key(file) for file in group} & partners.keys()

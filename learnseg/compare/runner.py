@@ -21,6 +21,7 @@ from learnseg.datasets import Dataset
 from learnseg.io import check_writable
 from learnseg.io.files import PathLike
 from learnseg.io.outputs import OutputFolder
+from learnseg.labels import LabelOptions
 from learnseg.metrics import Protocol
 from learnseg.metrics.inputs import Source
 from learnseg.metrics.protocols import Thresholds, Tolerance
@@ -53,6 +54,7 @@ def compare_methods(
     thread_safe: bool = False,
     n_jobs: int | None = -1,
     scheduler: Any = None,
+    label_options: LabelOptions | None = None,
 ) -> Report:
     """Run methods on a data set and report them side by side.
 
@@ -99,6 +101,8 @@ def compare_methods(
         The number of threads; -1 for every core. It does not change the scores.
     scheduler : str or distributed.Client, optional
         A Dask cluster to train and score on.
+    label_options : LabelOptions, optional
+        How to read labels that could mean several things.
 
     Returns
     -------
@@ -134,6 +138,7 @@ def compare_methods(
         regions=regions,
         crispness=crispness,
         subset=subset,
+        label_options=label_options or None,
     )
     if dataset is None:
         results = _Results(methods, folder, pretrained, overwrite)

@@ -52,7 +52,7 @@ class MethodScorer:
         self.trained = source if isinstance(source, Trained) else None
         self.folder, method = None, self.trained.model if self.trained else source
         if isinstance(source, Path):
-            self.folder = PredictionFolder(source, benchmark.data.ids, benchmark.scoring.regions)
+            self.folder = PredictionFolder(source, benchmark.data.ids, benchmark.scoring)
             method = None
         elif benchmark.scoring.target in AREA_TARGETS and _finds_lines(method):
             raise ValueError(

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from learnseg.compare.benchmark import Benchmark, DataDigests, with_target
+from learnseg.compare.benchmark import Benchmark, DataDigests, with_options, with_target
 from learnseg.compare.methods import (
     NamedMethod,
     has_learned,
@@ -84,7 +84,11 @@ def open_training_data(
     name: str, dataset: Any, train: str | Dataset | None, scored: Benchmark
 ) -> TrainingData:
     """Open what to train the method `name` on, and refuse it if it has an image that is scored."""
-    data = train if isinstance(train, Dataset) else _training_split(name, dataset, train, scored)
+    data = (
+        with_options(train, scored.label_options)
+        if isinstance(train, Dataset)
+        else _training_split(name, dataset, train, scored)
+    )
     data = with_target(data, scored.scoring.target, scored.scoring.task)
     data = replace(data, segmentations=None)
     digests = DataDigests(data, scored.n_jobs)
@@ -122,7 +126,9 @@ def _training_split(name: str, dataset: Any, train: str | None, scored: Benchmar
         public = DATASETS.get(scored.data.name) if scored.data.credit else None
         carved = scored.data.split == "val" and public is not None and public.validation
         split = train or ("fit" if carved else "train")
-        return load_dataset(dataset, split, windows=scored.scoring.windows)
+        return load_dataset(
+            dataset, split, windows=scored.scoring.windows, label_options=scored.label_options
+        )
     except (OSError, ValueError) as error:
         raise ValueError(f"{name} must be trained first, but {error}") from error
 

@@ -14,7 +14,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from learnseg._checks import check_image, check_sequence
+from learnseg._checks import check_image, check_sequence, missing_pixels
 from learnseg._lazy import LazySequence
 from learnseg._parallel import thread_map
 from learnseg._progress import track
@@ -24,9 +24,8 @@ from learnseg.labels import (
     AREA_TARGETS,
     annotator_maps,
     ignored_pixels,
-    resolve_target,
+    interpret_labels,
     soft_labels,
-    without_ignored,
 )
 from learnseg.metrics import BoundaryMapWarning, evaluate_areas, evaluate_boundaries
 from learnseg.pixels import (
@@ -68,8 +67,8 @@ class LabelledImages:
         for name, items in ("labels", labels), ("ignore masks", ignore):
             if len(items) != len(images):
                 raise ValueError(f"there are {len(images)} images but {len(items)} {name}")
-        labels = without_ignored(labels, ignore)
-        return cls(images, labels, ignore, resolve_target(labels, target), InputFormat.of(images))
+        labels, ignore, target = interpret_labels(labels, ignore, target)
+        return cls(images, labels, ignore, target, InputFormat.of(images))
 
     def __len__(self) -> int:
         return len(self.images)
@@ -84,7 +83,10 @@ class LabelledImages:
                 raise ValueError(f"it has shape {pixels.shape[:2]} but its label {marks[0].shape}")
         except ValueError as error:
             raise ValueError(f"{self._name(index)}: {error}") from error
-        return pixels, marks, np.ones(marks[0].shape, bool) if ignored is None else ~ignored
+        labelled = np.ones(marks[0].shape, bool)
+        for left_out in ignored, missing_pixels(image):
+            labelled &= True if left_out is None else ~left_out
+        return pixels, marks, labelled
 
     def _name(self, index: int) -> str:
         source = self.images.keys[index] if isinstance(self.images, LazySequence) else None

@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from os.path import commonprefix
 from pathlib import Path
 
@@ -125,24 +125,6 @@ def pair_files(
     return pairs
 
 
-def list_predictions(folder: PathLike) -> list[Path]:
-    """A folder's images and MATLAB files or, if it has none, its NumPy files."""
-    return list_files(folder) or list_files(folder, {".npy"})
-
-
-def pair_predictions(
-    folder: PathLike, partner_folder: PathLike, subset: bool, *, required: bool = True
-) -> tuple[list[tuple[Path, list[Path]]], int | None]:
-    """`pair_files` for predictions. If they are a `subset`, also count the images with partners."""
-    pairs, strays = find_partners(Path(folder), Path(partner_folder), listing=list_predictions)
-    refuse_unpaired([file for file, some in pairs if required and not some], Path(partner_folder))
-    refuse_unpaired([] if subset else strays, Path(folder))
-    # One image may have several partners, such as a_1 and a_2.
-    numbered = any(stem_key(one) != stem_key(file) for file, some in pairs for one in some)
-    others = {re.sub(r"\d+$" * numbered, "", stem_key(stray)) for stray in strays}
-    return pairs, len(pairs) + len(others) if others else None
-
-
 def find_partners(
     folder: Path,
     partner_folder: Path,
@@ -150,7 +132,6 @@ def find_partners(
     ending: str | None = None,
     several: bool = False,
     leaving: Collection[Path] = (),
-    listing: Callable[[Path], list[Path]] = list_files,
 ) -> tuple[list[tuple[Path, list[Path]]], list[Path]]:
     """Return `pair_files` with nothing required, and the partners that belong to no file.
 
@@ -159,7 +140,7 @@ def find_partners(
     """
     if folder.is_file() and partner_folder.is_file():
         return _pair_slices(folder, partner_folder), []
-    files = [file for file in with_slices(listing(folder)) if file not in leaving]
+    files = [file for file in with_slices(list_files(folder)) if file not in leaving]
     shared = folder.samefile(partner_folder)
     beside = _labels_among(files, ending) if shared else set()
     files = [file for file in files if file not in beside]

@@ -8,15 +8,20 @@ from os.path import commonprefix
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from learnseg._lazy import LazySequence
 from learnseg.io.class_names import NAME_LISTS
 from learnseg.io.coco import is_coco, listed_files, listed_image
-from learnseg.io.decoding import split_slice, with_slices
-from learnseg.io.files import PathLike
+from learnseg.io.decoding import decode, is_grey, split_slice, with_slices
+from learnseg.io.files import PathLike, reading
 from learnseg.io.folders import find_partners, list_files, refuse_unpaired, stem_key
-from learnseg.io.labels import Canvas, read_maps
+from learnseg.io.labels import Canvas, read_labels, read_maps
 from learnseg.io.legend import LabelOptions, with_legend
 from learnseg.io.matlab import is_matlab
+from learnseg.io.orientation import is_turned
+from learnseg.io.outputs import source_orientation
+from learnseg.io.predictions import read_prediction
 
 logger = logging.getLogger("learnseg")
 
@@ -126,3 +131,39 @@ class _Reader:
         shared = commonprefix([name.lower(), own.lower()])  # noqa: RUF071
         ending = name[len(shared) :].strip(" ._-")
         return re.sub(r"[ ._-]\d+$", "", ending)
+
+
+def prediction_canvases(predictions: Path, images: PathLike | None) -> Callable[[Path], Canvas]:
+    """Find the photograph behind each prediction: in `images`, or else in its folder's record."""
+    if images is None:
+        return _Predicted
+    pairs, _ = find_partners(Path(images), predictions)
+    sources = {file: Canvas(image) for image, files in pairs for file in files}
+    listed = with_slices(list_files(predictions) if predictions.is_dir() else [predictions])
+    refuse_unpaired([file for file in listed if file not in sources], Path(images))
+    return sources.__getitem__
+
+
+class _Predicted(Canvas):
+    """A prediction stands in for its photograph."""
+
+    def measure(self) -> tuple[tuple[int, int], int]:
+        if is_matlab(self.path):
+            shape = np.shape(read_prediction(self.path))[-2:]
+        else:
+            shape = super().measure()[0]
+        return (shape[0], shape[1]), source_orientation(split_slice(self.path)[0])
+
+    @property
+    def is_checked(self) -> bool:
+        return is_turned(source_orientation(split_slice(self.path)[0]))
+
+
+def read_area_prediction(path: Path) -> Any:
+    """Read a map of areas, which unlike one of boundaries may be in colour or have a palette."""
+    if path.suffix.lower() not in (".mat", ".npy"):
+        with reading(path):
+            raster = decode(path)
+        if raster.indices is not None or not is_grey(raster.colour):
+            return read_labels(path)
+    return read_prediction(path)

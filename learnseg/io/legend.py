@@ -86,7 +86,7 @@ class LabelOptions:
         """
         for name in {"drawn_on", "ending", "skip_unlabelled", "images"} & set(self.given()):
             raise ValueError(f"{name} applies to folders of labels, and these are already read")
-        if not self.given():
+        if not self:
             return labels
         return LazySequence(self.attach, check_sequence(labels, "labels"))
 
@@ -94,7 +94,10 @@ class LabelOptions:
         """`apply` for one image."""
         if isinstance(label, list | tuple) and np.ndim(label[0]) != 1:
             return list(map(self.attach, label))
-        return with_legend(label, options=self) if self.given() else label
+        return with_legend(label, options=self) if self else label
+
+    def __bool__(self) -> bool:
+        return bool(self.given())
 
     def given(self) -> list[str]:
         """The names of the options that are not at their defaults."""

@@ -55,7 +55,7 @@ def _is_numbered(prediction: Any) -> bool | None:
         return False
     white = 255 if array.itemsize == 1 else 65535
     ids = values[(values > 0) & (values != white)]
-    if not ids.size:
+    if not ids.size or ids[-1] == values[-1] == 1:
         return None
     if ids[-1] <= _FEW_IDS:
         return True

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import cv2
@@ -14,7 +15,13 @@ from learnseg._lazy import LazySequence
 from learnseg.io.legend import ask, legend_of, with_legend, with_void
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.labels.survey import Reading, Survey
-from learnseg.labels.targets import FAINTEST_LINE, check_target, choose_target, line_pixels
+from learnseg.labels.targets import (
+    FAINTEST_LINE,
+    check_target,
+    choose_line_target,
+    choose_target,
+    line_pixels,
+)
 from learnseg.labels.values import DARKEST_INK, strength, value_kind
 
 _MASKS = ("areas", "outline", "instances", "objects")
@@ -73,21 +80,34 @@ def interpret_labels(
     >>> labels[0], ignore[0]
     (array([[0, 1, 0]]), array([[False, False,  True]]))
     """
-    if target != "auto":
-        check_target(target)
-    survey = survey_labels(labels, ignore, target, names)
-    if target == "auto":
-        _refuse_classes(survey)
-        cleaned = Cleaner(survey)
-        target = choose_target(
-            [one for i in _sample(survey) for one in cleaned.read(i)[0]], scoring
-        )
-        if target == "areas":
-            survey = survey_labels(labels, ignore, target, names)
-        survey.meaning = target
-    if survey.options.shades is None and (target == "areas" or (scoring and target == "lines")):
+    survey = _settled(labels, ignore, target, names, partial(choose_target, scoring=scoring))
+    meaning = survey.meaning
+    if survey.options.shades is None and (meaning == "areas" or (scoring and meaning == "lines")):
         _refuse_means(survey)
-    return cleaned_set(join_parts(survey))
+    return cleaned_set(survey)
+
+
+def interpret_as_lines(
+    labels: Sequence[Any], ignore: Any, target: str = "auto", names: Sequence[str] | None = None
+) -> LabelSet:
+    """`interpret_labels` for a method that finds only lines, so masks stand for their outlines."""
+    return cleaned_set(_settled(labels, ignore, target, names, choose_line_target))
+
+
+def _settled(labels: Any, ignore: Any, target: str, names: Any, choose: Any) -> Survey:
+    survey = survey_labels(
+        labels, ignore, target if target == "auto" else check_target(target), names
+    )
+    if target != "auto":
+        return survey
+    _refuse_classes(survey)
+    cleaner = Cleaner(survey)
+    survey.meaning = choose([one for item in _sample(survey) for one in cleaner.read(item)[0]])
+    return (
+        survey
+        if survey.meaning == "lines"
+        else survey_labels(labels, ignore, survey.meaning, names)
+    )
 
 
 def resolve_target(
@@ -133,6 +153,7 @@ def survey_labels(labels: Any, ignore: Any, meaning: str, names: Sequence[str] |
 
 def cleaned_set(survey: Survey) -> LabelSet:
     """The surveyed labels, cleaned as they are asked for. Any doubt is raised now."""
+    survey = join_parts(survey)
     cleaner, items = Cleaner(survey), range(len(survey.labels))
     for tally in survey.tallies if cleaner.has_background else ():
         survey.marked(tally)
@@ -152,7 +173,7 @@ def read_alone(label: Any, target: str) -> tuple[list[np.ndarray], np.ndarray | 
             and (type(array) is np.ndarray or target == "lines")
             for array in arrays
         )
-        and not legends[0].options.given()
+        and not legends[0].options
     )
     if is_plain or all(legend.settled for legend in legends):
         return arrays, None
@@ -308,7 +329,7 @@ def join_parts(survey: Survey) -> Survey:
     files = Counter(tally.item for tally in survey.tallies if tally.legend.part is not None)
     items = [item for item, count in files.items() if count > 1]
     several, meaning = survey.options.several, survey.meaning
-    if several is None and items and meaning not in ("regions", "scribbles"):
+    if several is None and items and meaning not in ("regions", "segments", "scribbles"):
         sample = items[:: -(-len(items) // _SAMPLED)]
         if meaning == "objects":
             several = "parts"
@@ -321,7 +342,7 @@ def join_parts(survey: Survey) -> Survey:
 
 
 def _as_masks(survey: Survey) -> Survey:
-    if survey.meaning in ("classes", "regions"):
+    if survey.meaning in ("classes", "regions", "segments"):
         return Survey(survey.labels, survey.ignore, "areas", survey.names)
     return survey
 

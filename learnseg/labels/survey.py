@@ -60,7 +60,8 @@ class Reading:
 class Survey:
     """The values of a set of labels, and what follows from them.
 
-    `meaning` is a target, "auto", "classes" or "instances". Unless the survey is `strict`, as it
+    `meaning` is a target, "auto", "classes", "instances", "objects" (one in each window) or
+    "segments" (regions whose borders are not wanted). Unless the survey is `strict`, as it
     cannot be of one label that is out of its set, it takes the usual choice where it would ask.
     """
 
@@ -185,6 +186,8 @@ class Survey:
             return void
         # Masks of 0/1 and of 0/255 may share a folder, and sparse ids may have 255 among them.
         are_classes = any(np.count_nonzero(some > 0) > 1 for some in held)
+        if not (self.strict or are_classes):
+            return void
         if self.strict and not (are_classes and ids[-1] < max(top / 4, 2 * len(ids))):
             first = next(t for t, some in zip(tallies, held, strict=True) if top in some)
             ask(

@@ -101,6 +101,7 @@ _MEANINGS = {
     "colour, the object is green, or else red",
 }
 TARGETS = tuple(_MEANINGS)
+_BLANK = "every label is blank: each holds a single value"
 # These are found pixel by pixel; the others are lines, which are thinned and matched.
 AREA_TARGETS = ("areas", "scribbles")
 
@@ -142,7 +143,7 @@ def choose_target(labels: Sequence[np.ndarray], scoring: bool) -> str:
     if not votes and scoring:
         return "lines"
     if not votes:
-        raise ValueError("every label is blank: each holds a single value")
+        raise ValueError(_BLANK)
     if 2 * votes["areas"] >= votes.total():
         return "areas"
     if votes["strokes"] >= votes["lines"]:
@@ -155,6 +156,14 @@ def choose_target(labels: Sequence[np.ndarray], scoring: bool) -> str:
             },
         )
     return "lines"
+
+
+def choose_line_target(labels: Sequence[np.ndarray]) -> str:
+    """`choose_target` for a method that finds only lines."""
+    votes = Counter(map(_appearance, labels))
+    if not votes["areas"] + votes["lines"] + votes["strokes"]:
+        raise ValueError(_BLANK)
+    return "outline" if votes["areas"] >= votes["lines"] + votes["strokes"] else "lines"
 
 
 def _appearance(label: np.ndarray) -> str:

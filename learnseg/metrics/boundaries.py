@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.io import atomic_write
+from learnseg.labels import LabelOptions
 from learnseg.metrics.counts import BoundaryCounts, count_matches, is_segmentation_list
 from learnseg.metrics.inputs import (
     MapTraits,
@@ -298,6 +299,7 @@ def evaluate_boundaries(
     crispness: bool = False,
     subset: bool = False,
     n_jobs: int | None = -1,
+    label_options: LabelOptions | None = None,
 ) -> BoundaryScores:
     """Score boundary maps with the Berkeley benchmark.
 
@@ -333,6 +335,8 @@ def evaluate_boundaries(
         says of how many images.
     n_jobs : int
         The number of threads; -1 for every core. It does not change the result.
+    label_options : LabelOptions, optional
+        How to read labels that could mean several things.
 
     Returns
     -------
@@ -367,7 +371,7 @@ def evaluate_boundaries(
     )
     if target == "auto" and str(protocol).lower().removesuffix(THINNED) in DRAWN:
         target = "lines"
-    images = line_up(predictions, truths, ignore, target, subset=subset)
+    images = line_up(predictions, truths, ignore, target, subset=subset, options=label_options)
     total = len(images.names)
 
     def count_all(protocol: Protocol) -> list[CountedImage]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from learnseg.io import read_labels
+from learnseg.labels import LabelOptions
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.labels.values import covered_pixels
 from learnseg.metrics.inputs import Source, line_up
@@ -58,6 +59,7 @@ def evaluate_classes(
     *,
     ignore: Source | None = None,
     unlabelled: int | None = None,
+    label_options: LabelOptions | None = None,
 ) -> ClassScores:
     """Compare the class of each pixel with its true class.
 
@@ -69,6 +71,8 @@ def evaluate_classes(
         For each image None, or a mask of pixels to leave out.
     unlabelled : int, optional
         The value of the truth's pixels that are left out, such as 255 for void or 0 for strokes.
+    label_options : LabelOptions, optional
+        How to read labels that could mean several things.
 
     Returns
     -------
@@ -82,7 +86,7 @@ def evaluate_classes(
     >>> scores.confusion[2]
     array([0, 1, 1])
     """
-    images = line_up(predictions, truths, ignore, "regions", read_labels)
+    images = line_up(predictions, truths, ignore, None, read_labels, options=label_options)
     count = partial(count_classes, unlabelled=unlabelled)
     tables = [images.apply(count, index) for index in range(len(images.names))]
     classes = np.unique(np.concatenate([np.r_[one.true, one.predicted] for one in tables]))

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +12,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from learnseg._checks import check_sequence
 from learnseg._lazy import LazySequence
-from learnseg.io import list_files, read_labels, read_prediction, read_segmentations
-from learnseg.io.folders import pair_predictions
+from learnseg.io import (
+    list_files,
+    read_prediction,
+    read_regions,
+)
+from learnseg.io.label_folders import open_labels, prediction_canvases, read_area_prediction
 from learnseg.io.matlab import is_matlab
 from learnseg.io.predictions import as_soft_map as as_soft_map
-from learnseg.labels import resolve_target, without_ignored
-from learnseg.labels.arrays import annotator_arrays
+from learnseg.labels import (
+    AREA_TARGETS,
+    LabelOptions,
+    interpret_labels,
+)
+from learnseg.labels.predictions import area_maps
+from learnseg.labels.sets import cleaned_set, survey_labels
 from learnseg.metrics.protocols import THINNED, Protocol
 
 _STRONG = 0.25  # Of the map's peak: fainter pixels say little about a line's width.
@@ -94,8 +103,6 @@ def warn_about_maps(traits: dict[str, MapTraits]) -> None:
 
 Source = Iterable[Any] | str | os.PathLike[str]
 
-_LABELS_SAMPLED = 8  # Enough to tell lines from areas without reading every label twice.
-
 
 @dataclass(frozen=True)
 class ImageSet:
@@ -122,26 +129,49 @@ def line_up(
     predictions: Source,
     truths: Source,
     ignore: Source | None,
-    target: str,
+    target: str | None,
     read: Callable[[Any], Any] = read_prediction,
     subset: bool = False,
+    options: LabelOptions | None = None,
 ) -> ImageSet:
-    """Pair folders by file stem, or sequences by position. `read` reads a prediction's file."""
+    """Pair folders by their files' names, or sequences by position, and interpret the truth.
+
+    `read` reads a prediction's file. With no `target`, the truth is left for the caller to read.
+    """
+    options, is_berkeley = options or LabelOptions(), False
     if isinstance(predictions, str | os.PathLike):
-        if isinstance(truths, str | os.PathLike) and isinstance(ignore, str | os.PathLike | None):
-            return _from_folders(predictions, truths, ignore, target, read, subset)
-        raise TypeError("the predictions are a folder, so truths and ignore must be folders too")
-    if subset:
+        if not (
+            isinstance(truths, str | os.PathLike) and isinstance(ignore, str | os.PathLike | None)
+        ):
+            raise TypeError(
+                "the predictions are a folder, so truths and ignore must be folders too"
+            )
+        read = read_area_prediction if target in AREA_TARGETS else read
+        images, is_berkeley = _from_folders(predictions, truths, ignore, read, subset, options)
+    elif subset:
         raise ValueError("subset applies to folders; of sequences, pass the items to be scored")
-    maps, labels = check_sequence(predictions, "predictions"), check_sequence(truths, "truths")
-    masks = [None] * len(maps) if ignore is None else check_sequence(ignore, "ignore")
-    for what, items in (("truths", labels), ("ignore masks", masks)):
-        if len(items) != len(maps):
-            raise ValueError(f"there are {len(maps)} predictions but {len(items)} {what}")
-    names = [str(index) for index in range(len(maps))]
-    origins = [f"image {name}" for name in names]
-    target = _choose_target(labels, masks, origins, target)
-    return ImageSet(names, origins, maps, labels, masks, target)
+    else:
+        images = _from_sequences(predictions, options.apply(truths), ignore)  # type: ignore[arg-type]
+    # Berkeley truth is known to be lines of 0 and 1, and is slow to read twice.
+    if target is None or (is_berkeley and target == "auto"):
+        return replace(images, target="lines" if target else "")
+    if read is read_regions:
+        found = cleaned_set(survey_labels(images.truths, images.ignore, "segments", images.origins))
+    else:
+        found = interpret_labels(images.truths, images.ignore, target, images.origins, scoring=True)
+    if target == "auto" and found.target != "lines":
+        raise ValueError(
+            'the truth looks like filled areas; set the target to "outline" to score their '
+            'outlines, or to "lines" to thin them; to score maps of areas pixel by pixel, use '
+            "--target areas, or evaluate_areas"
+        )
+    return replace(
+        images,
+        predictions=area_maps(images.predictions) if target in AREA_TARGETS else images.predictions,
+        truths=found.labels,
+        ignore=found.ignore or images.ignore,
+        target="lines" if target == "auto" else target,
+    )
 
 
 def holds_matlab_truth(truths: Path) -> bool:
@@ -158,54 +188,34 @@ def check_same_thresholds(name: str, values: np.ndarray, other: str, others: np.
         )
 
 
+def _from_sequences(predictions: Any, truths: Any, ignore: Any) -> ImageSet:
+    maps, labels = check_sequence(predictions, "predictions"), check_sequence(truths, "truths")
+    masks = [None] * len(maps) if ignore is None else check_sequence(ignore, "ignore")
+    for what, items in (("truths", labels), ("ignore masks", masks)):
+        if len(items) != len(maps):
+            raise ValueError(f"there are {len(maps)} predictions but {len(items)} {what}")
+    names = [str(index) for index in range(len(maps))]
+    return ImageSet(names, [f"image {name}" for name in names], maps, labels, masks, "")
+
+
 def _from_folders(
-    predictions: Any,
-    truths: Any,
-    ignore: Any,
-    target: str,
-    read: Callable[[Any], Any],
-    subset: bool,
-) -> ImageSet:
-    pairs, subset_of = pair_predictions(predictions, truths, subset)
+    predictions: Any, truths: Any, ignore: Any, read: Any, subset: bool, options: LabelOptions
+) -> tuple[ImageSet, bool]:
+    """The images, and whether their truth is all in MATLAB files."""
+    canvas = prediction_canvases(Path(predictions), options.images)
+    found = open_labels(predictions, truths, ignore, options, canvas, subset)
     # eval_bdry_img.txt numbers the images in plain alphabetical order.
-    truth_files = dict(sorted(pairs, key=lambda pair: pair[0].name))
-    mask_files = {}
-    if ignore is not None:
-        mask_files = dict(pair_predictions(predictions, ignore, subset, required=False)[0])
-    if ignore is not None and not any(mask_files.values()):
-        raise ValueError(f"{ignore} holds no ignore masks")
-    files = list(truth_files)
-    read_truth = read_segmentations if target == "regions" else read_labels
-    labels = LazySequence(read_truth, list(truth_files.values()))
-    # Berkeley truth is known to be lines of 0 and 1, and is slow to read twice.
-    is_berkeley = target == "auto" and all(is_matlab(paths[0]) for paths in truth_files.values())
-    origins = [str(file) for file in files]
-    masks = LazySequence(lambda file: read_labels(mask_files.get(file, [])) or None, files)
-    return ImageSet(
+    order = sorted(range(len(found.files)), key=lambda index: found.files[index].name)
+    files = [found.files[index] for index in order]
+    images = ImageSet(
         names=[file.stem for file in files],
-        origins=origins,
+        origins=[str(file) for file in files],
         predictions=LazySequence(read, files),
-        truths=labels,
-        ignore=masks,
-        target="lines" if is_berkeley else _choose_target(labels, masks, origins, target),
-        subset_of=subset_of,
+        truths=LazySequence(found.labels.__getitem__, order),
+        ignore=[None] * len(files)
+        if found.ignore is None
+        else LazySequence(found.ignore.__getitem__, order),
+        target="",
+        subset_of=found.subset_of,
     )
-
-
-def _choose_target(
-    truths: Sequence[Any], masks: Sequence[Any], origins: list[str], target: str
-) -> str:
-    """Under "auto", make sure that the labels are lines: thinning a mask would give nonsense."""
-    truths = without_ignored(truths, masks, origins)
-    if target != "auto":
-        return resolve_target(truths, target, origins)
-    indices = range(0, len(truths), -(-len(truths) // _LABELS_SAMPLED))
-    sample = [annotator_arrays(truths[index]) for index in indices]
-    blank = all(array.min() == array.max() for label in sample for array in label)
-    if not blank and resolve_target(sample, names=[origins[i] for i in indices]) != "lines":
-        raise ValueError(
-            'the truth looks like filled areas; set the target to "outline" to score their '
-            'outlines, or to "lines" to thin them; to score maps of areas pixel by pixel, use '
-            "--target areas, or evaluate_areas"
-        )
-    return "lines"
+    return images, found.are_matlab

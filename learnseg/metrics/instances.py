@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from learnseg.io import read_labels
-from learnseg.labels import without_ignored
+from learnseg.labels import LabelOptions, without_ignored
 from learnseg.labels.objects import number_objects, one_map, resolve_object_target
 from learnseg.labels.values import clear_ignored, covered_pixels
 from learnseg.metrics.inputs import Source, line_up
@@ -70,7 +70,12 @@ class InstanceScores:
 
 
 def evaluate_instances(
-    predictions: Source, truths: Source, *, ignore: Source | None = None, target: str = "auto"
+    predictions: Source,
+    truths: Source,
+    *,
+    ignore: Source | None = None,
+    target: str = "auto",
+    label_options: LabelOptions | None = None,
 ) -> InstanceScores:
     """Compare numbered objects with the true ones.
 
@@ -83,6 +88,8 @@ def evaluate_instances(
     target : {"auto", "objects", "membranes"}, default "auto"
         What the truth shows. The cells between drawn membranes are the objects, and the membranes
         themselves are left out.
+    label_options : LabelOptions, optional
+        How to read labels that could mean several things.
 
     Returns
     -------
@@ -103,7 +110,7 @@ def evaluate_instances(
     >>> scores.f1, scores.n_true, scores.n_predicted
     (0.8, 3, 2)
     """
-    images = line_up(predictions, truths, ignore, "regions", read_labels)
+    images = line_up(predictions, truths, ignore, None, read_labels, options=label_options)
     labels = without_ignored(images.truths, images.ignore, images.origins)
     target = resolve_object_target(labels, target, images.origins)
     count = partial(count_instances, target=target)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from learnseg._parallel import thread_map
-from learnseg.labels import annotator_maps, ignored_pixels
+from learnseg.labels import LabelOptions, annotator_maps, ignored_pixels
 from learnseg.labels.targets import check_target
 from learnseg.labels.values import clear_ignored
 from learnseg.metrics.boundaries import rates
@@ -46,6 +46,7 @@ def evaluate_areas(
     threshold: float = AREA_THRESHOLD,
     ignore: Source | None = None,
     target: str = "areas",
+    label_options: LabelOptions | None = None,
 ) -> AreaScores:
     """Compare the pixels at or above `threshold` with those that the labels mark.
 
@@ -56,6 +57,8 @@ def evaluate_areas(
     ignore : sequence or folder, optional
         For each image None, or a mask of pixels to leave out.
     target : {"areas", "scribbles"}
+    label_options : LabelOptions, optional
+        How to read labels that could mean several things.
 
     Returns
     -------
@@ -66,7 +69,7 @@ def evaluate_areas(
     >>> evaluate_areas([np.array([[0.9, 0.6, 0.1]])], [np.array([[1, 0, 0]])]).precision
     0.5
     """
-    images = line_up(predictions, truths, ignore, check_target(target))
+    images = line_up(predictions, truths, ignore, check_target(target), options=label_options)
     count = partial(count_areas, threshold=threshold, target=images.target)
     return pool_areas([images.apply(count, index) for index in range(len(images.names))])
 
@@ -147,6 +150,7 @@ def evaluate_masks(
     tolerance: float | None = None,
     ignore: Source | None = None,
     n_jobs: int | None = -1,
+    label_options: LabelOptions | None = None,
 ) -> MaskScores:
     """Score one mask an object.
 
@@ -162,6 +166,8 @@ def evaluate_masks(
         For each object None, or a mask of pixels to leave out.
     n_jobs : int
         The number of threads; -1 for every core. It does not change the result.
+    label_options : LabelOptions, optional
+        How to read labels that could mean several things.
 
     Returns
     -------
@@ -175,7 +181,7 @@ def evaluate_masks(
     >>> scores.iou, scores.pixel_accuracy
     (0.5, 0.875)
     """
-    images = line_up(predictions, truths, ignore, "areas")
+    images = line_up(predictions, truths, ignore, "areas", options=label_options)
     count = partial(count_mask, protocol=resolve_protocol(protocol, tolerance=tolerance))
     work = thread_map(partial(images.apply, count), range(len(images.names)), n_jobs)
     return pool_masks(list(work))

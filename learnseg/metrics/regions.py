@@ -19,7 +19,7 @@ from learnseg._jit import kernel
 from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.io.predictions import HIERARCHY_FOLDER, as_soft_map, read_regions
-from learnseg.labels import resolve_target
+from learnseg.labels import LabelOptions, resolve_target
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.labels.values import clear_ignored, covered_pixels, value_kind
 from learnseg.metrics.boundaries import plain_scores, write_tables
@@ -313,6 +313,7 @@ def evaluate_regions(
     *,
     ignore: Source | None = None,
     subset: bool = False,
+    label_options: LabelOptions | None = None,
 ) -> RegionScores:
     """Score hierarchies or segmentations by covering, PRI and VI.
 
@@ -333,6 +334,8 @@ def evaluate_regions(
         For each image None, or a mask of pixels to leave out.
     subset : bool, default False
         Let the folder of predictions cover only some of the truth.
+    label_options : LabelOptions, optional
+        How to read labels that could mean several things.
 
     Returns
     -------
@@ -353,7 +356,7 @@ def evaluate_regions(
     values = np.array(resolve_protocol(thresholds=thresholds).thresholds)
     if isinstance(predictions, str | os.PathLike) and Path(predictions, HIERARCHY_FOLDER).is_dir():
         predictions = Path(predictions, HIERARCHY_FOLDER)
-    images = line_up(predictions, truths, ignore, "regions", read_regions, subset)
+    images = line_up(predictions, truths, ignore, "regions", read_regions, subset, label_options)
     total = len(images.names)
     compare = partial(region_curves, thresholds=values)
     work = thread_map(partial(images.apply, compare), range(total), n_jobs)

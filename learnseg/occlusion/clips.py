@@ -15,13 +15,11 @@ from learnseg.features.intensity import fit_window
 from learnseg.features.views import brightness
 from learnseg.io.clips import Clip
 from learnseg.labels import (
-    AREA_TARGETS,
     annotator_maps,
     ignored_pixels,
-    resolve_target,
     soft_labels,
-    without_ignored,
 )
+from learnseg.labels.sets import interpret_as_lines
 from learnseg.pixels import InputFormat
 
 REACH = 3  # How many frames are read on either side of the reference.
@@ -124,9 +122,7 @@ def labelled_clips(clips: Any, labels: Any, fronts: Any, ignore: Any) -> Sequenc
 
     fronts, ignore = ([None] * len(clips) if one is None else one for one in (fronts, ignore))
     fronts, ignore = one_each(fronts, "fronts"), one_each(ignore, "ignore masks")
-    labels = without_ignored(one_each(labels, "labels"), ignore)
-    target = resolve_target(labels, "auto")
-    target = "outline" if target in AREA_TARGETS else target
+    labels, ignore, target = interpret_as_lines(one_each(labels, "labels"), ignore)
 
     def read(index: int) -> LabelledClip:
         try:

@@ -13,13 +13,11 @@ from sklearn.exceptions import NotFittedError
 from learnseg._checks import check_image, check_sequence
 from learnseg._lazy import LazySequence
 from learnseg.features.geometry import Box, pixel_spans
-from learnseg.labels.arrays import annotator_arrays
-from learnseg.labels.values import commonest_value, marks, value_kind
+from learnseg.labels.sets import cleaned_set, read_alone, survey_labels
+from learnseg.labels.values import marks, value_kind
 from learnseg.pixels.input_format import InputFormat
 from learnseg.segmenters.windows import check_window, describe_window, overlap, split_input, widened
 
-# PASCAL VOC and DAVIS draw this value around their instances, whose ids are small.
-_VOID, _SMALL_IDS = 255, 64
 # How far, as a share of its size, a loose window may miss a part of its object.
 _SLACK = 0.2
 
@@ -142,17 +140,19 @@ def training_mask(label: Any, window: Any, shape: tuple[int, ...]) -> np.ndarray
 
 
 def instance_ids(label: Any) -> np.ndarray:
-    """Return a label's instances, numbered from 1, or a bool mask if it has only two levels."""
-    array, *others = annotator_arrays(label)
+    """Return a label's instances, numbered from 1, or a bool mask if it has only one."""
+    (array, *others), _ = read_alone(label, "objects")
     if others:
         raise ValueError(f"an object has one mask, but this has {len(others) + 1}")
-    if (kind := value_kind(array)) != "classes":
-        return marks(array, kind)
-    values = np.unique(array)
-    objects = values[(values > 0) & (values != (0 if 0 in values else commonest_value(array)))]
-    if len(objects) > 1 and objects[-1] == _VOID and objects[-2] < _SMALL_IDS:
-        objects = objects[:-1]
-    return np.where(np.isin(array, objects), np.searchsorted(objects, array) + 1, 0)
+    marked = marks(array, kind := value_kind(array))
+    if kind == "soft" or len(objects := np.unique(array[marked])) < 2:
+        return marked
+    return np.where(marked, np.searchsorted(objects, array) + 1, 0)
+
+
+def object_labels(masks: Sequence[Any], names: Sequence[str] | None = None) -> Sequence[Any]:
+    """Read a set of masks or instances. Void is not object, and an image's files are its objects."""
+    return cleaned_set(survey_labels(masks, None, "objects", names)).labels
 
 
 def tight_windows(ids: np.ndarray) -> list[Box]:
@@ -162,11 +162,11 @@ def tight_windows(ids: np.ndarray) -> list[Box]:
 
 
 def check_pairing(inputs: Any, masks: Any) -> tuple[Sequence[Any], Sequence[Any]]:
-    """Return the inputs and the masks as sequences of one length."""
+    """Return the inputs and the masks as sequences of one length, the masks read as a set."""
     inputs, masks = check_sequence(inputs, "inputs"), check_sequence(masks, "masks")
     if len(inputs) != len(masks):
         raise ValueError(f"there are {len(inputs)} inputs but {len(masks)} masks")
-    return inputs, masks
+    return inputs, object_labels(masks)
 
 
 @contextmanager
