@@ -151,7 +151,7 @@ def instance_ids(label: Any) -> np.ndarray:
 
 
 def object_labels(masks: Sequence[Any], names: Sequence[str] | None = None) -> Sequence[Any]:
-    """Read a set of masks or instances. Void is not object, and an image's files are its objects."""
+    """Read a set of masks or instances. Void is no object, and several files are objects."""
     return cleaned_set(survey_labels(masks, None, "objects", names)).labels
 
 
