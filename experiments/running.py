@@ -100,7 +100,9 @@ class ExperimentRun:
 
     def save(self, name, model):
         self.models.mkdir(parents=True, exist_ok=True)
-        copy(model).set_params(n_jobs=-1).save(self.models / f"{name}.h5")
+        model = copy(model)
+        model.seen_ = replace(model.seen_, shipped_as=name)
+        model.set_params(n_jobs=-1).save(self.models / f"{name}.h5")
         print(f"Wrote {self.models / name}.h5")
 
     def plot(self, name, figure, dpi=110):

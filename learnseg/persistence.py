@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from learnseg._checks import require
+from learnseg.fingerprints import Fingerprints
 from learnseg.io import read_model, write_model
 from learnseg.io.storage import FUNCTION, UnknownClassError, from_state, storable, to_state
 
@@ -223,6 +224,7 @@ class Saveable(BaseEstimator):
         if state is not None:
             for name in {*cls.fitted_attributes, *filter(cls._is_fitted_attribute, state)}:
                 setattr(model, name, state.get(name))
+            require(isinstance(state.get("seen_"), Fingerprints | None), "bad fingerprints")
             model.check_fitted_state()
         return model
 

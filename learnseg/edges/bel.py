@@ -15,7 +15,9 @@ edge, uses gradient boosting, and adds a stage that sees the first one's map.
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -29,7 +31,7 @@ from learnseg._lazy import LazySequence
 from learnseg.backbones import BackboneView, learn_view
 from learnseg.boosting.pools import OneClassError
 from learnseg.edges.detector import LearnedDetector
-from learnseg.edges.training import Holdout, LabelledImages, candidate_shortfall
+from learnseg.edges.training import LabelledImages, candidate_shortfall, holdout_score
 from learnseg.features.filters import blur
 from learnseg.features.geometry import zoomed
 from learnseg.grouping import segment_regions
@@ -167,7 +169,8 @@ class BEL(LearnedDetector):
         "auto" is the size of BSDS500's images for the shipped models. For a model that you train
         it is None, which keeps every image's own scale.
     holdout : float, default 0.1
-        The share of the labels kept back from training for `holdout_score_`; 0 for none.
+        The share of the images on which a trial model is scored for `holdout_score_`; 0 skips the
+        trial. The model itself learns from every label.
     backbone : str, path, callable or Backbone, optional
         A frozen network whose features are one more view; see `learnseg.backbones.Backbone`.
     device : str, default "cpu"
@@ -185,7 +188,9 @@ class BEL(LearnedDetector):
     sites_ : {"candidates", "all"}
     view_importances_ : dict
     holdout_score_ : float or None
-        ODS, or pixel F1 for areas.
+        The trial model's ODS, or pixel F1 for areas. None with under 8 unrelated images.
+    seen_ : Fingerprints
+        Of the training images.
 
     References
     ----------
@@ -328,15 +333,22 @@ class BEL(LearnedDetector):
         self
         """
         self.check_parameters()
-        cache = as_cache(self.cache)
 
-        # 1. Find out what the labels mean and where they lie, and keep a few back for a score.
+        # 1. Find out what the labels mean and where they lie.
         data = LabelledImages.of(images, labels, ignore, self.target)
         logger.info(describe_target(data.target))
         on_candidates = self._choose_sites(data)
         self._refuse_unused(data.target, on_candidates)
         seed = check_random_state(self.random_state).randint(2**31)
-        holdout = Holdout(data, self.holdout, np.random.default_rng(seed), self.n_jobs)
+
+        # Learn from every label. A copy then learns from some images, to be scored on others.
+        self._learn(data, on_candidates, seed)
+        trial = partial(copy(self)._learn, on_candidates=on_candidates, seed=seed)
+        self.holdout_score_ = holdout_score(trial, data, self.holdout, seed, self.n_jobs)
+        return self
+
+    def _learn(self, data: LabelledImages, on_candidates: bool, seed: int) -> Self:
+        cache = as_cache(self.cache)
 
         # 2. Learn the range of each of the user's views.
         pixels = LazySequence(lambda index: data.read(index)[0], range(len(data)))
@@ -345,7 +357,7 @@ class BEL(LearnedDetector):
 
         # 3. Make the examples: tiles and zoomed copies, with the answer wanted at each pixel.
         rng = np.random.default_rng(seed)
-        examples = self._examples(data, holdout, custom, on_candidates, rng)
+        examples = self._examples(data, custom, on_candidates, rng)
 
         # 4. Reduce a backbone's features to one more view.
         view = None
@@ -363,8 +375,7 @@ class BEL(LearnedDetector):
             raise ValueError(f"the labels must mark some of the {sites}, but not all") from error
 
         self.classifier_, self.view_, self.custom_views_ = classifier, view, custom
-        self._record_fit(data.target, data.input_format)
-        self.holdout_score_ = holdout.score(self.detect) if self.holdout else None
+        self._record_fit(data)
         return self
 
     def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
@@ -465,7 +476,6 @@ class BEL(LearnedDetector):
     def _examples(
         self,
         data: LabelledImages,
-        holdout: Holdout,
         custom: Sequence[CustomView],
         on_candidates: bool,
         rng: np.random.Generator,
@@ -473,7 +483,7 @@ class BEL(LearnedDetector):
         tolerance = self.tolerance if on_candidates else min(self.tolerance, 1)
 
         def copies() -> Iterator[Example]:
-            for example in holdout.remainder(data.examples(tolerance, self.n_jobs)):
+            for example in data.examples(tolerance, self.n_jobs):
                 functions, cache = filter(callable, self.views), as_cache(self.cache)
                 stack = append_views(example.image, custom, functions, cache)
                 for tile in cut_into_tiles(replace(example, image=stack)):

@@ -17,6 +17,7 @@ from learnseg._progress import track
 from learnseg.features import normal_orientation, suppress
 from learnseg.features.enlarging import enlarge_lines
 from learnseg.features.geometry import budget_zoom, enlarge_and_snap, zoomed
+from learnseg.fingerprints import check_score
 from learnseg.labels import AREA_TARGETS, TARGETS
 from learnseg.metrics import evaluate_areas, evaluate_boundaries
 from learnseg.persistence import Saveable
@@ -135,7 +136,12 @@ class Detector(BaseEstimator, ABC):
         return detect_each(detect, check_sequence(images, "images"), self.n_jobs)
 
     def score(
-        self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
+        self,
+        images: Sequence[Any],
+        labels: Sequence[Any],
+        ignore: Sequence[Any] | None = None,
+        *,
+        allow_seen: bool = False,
     ) -> float:
         """Return the Berkeley benchmark's ODS, or pixel F1 at 0.5 for a model of areas.
 
@@ -146,12 +152,17 @@ class Detector(BaseEstimator, ABC):
             For each image an `(H, W)` array, or a list with one for each annotator.
         ignore : sequence, optional
             For each image None, or a mask of the pixels to leave out.
+        allow_seen : bool, default False
+            Give a score, with no warning, on images that the model learned from. Otherwise one on
+            a shipped model's training images is refused.
 
         Returns
         -------
         float
         """
+        images = check_sequence(images, "images")
         maps, target = self.predict(images), getattr(self, "target_", "auto")
+        check_score(self, images, allow_seen)
         if target in AREA_TARGETS:
             return evaluate_areas(maps, labels, ignore=ignore, target=target).f1
         return evaluate_boundaries(
@@ -237,8 +248,9 @@ class LearnedDetector(Detector, Saveable):
         require(self.target_ in TARGETS, "unknown target")
         require(isinstance(self.input_format_, InputFormat), "bad input format")
 
-    def _record_fit(self, target: str, input_format: InputFormat) -> None:
-        self.target_, self.input_format_ = target, input_format
+    def _record_fit(self, data: LabelledImages) -> None:
+        self.target_, self.input_format_ = data.target, data.input_format
+        self.seen_ = data.fingerprints
         vars(self).pop("working_size_", None)
 
     def _prepare(self, image: Any) -> np.ndarray:

@@ -133,7 +133,7 @@ class MultiscalePb(LearnedDetector):
         require(data.target not in AREA_TARGETS, 'Pb finds lines; for masks, pass target="outline"')
         tiles = (t for one in data.examples(_TOLERANCE, self.n_jobs) for t in cut_into_tiles(one))
         self._learn(hold_some(tiles, np.random.default_rng(0)))
-        self._record_fit(data.target, data.input_format)
+        self._record_fit(data)
         return self
 
     def _learn(self, examples: list[Example]) -> None:

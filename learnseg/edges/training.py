@@ -1,25 +1,28 @@
 """A user's images and labels, as a boundary detector learns from them.
 
-`LabelledImages` says what a stage should answer at each pixel, `Holdout` keeps a little back for
-a score, and `candidate_shortfall` tells whether the labelled lines lie on edges.
+`LabelledImages` says what a stage should answer at each pixel, `holdout_score` tries a model on
+images that it has not seen, and `candidate_shortfall` tells whether the lines lie on edges.
 """
 
 import logging
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
-from learnseg._checks import check_image, check_sequence, missing_pixels
+from learnseg._checks import check_sequence, missing_pixels
 from learnseg._lazy import LazySequence
 from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.features.sites import edge_candidates, edge_strength
 from learnseg.features.views import ChannelCache
+from learnseg.fingerprints import Fingerprints, merge_groups, series_name
 from learnseg.labels import (
     AREA_TARGETS,
     annotator_maps,
@@ -27,12 +30,12 @@ from learnseg.labels import (
     interpret_labels,
     soft_labels,
 )
-from learnseg.metrics import BoundaryMapWarning, evaluate_areas, evaluate_boundaries
+from learnseg.metrics import BoundaryMapWarning
 from learnseg.pixels import (
     Example,
     InputFormat,
 )
-from learnseg.pixels.tiles import Slices, busiest_extent
+from learnseg.pixels.tiles import busiest_extent
 
 _IMAGES_CHECKED = 24
 # A candidate counts if it has this share of the typical strength on the lines; noise does not.
@@ -42,11 +45,10 @@ _NEEDED = {2: 0.85, 4: 0.975}
 
 logger = logging.getLogger("learnseg")
 
-# With fewer images a whole one is too much to spare, and a strip of each is kept back.
-_WHOLE_IMAGES_FROM = 8
-_MOST_IMAGES = 10
-# A score on fewer pixels of either class would be noise.
-_FEWEST_PIXELS = 30
+# With fewer unrelated images, a score would say more about the choice of images than the model.
+_FEWEST_GROUPS = 8
+# These bound the time that the trial takes.
+_MOST_SCORED, _MOST_LEARNED = 10, 20
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,25 @@ class LabelledImages:
 
     def __len__(self) -> int:
         return len(self.images)
+
+    @cached_property
+    def fingerprints(self) -> Fingerprints:
+        return Fingerprints.of(self.images)
+
+    def groups(self) -> list[int]:
+        """Number the images, with one number for copies and for a series' slices or frames."""
+        sources = self.images.keys if isinstance(self.images, LazySequence) else range(len(self))
+        names = [
+            (Path(one).parent, series_name(Path(one).stem)) if isinstance(one, PathLike) else index
+            for index, one in enumerate(sources)
+        ]
+        return merge_groups(names, self.fingerprints.series())
+
+    def subset(self, indices: list[int]) -> "LabelledImages":
+        """Return some of the images, with the range that they alone have."""
+        columns = self.images, self.labels, self.ignore
+        images, labels, ignore = (LazySequence(one.__getitem__, indices) for one in columns)
+        return LabelledImages(images, labels, ignore, self.target, InputFormat.of(images))
 
     def read(self, index: int) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
         """Return an image as uint8, each annotator's soft map, and which pixels are labelled."""
@@ -118,80 +139,48 @@ class LabelledImages:
         yield from track(thread_map(example, range(len(self)), n_jobs), "Reading", len(self))
 
 
-class Holdout:
-    """The pixels kept back from `data`: about `share` of it, and less of a large set."""
+def holdout_score(
+    learn: Callable[[LabelledImages], Any],
+    data: LabelledImages,
+    share: float,
+    seed: int,
+    n_jobs: int | None,
+) -> float | None:
+    """Log and return the score, on `share` of the images, of a model that learned from others.
 
-    def __init__(
-        self, data: LabelledImages, share: float, rng: np.random.Generator, n_jobs: int | None
-    ) -> None:
-        self._areas = data.target in AREA_TARGETS
-        eligible = range(len(data)) if share else range(0)
-        marked = np.flatnonzero(list(thread_map(data.has_marks, eligible, n_jobs)))
-        whole = len(marked) >= _WHOLE_IMAGES_FROM
-        if whole:
-            count = min(_MOST_IMAGES, max(1, int(share * len(marked))))
-            marked = np.sort(rng.choice(marked, count, replace=False))
-        parts = {
-            index: _keep_back(data, index, 1.0 if whole else share) for index in marked.tolist()
-        }
-        self._parts = {index: part for index, part in parts.items() if part}
-        if sum(part.n_rarer for part in self._parts.values()) < _FEWEST_PIXELS:
-            self._parts = {}
-        count = len(self._parts)
-        images = f"{count} image{'s' * (count > 1)}"
-        self._description = images if whole else f"a strip of {images}"
-
-    def remainder(self, examples: Iterable[Example]) -> Iterator[Example]:
-        """Yield the examples without the labels that are kept back."""
-        for example in examples:
-            labelled = example.labelled.copy()
-            if part := self._parts.get(example.group):
-                labelled[part.window] &= ~part.held
-            yield replace(example, labelled=labelled)
-
-    def score(self, detect: Callable[[np.ndarray], np.ndarray]) -> float | None:
-        """Log and return the ODS, or pixel F1, of `detect` on what was kept back."""
-        parts = self._parts.values()
-        if not parts:
-            logger.info("There are too few labels to keep any back for a score.")
-            return None
-        maps, truths = [detect(part.image) for part in parts], [part.truth for part in parts]
-        ignore = [~part.held for part in parts]
-        if self._areas:
-            name, score = "pixel F1", evaluate_areas(maps, truths, ignore=ignore).f1
-        else:
-            with warnings.catch_warnings(action="ignore", category=BoundaryMapWarning):
-                scores = evaluate_boundaries(maps, truths, ignore=ignore, target="lines", n_jobs=1)
-            name, score = "ODS", scores.ods
-        logger.info("Held-out %s on %s: %.3f", name, self._description, score)
-        return score
-
-
-@dataclass(frozen=True)
-class _HeldPart:
-    window: Slices
-    image: np.ndarray
-    truth: list[np.ndarray]
-    held: np.ndarray
-    n_rarer: int  # The held pixels of the class that has fewer.
-
-
-def _keep_back(data: LabelledImages, index: int, share: float) -> _HeldPart | None:
-    """Keep back the rightmost `share` of the marks in an image's most marked tile."""
-    labelled = data.read(index)[2]
-    truth = annotator_maps(data.labels[index], data.target)
-    marked = np.any(truth, axis=0) & labelled
-    window = busiest_extent(marked)
-    marks_from_left = np.cumsum(marked[window].sum(axis=0))
-    in_strip = marks_from_left >= (1 - share) * marks_from_left[-1]
-    held = labelled[window] & in_strip
-    classes = np.array([marked[window], labelled[window] & ~marked[window]])
-    n_held, n_all = (np.count_nonzero(classes & mask, axis=(1, 2)) for mask in (held, np.True_))
-    # A strip must leave much of either class to train on, which with scribbles it may not.
-    if share < 1 and (n_held > 0.75 * n_all).any():
+    It learns from at most half of the images, and from none that is related to a scored one.
+    """
+    if not share:
         return None
-    image = check_image(data.images[index])[window].copy()
-    return _HeldPart(window, image, [one[window] for one in truth], held, int(n_held.min()))
+    groups = np.array(data.groups())
+    marked = np.array(list(thread_map(data.has_marks, range(len(data)), n_jobs)))
+    order = np.random.default_rng(seed).permutation(np.unique(groups[marked]))
+    if len(order) < _FEWEST_GROUPS:
+        logger.info("A held-out score needs %d unrelated labelled images.", _FEWEST_GROUPS)
+        return None
+    held = order[: np.clip(round(share * len(order)), 2, _MOST_SCORED)]
+    # Images without marks count too: a model can be wrong there.
+    blank = np.setdiff1d(groups, order)
+    held = np.append(held, blank[: min(len(blank) * len(held) // len(order), _MOST_SCORED)])
+    scored = _evenly(np.flatnonzero(np.isin(groups, held)), 2 * _MOST_SCORED)
+    learned = _evenly(np.flatnonzero(~np.isin(groups, held)), min(len(data) // 2, _MOST_LEARNED))
+    logger.info("Training a trial model on %d of the images, to score it on others.", len(learned))
+    test = data.subset(scored)
+    try:
+        with warnings.catch_warnings(action="ignore", category=BoundaryMapWarning):
+            model = learn(data.subset(learned))
+            score = model.score(test.images, test.labels, test.ignore, allow_seen=True)
+    except ValueError as error:  # A part of the labels may be too little, though all are enough.
+        logger.info("There is no held-out score, because in the trial %s.", error)
+        return None
+    name = "pixel F1" if data.target in AREA_TARGETS else "ODS"
+    logger.info("Held-out %s on %d images: %.3f", name, len(scored), score)
+    return score
+
+
+def _evenly(indices: np.ndarray, most: int) -> list[int]:
+    places = np.linspace(0, len(indices) - 1, min(most, len(indices))).round().astype(int)
+    return indices[places].tolist()
 
 
 def candidate_shortfall(data: LabelledImages) -> str | None:

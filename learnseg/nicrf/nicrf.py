@@ -41,7 +41,7 @@ from learnseg.persistence import Saveable
 from learnseg.pixels.classifier import Stage
 from learnseg.pixels.input_format import InputFormat
 from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.objects import training_objects
+from learnseg.segmenters.objects import fingerprints_of, training_objects
 from learnseg.segmenters.windows import CanonicalWindow, check_window, shifted_and_scaled
 
 
@@ -253,6 +253,7 @@ class NICRF(Segmenter, Saveable):
         self.input_format_, self.frame_ = input_format, unaries.grid
         self.usual_box_, self.unaries_ = training.usual_box, unaries
         self.pairs_, self.weights_, self.refinement_ = pairs, weights, refinement
+        self.seen_ = fingerprints_of(objects)
         return self
 
     def analyze(self, image: Any, window: Any = None) -> "WindowAnalysis":

@@ -17,7 +17,7 @@ References
 M. P. Kumar, P. H. S. Torr and A. Zisserman. OBJ CUT. CVPR, 2005.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -30,6 +30,7 @@ from learnseg._checks import check_ranges, require
 from learnseg.edges import BEL
 from learnseg.features.geometry import Box
 from learnseg.features.views import in_three_channels
+from learnseg.fingerprints import Fingerprints
 from learnseg.grouping.colours import ColourModel
 from learnseg.inference.smoothing import contrast_cut, pair_weights
 from learnseg.io.cache import CacheLike
@@ -44,11 +45,16 @@ from learnseg.objcut.parts import Figure
 from learnseg.objcut.roots import NegativeSampler, RootTemplate
 from learnseg.objcut.shapes import Shape, ShapeModel, Views
 from learnseg.objcut.structure import PictorialStructure
-from learnseg.objcut.video_figures import figures_from_videos
+from learnseg.objcut.video_figures import figures_from_videos, watched_frames
 from learnseg.persistence import Saveable
 from learnseg.pixels import InputFormat
 from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.objects import TrainingObject, tight_windows, training_objects
+from learnseg.segmenters.objects import (
+    TrainingObject,
+    fingerprints_of,
+    tight_windows,
+    training_objects,
+)
 from learnseg.segmenters.windows import check_window
 
 _EPSILON = 1e-3  # No probability comes nearer than this to 0 or 1.
@@ -393,7 +399,9 @@ class ObjCut(Segmenter, Saveable):
         objects, input_format = training_objects(inputs, masks)
         _check_channels(input_format)
         variant = self._appearance_variant(len({one.group for one in objects}))
-        return self._fit(aligned_objects(objects), None, variant, input_format)
+        self._fit(aligned_objects(objects), None, variant, input_format)
+        self.seen_ = fingerprints_of(objects)
+        return self
 
     def fit_video(self, clips: Sequence[Any], *, names: Sequence[str] | None = None) -> Self:
         """Learn a class from videos of it in motion, with no labels.
@@ -417,6 +425,7 @@ class ObjCut(Segmenter, Saveable):
         self.check_parameters()
         n_augmented = min(self.n_copies // 4, _MOST_AUGMENTED)
         variant = self._appearance_variant(n_augmented, used=("n_copies",))
+        clips = list(clips) if isinstance(clips, Iterator) else clips
         real = figures_from_videos(clips, names=names, n_jobs=self.n_jobs)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         # About one real figure is kept for eight augmented ones.
@@ -426,7 +435,9 @@ class ObjCut(Segmenter, Saveable):
             TrainingObject(one.image, tight_windows(one.mask)[0], one.mask, index)
             for index, one in enumerate(figures)
         ]
-        return self._fit(objects, figures, variant, InputFormat(3, None))
+        self._fit(objects, figures, variant, InputFormat(3, None))
+        self.seen_ = Fingerprints.of(watched_frames(clips))
+        return self
 
     def _fit(
         self,
@@ -434,7 +445,7 @@ class ObjCut(Segmenter, Saveable):
         figures: Sequence[Figure] | None,
         variant: type[Appearance],
         input_format: InputFormat,
-    ) -> Self:
+    ) -> None:
         """Learn the shape model, the detector, the appearance, and the detection threshold."""
         seed = int(check_random_state(self.random_state).randint(2**31))
         shapes, root = self._fit_shapes(objects, figures, seed)
@@ -451,7 +462,6 @@ class ObjCut(Segmenter, Saveable):
         score = negative_score(objects, negatives, locator, unaries, seed, self.n_jobs)
         self.shapes_, self.locator_, self.unaries_ = shapes, locator, unaries
         self.clutter_score_, self.seed_, self.input_format_ = score, seed, input_format
-        return self
 
     def _fit_shapes(
         self, objects: list[TrainingObject], figures: Sequence[Figure] | None, seed: int

@@ -19,6 +19,7 @@ from scipy import ndimage
 from sklearn.utils import check_scalar
 
 from learnseg._checks import check_image, check_sequence, without_alpha
+from learnseg._lazy import LazySequence
 from learnseg._progress import track
 from learnseg.features.geometry import budget_zoom, zoomed
 from learnseg.features.intensity import fit_window
@@ -135,6 +136,13 @@ class VideoFigure(Figure):
     clip: int
     frame: int
     flipped: bool
+
+
+def watched_frames(clips: Sequence[Any]) -> Sequence[Any]:
+    """Return the frames that `figures_from_videos` reads, each loaded when it is asked for."""
+    sequences = [_frames_of(clip, "a clip") for clip in clips]
+    places = [(frames, time) for frames in sequences for run in _runs(len(frames)) for time in run]
+    return LazySequence(lambda place: place[0][place[1]], places)
 
 
 def _frames_of(clip: Any, name: str) -> Sequence[Any]:

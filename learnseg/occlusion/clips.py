@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
@@ -37,6 +38,17 @@ def as_clip(frames: Any, reference: int | None = None) -> Clip:
     if not isinstance(reference, int | np.integer):
         raise TypeError(f"reference must be a frame's index, not {reference!r}")
     return Clip(frames, int(reference))
+
+
+def frames_within(clips: Sequence[Any], reach: int) -> Sequence[Any]:
+    """Return the frames this near to each clip's reference, each loaded when it is asked for."""
+
+    def times(clip: Clip) -> range:
+        return range(len(clip.frames))[max(clip.reference - reach, 0) : clip.reference + reach + 1]
+
+    places = [(index, time) for index, clip in enumerate(clips) for time in times(as_clip(clip))]
+    clip_at = lru_cache(maxsize=1)(lambda index: as_clip(clips[index]))
+    return LazySequence(lambda place: clip_at(place[0]).frames[place[1]], places)
 
 
 def nearby_frames(clip: Clip) -> Clip:

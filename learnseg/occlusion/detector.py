@@ -45,9 +45,16 @@ from learnseg.edges.detector import detect_each
 from learnseg.features import suppress
 from learnseg.features.enlarging import enlarge_lines
 from learnseg.features.geometry import budget_zoom, resized, zoomed
+from learnseg.fingerprints import Fingerprints, check_score
 from learnseg.io.clips import Clip
 from learnseg.metrics import evaluate_boundaries
-from learnseg.occlusion.clips import WORKING_PIXELS, as_clip, labelled_clips, nearby_frames
+from learnseg.occlusion.clips import REACH, (
+    WORKING_PIXELS,
+    as_clip,
+    frames_within,
+    labelled_clips,
+    nearby_frames,
+)
 from learnseg.occlusion.dense import DenseModel
 from learnseg.occlusion.flow import Motion
 from learnseg.occlusion.local import LOCAL_CUES, LocalModel
@@ -203,6 +210,7 @@ class OcclusionDetector(Saveable):
         OcclusionDetector
         """
         self.check_parameters()
+        clips = check_sequence(clips, "clips")
         items = labelled_clips(clips, labels, fronts, ignore)
         fit: Callable[..., DenseModel | LocalModel]
         if self.cues == "dense":
@@ -220,6 +228,7 @@ class OcclusionDetector(Saveable):
             seed=check_random_state(self.random_state).randint(2**31),
             n_jobs=self.n_jobs,
         )
+        self.seen_ = Fingerprints.of(frames_within(clips, REACH))
         return self
 
     def analyze(self, frames: Any, reference: int | None = None) -> "OcclusionAnalysis":
@@ -276,7 +285,12 @@ class OcclusionDetector(Saveable):
         return detect_each(detect, check_sequence(clips, "clips"), self.n_jobs)
 
     def score(
-        self, clips: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
+        self,
+        clips: Sequence[Any],
+        labels: Sequence[Any],
+        ignore: Sequence[Any] | None = None,
+        *,
+        allow_seen: bool = False,
     ) -> float:
         """Return the Berkeley benchmark's ODS on the clips' reference frames.
 
@@ -285,12 +299,17 @@ class OcclusionDetector(Saveable):
         clips, labels : sequence
         ignore : sequence, optional
             All three as for `fit`.
+        allow_seen : bool, default False
+            Give a score, with no warning, on images that the model learned from. Otherwise one on
+            a shipped model's training images is refused.
 
         Returns
         -------
         float
         """
+        clips = check_sequence(clips, "clips")
         maps = self.predict(clips)
+        check_score(self, frames_within(clips, 0), allow_seen)
         return evaluate_boundaries(maps, labels, ignore=ignore, n_jobs=self.n_jobs).ods
 
     def adjustable_parameters(self) -> set[str]:

@@ -15,10 +15,11 @@ from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.features.geometry import Box
 from learnseg.features.intensity import fit_window, to_uint8
+from learnseg.fingerprints import check_score
 from learnseg.labels import region_borders
 from learnseg.metrics.masks import mask_iou
 from learnseg.pixels.input_format import InputFormat
-from learnseg.segmenters.objects import check_pairing, naming_object, object_mask
+from learnseg.segmenters.objects import check_pairing, images_of, naming_object, object_mask
 from learnseg.segmenters.windows import check_window, check_windows, split_input
 
 # The probability that a contested pixel loses by lying at a window's side and not at its centre.
@@ -180,7 +181,9 @@ class Segmenter(BaseEstimator, ABC):
         """
         return [mask for mask, _ in self._segment_each(check_sequence(inputs, "inputs"))]
 
-    def score(self, inputs: Sequence[Any], masks: Sequence[Any]) -> float:
+    def score(
+        self, inputs: Sequence[Any], masks: Sequence[Any], *, allow_seen: bool = False
+    ) -> float:
         """Return the mean intersection over union. Two empty masks score 1.
 
         Parameters
@@ -188,6 +191,9 @@ class Segmenter(BaseEstimator, ABC):
         inputs : sequence of images or (image, window) pairs
         masks : sequence of (H, W) arrays
             Each input's object. Of instance ids, it is the one that best fits the window.
+        allow_seen : bool, default False
+            Give a score, with no warning, on images that the model learned from. Otherwise one on
+            a shipped model's training images is refused.
 
         Returns
         -------
@@ -199,6 +205,7 @@ class Segmenter(BaseEstimator, ABC):
             with naming_object(index):
                 truth = object_mask(masks[index], window, found.shape)
             overlaps.append(mask_iou(found, truth))
+        check_score(self, images_of(inputs), allow_seen)
         return float(np.mean(overlaps))
 
     def _patches(self, pixels: np.ndarray, windows: list[Box]) -> Iterator["Patch"]:

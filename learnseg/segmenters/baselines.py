@@ -14,7 +14,7 @@ from learnseg.features.geometry import Box, pixel_spans
 from learnseg.persistence import Saveable
 from learnseg.pixels.input_format import InputFormat
 from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.objects import training_objects
+from learnseg.segmenters.objects import fingerprints_of, training_objects
 from learnseg.segmenters.windows import CanonicalWindow, widened
 
 # The background that GrabCut sees, as shares of the window's width and height.
@@ -129,6 +129,7 @@ class MeanMask(Segmenter, Saveable):
         grid = CanonicalWindow.around([one.window for one in objects], _CELLS)
         total = sum((grid.crop(one.mask, one.window) for one in objects), np.zeros(grid.shape))
         self.frame_, self.mean_ = grid, (total / len(objects)).clip(0, 1).astype(np.float32)
+        self.seen_ = fingerprints_of(objects)
         return self
 
     def check_fitted_state(self) -> None:

@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from learnseg._checks import check_image, check_sequence
 from learnseg._lazy import LazySequence
 from learnseg.features.geometry import Box, pixel_spans
+from learnseg.fingerprints import Fingerprints
 from learnseg.labels.sets import cleaned_set, read_alone, survey_labels
 from learnseg.labels.values import marks, value_kind
 from learnseg.pixels.input_format import InputFormat
@@ -98,6 +99,16 @@ def training_objects(
         return TrainingObject(pixels, check_window(window, pixels.shape), mask, groups[index])
 
     return LazySequence(load, range(len(inputs))), input_format
+
+
+def images_of(inputs: Sequence[Any]) -> Sequence[Any]:
+    """Return each input's image, without its window."""
+    return LazySequence(lambda index: split_input(inputs[index])[0], range(len(inputs)))
+
+
+def fingerprints_of(objects: Sequence[TrainingObject]) -> Fingerprints:
+    """Return the fingerprints of the objects' images, for a segmenter to keep as `seen_`."""
+    return Fingerprints.of(LazySequence(lambda index: objects[index].pixels, range(len(objects))))
 
 
 def object_mask(label: Any, window: Any, shape: tuple[int, ...]) -> np.ndarray:
