@@ -124,7 +124,7 @@ class ExperimentRun:
             run.save(self.method_record(name, run.name))
         rows = {}
         for row in report.table(published=True):
-            label = row["method"] + " †" * row["pretrained"]
+            label = row["method"] + " †" * row["pretrained"] + " ‡" * bool(row["seen"])
             label += " (published)" * (row["seconds"] is None)
             rows[label] = {title: row[key] for key, title in TITLES.items() if key in row}
         self.record(name, rows)

@@ -158,6 +158,15 @@ def check_score(model: Any, images: Sequence[Any], allow_seen: bool) -> None:
             return
 
 
+def seen_error(name: str, items: Sequence[str], total: int) -> ValueError:
+    """The refusal of a command to score a model on these items, which it learned from."""
+    return ValueError(
+        f"{name} was trained on what is scored: {len(items)} of the {total} items, such as "
+        f"{items[0]}. Score other data, or pass --allow-seen (allow_seen=True in Python) for a "
+        "score that is marked as such"
+    )
+
+
 def series_name(name: str) -> str:
     """A name less any number of a slice or frame at its end, such as ``_page003`` or ``_z12``."""
     return _PART_OF_A_SERIES.sub("/", name)
@@ -202,6 +211,8 @@ def _fingerprints_in(value: Any, visited: set[int]) -> Iterator[Fingerprints]:
 
 
 def _fingerprint(image: Any) -> tuple[np.ndarray, tuple[int, ...]]:
+    if isinstance(image, np.ndarray) and image.dtype.kind == "f" and not np.isfinite(image).all():
+        image = np.ma.masked_invalid(image)
     pixels = without_alpha(image)
     n_octaves = max(1, np.count_nonzero(_FINEST * min(pixels.shape[:2]) >= _SIDES))
     planes = [_thumbnail(plane, _SIDES[n_octaves - 1]) for plane in np.moveaxis(pixels, 2, 0)]

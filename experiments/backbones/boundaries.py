@@ -61,7 +61,10 @@ def curve(run):
             train = run.data("bsds500", "train", count=count)
             models = fit_bel(run, train), fit_bel(run, train, backbone=DINO, cache=cache)
             rows[count] = [model.score(test.images, test.labels) for model in models]
-    rows[300] = [run.load(name).score(test.images, test.labels) for name in ("edges", "edges-deep")]
+    rows[300] = [
+        run.load(name).score(test.images, test.labels, allow_seen=run.quick)
+        for name in ("edges", "edges-deep")
+    ]
     titles = "BEL()", "With the backbone"
     table = {f"{count} images": dict(zip(titles, row, strict=True)) for count, row in rows.items()}
     run.record("backbones/curve", table)

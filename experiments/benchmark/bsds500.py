@@ -22,7 +22,8 @@ def score(run, names):
             methods[name] = run.method_record(NAME, name)
     page = None if run.quick else run.work / "bsds500"
     data = run.data("bsds500", "test")
-    run.record_comparison(NAME, ls.compare_methods(methods, data, output=page, n_jobs=run.jobs))
+    report = ls.compare_methods(methods, data, output=page, n_jobs=run.jobs, allow_seen=run.quick)
+    run.record_comparison(NAME, report)
     if page:
         run.plots.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(page / "curves.png", run.plots / "bsds500-curves.png")

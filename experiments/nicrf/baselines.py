@@ -31,12 +31,12 @@ def shrunk(item, mask, height=60):
 
 
 def scores(run):
-    rows, items = {}, {"split": "val", "limit": 1} if run.quick else {"split": "test"}
+    rows = {}
     for name, dataset in DATASETS.items():
         fitted = methods(run, name)
         for windows in "tight", "loose":
-            # Given the set's name, the comparison notes the kind of windows in its records.
-            report = ls.compare_methods(fitted, dataset, windows=windows, n_jobs=run.jobs, **items)
+            data = run.data(dataset, "test", quick=1, windows=windows)
+            report = ls.compare_methods(fitted, data, n_jobs=run.jobs, allow_seen=run.quick)
             run.record_comparison(f"nicrf/{dataset}-{windows}", report)
             for scored in report.runs:
                 row = rows.setdefault("NICRF()" if scored.name == name else scored.name, {})
@@ -45,7 +45,7 @@ def scores(run):
             data = run.data(dataset, "test", quick=1)
             inputs, masks = zip(*map(shrunk, data.inputs, data.labels), strict=True)
             for row, model in zip(rows.values(), fitted.values(), strict=True):
-                row["People 60 px tall"] = model.score(inputs, masks)
+                row["People 60 px tall"] = model.score(inputs, masks, allow_seen=run.quick)
     run.record("nicrf/scores", rows)
 
 

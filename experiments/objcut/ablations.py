@@ -46,7 +46,9 @@ def terms(run):
         if model.unaries == "colours":
             variants["Shape alone"] = variant(model, **SHAPE_ALONE)
         for name, changed in variants.items():
-            rows.setdefault(name, {})[column] = changed.score(data.inputs, data.labels)
+            rows.setdefault(name, {})[column] = changed.score(
+                data.inputs, data.labels, allow_seen=run.quick
+            )
     run.record("objcut/ablations", rows, horses=len(data))
 
 

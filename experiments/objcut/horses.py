@@ -21,7 +21,9 @@ def scores(run):
         "mean-mask": ls.MeanMask().fit(train.inputs, train.labels),
         "grabcut": ls.GrabCut(),
     }
-    report = ls.compare_methods(methods, run.data("horses", "test", quick=1), n_jobs=run.jobs)
+    report = ls.compare_methods(
+        methods, run.data("horses", "test", quick=1), n_jobs=run.jobs, allow_seen=run.quick
+    )
     run.record_comparison("objcut/horses", report)
 
 
@@ -58,7 +60,7 @@ def robustness(run):
     ):
         rows[name] = {
             "Mirrored": model.score(*zip(*mirrored[::step], strict=True)),
-            "Pasted": model.score(*zip(*moved[::step], strict=True)),
+            "Pasted": model.score(*zip(*moved[::step], strict=True), allow_seen=run.quick),
             "Streets with a mask": np.mean([mask.any() for mask in model.predict(streets[::step])]),
         }
     run.record("objcut/robustness", rows, streets=len(streets))

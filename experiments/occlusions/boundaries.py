@@ -21,7 +21,9 @@ def scores(run):
 
     methods = {"occlusions": model, "occlusions, two frames": two_frames}
     for name in "middlebury", "davis":
-        report = ls.compare_methods(methods, run.data(name, "test", quick=1), n_jobs=run.jobs)
+        report = ls.compare_methods(
+            methods, run.data(name, "test", quick=1), n_jobs=run.jobs, allow_seen=run.quick
+        )
         run.record_comparison(f"occlusions/{name}", report)
 
 

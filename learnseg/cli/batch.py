@@ -18,6 +18,7 @@ from learnseg.cli.options import Format
 from learnseg.cli.predictors import Prediction, Predictor, Strengths
 from learnseg.cli.results import Input, ResultWriter, Slice
 from learnseg.cli.windows import some_of
+from learnseg.fingerprints import seen_by
 from learnseg.io import IMAGE_SUFFIXES, atomic_write, list_files
 from learnseg.io.coco import RESULTS
 from learnseg.io.decoding import decode, split_slice, with_slices
@@ -171,14 +172,16 @@ class Batch:
         """Write an input's results from its good windows; then raise for the bad ones."""
         first, claim = next(slices), self._claims[source]
         errors, empty = [], []
+        seen: list[bool] = []
         if len(source.slices) > 1:
             slices = iter(track(slices, source.file.name, len(source.slices) - 1))
         elif 0 < len(first.found.errors) == len(self._windows.get(first.path, ())):
             _raise_all(first.found.errors)
-        with self._folder.writing(claim, first.orientation) as drafts:
+        with self._folder.writing(claim, first.orientation, lambda: any(seen)) as drafts:
             writer = ResultWriter(self.command, source, self._predictor, drafts)
             for one in chain([first], slices):
                 writer.add(one)
+                seen += seen_by(self._predictor.model, [one.image]).tolist()
                 errors += one.found.errors
                 empty += one.found.empty
             rows = writer.finish()

@@ -87,6 +87,7 @@ def compare(
         list[str] | None,
         typer.Option(metavar="NAME", help="Mark a method as pretrained; may be repeated."),
     ] = None,
+    allow_seen: options.AllowSeen = False,
     per_image: options.PerImage = False,
     as_json: options.Json = False,
     thread_safe: Annotated[
@@ -128,6 +129,7 @@ def compare(
                 regions=regions,
                 label_options=label_options,
                 pretrained=pretrained or (),
+                allow_seen=allow_seen,
                 thread_safe=thread_safe,
                 n_jobs=jobs,
                 scheduler=scheduler,
@@ -212,4 +214,5 @@ def _as_text(report: "Report", per_image: bool) -> str:
         return str(report)
     columns = _item_scores(report)
     rows = [[item, *(f"{scores[item]:.4f}" for scores in columns)] for item in columns[0]]
-    return f"{report}\n\n{format_table(['Item', *(run.name for run in report.runs)], rows)}"
+    header = ["Item", *(run.name + run.marks for run in report.runs)]
+    return f"{report}\n\n{format_table(header, rows)}"

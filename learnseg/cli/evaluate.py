@@ -46,6 +46,7 @@ def evaluate(
         typer.Option("--output", "-o", help="Folder for eval_*.txt and scores.json."),
     ] = None,
     overwrite: options.Overwrite = False,
+    allow_seen: options.AllowSeen = False,
     per_image: options.PerImage = False,
     as_json: options.Json = False,
     jobs: options.Jobs = -1,
@@ -80,13 +81,32 @@ def evaluate(
         files = [_RECORD, *scorer.tables, *_REGION_FILES * regions]
         claim = Claim("scores", lambda: place_or_content(output, predictions, truth), files)
         folder.check([claim])
+    seen = _seen_items(predictions, truth, allow_seen)
     record, report, tabulated = scorer.score(request)
+    if seen:
+        record["seen"] = seen
+        report += f"\n\n‡ Too high: the model was trained on {len(seen)} of these images."
     if output is not None:
         with folder.writing(claim) as drafts:
             write_record(drafts / _RECORD, scorer.record_kind, {**record, "files": sorted(files)})
             for scores in tabulated:
                 scores.write_berkeley_files(drafts)
     typer.echo(json.dumps(record) if as_json else report)
+
+
+def _seen_items(predictions: Path, truth: Path, allowed: bool) -> list[str]:
+    """The scored maps that their folder's record shows to be of their model's training images."""
+    from learnseg.fingerprints import seen_error
+    from learnseg.io import pair_files
+    from learnseg.io.outputs import made_from_seen
+
+    if not any(map(made_from_seen, [predictions, *predictions.glob("*.*")])):
+        return []
+    scored = [file for file, labels in pair_files(predictions, truth, required=False) if labels]
+    seen = [file.stem for file in scored if made_from_seen(file)]
+    if seen and not allowed:
+        raise seen_error(f"the model that made {predictions}", seen, len(scored))
+    return seen
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,9 +54,9 @@ class OcclusionFiles:
         stem = files[number].stem if files else f"{self.frames.path.stem}_{number:06}"
         return [f"{folder}{stem}.png" for folder in self._folders]
 
-    def write(self, number: int, encoded: list[bytes]) -> None:
+    def write(self, number: int, encoded: list[bytes], seen: bool) -> None:
         """Save a frame's files. With the first, the clip's outdated ones all go."""
-        with self.output.writing(self._claim) as drafts:
+        with self.output.writing(self._claim, seen=lambda: seen) as drafts:
             for name, content in zip(self.names(number), encoded, strict=True):
                 with atomic_write(drafts / name) as stream:
                     stream.write(content)

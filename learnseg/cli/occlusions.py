@@ -44,6 +44,7 @@ def occlusions(
     from learnseg._progress import track
     from learnseg.cli.batch import recipe_of, say_removed, share_threads
     from learnseg.cli.occlusion_outputs import OcclusionFiles, encode_png, picture_frame
+    from learnseg.fingerprints import seen_by
     from learnseg.io import read_frames
     from learnseg.io.outputs import OutputFolder
 
@@ -64,17 +65,18 @@ def occlusions(
     # The detector remarks on every still frame; one line at the end is enough.
     logging.getLogger("learnseg").setLevel(logging.WARNING)
 
-    def work(excerpt: Excerpt) -> tuple[int, bool, list[bytes]]:
+    def work(excerpt: Excerpt) -> tuple[int, bool, list[bytes], bool]:
         number, window, place = excerpt
         found = detector.analyze(window, place)
         pictures = picture_frame(window[place], found, objects)
-        return number, found.moving, [encode_png(picture) for picture in pictures]
+        seen = bool(seen_by(detector, [window[place]])[0])
+        return number, found.moving, [encode_png(picture) for picture in pictures], seen
 
     results = thread_map(work, _excerpts(frames, only), frame_threads)
     total = frames.estimate_length() if only is None else 1
     written = still = 0
-    for number, moving, encoded in track(results, "Finding occlusions", total):
-        files.write(number, encoded)
+    for number, moving, encoded, seen in track(results, "Finding occlusions", total):
+        files.write(number, encoded, seen)
         written, still = written + 1, still + (not moving)
     say_removed(folder)
     if still == written:

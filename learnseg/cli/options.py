@@ -25,6 +25,9 @@ Jobs = Annotated[
         "--jobs", "-j", metavar="N", callback=_check_jobs, help="Threads; -1 is every core."
     ),
 ]
+AllowSeen = Annotated[
+    bool, typer.Option("--allow-seen", help="Score a model on its training images, and mark that.")
+]
 Overwrite = Annotated[
     bool,
     typer.Option(

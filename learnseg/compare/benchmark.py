@@ -13,9 +13,10 @@ import numpy as np
 from learnseg._checks import check_sequence
 from learnseg._lazy import LazySequence
 from learnseg._parallel import thread_map
-from learnseg.compare.runs import Run, protocol_mismatch
+from learnseg.compare.runs import Run, groups_by_id, protocol_mismatch
 from learnseg.compare.tasks import BOUNDARIES, TASKS
 from learnseg.datasets import Dataset, load_dataset
+from learnseg.fingerprints import Fingerprints, merge_groups, seen_error
 from learnseg.grouping import segment_regions
 from learnseg.io import read_labels, read_prediction, read_regions
 from learnseg.io.clips import Clip
@@ -55,6 +56,7 @@ class BenchmarkOptions:
     crispness: bool = False
     subset: bool = False
     label_options: LabelOptions | None = None
+    allow_seen: bool = False
 
     def given(self) -> list[str]:
         """The names of those that are not at their defaults."""
@@ -98,7 +100,7 @@ def open_benchmark(
     if not regions:
         data = replace(data, segmentations=None)
     scoring = Scoring(
-        str(data.task), data.target, protocol, regions, options.windows, options.crispness
+        str(data.task), data.target, protocol, regions, data.window_kind, options.crispness
     )
     scored = data.subset(_covered(data, folders)) if options.subset else data
     return Benchmark(
@@ -108,6 +110,7 @@ def open_benchmark(
         data,
         options.suppress,
         options.label_options,
+        options.allow_seen,
     )
 
 
@@ -121,6 +124,7 @@ class Benchmark:
     whole: Dataset  # Of which `data` may be a subset.
     suppress: Any = "auto"
     label_options: LabelOptions | None = None
+    allow_seen: bool = False
 
     @property
     def subset_of(self) -> int | None:
@@ -143,6 +147,24 @@ class Benchmark:
     @cached_property
     def digests(self) -> "DataDigests":
         return DataDigests(self.data, self.n_jobs)
+
+    @cached_property
+    def fingerprints(self) -> Fingerprints:
+        return Fingerprints.of(self.data.images, self.n_jobs)
+
+    @cached_property
+    def groups(self) -> list[int]:
+        """Related items share a number: as the data set says, or by their ids and their look."""
+        if self.data.groups is not None:
+            return merge_groups(self.data.groups)
+        return merge_groups(groups_by_id(self.data.name, self.data.ids), self.fingerprints.series())
+
+    def check_unseen(self, name: str, seen: Sequence[bool]) -> list[str]:
+        """Return the ids of the items that a method learned from, if that is allowed."""
+        ids = [item for item, known in zip(self.data.ids, seen, strict=True) if known]
+        if ids and not self.allow_seen:
+            raise seen_error(name, ids, len(self.data))
+        return ids
 
     def check_record(self, name: str, run: Run) -> None:
         """Refuse a stored run whose scores would not be comparable with new ones."""
@@ -222,7 +244,6 @@ class DataDigests:
 
     Attributes
     ----------
-    images : list of str
     truth : str
         Of the labels, ignore masks and windows.
     whole : str
@@ -238,7 +259,6 @@ class DataDigests:
             return [part(data.images), truth, part(data.clips, data.segmentations)]
 
         rows = list(thread_map(of_item, range(len(data)), n_jobs))
-        self.images = [row[0] for row in rows]
         self.truth = digest([row[1] for row in rows])
         self.whole = digest(rows, data.target)
 
@@ -296,7 +316,10 @@ def _open_data(dataset: PathLike | Dataset, options: BenchmarkOptions) -> Datase
             windows=options.windows,
             label_options=options.label_options,
         )
-    elif options.split in (None, dataset.split) and options.windows == "tight":
+    elif options.split in (None, dataset.split) and options.windows in (
+        "tight",
+        dataset.window_kind,
+    ):
         data = with_options(dataset, options.label_options)
     else:
         raise ValueError("a Dataset has its split and windows already; give a name to choose them")

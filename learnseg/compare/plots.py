@@ -69,7 +69,9 @@ class Trace:
         Where the marker goes.
     curve : (x, y) arrays, optional
     interval : (low, high), optional
-    published, pretrained : bool
+    published : bool
+    marks : str
+        As `Run.marks`.
     """
 
     name: str
@@ -79,7 +81,7 @@ class Trace:
     curve: tuple[NDArray, NDArray] | None = None
     interval: tuple[float, float] | None = None
     published: bool = False
-    pretrained: bool = False
+    marks: str = ""
 
 
 Plot = Callable[[], Figure]
@@ -266,8 +268,9 @@ def _legend(axes: Axes, traces: Sequence[Trace], score: str, left: float = 1.03)
         if published and group:
             entries += [(blank, ""), (blank, "Published, not measured here")]
         entries += [(Line2D([], [], **_look(t)), f"{t.score:.3f}  {_label(t)}") for t in group]
-    if any(trace.pretrained for trace in traces):
-        entries += [(blank, "† uses outside data")]
+    for note in "† uses outside data", "‡ trained on the scored data":
+        if any(note[0] in trace.marks for trace in traces):
+            entries += [(blank, note)]
     legend = axes.legend(
         [blank, *(handle for handle, _ in entries)],
         ["label"] * (len(entries) + 1),
@@ -283,7 +286,7 @@ def _legend(axes: Axes, traces: Sequence[Trace], score: str, left: float = 1.03)
 
 
 def _label(trace: Trace) -> str:
-    return _drawable(trace.name) + "†" * trace.pretrained
+    return _drawable(trace.name) + trace.marks
 
 
 def _drawable(name: str) -> str:
@@ -308,7 +311,7 @@ def _drawable(name: str) -> str:
 def _trace(standing: Standing, **geometry: Any) -> Trace:
     run = standing.run
     score = standing.headline.value
-    return Trace(run.name, standing.number, score, pretrained=run.pretrained, **geometry)
+    return Trace(run.name, standing.number, score, marks=run.marks, **geometry)
 
 
 def _curves(summary: Summary) -> Chart:
@@ -325,7 +328,7 @@ def _curves(summary: Summary) -> Chart:
         geometry = _geometry(*one.curve)
         score = float(one.scores["ods"])
         traces.append(
-            Trace(one.name, number, score, published=True, pretrained=one.pretrained, **geometry)
+            Trace(one.name, number, score, published=True, marks="†" * one.pretrained, **geometry)
         )
     marker = "best threshold" if traces[0].curve else "maps cut at 0.5"
     return Chart(

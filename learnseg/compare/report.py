@@ -124,8 +124,9 @@ class Report:
         list of dict
             ``method``, ``source`` and ``pretrained``; each score, and the ``difference`` from the
             best method's headline score, with ``_low`` and ``_high`` for their 95% intervals;
-            ``seconds`` (the median for an item) and ``training_seconds``; for boundaries,
-            ``suppression`` and ``protocol``; and for a subset, ``subset_of``. Gaps are None.
+            ``seconds`` (the median for an item) and ``training_seconds``; ``seen``, the number of
+            items that it was trained on; for boundaries, ``suppression`` and ``protocol``; and for
+            a subset, ``subset_of``. Gaps are None.
         """
         summary = self._summary
         rows = [summary.values(s) for s in sorted(summary.standings, key=lambda s: s.number)]

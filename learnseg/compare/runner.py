@@ -51,6 +51,7 @@ def compare_methods(
     subset: bool = False,
     baselines: bool | Collection[str] = False,
     pretrained: Collection[str] = (),
+    allow_seen: bool = False,
     thread_safe: bool = False,
     n_jobs: int | None = -1,
     scheduler: Any = None,
@@ -95,6 +96,8 @@ def compare_methods(
         Also score covering, PRI and VI. A plain map goes through `segment_regions` for these.
     pretrained : collection of str, default ()
         The names of methods to mark as pretrained on outside data.
+    allow_seen : bool, default False
+        Score a method on images that it was trained on, and mark it with ‡. Otherwise refuse.
     thread_safe : bool, default False
         Whether your own functions and estimators may be called from several threads at once.
     n_jobs : int, default -1
@@ -139,6 +142,7 @@ def compare_methods(
         crispness=crispness,
         subset=subset,
         label_options=label_options or None,
+        allow_seen=allow_seen,
     )
     if dataset is None:
         results = _Results(methods, folder, pretrained, overwrite)
@@ -171,7 +175,9 @@ def compare_methods(
             with results.attempt(name):
                 if isinstance(model, Exception):
                     raise model
-                scorers[name] = MethodScorer(name, model, benchmark, thread_safe)
+                scorers[name] = MethodScorer(
+                    name, model, benchmark, thread_safe, training.fingerprints
+                )
 
         # Score.
         for name, scorer in scorers.items():

@@ -1,5 +1,6 @@
 """The result of one method on one data set, and its record."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from learnseg.compare.tasks import TASKS
+from learnseg.fingerprints import series_name
 from learnseg.io.files import PathLike, reading
 from learnseg.io.records import read_record, write_record
 
@@ -20,7 +22,16 @@ _TYPES: dict[str, Any] = {
     "seed": int | None,
     "pretrained": bool,
 }
-_LATER_TYPES: dict[str, Any] = {"clock": str, "subset_of": int | None}  # Older records lack them.
+# Older records lack these.
+_LATER_TYPES: dict[str, Any] = {
+    "clock": str,
+    "subset_of": int | None,
+    "seen": list,
+    "groups": list | None,
+}
+# The sets whose ids are a photograph's or clip's name, an underscore and a number.
+_NUMBERED_ITEMS = ("pedestrians", "cars", "davis", "middlebury")
+_ONE_STACK = ("few-membranes",)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,6 +71,10 @@ class Run:
         Of the labels, ignore masks and windows. Runs with equal digests met the same truth.
     subset_of : int or None
         The number of items in the data, if only a subset of them was scored.
+    seen : list of str
+        The ids of the items that the method was trained on. Reports mark a run that has any.
+    groups : list of int or None
+        For each item, a number that it shares with related ones. If None, only the ids tell.
 
     Examples
     --------
@@ -87,6 +102,13 @@ class Run:
     clock: str = field(default="", repr=False)
     elapsed_seconds: NDArray[np.float64] | None = field(default=None, repr=False)
     subset_of: int | None = field(default=None, repr=False)
+    seen: list[str] = field(default_factory=list, repr=False)
+    groups: list[int] | None = field(default=None, repr=False)
+
+    @property
+    def marks(self) -> str:
+        """What follows its name in tables and plots: † if pretrained, and ‡ if it saw the items."""
+        return "†" * self.pretrained + "‡" * bool(self.seen)
 
     @property
     def scores(self) -> dict[str, float]:
@@ -136,6 +158,8 @@ class Run:
             ids = record["ids"]
             if not ids or not all(isinstance(one, str) for one in ids):
                 raise ValueError("the record's 'ids' is missing or damaged")
+            if record.get("groups") is not None:
+                _checked_array("groups", record["groups"], 1, len(ids))
             values = {name: record[name] for name in types}
             values["counts"] = _checked_counts(record["task"], record["counts"], len(ids))
             for name in ("seconds", "elapsed_seconds"):
@@ -156,6 +180,13 @@ def protocol_mismatch(one: dict[str, Any], other: dict[str, Any]) -> str | None:
             shown = [f"{len(value)} values" if np.ndim(value) else value for value in values]
             return f"{setting!r} ({shown[0]} against {shown[1]})"
     return None
+
+
+def groups_by_id(dataset: str, ids: Sequence[str]) -> list[str]:
+    """For each item, the photograph, clip or stack that its id names."""
+    if dataset in _NUMBERED_ITEMS:
+        return [item.rpartition("_")[0] or item for item in ids]
+    return [dataset if dataset in _ONE_STACK else series_name(item) for item in ids]
 
 
 def _checked_counts(task: str, stored: dict[str, Any], items: int) -> dict[str, NDArray]:

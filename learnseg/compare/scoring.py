@@ -24,7 +24,9 @@ from learnseg.compare.resume import ResumeFolder, Row, Trained, estimator_key, s
 from learnseg.compare.runs import Run
 from learnseg.compare.training import inputs_for, with_threads
 from learnseg.compare.workers import Workers, one_thread_each
+from learnseg.fingerprints import seen_by
 from learnseg.io.digests import digest
+from learnseg.io.outputs import made_from_seen
 from learnseg.io.records import describe_environment
 from learnseg.labels import AREA_TARGETS
 from learnseg.labels.arrays import annotator_arrays
@@ -47,7 +49,14 @@ _ONE_AT_A_TIME = threading.RLock()
 class MethodScorer:
     """Scores a folder of predictions, a function or a ready estimator on a benchmark."""
 
-    def __init__(self, name: str, source: Any, benchmark: Benchmark, thread_safe: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        source: Any,
+        benchmark: Benchmark,
+        thread_safe: bool,
+        trained_on: Any = None,
+    ) -> None:
         self.name, self.benchmark = name, benchmark
         self.trained = source if isinstance(source, Trained) else None
         self.folder, method = None, self.trained.model if self.trained else source
@@ -59,6 +68,11 @@ class MethodScorer:
                 f"{name} finds lines, but the labels are taken as areas; set the target to "
                 '"outline" to score their outlines, or to "lines" to thin them'
             )
+        if self.folder:
+            seen = [made_from_seen(file) for file in self.folder.maps]
+        else:
+            seen = seen_by([method, trained_on], benchmark.fingerprints).tolist()
+        self.seen = benchmark.check_unseen(name, seen)
         thread_safe = thread_safe or method is None or is_built_in(method)
         scoring, self.suppress_if_thick = benchmark.scoring_of(name)
         self.scorer = _ItemScorer(_for_timing(method), scoring, thread_safe)
@@ -167,6 +181,8 @@ class MethodScorer:
             data_digest=self.benchmark.digests.truth,
             subset_of=self.benchmark.subset_of,
             **times,
+            seen=self.seen,
+            groups=self.benchmark.groups,
             **environment,
         )
 

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from learnseg.compare.published import Published, published_beside
-from learnseg.compare.runs import Run, protocol_mismatch
+from learnseg.compare.runs import Run, groups_by_id, protocol_mismatch
 from learnseg.compare.tables import Figures
 from learnseg.compare.tasks import TASKS, Task
+from learnseg.fingerprints import merge_groups
 
 _RESAMPLES = 1000
 # With fewer independent units, percentile intervals are far too narrow.
 _FEWEST_UNITS = 5
 _PERCENTILES = (2.5, 97.5)
-# The sets whose ids are a photograph's or clip's name, an underscore and a number.
-_NUMBERED_ITEMS = ("pedestrians", "cars", "davis", "middlebury")
 
 
 class Estimate(NamedTuple):
@@ -130,6 +129,7 @@ class Summary:
             keys = name, f"{name}_low", f"{name}_high"
             row |= dict(zip(keys, estimate or (None,) * 3, strict=True))
         row |= {"seconds": standing.seconds, "training_seconds": run.training_seconds}
+        row["seen"] = len(run.seen)
         if self.task.name == "boundaries":
             row |= {"suppression": run.suppression, "protocol": run.protocol.get("name")}
         return row | ({"subset_of": run.subset_of} if self.best.subset_of else {})
@@ -153,7 +153,7 @@ class Summary:
         the `intervals`, the table is too wide for a printed page.
         """
         runs, published = self.standings, self.published if details else ()
-        names = [s.run.name + "†" * s.run.pretrained for s in runs] + [
+        names = [s.run.name + s.run.marks for s in runs] + [
             f"{one.name}{'†' * one.pretrained} (published [{self.sources.index(one.source) + 1}])"
             for one in published
         ]
@@ -194,11 +194,17 @@ class Summary:
             notes.append(f"s/{self.item}: median {seconds} on one thread{remarks}.")
         if any(run.pretrained for run in runs) or any(one.pretrained for one in published):
             notes.append("† Trained or pretrained on outside data.")
+        notes += [
+            f"‡ {run.name} was trained on {len(run.seen)} of these {len(run.ids)} {self.item}s, "
+            "so its scores are too high."
+            for run in runs
+            if run.seen
+        ]
         return notes + [f"[{n}] From {one}." for n, one in enumerate(self.sources, 1) if details]
 
     def _interval_notes(self) -> list[str]:
-        count = len(independent_units(self.best))
-        unit = f"{self.item}s" if count == len(self.best.ids) else "photographs or clips"
+        count = len(independent_units(*(standing.run for standing in self.standings)))
+        unit = f"{self.item}s" if count == len(self.best.ids) else "photographs, clips or stacks"
         method = (
             f"Intervals: {_RESAMPLES} bootstrap resamples of the {count} {unit}."
             if count >= _FEWEST_UNITS
@@ -246,13 +252,10 @@ def check_comparable(runs: Sequence[Run]) -> None:
             raise ValueError(f"{runs[0].name!r} and {run.name!r} cannot be compared: {reason}")
 
 
-def independent_units(run: Run) -> list[NDArray[np.intp]]:
-    """The items' positions, gathered by the photograph or clip that they come from."""
-    positions: dict[str, list[int]] = {}
-    for index, item in enumerate(run.ids):
-        unit = item.rpartition("_")[0] if run.dataset in _NUMBERED_ITEMS else ""
-        positions.setdefault(unit or item, []).append(index)
-    return [np.array(found) for found in positions.values()]
+def independent_units(*runs: Run) -> list[NDArray[np.intp]]:
+    """The items' positions, gathered by the photograph, clip or stack that they come from."""
+    groups = np.array(merge_groups(*(r.groups or groups_by_id(r.dataset, r.ids) for r in runs)))
+    return [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
 
 
 def common_clock(runs: Sequence[Run]) -> str:
@@ -268,7 +271,7 @@ def _median_seconds(run: Run, clock: str) -> float | None:
 
 def _rank(runs: Sequence[Run], seed: int = 0) -> list[Standing]:
     """Score comparable runs on the same resamples, and order them from the best down."""
-    task, groups = TASKS[runs[0].task], independent_units(runs[0])
+    task, groups = TASKS[runs[0].task], independent_units(*runs)
     count = _RESAMPLES if len(groups) >= _FEWEST_UNITS else 0
     draws = np.random.default_rng(seed).integers(len(groups), size=(count, len(groups)))
     resamples = [np.concatenate([groups[unit] for unit in draw]) for draw in draws]

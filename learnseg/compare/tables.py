@@ -34,6 +34,7 @@ _LATEX_SYMBOLS = {
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
     "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
     "±": r"$\pm$",
     "×": r"$\times$",
     "−": "$-$",

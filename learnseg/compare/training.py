@@ -23,15 +23,17 @@ from learnseg.compare.methods import (
 from learnseg.compare.resume import ResumeFolder, Trained, estimator_key
 from learnseg.compare.workers import Workers
 from learnseg.datasets import DATASETS, Dataset, load_dataset
+from learnseg.fingerprints import Fingerprints
 
 logger = logging.getLogger("learnseg")
 
 
 class TrainingData(NamedTuple):
-    """The items to train on, and a digest of their content."""
+    """The items to train on, a digest of their content, and their fingerprints."""
 
     data: Dataset
     digest: str
+    fingerprints: Fingerprints
 
 
 def train_methods(
@@ -91,15 +93,9 @@ def open_training_data(
     )
     data = with_target(data, scored.scoring.target, scored.scoring.task)
     data = replace(data, segmentations=None)
-    digests = DataDigests(data, scored.n_jobs)
-    trained_on = dict(zip(digests.images, data.ids, strict=True))
-    for image, item in zip(scored.digests.images, scored.data.ids, strict=True):
-        if image in trained_on:
-            raise ValueError(
-                f"{name} would be trained on what is scored: {item} is the same image as "
-                f"{trained_on[image]} of the training data"
-            )
-    return TrainingData(data, digests.whole)
+    fingerprints = Fingerprints.of(data.images, scored.n_jobs)
+    scored.check_unseen(name, fingerprints.contain(scored.fingerprints).tolist())
+    return TrainingData(data, DataDigests(data, scored.n_jobs).whole, fingerprints)
 
 
 def inputs_for(method: Any, data: Dataset) -> Any:

@@ -16,7 +16,7 @@ Window = tuple[int, int, int, int]
 _TASKS = ("boundaries", "areas", "masks", "classes", "instances")
 _PER_ITEM = (
     *("images", "labels", "ignore", "segmentations", "instances"),
-    *("windows", "clips", "masks", "disparities"),
+    *("windows", "clips", "masks", "disparities", "groups"),
 )
 
 
@@ -60,6 +60,11 @@ class Dataset:
         Each reference view's disparity with its holes filled; larger is nearer (Middlebury).
     instances : sequence of ndarray, or None
         The labels of the task "instances", if the set has them beside its classes.
+    window_kind : {"tight", "loose"}
+        Whether the windows err as a detector's would. Records note it.
+    groups : sequence or None
+        For each item, the photograph, clip, stack or patient that it comes from. Intervals resample
+        each group as a whole. By default the ids and the images' likeness decide.
     class_names : dict
         What to call the labels' values, if that is known.
 
@@ -87,6 +92,8 @@ class Dataset:
     disparities: Sequence[np.ndarray] | None = field(default=None, repr=False)
     instances: Sequence[np.ndarray] | None = field(default=None, repr=False)
     class_names: dict[int, str] = field(default_factory=dict, repr=False)
+    window_kind: str = field(default="tight", repr=False)
+    groups: Sequence[Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name, items in self._per_item().items():

@@ -114,6 +114,7 @@ def _objects(
         target="outline",
         task="masks",
         windows=[_window(row, "loose_" if loose else "") for row in rows],
+        window_kind="loose" if loose else "tight",
     )
 
 

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from learnseg._checks import check_image, check_sequence, is_lazy, require
 from learnseg._parallel import thread_count, thread_map
 from learnseg._progress import track
+from learnseg.edges.training import LabelledImages
 from learnseg.features import normal_orientation, suppress
 from learnseg.features.enlarging import enlarge_lines
 from learnseg.features.geometry import budget_zoom, enlarge_and_snap, zoomed

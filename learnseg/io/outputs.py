@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 
 from learnseg._temporaries import scratch_folder
+from learnseg.io.decoding import split_slice
 from learnseg.io.digests import digest, file_digest
 from learnseg.io.files import PathLike, atomic_write, check_writable
 
@@ -79,6 +80,7 @@ class _Entry:
     recipe: str | None = None
     keys: list[str] = field(default_factory=list)
     orientation: int = 1
+    seen: bool = False
 
 
 class OutputFolder:
@@ -149,18 +151,21 @@ class OutputFolder:
             self._check_table(table, claims, table.name in tables)
 
     @contextmanager
-    def writing(self, claim: Claim, orientation: int = 1) -> Iterator[Path]:
+    def writing(
+        self, claim: Claim, orientation: int = 1, seen: Callable[[], bool] = bool
+    ) -> Iterator[Path]:
         """Yield an empty folder, whose files become the item's results if the block finishes.
 
         The first time for each claim, the item's outdated files go too. `orientation` is the EXIF
-        code by which the source was turned upright.
+        code by which the source was turned upright. `seen` tells at the end whether the model was
+        trained on the source.
         """
         with self._drafts() as drafts:
             yield drafts
             files = sorted(file for file in drafts.rglob("*") if file.is_file())
             checksums = {file.relative_to(drafts).as_posix(): file_digest(file) for file in files}
             entries = [
-                replace(self._entry(claim, *version), orientation=orientation)
+                replace(self._entry(claim, *version), orientation=orientation, seen=seen())
                 for version in checksums.items()
             ]
             with self._record.locked():
@@ -303,12 +308,23 @@ def place_or_content(output: Path, *folders: Path) -> list[str]:
 
 def source_orientation(result: Path) -> int:
     """The EXIF orientation of the image that a file of results was made from, or else 1."""
+    return [1, *(entry.orientation for entry in _versions(result))][-1]
+
+
+def made_from_seen(result: Path) -> bool:
+    """Whether a file of results, or a slice of one, is of an image that its model learned from."""
+    file = split_slice(result)[0]
+    seen = {entry.checksum for entry in _versions(file) if entry.seen}
+    return bool(seen) and file_digest(file) in seen
+
+
+def _versions(result: Path) -> list[_Entry]:
+    """What the record of a file's folder says of it, the latest last."""
     for folder in result.absolute().parents[:3]:
         if (file := folder / _RECORD).is_file():
             record = _read_record(file.parent, file.stat().st_size)
-            versions = record.versions[result.absolute().relative_to(folder).as_posix()]
-            return [1, *(entry.orientation for entry in versions.values())][-1]
-    return 1
+            return [*record.versions[result.absolute().relative_to(folder).as_posix()].values()]
+    return []
 
 
 @lru_cache(maxsize=4)

@@ -48,7 +48,8 @@ from learnseg.features.geometry import budget_zoom, resized, zoomed
 from learnseg.fingerprints import Fingerprints, check_score
 from learnseg.io.clips import Clip
 from learnseg.metrics import evaluate_boundaries
-from learnseg.occlusion.clips import REACH, (
+from learnseg.occlusion.clips import (
+    REACH,
     WORKING_PIXELS,
     as_clip,
     frames_within,

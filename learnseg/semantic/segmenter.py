@@ -27,6 +27,7 @@ from learnseg._checks import (
 )
 from learnseg._parallel import thread_count, thread_each, thread_map
 from learnseg.backbones.view import Encoder, learn_encoder
+from learnseg.fingerprints import Fingerprints, check_score
 from learnseg.io.cache import CacheLike, as_cache
 from learnseg.labels.classes import Classes, read_classes
 from learnseg.metrics.classes import class_iou, mean_iou
@@ -169,6 +170,7 @@ class SemanticSegmenter(Saveable):
             # 3. Fit the stages on copies of the images under other conditions.
             recipe = new._recipe(fields)
             new.stages_ = fit_stages(fields, len(new.legend_), recipe, rng, self.n_jobs)
+        self.seen_ = Fingerprints.of(images, self.n_jobs)
         vars(self).update({name: getattr(new, name) for name in self.fitted_attributes})
         return self
 
@@ -226,7 +228,12 @@ class SemanticSegmenter(Saveable):
         return [self.segment(image) for image in check_sequence(images, "images")]
 
     def score(
-        self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
+        self,
+        images: Sequence[Any],
+        labels: Sequence[Any],
+        ignore: Sequence[Any] | None = None,
+        *,
+        allow_seen: bool = False,
     ) -> float:
         """Return the intersection over union of the labelled pixels of all images together.
 
@@ -234,6 +241,8 @@ class SemanticSegmenter(Saveable):
         ----------
         images, labels, ignore
             As for `fit`.
+        allow_seen : bool, default False
+            Give a score on images that the model learned from with no warning.
 
         Returns
         -------
@@ -251,6 +260,7 @@ class SemanticSegmenter(Saveable):
             found = self._in_tiles(image, None, _best_class, (), np.uint8)
             np.add.at(confusion, (wanted[wanted >= 0], found[wanted >= 0]), 1)
         require(confusion.any(), "every pixel is ignored or unlabelled")
+        check_score(self, images, allow_seen)
         one_marked = count == 2 and not self.classes_[0].any() and confusion[1].any()
         return float(class_iou(confusion)[1]) if one_marked else mean_iou(confusion)
 

@@ -43,11 +43,10 @@ def computed(monkeypatch):
 def test_a_warm_cache_spares_every_view_and_changes_no_bit(model, change, computed, tmp_path):
     def outcome(model):
         model.fit(IMAGES, LABELS).save(tmp_path / "model.h5")
-        assert model.holdout_score_ is not None
         return (tmp_path / "model.h5").read_bytes(), model.detect(IMAGES[0]).tobytes()
 
     cache = FeatureCache(tmp_path / "cache")
-    plain = clone(model).set_params(holdout=0.3, n_jobs=1)
+    plain = clone(model).set_params(n_jobs=1)
     cached = clone(plain).set_params(cache=cache, n_jobs=2)
     assert outcome(cached) == outcome(plain)
     assert computed

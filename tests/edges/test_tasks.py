@@ -54,8 +54,8 @@ def test_areas_in_one_of_five_channels_of_twelve_bits(caplog):
     train, test = sets(deep, 2)
     with caplog.at_level(logging.INFO, "learnseg"):
         model = bel().fit(*train)
-    assert "taken as areas" in caplog.text and "Held-out pixel F1" in caplog.text
-    assert model.holdout_score_ > 0.9 and model.score(*test) > 0.9
+    assert "taken as areas" in caplog.text
+    assert model.score(*test) > 0.9
     with pytest.raises(ValueError, match="5 channels, but this one has 3"):
         model.detect(np.zeros((9, 9, 3)))
 
@@ -85,7 +85,8 @@ def test_the_only_marked_image_is_not_held_out():
     for position in 0, 4:
         images, labels = [blank] * 8, [np.zeros_like(mask)] * 8
         images[position], labels[position] = image, mask
-        assert bel(n_stages=1).fit(images, labels).holdout_score_ > 0.9
+        model = bel(n_stages=1).fit(images, labels)
+        assert model.holdout_score_ is None and model.score([image], [mask]) > 0.9
 
 
 def test_outlines_of_masks():
