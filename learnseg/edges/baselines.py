@@ -29,10 +29,10 @@ _FLAT = np.float32(1e-2)
 _FAINTEST_EDGE = 0.08
 
 
-def _pb_lite(settings: "PbLite", grey: np.ndarray, n_jobs: int) -> np.ndarray:
-    """Return pb-lite's soft map of a uint8 plane. `detect` keeps it only on Canny's edges."""
+def _pb_lite(settings: "PbLite", planes: np.ndarray, n_jobs: int) -> np.ndarray:
+    """Return pb-lite's soft map of brightness and textons. `detect` keeps it on Canny's edges."""
     # 1. Give each pixel a bin of brightness, and a texton: the cluster of its filter responses.
-    textons = texton_map(grey, settings.n_textons)
+    grey, textons = cv2.split(planes)
     cues = [
         (grey, value_bins(settings.n_bins, float(settings.soft_bins))),
         (textons, np.eye(int(textons.max()) + 1)),
@@ -99,7 +99,9 @@ class PbLite(Detector):
     def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
         """Return the mean of the half-disc gradients."""
         require(len(self.radii) and 1 <= self.n_bins <= 256, "give radii, and 1 to 256 bins")
-        return map_in_tiles(partial(_pb_lite, self), _grey(image), n_jobs)
+        grey = _grey(image)
+        planes = np.dstack([grey, texton_map(grey, self.n_textons)])
+        return map_in_tiles(partial(_pb_lite, self), planes, n_jobs)
 
     def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
         """Return the soft map on Canny's edges, and zero elsewhere."""

@@ -59,7 +59,7 @@ from learnseg.pixels.custom_views import (
 )
 from learnseg.pixels.features import SteeredFeatures, UprightFeatures
 from learnseg.pixels.importances import plot_features, view_importances
-from learnseg.pixels.tiles import map_in_tiles, tiles
+from learnseg.pixels.tiles import Tile, map_in_tiles, tiles, wide_tiles
 from learnseg.pixels.training import cut_into_tiles, hold_some, train_classifier, with_zoomed_copies
 
 
@@ -95,6 +95,7 @@ logger = logging.getLogger("learnseg")
 
 _VIEWS = ("grey", "colour", "gradients", "slopes", "spots", "histograms", "hues")
 _CUES = ("regions", "coarse-regions", "colours")
+_FAR_CONTEXTS = (*_CUES, "appearance")  # These depend on pixels at any distance.
 _OUTLINE_SCALES = (0.75, 1.0, 1.3)
 # The size of the upright pool: for boosters that draw from it, and for those that hold it whole.
 _DRAWN_FEATURES, _HELD_FEATURES = 200_000, 2000
@@ -382,7 +383,7 @@ class BEL(LearnedDetector):
         """Return the probability of a boundary, or for areas of the inside, at each pixel."""
         pixels, functions = self._prepare(image), filter(callable, self.views)
         pixels = append_views(pixels, self.custom_views_, functions, as_cache(self.cache))
-        soft = map_in_tiles(lambda tile, jobs: _boundary_map(self, tile, jobs), pixels, n_jobs)
+        soft = map_in_tiles(partial(_boundary_map, self), pixels, n_jobs, self.tiles(pixels.shape))
         return soft.clip(0, 1, out=soft)
 
     def _lazy_map(self, image: Any, thin: bool, reason: str = "") -> Any:
@@ -398,11 +399,19 @@ class BEL(LearnedDetector):
         def soft_tile(block: np.ndarray, limits: Any) -> np.ndarray:
             return _boundary_map(self, self.input_format_.prepare(block, limits), 1)
 
-        limits = lazy_limits(self.input_format_, image)
-        soft = map_tiles(soft_tile, image, tiles(image.shape), [limits], blend=True).clip(0, 1)
+        limits, parts = lazy_limits(self.input_format_, image), self.tiles(image.shape)
+        soft = map_tiles(soft_tile, image, parts, [limits], blend=True).clip(0, 1)
         if not thin or self.target_ in AREA_TARGETS:
             return soft
-        return map_tiles(lambda block: self.thin_map(None, block), soft, tiles(image.shape))
+        return map_tiles(lambda block: self.thin_map(None, block), soft, parts)
+
+    def tiles(self, shape: tuple[int, ...]) -> list[Tile]:
+        """Return the tiles in which an image of `shape` is detected."""
+        read = (one for stage in self.classifier_.stages for one in stage.design.features.contexts)
+        # A backbone's features and upright ones take too much memory for a wide tile.
+        is_light = self.view_ is None and self.features != "upright"
+        looks_far = any(one in _FAR_CONTEXTS for one in read)
+        return wide_tiles(shape) if is_light and looks_far else tiles(shape)
 
     def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
         """Return the crests of a map of lines, and a map of areas as it is."""

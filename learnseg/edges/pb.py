@@ -50,21 +50,21 @@ _TOLERANCE = 2.0
 _SAMPLES_A_TILE = 5000
 
 
-def _multiscale_pb(pixels: np.ndarray, weights: np.ndarray, n_jobs: int) -> np.ndarray:
-    """Return mPb of a uint8 image."""
+def _multiscale_pb(planes: np.ndarray, weights: np.ndarray, n_jobs: int) -> np.ndarray:
+    """Return mPb of an image's `_cue_planes`."""
     # 1. Cut a disc around each pixel in two, at eight orientations and three radii, and compare
     #    the halves' histograms of lightness, colour and textons. Add up these cues with weights.
-    (oriented,) = _weighted_sums(pixels, [weights], n_jobs)
+    (oriented,) = _weighted_sums(planes, [weights], n_jobs)
     # 2. Take each pixel's best orientation.
     return _strength(oriented, weights)
 
 
 def _global_pb(
-    pixels: np.ndarray, local_weights: np.ndarray, weights: np.ndarray, n_vectors: int, n_jobs: int
+    planes: np.ndarray, local_weights: np.ndarray, weights: np.ndarray, n_vectors: int, n_jobs: int
 ) -> np.ndarray:
-    """Return gPb of a uint8 image."""
+    """Return gPb of an image's `_cue_planes`."""
     # 1. Add up the local cues twice: for mPb, and with gPb's own weights.
-    local, oriented = _weighted_sums(pixels, [local_weights, weights], n_jobs)
+    local, oriented = _weighted_sums(planes, [local_weights, weights], n_jobs)
     # 2. Link nearby pixels unless an mPb contour runs between them. The eigenvectors of that graph
     #    change across the salient contours, so their slopes are one more cue.
     oriented += weights[-2] * _spectral_cue(_strength(local, local_weights), n_vectors, n_jobs)
@@ -161,10 +161,10 @@ class MultiscalePb(LearnedDetector):
 
     def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
         """Return the strength of each pixel's best orientation."""
-        return map_in_tiles(self._soft_tile, self._prepare(image), n_jobs).clip(0, 1)
+        return map_in_tiles(self._soft_tile, _cue_planes(self._prepare(image)), n_jobs).clip(0, 1)
 
-    def _soft_tile(self, pixels: np.ndarray, n_jobs: int) -> np.ndarray:
-        return _multiscale_pb(pixels, self.weights_, n_jobs)
+    def _soft_tile(self, planes: np.ndarray, n_jobs: int) -> np.ndarray:
+        return _multiscale_pb(planes, self.weights_, n_jobs)
 
 
 class GPb(MultiscalePb):
@@ -242,8 +242,8 @@ class GPb(MultiscalePb):
         super().check_fitted_state()
         _check_weights(self.global_weights_, _N_LOCAL_CUES + 1)
 
-    def _soft_tile(self, pixels: np.ndarray, n_jobs: int) -> np.ndarray:
-        return _global_pb(pixels, self.weights_, self.global_weights_, self.n_vectors, n_jobs)
+    def _soft_tile(self, planes: np.ndarray, n_jobs: int) -> np.ndarray:
+        return _global_pb(planes, self.weights_, self.global_weights_, self.n_vectors, n_jobs)
 
     def adjustable_parameters(self) -> set[str]:
         return super().adjustable_parameters() | {"n_vectors", "regions"}
@@ -259,10 +259,10 @@ class GPb(MultiscalePb):
         return watershed_hierarchy(blur(soft, 0.9), borders, full_size, _SIZE_POWER).boundaries
 
 
-def _weighted_sums(pixels: np.ndarray, weights: list[np.ndarray], n_jobs: int) -> list[np.ndarray]:
+def _weighted_sums(planes: np.ndarray, weights: list[np.ndarray], n_jobs: int) -> list[np.ndarray]:
     """The parabola fit is linear, so cues of one radius are added up before it."""
     by_radius: dict[int, Any] = {}
-    for index, (radius, cue) in enumerate(_local_cues(pixels, n_jobs)):
+    for index, (radius, cue) in enumerate(_local_cues(planes, n_jobs)):
         sums = by_radius.setdefault(radius, np.zeros((len(weights), *cue.shape), np.float32))
         for total, some in zip(sums, weights, strict=True):
             total += some[index] * cue
@@ -272,15 +272,19 @@ def _weighted_sums(pixels: np.ndarray, weights: list[np.ndarray], n_jobs: int) -
     ]
 
 
-def _local_cues(pixels: np.ndarray, n_jobs: int | None) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the radius and the half-disc gradients of each cue of a uint8 image, before fitting."""
+def _cue_planes(pixels: np.ndarray) -> np.ndarray:
+    """Return a uint8 image's lightness, a, b and textons, which all its tiles must share."""
     grey = brightness(pixels)
     rgb = pixels if pixels.shape[2] == 3 else cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
     lightness, *colours = cv2.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab))
     stretched = (cv2.addWeighted(c, _COLOUR_GAIN, c, 0, 128 * (1 - _COLOUR_GAIN)) for c in colours)
-    planes = lightness, *stretched, texton_map(grey, _TEXTONS, sigma=0.7)
+    return np.dstack([lightness, *stretched, texton_map(grey, _TEXTONS, sigma=0.7)])
+
+
+def _local_cues(planes: np.ndarray, n_jobs: int | None) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the radius and the half-disc gradients of each cue, before fitting."""
     bins = *(value_bins(_BINS, softness) for softness in _SOFTNESS), np.eye(_TEXTONS)
-    for plane, members, radii in zip(planes, bins, _RADII, strict=True):
+    for plane, members, radii in zip(cv2.split(planes), bins, _RADII, strict=True):
         for radius in radii:
             yield radius, histogram_gradients(plane, members, half_discs(radius), n_jobs)
 
@@ -328,7 +332,7 @@ def _sample_cues(
     pixels: np.ndarray, weights: np.ndarray | None = None, n_vectors: int = 0
 ) -> dict[str, np.ndarray]:
     """Read each cue on the crests of their sum, at its best orientation. Weights add gPb's cue."""
-    cues = [_fit_parabolas(cue, radius) for radius, cue in _local_cues(pixels, 1)]
+    cues = [_fit_parabolas(cue, radius) for radius, cue in _local_cues(_cue_planes(pixels), 1)]
     shares = np.ones(_N_LOCAL_CUES, np.float32) if weights is None else weights[:-1]
     total: Any = sum(share * cue for share, cue in zip(shares, cues, strict=True))
     if weights is not None:

@@ -1,17 +1,19 @@
 """Textons: clusters of an image's own filter responses (Malik, Belongie, Leung and Shi, 2001)."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import cv2
 import numpy as np
 
 from learnseg._jit import kernel
+from learnseg._parallel import blocks
 from learnseg.features.half_discs import normal_angles
 
 _SAMPLES = 6000
 _ROUNDS = 8
 _ELONGATION = 2
 _PIXELS_TOGETHER = 512
+_BAND_PIXELS = 2**20
 _FEWEST, _MOST = 4, 128
 # An adaptive count stops when responses are this near their textons, in grey levels.
 _NEAR_ENOUGH = 1.5
@@ -40,16 +42,32 @@ def texton_map(grey: np.ndarray, n_textons: int | None = 32, sigma: float = 1.0)
     """
     if n_textons is not None and not 1 <= n_textons <= 256:
         raise ValueError(f"n_textons must be from 1 to 256, or None, not {n_textons}")
-    responses = filter_responses(grey, sigma).reshape(-1, grey.size)
+    # A large image is filtered in bands, twice over, so that its responses are never all held.
+    (height, width), margin = grey.shape, len(_bank(sigma)[0]) // 2
+    bands = list(blocks(height, max(_BAND_PIXELS // width, 1)))
+
+    @lru_cache(maxsize=1)
+    def responses(start: int, stop: int) -> np.ndarray:
+        top = max(start - margin, 0)
+        planes = filter_responses(grey[top : stop + margin], sigma)[:, start - top : stop - top]
+        return np.ascontiguousarray(planes).reshape(len(planes), -1)
+
     rng = np.random.default_rng(0)
-    samples = responses.take(rng.integers(grey.size, size=_SAMPLES), axis=1)
+    chosen = rng.integers(grey.size, size=_SAMPLES)
+    samples = np.empty((len(_bank(sigma)), _SAMPLES), np.float32)
+    for band in bands:
+        inside = (chosen >= band.start * width) & (chosen < band.stop * width)
+        samples[:, inside] = responses(band.start, band.stop)[
+            :, chosen[inside] - band.start * width
+        ]
     centres = _seeds(samples, n_textons, rng)
     for _ in range(_ROUNDS):
         nearest = nearest_centres(samples, centres)
         sizes = np.bincount(nearest)
         sums = np.array([np.bincount(nearest, row) for row in samples])
         centres = np.ascontiguousarray((sums[:, sizes > 0] / sizes[sizes > 0]).T, np.float32)
-    return nearest_centres(responses, centres).reshape(grey.shape)
+    textons = [nearest_centres(responses(band.start, band.stop), centres) for band in bands]
+    return np.concatenate(textons).reshape(grey.shape)
 
 
 def filter_responses(grey: np.ndarray, sigma: float = 1.0) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise, product
+from math import prod
 
 import numpy as np
 
@@ -14,8 +15,8 @@ HALO = 128
 FADE = 32
 # Tiles start on multiples of this, so that reduced copies of them line up with one another.
 ALIGNMENT = 16
-# Each tile in progress takes a few hundred megabytes; further threads share one.
-_MOST_TILES_AT_ONCE = 3
+# Each megapixel in progress takes up to a few hundred megabytes; further threads share a tile.
+_MOST_PIXELS_AT_ONCE = 3 * 1024**2
 
 # Once glibc has seen a block this large freed, it keeps the memory of one image's planes for the
 # next image. Otherwise faulting it in again takes a fifth of the fast detector's time.
@@ -63,19 +64,29 @@ def tiles(
     ]
 
 
+def wide_tiles(shape: tuple[int, ...]) -> list[Tile]:
+    """Tiles for a model that looks at all of an image: one, if memory allows, or else large."""
+    whole = prod(shape[:2]) <= (2 * _LARGEST_CORE + 4 * HALO) ** 2
+    return tiles(shape, max(shape[:2]) if whole else 2 * _LARGEST_CORE, 2 * HALO)
+
+
 def busiest_extent(marks: np.ndarray) -> Slices:
     """Return the extent of the tile in which `marks` add up to most."""
     return max((tile.extent for tile in tiles(marks.shape)), key=lambda extent: marks[extent].sum())
 
 
 def map_in_tiles(
-    function: Callable[[np.ndarray, int], np.ndarray], image: np.ndarray, n_jobs: int | None
+    function: Callable[[np.ndarray, int], np.ndarray],
+    image: np.ndarray,
+    n_jobs: int | None,
+    parts: list[Tile] | None = None,
 ) -> np.ndarray:
     """Return `function(image, n_jobs)`, an `(H, W)` float32 map, blended from tiles if large."""
-    parts, threads = tiles(image.shape), thread_count(n_jobs)
+    parts, threads = parts or tiles(image.shape), thread_count(n_jobs)
     if len(parts) == 1:
         return function(image, threads)
-    at_once = min(threads, len(parts), _MOST_TILES_AT_ONCE)
+    largest = max(prod(image[tile.extent].shape[:2]) for tile in parts)
+    at_once = min(threads, len(parts), max(_MOST_PIXELS_AT_ONCE // largest, 1))
 
     def weighted(tile: Tile) -> np.ndarray:
         return function(image[tile.extent].copy(), threads // at_once) * tile.weights()

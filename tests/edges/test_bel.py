@@ -111,7 +111,7 @@ def test_features_sites_and_boosters_combine_freely(model):
 
 def test_tiles_leave_no_seam():
     photograph = np.hstack([data.coffee(), data.coffee()[:, ::-1]])
-    for name, tolerance in ("edges-paper", 1e-4), ("edges", 0.01):
+    for name, tolerance in ("edges-paper", 1e-4), ("edges-fast", 0.01):
         model = ls.load(name).set_params(working_size=None)
         # The tiles meet at column 592, which the cut-out holds in one piece.
         tiled = model.detect(photograph, thin=False)[:, 560:630]

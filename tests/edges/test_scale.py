@@ -7,9 +7,11 @@ from skimage import data
 import learnseg as ls
 from learnseg.cli import main
 from learnseg.datasets import make_shapes
+from learnseg.features import textons
 from learnseg.features.enlarging import enlarge_lines
 from learnseg.grouping.inputs import shrink_boundaries
 from learnseg.io import read_image, write_image
+from learnseg.pixels import tiles
 
 PHOTOGRAPH = cv2.resize(data.coffee(), (481, 321), interpolation=cv2.INTER_AREA)
 
@@ -77,3 +79,17 @@ def test_the_native_scale_is_an_option(tmp_path):
     assert main([*words, str(tmp_path / "out"), "--native-scale"]) == 0
     expected = np.rint(255 * model.soft_map(image[:600, :600], 1))
     np.testing.assert_array_equal(read_image(tmp_path / "out/a.png"), expected)
+
+
+@pytest.mark.parametrize("name", ["pb", "pb-lite", "edges"])
+def test_a_wide_image_gives_what_it_would_in_one_piece(name, monkeypatch):
+    model, image = ls.load(name), np.hstack([data.coffee()[100:170], data.astronaut()[:70]])
+    found = model.detect(image, thin=False)
+    monkeypatch.setattr(tiles, "_spans", lambda length, *_: [(slice(0, length),) * 2])
+    np.testing.assert_allclose(found, model.detect(image, thin=False), atol=1e-4)
+
+
+def test_textons_do_not_notice_the_bands(monkeypatch):
+    whole = textons.texton_map(data.camera()[:150, :150], 4, sigma=0.7)
+    monkeypatch.setattr(textons, "_BAND_PIXELS", 5000)
+    assert np.mean(textons.texton_map(data.camera()[:150, :150], 4, sigma=0.7) == whole) > 0.99
