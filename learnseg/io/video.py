@@ -1,5 +1,6 @@
 """Decoding a video's frames in order. Nothing seeks, because seeking in a video is inexact."""
 
+import logging
 import math
 import struct
 from collections.abc import Callable, Generator, Iterator
@@ -15,11 +16,15 @@ from learnseg.io.containers import check_container, sound_offsets
 from learnseg.io.decoding import decode_picture
 from learnseg.io.images import shown_pixels
 
+logger = logging.getLogger("learnseg")
+
 MAX_FRAMES = 1_000_000
 MAX_FRAME_PIXELS = 36_000_000
 
 # Each step is one frame. Calling it, before the next step, gives the pixels; skipping is cheaper.
 Steps = Generator[Callable[[], np.ndarray], None, None]
+
+_UNINDEXED = ("asf", "flv", "mpeg", "mpegts", "mxf", "ogg")
 
 
 def check_frame_size(height: int, width: int) -> None:
@@ -46,10 +51,17 @@ def video_steps(file: Path) -> Steps:
     """The frames of a video, upright and in RGB order. Damage is an error when it is reached."""
     import av
 
-    count = 0
+    count, earlier = 0, math.inf
     with _opened(file) as stream:
+        # Here a lost stretch shows only as a jump in time, and a recorder may have paused instead.
+        in_doubt = stream.container.format.name in _UNINDEXED and stream.guessed_rate
         try:
             for frame in _sound_frames(stream, file):
+                if in_doubt and frame.time is not None:
+                    if (frame.time - earlier) * stream.guessed_rate > 1.75:
+                        logger.warning("%s: frames may be missing before frame %d", file, count)
+                        in_doubt = False
+                    earlier = frame.time
                 yield partial(_frame_pixels, frame)
                 count += 1
         except (ValueError, av.FFmpegError) as error:

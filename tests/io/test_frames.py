@@ -140,6 +140,13 @@ def test_a_late_picture_and_uneven_times_are_no_damage(tmp_path):
     np.testing.assert_array_equal(list(read_frames(path)), FRAMES)
 
 
+@pytest.mark.parametrize("gap", [0, 5])
+def test_a_jump_in_a_stream_without_structure_is_pointed_out(gap, tmp_path, caplog):
+    path = encode(tmp_path / "a.wmv", "wmv2", times=[*range(10), *range(10 + gap, 30 + gap)])
+    assert len(read_frames(path)) == 30
+    assert ("missing before frame 10" in caplog.text) if gap else not caplog.text
+
+
 def test_a_video_of_twelve_bits_keeps_them(tmp_path):
     deep = FRAMES[..., 0].astype(np.uint16) * 16
     path = encode(tmp_path / "a.avi", "ffv1", deep, pixels=("gray16le", "gray16le"))
