@@ -3,16 +3,21 @@
 Release 0.1.0 trained the models on generated data; see fixtures/freeze.py. Those called "ignored"
 or "switched" have parameters that it accepted and did not use. Only the outputs of a shipped model
 may be replaced, when that model is trained again.
+
+What 0.1.0 gave for boosting trees and cascades was wrong, as its probabilities sank toward the
+prior. They must give those outputs under its rule, and otherwise what the right rule gives.
 """
 
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import numpy as np
 import pytest
 
 import learnseg
+from learnseg.boosting import StumpTree
 from learnseg.compare import Run
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -20,6 +25,7 @@ MODELS = sorted(file.stem for file in FIXTURES.glob("*.h5"))
 SHIPPED = sorted(file.stem.removeprefix("shipped-") for file in FIXTURES.glob("shipped-*.npz"))
 # These share outputs.npz, which also holds their image.
 WITH_ONE_IMAGE = ("bel", "bel-paper", "nicrf-paper", "mean-mask")
+WITH_WRONG_OUTPUT = ("bel-paper", "bel-cascade", "shipped-edges-paper")
 
 
 def colours(image):
@@ -37,9 +43,37 @@ def frozen(name):
         return inputs[key], None, outputs[key] / 255
 
 
+def wrong_descent(tree, source, samples, node=0):
+    """At every level, the child that a sample does not enter has a say with its prior."""
+    if not (left := tree.children[node]):
+        return tree.priors[node]
+    q = tree.node_probability(node, source, samples)
+    low, high = (wrong_descent(tree, source, samples, child) for child in (left, left + 1))
+    low = np.where(q > 0.5 + tree.epsilon, tree.priors[left], low)
+    return q * np.where(q < 0.5 - tree.epsilon, tree.priors[left + 1], high) + (1 - q) * low
+
+
+def right_descent(tree, source, samples, node=0):
+    """A sample goes where training sends it, and the last node corrects its odds by its prior."""
+    q, prior = tree.node_probability(node, source, samples), tree.priors[node]
+    odds = q / (1 - q + 1e-15) * np.exp(-2 * tree.offsets[node]) * prior / (1 - prior)
+    low, high = (
+        right_descent(tree, source, samples, child) if tree.children[child] else odds / (1 + odds)
+        for child in (tree.children[node], tree.children[node] + 1)
+    )
+    right = np.where(abs(q - 0.5) > tree.epsilon, q > 0.5, q)
+    return right * high + (1 - right) * low
+
+
 def assert_gives_frozen_output(model, name):
     given, window, expected = frozen(name)
-    if hasattr(model, "segment"):
+    if name in WITH_WRONG_OUTPUT:
+        with patch.object(StumpTree, "predict", right_descent):
+            right = model.detect(given, thin=False)
+        np.testing.assert_allclose(model.detect(given, thin=False), right, atol=1e-4)
+        with patch.object(StumpTree, "predict", wrong_descent):
+            found = model.detect(given, thin=False)
+    elif hasattr(model, "segment"):
         found = model.segment_proba(given, window)
     else:
         found = model.detect(given, thin=False)

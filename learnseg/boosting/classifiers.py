@@ -3,7 +3,6 @@
 Each checks its parameters, and has `tree.grow_tree` grow its shape.
 """
 
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -55,9 +54,9 @@ class ProbabilisticBoostingTree(_StumpBooster):
     """A tree whose nodes are short AdaBoosts (Tu, 2005).
 
     A node sends a sample right if its probability q exceeds ½ + `epsilon`, left if q is under
-    ½ − `epsilon`, and otherwise both ways. The answer is q·right + (1 − q)·left, with the prior of
-    a child that the sample does not enter. Nodes train on balanced classes, but the priors are the
-    pool's own, so the answer's mean is the true rate.
+    ½ − `epsilon`, and otherwise both ways. The last node on each path gives the probability. Nodes
+    train on balanced classes, so its q is corrected by the true rate of the class at that node.
+    A node below the root is split only if it has three samples of each class for each stump.
 
     Parameters
     ----------
@@ -71,7 +70,6 @@ class ProbabilisticBoostingTree(_StumpBooster):
         Half the width of the band, in [0, 0.5).
     min_weight_fraction_leaf : float, default 0.0
         A node stays a leaf if a child would hold less than this share of the total weight.
-        A leaf of one class predicts it whatever `class_weight` is; this rules out light ones.
     learning_rate : float, default 1.0
         Scales each stump's votes; in (0, 1].
     node_samples : int or "auto", default "auto"
@@ -210,10 +208,7 @@ class AdaBoost(_StumpBooster):
         self.n_jobs = n_jobs
 
     def fit_binary(self, pool: Pool, rng: np.random.Generator) -> tuple[StumpTree, np.ndarray]:
-        tree, gains = self._grow(pool, rng, max_depth=1, offset=_half_prior_log_odds)
-        # With leaves of 0 and 1, the tree's output is the root's own probability.
-        priors = np.array([tree.priors[0], 0, 1])[: len(tree.priors)]
-        return replace(tree, priors=priors), gains
+        return self._grow(pool, rng, max_depth=1)
 
 
 class Cascade(_StumpBooster):
@@ -229,7 +224,6 @@ class Cascade(_StumpBooster):
         The share of its training positives that each stage lets through.
     min_weight_fraction_leaf : float, default 0.0
         A node stays a leaf if a child would hold less than this share of the total weight.
-        A leaf of one class predicts it whatever `class_weight` is; this rules out light ones.
     learning_rate : float, default 1.0
         Scales each stump's votes; in (0, 1].
     node_samples : int or "auto", default "auto"
@@ -310,7 +304,3 @@ class Cascade(_StumpBooster):
         )
         clear_of_rounding = 1e-6
         return max(0.0, float(clear_of_rounding - lowest_passed))
-
-
-def _half_prior_log_odds(scores: np.ndarray, weights: np.ndarray, n_negative: int) -> float:
-    return float(np.log(weights[n_negative:].sum() / weights[:n_negative].sum()) / 2)

@@ -5,6 +5,10 @@ recognition, and clustering", ICCV 2005.
 
 Each inner node is a short AdaBoost (`stumps.boost_stumps`), trained on the samples that its parent
 sends it. The pool need not fit in memory: one pass over it draws the samples of several nodes.
+
+In prediction, the paper gives the share 1 − q of a sample to the prior of the child that it does
+not enter. That is no probability when nodes train on balanced classes and on routed samples, as
+ours do, so `StumpTree.predict` routes a sample as training does.
 """
 
 from __future__ import annotations
@@ -13,6 +17,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.special import logit
 
 from learnseg._checks import require, require_table
 from learnseg._jit import kernel
@@ -30,6 +35,9 @@ TAKE_ALL = 1e150
 _NODES_PER_PASS = 8
 # A node that holds less than this share of the root's impurity stays a leaf.
 _NEGLIGIBLE_IMPURITY = 1e-3
+# A node below the root needs this many samples of each class for each stump. It would learn fewer
+# by heart, and then answer with certainty.
+_SAMPLES_A_STUMP = 3
 # At most this share of a node's candidates are features that earlier nodes chose.
 _PROVEN_SHARE = 0.3
 # What a leaf has.
@@ -103,7 +111,7 @@ class StumpTree:
     spans : (n_nodes, 2) int array
         The range of each node's stumps.
     offsets : (n_nodes,) array
-        Added to the votes to give the score H; the node's probability is q = 1/(1+exp(-2H)).
+        Added to the votes to give the score H. A node routes by q = 1/(1+exp(-2H)).
     priors : (n_nodes,) array
         The share of positives among the training samples that reach each node.
     features, thresholds, votes : arrays
@@ -149,30 +157,40 @@ class StumpTree:
 
     def node_probability(self, node: int, source: FeatureSource, samples: np.ndarray) -> np.ndarray:
         """Return q, the verdict of one inner node, for each of `samples`."""
+        return probability_of(self._scores(node, source, samples) + self.offsets[node])
+
+    def _scores(self, node: int, source: FeatureSource, samples: np.ndarray) -> np.ndarray:
+        """The sum of one inner node's votes, for each of `samples`."""
         span = slice(*self.spans[node])
         features, thresholds, votes = self.features[span], self.thresholds[span], self.votes[span]
-        scores = np.full(len(samples), self.offsets[node])
+        scores = np.zeros(len(samples))
         for start in range(0, len(samples), _BLOCK):
             responses = source.responses(features, samples[start : start + _BLOCK])
             _add_votes(responses, thresholds, votes, scores[start : start + _BLOCK])
-        return probability_of(scores)
+        return scores
 
     def predict(self, source: FeatureSource, samples: np.ndarray) -> np.ndarray:
-        """Return the probability that each of `samples` is positive."""
+        """Return the probability that each of `samples` is positive.
+
+        A sample descends as the training samples did. The last node on its path answers: it was
+        trained on balanced classes, so its odds are multiplied by those of its prior.
+        """
+        if not self.children[0]:
+            return np.full(len(samples), self.priors[0])
         total = np.zeros(len(samples))
         pending = [(0, np.arange(len(samples)), np.ones(len(samples)))]
         while pending:
             node, members, shares = pending.pop()
-            left = self.children[node]
-            if not left:
-                total[members] += shares * self.priors[node]
-                continue
-            q = self.node_probability(node, source, samples[members])
-            for child, vote in (left, 1 - q), (left + 1, q):
-                floor = 0.5 - self.epsilon if self.children[child] else np.inf
-                entering = _descend(members, shares, vote, floor, self.priors[child], total)
-                if len(entering[0]):
-                    pending.append((child, *entering))
+            scores = self._scores(node, source, samples[members])
+            sides = _route(scores + self.offsets[node], self.epsilon)
+            for child, side in enumerate(sides, self.children[node]):
+                taken = np.flatnonzero(side > 0)
+                entering, weights = members[taken], shares[taken] * side[taken]
+                if not self.children[child]:
+                    unbalanced = scores[taken] + logit(self.priors[node]) / 2
+                    total[entering] += weights * probability_of(unbalanced)
+                elif len(taken):
+                    pending.append((child, entering, weights))
         return np.minimum(total, 1)
 
 
@@ -237,10 +255,11 @@ def _split(
 ) -> None:
     """Boost stumps on the samples drawn for `node`, and append its two children."""
     node.may_split = False
-    if not node.masses.all():
+    n_negative, n_positive = (sum(map(len, parts)) for parts in drawn.weights)
+    fewest = _SAMPLES_A_STUMP * growth.n_stumps if node.depth else 1
+    if min(n_negative, n_positive) < fewest:
         return
     weights = np.concatenate([*drawn.weights[0], *drawn.weights[1]])
-    n_negative = sum(map(len, drawn.weights[0]))
     responses = [*drawn.responses[0], *drawn.responses[1]]
     stumps, scores = boost_stumps(
         responses, weights, n_negative, growth.n_stumps, growth.learning_rate, n_jobs
@@ -249,10 +268,10 @@ def _split(
         return
     offset = growth.offset(scores, weights, n_negative) if growth.offset else 0.0
 
-    q = probability_of(scores + offset)
+    left, right = _route(scores + offset, growth.epsilon)
     deeper, children = node.depth + 1 < growth.max_depth, []
-    for vote, may_split in (1 - q, deeper and growth.grows_left), (q, deeper):
-        reaching = np.split(weights * _training_shares(vote, growth.epsilon), [n_negative])
+    for shares, may_split in (left, deeper and growth.grows_left), (right, deeper):
+        reaching = np.split(weights * shares, [n_negative])
         masses = np.array([part.sum() for part in reaching])
         if masses.sum() < growth.min_weight_fraction_leaf * nodes[0].masses.sum():
             return
@@ -261,11 +280,6 @@ def _split(
     node.stumps = replace(stumps, features=candidates[stumps.features])
     node.offset, node.left = offset, len(nodes)
     nodes.extend(children)
-
-
-def _training_shares(vote: np.ndarray, epsilon: float) -> np.ndarray:
-    """Return how much of each sample a child trains on, given its parent's vote for that child."""
-    return np.where(vote > 0.5 + epsilon, 1, np.where(vote < 0.5 - epsilon, 0, vote))
 
 
 def _flatten(nodes: list[_Node], epsilon: float) -> StumpTree:
@@ -360,9 +374,8 @@ def _draw_chunk(
                 continue
             members, weights, uniforms = members[drawn], weights[drawn], uniforms[drawn]
             if left := tree.children[node]:
-                q = tree.node_probability(node, chunk.source, members)
-                for child, vote in (left, 1 - q), (left + 1, q):
-                    shares = _training_shares(vote, tree.epsilon)
+                scores = tree._scores(node, chunk.source, members) + tree.offsets[node]
+                for child, shares in enumerate(_route(scores, tree.epsilon), left):
                     pending.append((child, members, weights * shares, uniforms))
             else:
                 responses = chunk.source.responses(requests[node].features, members)
@@ -381,20 +394,14 @@ def _add_votes(
 
 
 @kernel
-def _descend(
-    members: np.ndarray,
-    shares: np.ndarray,
-    votes: np.ndarray,
-    floor: float,
-    prior: float,
-    total: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the members that enter a child, and their shares. The others take its prior."""
-    entering, entering_shares = np.empty_like(members), np.empty_like(shares)
-    count = 0
-    for index in range(len(members)):
-        share, enters = shares[index] * votes[index], votes[index] >= floor
-        entering[count], entering_shares[count] = members[index], share
-        total[members[index]] += share * prior * (1 - enters)
-        count += enters
-    return entering[:count], entering_shares[:count]
+def _route(scores: np.ndarray, epsilon: float) -> np.ndarray:
+    """Return the (2, n) shares of each sample that go left and right, in training and after it.
+
+    A sample goes one way whole, unless q is within `epsilon` of a half. Then q of it goes right.
+    """
+    band = np.arctanh(2 * epsilon)  # The score at which q is a half plus epsilon.
+    sides = np.empty((2, len(scores)))
+    for sample, score in enumerate(scores):
+        right = 1 / (1 + np.exp(-2 * score)) if abs(score) <= band else 1.0 * (score > 0)
+        sides[0, sample], sides[1, sample] = 1 - right, right
+    return sides

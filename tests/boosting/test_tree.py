@@ -2,9 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import expit
+from sklearn.datasets import make_classification
+from sklearn.metrics import brier_score_loss
 
 from learnseg._lazy import LazySequence
-from learnseg.boosting import AdaBoost, ArraySource, Chunk, ProbabilisticBoostingTree
+from learnseg.boosting import AdaBoost, ArraySource, Cascade, Chunk, ProbabilisticBoostingTree
 from learnseg.boosting.tree import TAKE_ALL, Request, draw_samples
 
 
@@ -34,14 +37,13 @@ def node_probability(tree, node, x):
     return 1 / (1 + np.exp(-2 * score))
 
 
-def obvious_descent(tree, node, x):
-    left = tree.children[node]
-    if not left:
-        return tree.priors[node]
-    q = node_probability(tree, node, x)
-    low = tree.priors[left] if q > 0.5 + tree.epsilon else obvious_descent(tree, left, x)
-    high = tree.priors[left + 1] if q < 0.5 - tree.epsilon else obvious_descent(tree, left + 1, x)
-    return q * high + (1 - q) * low
+def obvious_descent(tree, x):
+    """Each leaf that training would send x to has its parent's q, corrected by Bayes' rule."""
+    shares, total = obvious_leaf_shares(tree, 0, x), 0
+    for node in np.flatnonzero(tree.children):
+        q, prior, left = node_probability(tree, node, x), tree.priors[node], tree.children[node]
+        total += shares[left : left + 2].sum() * q * prior / (q * prior + (1 - q) * (1 - prior))
+    return total
 
 
 def obvious_leaf_shares(tree, node, x):
@@ -55,8 +57,8 @@ def obvious_leaf_shares(tree, node, x):
 
 
 def test_descent_matches_the_recursive_definition(model):
-    X, _ = ring(99, 400)
-    expected = [obvious_descent(model.models_[0], 0, x) for x in X]
+    X, _ = ring(99, 150)
+    expected = [obvious_descent(model.models_[0], x) for x in X]
     np.testing.assert_allclose(model.predict_proba(X)[:, 1], expected, atol=1e-12)
 
 
@@ -81,18 +83,34 @@ def test_draws_estimate_what_reaches_each_leaf(model):
     assert sum(map(len, drawn.weights[0])) == pytest.approx(3 * expected[heaviest, 0], rel=0.1)
 
 
-def test_balanced_nodes_still_give_probabilities(model):
-    X, truth = ring(97)
-    predicted = model.predict_proba(X)[:, 1]
-    assert model.models_[0].priors[0] == pytest.approx(truth.mean(), rel=0.1)
-    assert predicted.mean() == pytest.approx(truth.mean(), rel=0.2)
-    assert np.corrcoef(predicted, truth)[0, 1] > 0.7
+@pytest.mark.parametrize(
+    "booster",
+    [
+        ProbabilisticBoostingTree(10, max_depth=7, max_nodes=24, node_samples=6000),
+        Cascade(10, n_stages=6, node_samples=6000),
+        AdaBoost(40),
+    ],
+    ids=lambda booster: type(booster).__name__,
+)
+def test_probabilities_are_calibrated_in_every_bin(booster):
+    def rare_positives(seed):
+        X = np.random.default_rng(seed).normal(size=(30_000, 3))
+        return Chunk(ArraySource(X), expit(2 * X[:, 0] + X[:, 1] ** 2 - 4), np.ones(len(X)))
+
+    unseen = rare_positives(9)
+    booster.fit_pool([rare_positives(seed) for seed in range(4)])
+    predicted = booster.predict_proba(unseen.source.table)[:, 1]
+    bins = np.minimum(5 * predicted, 4).astype(int)
+    assert np.bincount(bins, minlength=5).min() > 300
+    for members in bins == np.arange(5)[:, None]:
+        assert predicted[members].mean() == pytest.approx(unseen.targets[members].mean(), abs=0.05)
+    assert predicted.mean() == pytest.approx(unseen.targets.mean(), rel=0.05)
 
 
-def test_adaboost_corrects_for_balancing_too():
-    X, truth = ring(96)
-    predicted = AdaBoost(30).fit_pool(POOL).predict_proba(X)[:, 1]
-    assert predicted.mean() == pytest.approx(truth.mean(), rel=0.2)
+def test_a_small_table_is_not_learned_by_heart():
+    X, y = make_classification(3500, 10, n_informative=5, weights=[0.8], flip_y=0.1, random_state=0)
+    predicted = ProbabilisticBoostingTree().fit(X[:500], y[:500]).predict_proba(X[500:])[:, 1]
+    assert brier_score_loss(y[500:], predicted) < 0.85 * y.var()
 
 
 def test_nodes_see_a_bounded_part_of_the_pool():
