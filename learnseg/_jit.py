@@ -27,6 +27,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def inlined(function: Function) -> Function:
+    """Compile a step of a kernel into its caller, where passing it many arrays would cost more."""
+    return cast(Function, _compile(function, forceinline=True))
+
+
 class _Explainer(event.Listener):
     """Logs why the program waits, the first time that a kernel is not found in the cache."""
 

@@ -1,38 +1,21 @@
 """Thinning to lines one pixel wide.
 
-Guo and Hall, "Parallel thinning with two-subiteration algorithms", 1989. Each pixel's cell holds
-the state of its eight neighbours, and only pixels next to a deletion are looked at again, so the
-work follows the number of deleted pixels and not the image's area.
+Guo and Hall, "Parallel thinning with two-subiteration algorithms", 1989. Each pixel is a word whose
+bits are its state at 64 thresholds, so one evaluation of the rule thins all of them. Only pixels
+next to a deletion are looked at again.
 """
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from learnseg._jit import kernel
+from learnseg._jit import inlined, kernel
 
-# Bits 0 to 7 of a cell are its neighbours, anticlockwise from the east.
-_NEIGHBOURS = np.array([(0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1)])
-_ON = 1 << 8
-_QUEUED = 1 << 9
-
-
-def _deleting_passes(cell: int) -> int:
-    """Bit 0 is set if the first of the two alternating passes deletes the pixel, bit 1 likewise."""
-    x = [bool(cell >> (k % 8) & 1) for k in range(10)]
-    sides = (0, 2, 4, 6)
-    components = sum(not x[k] and (x[k + 1] or x[k + 2]) for k in sides)
-    n_neighbours = min(
-        sum(x[k] or x[k + 1] for k in sides), sum(x[k + 1] or x[k + 2] for k in sides)
-    )
-    if not cell & _ON or components != 1 or n_neighbours not in (2, 3):
-        return 0
-    first = not (x[0] and (x[1] or x[2] or not x[7]))
-    second = not (x[4] and (x[5] or x[6] or not x[3]))
-    return first + 2 * second
-
-
-# Zero for queued cells, so that one look-up says whether a pixel should join the queue.
-_PASSES = np.array([_deleting_passes(cell) for cell in range(_QUEUED)] + [0] * _QUEUED, np.uint8)
+_BITS = 64
+_ALL, _NOTHING, _ONE = np.uint64(2**_BITS - 1), np.uint64(0), np.uint64(1)
+# The powers of two leave different remainders of 67, so this table finds a lone bit's position.
+_MODULUS = np.uint64(67)
+_POSITIONS = np.zeros(67, np.intp)
+_POSITIONS[[2**bit % 67 for bit in range(_BITS)]] = range(_BITS)
 
 
 def thin(mask: ArrayLike) -> NDArray[np.bool_]:
@@ -77,92 +60,118 @@ def skeleton_changes(levels: ArrayLike, top: int) -> tuple[NDArray[np.intp], NDA
     levels = np.asarray(levels)
     if levels.ndim != 2:
         raise ValueError(f"thinning needs a 2-D array, not one of shape {levels.shape}")
-    return _skeleton_changes(np.ascontiguousarray(levels, dtype=np.int32), top)
+    pixels = np.flatnonzero(levels > 0)
+    arrivals = np.maximum(top - levels.ravel()[pixels].astype(np.intp), 0)
+    stride = levels.shape[1] + 2  # A frame of empty cells spares every bounds check.
+    places = (pixels + 2 * (pixels // max(levels.shape[1], 1)) + stride + 1).astype(np.uint64)
+    cells = np.zeros((len(levels) + 2) * stride, np.uint64)
+    in_skeleton = np.zeros(len(pixels), np.uint64)
+    changes, counts = [pixels[:0]], [np.zeros(1, np.intp)]
+    for first in range(0, top, _BITS):
+        n_steps = min(top - first, _BITS)
+        flips = _thin_words(cells, places, arrivals - first, n_steps, stride, in_skeleton)
+        found, count = _by_step(pixels, flips, n_steps)
+        changes.append(found)
+        counts.append(count)
+    return np.concatenate(changes), np.cumsum(np.concatenate(counts))
 
 
 @kernel
-def _skeleton_changes(levels: NDArray, top: int) -> tuple[NDArray, NDArray]:
-    height, width = levels.shape
-    stride = width + 2  # A frame of empty cells spares every bounds check.
-    offsets = _NEIGHBOURS[:, 0] * stride + _NEIGHBOURS[:, 1]
-    places, ends = _places_by_level(levels, top, stride)
-    cells = np.zeros((height + 2) * stride, np.uint16)
-    thinned = np.empty_like(cells)
-    queue = np.empty(len(places) + 1, np.uint32)
-    doomed = np.empty_like(queue)
-    in_skeleton = np.zeros(len(places), np.bool_)
-    changes = np.empty(len(places) + 1, np.intp)
-    starts = np.zeros(top + 1, np.intp)
-    count = 0
-    for step in range(top):
-        if ends[step + 1] > ends[step]:
-            for place in places[ends[step] : ends[step + 1]]:
-                cells[place] |= _ON
-                for k in range(8):
-                    cells[place - offsets[k]] |= 1 << k
-            marked = places[: ends[step + 1]]
-            for i in range(len(cells)):  # Far quicker than numba's slice assignment.
-                thinned[i] = cells[i]
-            _peel(thinned, marked, offsets, queue, doomed)
-            if count + len(marked) >= len(changes):
-                changes = np.concatenate((changes, changes))
-            for i in range(len(marked)):
-                survives = thinned[marked[i]] >= _ON
-                changes[count] = marked[i]
-                count += survives != in_skeleton[i]
-                in_skeleton[i] = survives
-        starts[step + 1] = count
-    changes = changes[:count]
-    return (changes // stride - 1) * width + changes % stride - 1, starts
+def _thin_words(
+    cells: NDArray,
+    places: NDArray,
+    arrivals: NDArray,
+    n_steps: int,
+    stride: int,
+    in_skeleton: NDArray,
+) -> NDArray:
+    """Return the steps, as bits, at which each pixel joins or leaves the skeleton.
 
-
-@kernel
-def _places_by_level(levels: NDArray, top: int, stride: int) -> tuple[NDArray, NDArray]:
-    """Counting-sort the marked pixels' places in the framed grid, highest level first."""
-    ends = np.zeros(top + 1, np.intp)
-    for level in levels.ravel():
-        if level > 0:
-            ends[top - min(level, top) + 1] += 1
-    ends = np.cumsum(ends)
-    cursors = ends.copy()
-    places = np.empty(ends[top], np.uint32)
-    for row in range(levels.shape[0]):
-        for column in range(levels.shape[1]):
-            if levels[row, column] > 0:
-                step = top - min(levels[row, column], top)
-                places[cursors[step]] = (row + 1) * stride + column + 1
-                cursors[step] += 1
-    return places, ends
-
-
-@kernel
-def _peel(
-    cells: NDArray, marked: NDArray, offsets: NDArray, queue: NDArray, doomed: NDArray
-) -> None:
-    """Thin `cells` in place. Lists grow by a store and a conditional count, to avoid branches."""
+    `in_skeleton` holds each pixel's state before the first step, and then after the last.
+    """
+    used = _ALL >> np.uint64(_BITS - n_steps)
+    queue = np.empty(len(places) + 1, np.uint64)
+    waits = np.zeros(len(cells), np.bool_)  # Whether a pixel is in the queue.
     queued = 0
-    for place in marked:
-        queue[queued] = place
-        queued += _PASSES[cells[place]] != 0
-    this_pass = 1
+    for i in range(len(places)):
+        if arrivals[i] < n_steps:
+            cells[places[i]] = used & _ALL << np.uint64(max(arrivals[i], 0))
+            queue[queued], waits[places[i]] = places[i], True
+            queued += 1
+    _peel(cells, queue, queued, waits, np.uint64(stride))
+    flips = np.empty(len(places), np.uint64)
+    for i in range(len(places)):
+        word = cells[places[i]]
+        flips[i] = used & (word ^ (word << _ONE | in_skeleton[i]))
+        in_skeleton[i] = word >> np.uint64(_BITS - 1)
+    return flips
+
+
+@kernel
+def _peel(cells: NDArray, queue: NDArray, queued: int, waits: NDArray, stride: np.uint64) -> None:
+    """Thin `cells` in place. Lists grow by a store and a conditional count, to avoid branches."""
+    doomed = np.empty((len(queue), 2), np.uint64)
+    is_first = True
     while queued:
         kept = deleted = 0
         for place in queue[:queued]:
-            cell = cells[place] & (_QUEUED - 1)
-            passes = _PASSES[cell]
-            goes = passes & this_pass != 0
-            waits = passes == 3 - this_pass
-            cells[place] = 0 if goes else cell | _QUEUED * waits
-            doomed[deleted] = queue[kept] = place
-            deleted += goes
-            kept += waits
-        for place in doomed[:deleted]:
-            for k in range(8):
-                neighbour = np.uint32(place - offsets[k])
-                cell = cells[neighbour] & ~(1 << k)
-                joins = _PASSES[cell] != 0
-                cells[neighbour] = cell | _QUEUED * joins
-                queue[kept] = neighbour
-                kept += joins
-        queued = kept
-        this_pass = 3 - this_pass
+            first, second = _deletable(cells, place, stride)
+            now, later = (first, second) if is_first else (second, first)
+            doomed[deleted, 0], doomed[deleted, 1] = place, now
+            deleted += now != _NOTHING
+            stays = (later & ~now) != _NOTHING
+            queue[kept], waits[place] = place, stays
+            kept += stays
+        for i in range(deleted):
+            cells[doomed[i, 0]] &= ~doomed[i, 1]
+        for i in range(deleted):
+            place, steps = doomed[i, 0], doomed[i, 1]
+            for middle in (place - stride, place, place + stride):
+                for other in (middle - _ONE, middle, middle + _ONE):
+                    joins = ((cells[other] & steps) != _NOTHING) & (not waits[other])
+                    queue[kept] = other
+                    waits[other] |= joins
+                    kept += joins
+        queued, is_first = kept, not is_first
+
+
+@inlined
+def _deletable(cells: NDArray, place: np.uint64, stride: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """The steps at which each of the two alternating passes deletes a pixel."""
+    above, below = place - stride, place + stride
+    nw, n, ne = cells[above - _ONE], cells[above], cells[above + _ONE]
+    w, e = cells[place - _ONE], cells[place + _ONE]
+    sw, s, se = cells[below - _ONE], cells[below], cells[below + _ONE]
+    # The paper's conditions: the neighbours form one piece, and min(N1, N2) is 2 or 3.
+    any_piece, two_pieces, _ = _count(~e & (ne | n), ~n & (nw | w), ~w & (sw | s), ~s & (se | e))
+    _, two_of_n1, all_of_n1 = _count(e | ne, n | nw, w | sw, s | se)
+    _, two_of_n2, all_of_n2 = _count(ne | n, nw | w, sw | s, se | e)
+    simple = cells[place] & any_piece & ~two_pieces & two_of_n1 & two_of_n2
+    simple &= ~(all_of_n1 & all_of_n2)
+    return simple & ~(e & (ne | n | ~se)), simple & ~(w & (sw | s | ~nw))
+
+
+@inlined
+def _count(a: np.uint64, b: np.uint64, c: np.uint64, d: np.uint64) -> tuple:
+    """The bits that are set in at least one word, in at least two, and in all four."""
+    return a | b | c | d, (a & b) | (c & d) | ((a | b) & (c | d)), a & b & c & d
+
+
+@kernel
+def _by_step(pixels: NDArray, flips: NDArray, n_steps: int) -> tuple[NDArray, NDArray]:
+    """Counting-sort the flips. Returns their pixels, and how many each step has."""
+    counts = np.zeros(n_steps, np.intp)
+    for word in flips:
+        while word:
+            counts[_POSITIONS[(word & ~(word - _ONE)) % _MODULUS]] += 1
+            word &= word - _ONE
+    cursors = np.cumsum(counts) - counts
+    changes = np.empty(counts.sum(), np.intp)
+    for i in range(len(flips)):
+        word = flips[i]
+        while word:
+            step = _POSITIONS[(word & ~(word - _ONE)) % _MODULUS]
+            changes[cursors[step]] = pixels[i]
+            cursors[step] += 1
+            word &= word - _ONE
+    return changes, counts

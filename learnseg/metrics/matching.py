@@ -9,12 +9,17 @@ that change. Every pixel (a node) has a price, its dual variable, and the matchi
 
 A change breaks only rule 2, at one node, and one shortest-path search from that node mends it.
 Prices are integers, so nothing depends on rounding or on the order of the changes.
+
+A node's neighbours are listed when a search first needs them, in a store whose size is in
+proportion to the number of nodes. Indices are unsigned, which spares numba a test at each use.
 """
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from learnseg._jit import kernel
+from learnseg._jit import inlined, kernel
+from learnseg.metrics.pair_count import count_pairs
 
 _DISTANCE_BITS = 20  # Distances are rounded to a millionth of the radius.
 # Floors differ by less than one unit of distance. They choose among equally good predicted pixels,
@@ -22,7 +27,10 @@ _DISTANCE_BITS = 20  # Distances are rounded to a millionth of the radius.
 _TIE_BITS = 16
 _PAIR_WORTH = 1 << 60  # Above the total distance of 16 million pairs.
 _ABSENT = 1 << 62  # The price of a pixel that is not in the map: no pair can afford it.
-_NONE = -1
+_NONE = np.uint32(2**32 - 1)
+_ONE = np.uint64(1)
+_STORED_PER_NODE = 16
+_RUN = np.uint64(4)  # Most rows hold no more neighbours than this.
 
 
 def match_changing_map(
@@ -47,240 +55,254 @@ def match_changing_map(
     matched : (steps,) array of int
         How many of them any annotator matched.
     """
-    pixels, ranks = _number_pixels(changes, truths[0].size)
-    nodes = ranks[changes]
-    pairs = np.zeros(len(starts) - 1, np.int64)
-    matched = np.zeros((len(pairs), len(pixels)), np.bool_)
-    for truth in truths:
-        graph = _build_graph(np.flatnonzero(truth), pixels, ranks, truth.shape, radius)
-        _follow(nodes, starts, graph, pairs, matched)
-    return pairs, _sizes(nodes, starts, len(pixels)), np.array([*map(np.count_nonzero, matched)])
+    sizes = _sizes(changes, starts, truths[0].size)
+    if len(truths) == 1:
+        pairs = count_pairs(changes, starts, truths[0], radius)
+        return pairs, sizes, pairs
+    pairs, matched = _tally(_match(changes, starts, truths, radius)[0])
+    return pairs, sizes, matched
 
 
 def match_map(prediction: NDArray, truth: NDArray, radius: float) -> tuple[NDArray, NDArray]:
     """Return the flat indices of the paired pixels of two bool maps, pair by pair."""
-    pixels, ranks = _number_pixels(np.flatnonzero(prediction), prediction.size)
-    truth_pixels = np.flatnonzero(truth)
-    graph = _build_graph(truth_pixels, pixels, ranks, truth.shape, radius)
-    count = len(pixels)
-    outputs = np.zeros(1, np.int64), np.zeros((1, count), np.bool_)
-    mates = _follow(ranks[pixels], np.array([0, count], np.intp), graph, *outputs)[:count]
-    paired = mates != _NONE
-    return pixels[paired], truth_pixels[mates[paired] - count]
+    predicted = np.flatnonzero(prediction)
+    _, pixels, mates = _match(predicted, np.array([0, len(predicted)]), [truth], radius)
+    paired = np.flatnonzero(mates[: len(predicted)] != _NONE)
+    return pixels[paired], pixels[mates[paired]]
+
+
+def _match(
+    changes: NDArray, starts: NDArray, truths: list[NDArray], radius: float
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Return how many mates each predicted node gains at each step.
+
+    The last annotator's nodes, as flat indices with the predicted ones first, and their mates
+    follow.
+    """
+    height, width = truths[0].shape
+    # For each side and place, how many of that side's nodes precede it.
+    ranks = np.empty((2, height, width + 1), np.uint32)
+    ever = np.zeros((height, width), bool)
+    ever.ravel()[changes] = True
+    predicted = np.flatnonzero(ever)
+    _rank_pixels(predicted, ranks[0])
+    nodes = ranks[0].ravel()[changes + changes // width]
+    gains = np.zeros((len(starts) - 1, len(predicted)), np.int16)
+
+    down, across = (np.arange(min(int(radius) + 1, side)) for side in (height, width))
+    half_widths = np.sqrt(radius * radius - down**2).astype(np.intp)
+    scale = (1 << _DISTANCE_BITS) / max(radius, 1.0)
+    distances = (np.sqrt(down[:, None] ** 2 + across**2) * scale + 0.5).astype(np.uint32)
+    square = np.ones((2 * len(down) - 1, 2 * len(across) - 1), np.uint8)
+    floors = _scramble(predicted)
+    for truth in truths:
+        lines = np.ascontiguousarray(truth, bool)
+        true = np.flatnonzero(lines)
+        _rank_pixels(true, ranks[1])
+        pixels = np.concatenate([predicted, true])
+        near = np.flatnonzero(cv2.dilate(lines.view(np.uint8), square).view(bool).ravel()[changes])
+        layout = (
+            len(predicted),
+            *np.divmod(pixels.astype(np.uint32), width),
+            ranks,
+            half_widths,
+            distances,
+        )
+        mates = _follow(nodes[near], np.searchsorted(near, starts), layout, floors, gains)
+    return gains, pixels, mates
+
+
+def _scramble(numbers: NDArray) -> NDArray:
+    """Hash to `_TIE_BITS` bits, so that ties favour no direction in the image."""
+    for _ in range(2):
+        numbers = (numbers ^ numbers >> 15) * 0x2C1B3C6D & 0xFFFFFFFF
+    return numbers >> (32 - _TIE_BITS)
 
 
 @kernel
-def _number_pixels(changes: NDArray, area: int) -> tuple[NDArray, NDArray]:
-    """The distinct pixels in raster order, and how many of them precede each flat index."""
-    ranks = np.zeros(area + 1, np.int32)
-    for pixel in changes:
-        ranks[pixel + 1] = 1
-    pixels = np.empty(len(changes) + 1, np.intp)
-    count = 0
-    for pixel in range(area):
-        pixels[count] = pixel
-        count += ranks[pixel + 1]
-        ranks[pixel + 1] = count
-    return pixels[:count], ranks
+def _rank_pixels(pixels: NDArray, ranks: NDArray) -> None:
+    places, width = ranks.ravel(), ranks.shape[1] - 1
+    start = 0
+    for rank in range(len(pixels) + 1):
+        stop = pixels[rank] + pixels[rank] // width + 1 if rank < len(pixels) else len(places)
+        places[start:stop] = rank
+        start = stop
 
 
 @kernel
-def _sizes(nodes: NDArray, starts: NDArray, count: int) -> NDArray:
-    effects = np.ones(count, np.int8)
+def _sizes(changes: NDArray, starts: NDArray, area: int) -> NDArray:
+    present = np.zeros(area, np.bool_)
     sizes = np.empty(len(starts) - 1, np.int64)
     size = 0
     for step in range(len(sizes)):
-        for node in nodes[starts[step] : starts[step + 1]]:
-            size += int(effects[node])
-            effects[node] = -effects[node]
+        for pixel in changes[starts[step] : starts[step + 1]]:
+            present[pixel] = not present[pixel]
+            size += 1 if present[pixel] else -1
         sizes[step] = size
     return sizes
 
 
 @kernel
-def _build_graph(
-    truth: NDArray, pixels: NDArray, ranks: NDArray, shape: tuple[int, int], radius: float
-) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    """List each node's neighbours within the radius. Predicted nodes come first, then the truth.
-
-    Node n's edges are `first[n]:first[n + 1]` of `others` and `costs`.
-    """
-    height, width = shape
-    predicted = len(pixels)
-    reach = min(int(radius), height - 1)
-    squared_radius = radius * radius
-    half_widths = np.sqrt(squared_radius - np.arange(reach + 1) ** 2).astype(np.intp)
-    # Within one row, the predicted nodes near a truth pixel are a run of consecutive numbers.
-    runs = np.zeros((len(truth), 2 * reach + 1, 2), np.int32)
-    first = np.zeros(predicted + len(truth) + 1, np.intp)
-    for i in range(len(truth)):
-        row, column = divmod(truth[i], width)
-        for down in range(max(-reach, -row), min(reach + 1, height - row)):
-            half_width = half_widths[abs(down)]
-            low = ranks[(row + down) * width + max(column - half_width, 0)]
-            high = ranks[(row + down) * width + min(column + half_width + 1, width)]
-            runs[i, down + reach, 0], runs[i, down + reach, 1] = low, high
-            first[predicted + i + 1] += high - low
-            for node in range(low, high):
-                first[node + 1] += 1
-    first = np.cumsum(first)
-
-    others = np.empty(first[-1], np.uint32)
-    costs = np.empty(first[-1], np.int32)
-    cursors = first.copy()
-    scale = (1 << _DISTANCE_BITS) / max(radius, 1.0)
-    for i in range(len(truth)):
-        for down in range(-reach, reach + 1):
-            for node in range(runs[i, down + reach, 0], runs[i, down + reach, 1]):
-                across = pixels[node] - truth[i] - down * width
-                cost = int(np.sqrt(across * across + down * down) * scale + 0.5)
-                others[cursors[node]], others[cursors[predicted + i]] = predicted + i, node
-                costs[cursors[node]] = costs[cursors[predicted + i]] = cost
-                cursors[node] += 1
-                cursors[predicted + i] += 1
-
-    floors = np.zeros(predicted + len(truth), np.int64)
-    for node in range(predicted):
-        floors[node] = _scramble(pixels[node])
-    return first, others, costs, floors
-
-
-@kernel
-def _scramble(number: int) -> int:
-    """Hash to `_TIE_BITS` bits, so that ties favour no direction in the image."""
-    for _ in range(2):
-        number = (number ^ number >> 15) * 0x2C1B3C6D & 0xFFFFFFFF
-    return number >> (32 - _TIE_BITS)
+def _tally(gains: NDArray) -> tuple[NDArray, NDArray]:
+    """Each step's pairs, and its predicted nodes with any mate."""
+    pairs, matched = np.zeros(len(gains), np.int64), np.zeros(len(gains), np.int64)
+    mates = np.zeros(gains.shape[1], np.int16)
+    for step in range(len(gains)):
+        total = some = 0
+        for node in range(len(mates)):
+            mates[node] += gains[step, node]
+            total += mates[node]
+            some += mates[node] != 0
+        pairs[step], matched[step] = total, some
+    return pairs, matched
 
 
 @kernel
 def _follow(
-    changes: NDArray, starts: NDArray, graph: tuple, pairs: NDArray, matched: NDArray
+    changes: NDArray, starts: NDArray, layout: tuple, ties: NDArray, gains: NDArray
 ) -> NDArray:
-    """Add each step's number of pairs to `pairs` and mark its matched nodes in `matched`.
-
-    Returns each node's mate after the last step.
-    """
-    first, others, _, floors = graph
-    count, predicted = len(floors), matched.shape[1]
-    prices = floors.copy()
-    prices[:predicted] = _ABSENT
-    mates = np.full(count, _NONE, np.int32)
-    scratch = (
-        np.full(count, _ABSENT, np.int64),
-        np.empty(count, np.int32),
-        np.empty(count, np.int32),
-        np.empty((len(others) // 2 + 2, 2), np.int64),
+    """Add one annotator's part to `gains`, and return each node's mate after the last step."""
+    n_predicted, count = layout[0], len(layout[1])
+    floors, prices = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    for node in range(n_predicted):
+        floors[node], prices[node] = ties[node], _ABSENT
+    mates = np.full(count, _NONE, np.uint32)
+    # Node n's list is `spans[n, 0]:spans[n, 1]` of the others and costs. The last span is in use.
+    room = _STORED_PER_NODE * (count + 1)
+    store = (
+        np.zeros((count + 1, 2), np.uint64),
+        np.empty(room, np.uint32),
+        np.empty(room, np.uint32),
     )
-    roots = np.empty(predicted, np.int32)
-    for step in range(len(pairs)):
-        # Arrivals fill `roots` from the front and deserted truth nodes from the back. Arrivals go
-        # first: when a line shifts sideways they take over its mates with no long search.
-        arrivals, deserted = 0, predicted
+    scratch = np.full(count, _ABSENT, np.int64), np.empty((3, count + 1), np.uint32)
+    roots = np.empty(2 * n_predicted, np.uint32)
+    for step in range(len(gains)):
+        # Arrivals go before deserted truth nodes: when a line shifts sideways, they take over its
+        # mates with no long search.
+        arrivals = deserted = 0
         for node in changes[starts[step] : starts[step + 1]]:
-            if first[node] == first[node + 1]:
-                continue
             if prices[node] == _ABSENT:
                 roots[arrivals] = node
                 arrivals += 1
                 continue
             prices[node] = _ABSENT
             if mates[node] != _NONE:
-                deserted -= 1
-                roots[deserted] = mates[node]
+                roots[n_predicted + deserted] = mates[node]
+                deserted += 1
                 mates[mates[node]] = _NONE
                 mates[node] = _NONE
-        for root in roots[:arrivals]:
-            prices[root] = _PAIR_WORTH
-            _mend(root, graph, prices, mates, scratch)
-        for root in roots[deserted:]:
-            if mates[root] == _NONE:
-                _mend(root, graph, prices, mates, scratch)
-        row = matched[step]
-        total = 0
-        for node in range(predicted):
-            row[node] |= mates[node] != _NONE
-            total += mates[node] != _NONE
-        pairs[step] += total
+                gains[step, node] -= 1
+        for i in range(arrivals + deserted):
+            root = roots[i if i < arrivals else n_predicted + i - arrivals]
+            if i < arrivals:
+                prices[root] = _PAIR_WORTH
+            if mates[root] != _NONE:
+                continue
+            end, loser = _mend(root, layout, store, floors, prices, mates, scratch)
+            if end != root and i < arrivals:
+                gains[step, root] += 1
+                if loser != _NONE:
+                    gains[step, loser] -= 1
+            elif end != root and loser == _NONE:
+                gains[step, end] += 1
     return mates
 
 
-@kernel
-def _mend(root: int, graph: tuple, prices: NDArray, mates: NDArray, scratch: tuple) -> None:
+@inlined
+def _mend(
+    root: int,
+    layout: tuple,
+    store: tuple,
+    floors: NDArray,
+    prices: NDArray,
+    mates: NDArray,
+    scratch: tuple,
+) -> tuple[int, int]:
     """Restore rule 2 at the unmatched `root`, by Dijkstra's search along alternating paths.
 
-    The best path ends at an unmatched node of the other side, which adds a pair, or at a node of
-    the root's side whose price falls to its floor, which then gives up its mate.
+    The best path ends at an unmatched node of the other side, which adds a pair, or at one whose
+    mate's price falls to its floor, and which then gives that mate up. Returns this end and the
+    mate that it had. The end is the root itself if it stays unmatched.
     """
-    first, others, costs, floors = graph
-    lengths, parents, reached, heap = scratch
+    spans, others, costs = store
+    lengths, lists = scratch
+    parents, reached, frontier = 0, 1, 2
     best, end = prices[root] - floors[root], root
     node, length = root, 0
-    heap_size = reached_count = 0
+    n_reached = size = np.uint64(0)
     while length < best:
+        if spans[node, 1] == 0:
+            _list_neighbours(node, layout, store)
         base = length + prices[node] - _PAIR_WORTH
-        for edge in range(first[node], first[node + 1]):
+        for edge in range(spans[node, 0], spans[node, 1]):
             other = others[edge]
             through = base + prices[other] + (np.int64(costs[edge]) << _TIE_BITS)
             if through >= min(best, lengths[other]):
                 continue
-            if lengths[other] == _ABSENT:
-                reached[reached_count] = other
-                reached_count += 1
-            lengths[other], parents[other] = through, node
+            is_new = np.uint64(lengths[other] == _ABSENT)
+            lengths[other], lists[parents, other], lists[reached, n_reached] = through, node, other
+            n_reached += is_new
             mate = mates[other]
             if mate == _NONE:
                 best, end = through, other
                 continue
             if through + prices[mate] - floors[mate] < best:
                 best, end = through + prices[mate] - floors[mate], other
-            heap_size = _push(heap, heap_size, through, other)
-        length = best
-        while heap_size:
-            key, other = heap[0, 0], heap[0, 1]
-            heap_size = _pop(heap, heap_size)
-            if key == lengths[other]:  # Else a shorter path has replaced this entry.
-                node, length = mates[other], key
-                break
+            lists[frontier, size] = other
+            size += is_new
+        # The frontier is about as long as a list of neighbours, and a scan beats a heap.
+        length, nearest = best, size
+        for slot in range(size):
+            key = lengths[lists[frontier, slot]]
+            nearest = slot if key < length else nearest
+            length = min(key, length)
+        if length < best:
+            node = mates[lists[frontier, nearest]]
+            size -= _ONE
+            lists[frontier, nearest] = lists[frontier, size]
 
     prices[root] -= best
-    for i in range(reached_count):
-        other = reached[i]
+    for i in range(n_reached):
+        other = lists[reached, i]
         if lengths[other] < best:
             prices[other] += best - lengths[other]
             prices[mates[other]] -= best - lengths[other]
         lengths[other] = _ABSENT
 
-    if end != root:
-        if mates[end] != _NONE:
-            mates[mates[end]] = _NONE
-        while end != _NONE:
-            node = parents[end]
-            mates[end] = node
-            mates[node], end = end, mates[node]
+    loser, other = mates[end], end
+    if loser != _NONE:
+        mates[loser] = _NONE
+    while other != _NONE and end != root:
+        node = lists[parents, other]
+        mates[other] = node
+        mates[node], other = other, mates[node]
+    return end, loser
 
 
-@kernel
-def _push(heap: NDArray, size: int, key: int, node: int) -> int:
-    hole = size
-    while hole and heap[(hole - 1) >> 1, 0] > key:
-        parent = (hole - 1) >> 1
-        heap[hole, 0], heap[hole, 1] = heap[parent, 0], heap[parent, 1]
-        hole = parent
-    heap[hole, 0], heap[hole, 1] = key, node
-    return size + 1
-
-
-@kernel
-def _pop(heap: NDArray, size: int) -> int:
-    size -= 1
-    key, node = heap[size, 0], heap[size, 1]
-    hole, child = 0, 1
-    while child < size:
-        child += heap[child + 1, 0] < heap[child, 0]
-        if heap[child, 0] >= key:
-            break
-        heap[hole, 0], heap[hole, 1] = heap[child, 0], heap[child, 1]
-        hole, child = child, 2 * child + 1
-    heap[hole, 0], heap[hole, 1] = key, node
-    return size
+@inlined
+def _list_neighbours(node: int, layout: tuple, store: tuple) -> None:
+    """Put the other side's nodes within the radius in store, and empty the store if it is full."""
+    n_predicted, rows, columns, ranks, half_widths, distances = layout
+    spans, others, costs = store
+    if spans[-1, 1] + len(rows) + _RUN > len(others):
+        for i in range(len(spans)):
+            spans[i, 0] = spans[i, 1] = 0
+    side = np.uint64(node < n_predicted)
+    offset = np.uint64(n_predicted) * side
+    row, column = np.int64(rows[node]), np.int64(columns[node])
+    start = end = max(spans[-1, 1], _ONE)
+    for y in range(max(row - len(half_widths) + 1, 0), min(row + len(half_widths), ranks.shape[1])):
+        # Within one row, the neighbours are a run of consecutive numbers.
+        half_width = half_widths[np.uint64(abs(y - row))]
+        left, right = max(column - half_width, 0), min(column + half_width + 1, ranks.shape[2] - 1)
+        low = ranks[side, np.uint64(y), np.uint64(left)] + offset
+        count = ranks[side, np.uint64(y), np.uint64(right)] + offset - low
+        for i in range(_RUN):  # Whatever the count, which spares a branch.
+            others[end + i] = low + i
+        for i in range(_RUN, count):
+            others[end + i] = low + i
+        end += count
+    for edge in range(start, end):
+        down, across = rows[others[edge]] - row, columns[others[edge]] - column
+        costs[edge] = distances[np.uint64(abs(down)), np.uint64(abs(across))]
+    spans[node, 0], spans[node, 1], spans[-1, 1] = start, end, end

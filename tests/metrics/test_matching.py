@@ -37,6 +37,21 @@ def test_one_more_pair_is_worth_shifting_a_whole_line():
     np.testing.assert_array_equal([predicted, true], [np.arange(1, 3000), np.arange(2999)])
 
 
+def test_one_annotator_is_counted_as_the_full_search_counts():
+    rng = np.random.default_rng(2)
+    for _ in range(40):
+        shape = tuple(rng.integers(1, 70, size=2).tolist())
+        truth = rng.random(shape) < rng.random() * 0.3
+        # About as many pixels as the truth has, where the paths are longest.
+        flips = rng.random((8, *shape)) < truth.mean() * rng.random((8, 1, 1)) * 0.6
+        steps = list(map(np.flatnonzero, flips))
+        changes, starts = np.concatenate(steps), np.cumsum([0, *map(len, steps)])
+        radius = rng.choice([0, 1, 2, 2.9, 4, 7.5, 100])
+        alone = match_changing_map(changes, starts, [truth], radius)
+        twice = match_changing_map(changes, starts, [truth, truth], radius)
+        np.testing.assert_array_equal(alone, (twice[0] // 2, *twice[1:]))
+
+
 def test_following_changes_equals_solving_each_map_afresh():
     rng = np.random.default_rng(1)
     for _ in range(80):
