@@ -3,14 +3,17 @@
 The sizes that a file declares are checked before SciPy sets memory aside for them.
 """
 
+import io
 import math
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import h5py
+import imagecodecs
 import numpy as np
 
 from learnseg._checks import MAX_PIXELS, MAX_VALUES, check_size
@@ -22,14 +25,15 @@ _MATRIX, _COMPRESSED = 14, 15
 _CONTAINERS, _OPAQUE = (1, 2, 3), 17  # Cells, structures and objects; an opaque one has no shape.
 _NUMERIC = range(6, 16)
 _BLOCK = 2**16
+_MOST_INFLATED = 2**26  # Bytes of a file that are inflated before its sizes are known.
 
 Read = Callable[[int], bytes]
 
 
-def check_declared_sizes(file: Path) -> None:
+def check_declared_sizes(file: Path | io.BytesIO) -> None:
     """Refuse a file of versions 5 to 7 if an array, at any depth, or their sum is over a limit."""
     total = 0
-    with file.open("rb") as stream:
+    with file.open("rb") if isinstance(file, Path) else nullcontext(file) as stream:
         order = "<" if stream.read(_HEADER_BYTES).endswith(b"IM") else ">"
         while len(tag := stream.read(8)) == 8:
             kind, length = struct.unpack(f"{order}II", tag)
@@ -43,6 +47,30 @@ def check_declared_sizes(file: Path) -> None:
                 if total > MAX_VALUES:
                     raise ValueError(f"the file is over the limit of {MAX_VALUES:,} values")
             stream.seek(start + length)
+
+
+def _inflated(file: Path) -> Path | io.BytesIO:
+    """A small file without its compression, so that the check and SciPy need not each undo it.
+
+    One that is large or damaged stays as it is.
+    """
+    if file.stat().st_size > _MOST_INFLATED:
+        return file
+    stored = file.read_bytes()
+    order = "<" if stored[:_HEADER_BYTES].endswith(b"IM") else ">"
+    parts, start = [stored[:_HEADER_BYTES]], _HEADER_BYTES
+    room = _MOST_INFLATED
+    while start < len(stored):
+        try:
+            kind, length = struct.unpack_from(f"{order}II", stored, start)
+            packed, start = stored[start + 8 : start + 8 + length], start + 8 + length
+            size = 8 + struct.unpack(f"{order}II", zlib.decompressobj().decompress(packed, 8))[1]
+            if kind != _COMPRESSED or (room := room - size) < 0:
+                return file
+            parts.append(imagecodecs.deflate_decode(packed, out=size))  # Far faster than zlib.
+        except (struct.error, zlib.error, imagecodecs.DeflateError):
+            return file
+    return io.BytesIO(b"".join(parts))
 
 
 def _check_array(array_class: int, shape: tuple[int, ...], name: bytes) -> None:
@@ -176,9 +204,10 @@ def read_variables(file: Path) -> dict[str, Any]:
         from learnseg.io.matlab import read_hdf5_variables
 
         return read_hdf5_variables(file)
+    source = _inflated(file) if version == 1 else file
     if version == 1:
-        check_declared_sizes(file)
-    stored = {name: value for name, value in matlab.loadmat(file).items() if name[:2] != "__"}
+        check_declared_sizes(source)
+    stored = {name: value for name, value in matlab.loadmat(source).items() if name[:2] != "__"}
     for value in filter(issparse, stored.values()):
         check_size(*value.shape)
     return {name: value.toarray() if issparse(value) else value for name, value in stored.items()}
