@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from learnseg._checks import require
 from learnseg.fingerprints import Fingerprints
 from learnseg.io import read_model, write_model
+from learnseg.io.backbone_folders import find_folders, hide_folders
 from learnseg.io.storage import FUNCTION, UnknownClassError, from_state, storable, to_state
 
 __all__ = ["Saveable", "read_estimator", "storable"]
@@ -122,7 +123,7 @@ class Saveable(BaseEstimator):
         if hasattr(self, "fit"):
             check_is_fitted(self, self.fitted_attributes or None)
         self.check_unchanged()
-        stored = self._to_stored()
+        stored = hide_folders(self._to_stored())
         write_model(path, self.stored_name, stored["parameters"], stored["state"] or {})
 
     def check_parameters(self) -> None:
@@ -204,8 +205,6 @@ class Saveable(BaseEstimator):
             for name, value in self.get_params(deep=False).items()
             if name not in _LOCAL
         }
-        if "backbone" in parameters:
-            parameters["backbone"] = _with_absolute_folder(parameters["backbone"])
         if self.stored_version > 1:
             parameters[_VERSION] = self.stored_version
         state = to_state(self._learned())
@@ -247,7 +246,7 @@ def read_estimator(
     Saveable
     """
     kind, parameters, state = read_model(path)
-    stored = {"part": kind, "parameters": parameters, "state": state}
+    stored = find_folders({"part": kind, "parameters": parameters, "state": state}, Path(path))
     for one in classes:
         is_saveable = isinstance(one, type) and issubclass(one, Saveable)
         require(is_saveable, f"classes must be subclasses of Saveable, not {one!r}")
@@ -324,11 +323,3 @@ def _with_functions(name: str, value: Any, supplied: Any) -> Any:
         f"load(path, {name}=[...])",
     )
     return tuple(functions.pop(0) if _count_functions(item) else item for item in value)
-
-
-def _with_absolute_folder(source: Any) -> Any:
-    """Make a backbone's folder absolute: from elsewhere, a relative one would be a hub's name."""
-    if isinstance(source, dict) and "source" in source:
-        return {**source, "source": _with_absolute_folder(source["source"])}
-    is_folder = isinstance(source, str) and Path(source).expanduser().is_dir()
-    return str(Path(source).expanduser().absolute()) if is_folder else source

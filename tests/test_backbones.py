@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -14,7 +16,7 @@ from learnseg.backbones.view import CUES_A_LAYER, Tokens, fit_probes, guess, mom
 from learnseg.datasets import make_shapes
 from learnseg.features.sites import Sites
 from learnseg.features.views import ChannelCache
-from learnseg.io import FeatureCache
+from learnseg.io import FeatureCache, read_model
 from learnseg.pixels.contexts import StageInputs
 
 QUICK = {"n_stages": 1, "augment": 0, "holdout": 0, "booster_params": {"n_trees": 15}}
@@ -66,11 +68,25 @@ def test_the_cache_spares_the_backbone_and_changes_nothing(bel, tmp_path):
         shapes.append(image.shape[:2])
         return colours(image)
 
+    counted.version = 1
     model = clone(bel).set_params(backbone=counted, cache=FeatureCache(tmp_path), n_jobs=2)
     for _ in range(2):
         model.fit(IMAGES, LABELS)
     assert shapes.count((64, 64)) == len(IMAGES)
     np.testing.assert_array_equal(model.detect(IMAGES[0]), bel.detect(IMAGES[0]))
+
+
+@pytest.mark.parametrize("versions", [(None, None), (1, 2)])
+def test_a_change_that_the_test_pattern_misses_is_never_served_stale(versions, tmp_path):
+    def network(level, version):
+        def function(image):  # The test pattern is larger than the image.
+            return np.full((2, 2, 1), level if len(image) == 64 else 0)
+
+        function.version = version
+        return open_network(Backbone(function), 3, "cpu", FeatureCache(tmp_path))
+
+    found = [network(*one).maps(IMAGES[0])[0].max() for one in zip((3, 4), versions, strict=True)]
+    assert found == [3, 4]
 
 
 @pytest.mark.parametrize("shape", [(5, 5), (70, 9, 3)])
@@ -148,6 +164,7 @@ def test_dropping_late_layers_keeps_the_early_ones(tmp_path):
 
 def test_a_folder_may_move_but_not_change(bel, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_: tmp_path / "notes")
     save_tiny_network(tmp_path / "a", 0)
     model = clone(bel).set_params(backbone="a").fit(IMAGES, LABELS)
     model.save(path := tmp_path / "model.h5")
@@ -160,6 +177,85 @@ def test_a_folder_may_move_but_not_change(bel, tmp_path, monkeypatch):
     save_tiny_network(tmp_path / "a", 1)
     with pytest.raises(ValueError, match="other weights"):
         ls.load(path)
+
+
+def test_a_file_names_its_backbones_folder_but_not_the_way_there(bel, tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_: tmp_path / "notes")
+    save_tiny_network(folder := tmp_path / "private" / "net", 0)
+    model = clone(bel).set_params(backbone=Backbone(folder, (1,))).fit(IMAGES, LABELS)
+    model.save(path := tmp_path / "model.h5")
+    header = repr(read_model(path))
+    assert "private" not in header and tmp_path.name not in header
+    assert ls.load(path).backbone.source == str(folder)
+    shutil.rmtree(tmp_path / "notes")  # As on another machine.
+    with pytest.raises(ValueError, match="a folder named net, which was not found"):
+        ls.load(path)
+    expected = model.detect(IMAGES[0])
+    folder.rename(tmp_path / "net")
+    np.testing.assert_array_equal(ls.load(path).detect(IMAGES[0]), expected)
+
+
+WIDTHS = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+TOKENS = WIDTHS | {"num_hidden_layers": 4, "patch_size": 8, "image_size": 32}
+TEXT = WIDTHS | {"num_hidden_layers": 1, "vocab_size": 8, "bos_token_id": 0, "eos_token_id": 1}
+STAGES = {"depths": [1] * 4, "hidden_sizes": [8, 8, 16, 16]}
+SWIN = {"depths": [2] * 4, "embed_dim": 8, "num_heads": [1] * 4}
+FAMILIES = {
+    "CLIPModel": {"vision_config": TOKENS, "text_config": TEXT},
+    "CLIPVisionModelWithProjection": TOKENS,
+    "SiglipModel": {"vision_config": TOKENS, "text_config": TEXT},
+    "ViTForImageClassification": TOKENS,
+    "ViTMAEForPreTraining": TOKENS | {"decoder_hidden_size": 16, "decoder_num_hidden_layers": 1},
+    "SwinModel": SWIN,
+    "SwinForImageClassification": SWIN,
+    "Swinv2ForImageClassification": SWIN,
+    "SegformerForSemanticSegmentation": STAGES | {"num_attention_heads": [1] * 4},
+    "MobileNetV1Model": {"depth_multiplier": 0.1},
+    "MobileNetV2ForImageClassification": {"depth_multiplier": 0.1},
+    "ConvNextForImageClassification": STAGES,
+    "ResNetModel": STAGES | {"embedding_size": 8},
+}
+
+
+def save_family(folder, name, **settings):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    kind = getattr(transformers, name)
+    model = kind(kind.config_class(**settings))
+    if "MobileNet" in name:  # Its batch norms must have seen data, or all features vanish.
+        for module in model.modules():
+            module.momentum = 1.0
+        model(torch.randn(2, 3, 64, 64))
+    model.save_pretrained(folder)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_family_gives_maps_that_lie_where_the_image_does(name, tmp_path):
+    save_family(tmp_path, name, **FAMILIES[name])
+    network = open_network(Backbone(tmp_path, None, 1, "float32"), 3, "cpu", None)
+    image = np.random.default_rng(0).integers(100, 156, (256, 384, 3), np.uint8)
+    marked = image.copy()
+    marked[32:64, 288:320] = 255, 0, 0
+    before = network.run(image, 1)
+    assert network.run(image[:5, :5], 1) and {len(one) for one in before} <= {16, 32}
+    for one, again, other in zip(
+        before, network.run(image, 1), network.run(marked, 1), strict=True
+    ):
+        np.testing.assert_array_equal(one, again)
+        change = np.linalg.norm(other - one, axis=2)
+        place = np.divide(np.unravel_index(change.argmax(), change.shape), change.shape)
+        np.testing.assert_allclose(place, (48 / 256, 304 / 384), atol=0.15)
+
+
+def test_other_networks_are_refused_by_name(tmp_path):
+    save_family(tmp_path / "text", "BertModel", **TEXT)
+    with pytest.raises(ValueError, match="of the type bert, which learnseg cannot run"):
+        open_network(Backbone(tmp_path / "text"), 3, "cpu", None)
+    save_family(tmp_path / "short", "ViTModel", **TOKENS)
+    config = tmp_path / "short" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | {"num_hidden_layers": 5}))
+    with pytest.raises(ValueError, match=r"type vit, .*its files lack"):
+        open_network(Backbone(tmp_path / "short"), 3, "cpu", None)
 
 
 @pytest.mark.skipif(not os.environ.get("LEARNSEG_HUB"), reason="LEARNSEG_HUB is not set")

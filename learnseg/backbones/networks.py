@@ -12,6 +12,7 @@ import numpy as np
 from learnseg._checks import require
 from learnseg.features.geometry import zoomed
 from learnseg.features.views import in_three_channels
+from learnseg.io.backbone_folders import lost_folder
 from learnseg.io.cache import FeatureCache
 from learnseg.io.storage import FUNCTION, storable
 
@@ -28,7 +29,8 @@ class Backbone:
     ----------
     source : str, path or callable
         A Hugging Face name; a folder of such files; or a function from an `(H, W, C)` uint8 image
-        to one or more `(h, w, channels)` arrays, each of which spans the whole image.
+        to one or more `(h, w, channels)` arrays, each of which spans the whole image. A cache keeps
+        a function's maps only if it has a `version` attribute, which you change with the function.
     layers : tuple of int, optional
         The blocks or stages to read, from 1. Later ones are not run.
     zoom : float, optional
@@ -103,10 +105,17 @@ class Network:
             found = self.run(pixels, n_threads)
             return {f"{k:03}": m.clip(-6e4, 6e4).astype(np.float16) for k, m in enumerate(found)}
 
-        if self.cache is None:
+        if self.cache is None or not self.can_be_cached:
             return list(compute().values())
-        key = self.digest or self.signature, self.backbone.layers, self.backbone.zoom, self.dtype
+        source = self.backbone.source
+        identity = self.digest or (getattr(source, "__name__", ""), source.version, self.signature)
+        key = identity, self.backbone.layers, self.backbone.zoom, self.dtype
         return [m for _, m in sorted(self.cache.fetch(pixels, "backbone", key, compute).items())]
+
+    @property
+    def can_be_cached(self) -> bool:
+        """Only a function's author can say when it changes, by a `version`."""
+        return bool(self.digest) or getattr(self.backbone.source, "version", None) is not None
 
     @cached_property
     def signature(self) -> np.ndarray:
@@ -151,6 +160,11 @@ def open_network(
             partial(_call, source, zoom), "", Backbone(source, None, zoom), "", cache, n_channels
         )
     require(source != FUNCTION, "the backbone was a function; pass it: load(path, backbone=...)")
+    if name := lost_folder(source):
+        raise ValueError(
+            f"the backbone was a folder named {name}, which was not found; put it beside the model "
+            "file, or pass it: load(path, backbone=...)"
+        )
     with _opening:
         model = _pretrained(
             os.fspath(source), _stamp(source), backbone.layers, backbone.precision, str(device)

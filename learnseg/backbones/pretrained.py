@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,13 @@ except ImportError as error:
 
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 _RESNETS = {"resnet18": [2, 2, 2, 2], "resnet34": [3, 4, 6, 3]}
+# A network is tried on an image of this many rows and columns of cells.
+_TRIAL = 4, 6
+_MOST_EXTRA_TOKENS = 16
+# Weights that no hidden state depends on, or that start as the identity.
+_NOT_NEEDED = re.compile(
+    r"pooler|mask_token|hidden_states_norms|(^|^\w+\.)layernorm\.|text_|logit_"
+)
 # timm's names for a ResNet's weights, and those of transformers.
 _RENAMING = (
     (r"^conv1", "embedder.embedder.convolution"),
@@ -39,7 +46,11 @@ _RENAMING = (
 
 
 class Pretrained:
-    """Gives the hidden states of a vision transformer or a convolutional network."""
+    """Gives the hidden states of a vision transformer or a convolutional network.
+
+    Networks differ too much to be known by their configuration, so each is tried on a small image.
+    One that gives no repeatable maps is refused by name.
+    """
 
     def __init__(
         self, source: str, layers: tuple[int, ...] | None, precision: str, device: str
@@ -53,41 +64,114 @@ class Pretrained:
         digests = (sha256(one).digest() for one in as_bytes)
         self.digest = sha256(b"".join(sorted(digests))).hexdigest()
         settings = folder / "preprocessor_config.json"
-        scaling = _IMAGENET | (json.loads(settings.read_bytes()) if settings.exists() else {})
-        self._mean, self._spread = (255 * np.array(scaling[key], np.float32) for key in _IMAGENET)
-
-        with _no_bars_off_a_terminal():
-            model = _build(folder, weights).eval()
-        self._patch = None if hasattr(model.config, "depths") else model.config.patch_size
-        depth = model.config.num_hidden_layers if self._patch else len(model.config.depths)
-        usual = (depth * k // 4 for k in (1, 2, 3)) if self._patch else (depth - 2, depth - 1)
-        self.layers = layers or tuple(sorted({max(layer, 1) for layer in usual}))
-        require(max(self.layers) <= depth, f"{source} has only {depth} layers")
-        for blocks in model.modules():
-            if isinstance(blocks, torch.nn.ModuleList) and len(blocks) == depth:
-                del blocks[max(self.layers) :]
-                break
+        given = json.loads(settings.read_bytes()) if settings.exists() else {}
+        scaling = (given.get(key) or usual for key, usual in _IMAGENET.items())
+        self._mean, self._spread = (255 * np.array(values, np.float32) for values in scaling)
         self._device = torch.device(device)
         self.dtype = _dtype(precision, self._device)
-        self._model = model.to(self._device, self.dtype)
+
+        require((folder / "config.json").exists(), f"{source} has no config.json")
+        config = json.loads((folder / "config.json").read_bytes())
+        faults = []
+        for build in (_timm_resnet,) if "architecture" in config else (_plain_model, _backbone):
+            try:
+                with _no_bars_off_a_terminal():
+                    self._adopt(build(folder, weights))
+                break
+            except Exception as error:  # A network that we cannot run may fail in any way.
+                faults.append(error)
+        else:
+            kind = config.get("model_type") or config.get("architecture") or "unknown"
+            raise ValueError(
+                f"the backbone {source} is a network of the type {kind}, which learnseg cannot run "
+                f"({str(faults[0]).strip().splitlines()[0]}); pass a function that runs it instead"
+            ) from faults[0]
+        self.layers = layers or self._usual_layers()
+        require(max(self.layers) <= self._depth, f"{source} has only {self._depth} layers")
+        self._drop_later_layers()
 
     def __call__(self, rgb: np.ndarray, zoom: float, n_threads: int) -> list[np.ndarray]:
-        step = self._patch or 16
-        rows, columns = (max(round(side * zoom / step), 2) for side in rgb.shape[:2])
-        image = (resized(rgb, (columns * step, rows * step)) - self._mean) / self._spread
+        rows, columns = (max(round(side * zoom / self._cell), 2) for side in rgb.shape[:2])
+        with _threads(n_threads):
+            states = self._states(resized(rgb, (columns * self._cell, rows * self._cell)))
+            chosen = (states[self._first + layer - 1] for layer in self.layers)
+            return [self._as_map(state, rows, columns) for state in chosen]
+
+    def _adopt(self, model: Any) -> None:
+        """Find out how a network gives its layers, or raise."""
+        config, self._model = model.config, model.eval().to(self._device, self.dtype)
+        staged = hasattr(config, "depths") or not hasattr(config, "num_hidden_layers")
+        self._patch = None if staged else getattr(config, "patch_size", None)
+        self._cell = self._patch or 16
+        states = self._try()
+        self._depth = len(getattr(config, "depths", states))
+        if self._patch:
+            self._depth = config.num_hidden_layers
+        # Some networks put their embedding before the first layer.
+        self._first = len(states) - self._depth
+        require(self._first >= 0, "it does not give each of its layers")
+        self._trial = [self._as_map(state, *_TRIAL) for state in states[self._first :]]
+        require(all(np.isfinite(one).all() for one in self._trial), "its features are not finite")
+        shapes = [one.shape for one in self._trial]
+        require(all(h <= w <= 2 * h for h, w, _ in shapes), "its features are not maps")
+        require(torch.equal(self._try()[-1], states[-1]), "it answers differently each time")
+
+    def _usual_layers(self) -> tuple[int, ...]:
+        """A transformer's first three quarters; otherwise the last at 1/8 and 1/16 of the size."""
+        if self._patch:
+            return tuple(sorted({max(self._depth * k // 4, 1) for k in (1, 2, 3)}))
+        last = {len(one): layer for layer, one in enumerate(self._trial, 1)}
+        found = [last[rows] for rows in (2 * _TRIAL[0], _TRIAL[0]) if rows in last]
+        return tuple(found or [max(self._depth - 1, 1)])
+
+    def _drop_later_layers(self) -> None:
+        """Save their time, unless the network then fails or gives other shapes."""
+        lists = (one for one in self._model.modules() if isinstance(one, torch.nn.ModuleList))
+        blocks = next((one for one in lists if len(one) == self._depth), None)
+        if blocks is None or max(self.layers) == self._depth:
+            return
+        later = list(blocks)[max(self.layers) :]
+        del blocks[max(self.layers) :]
+        with suppress(Exception):
+            last = self._as_map(self._try()[self._first + max(self.layers) - 1], *_TRIAL)
+            if last.shape == self._trial[max(self.layers) - 1].shape:
+                return
+        blocks.extend(later)
+
+    def _try(self) -> Any:
+        shape = _TRIAL[0] * self._cell, _TRIAL[1] * self._cell, 3
+        with _threads(1):
+            return self._states(np.random.default_rng(0).integers(256, size=shape))
+
+    def _states(self, rgb: np.ndarray) -> Any:
+        image = (rgb.astype(np.float32) - self._mean) / self._spread
         batch = torch.from_numpy(image).permute(2, 0, 1)[None].to(self._device, self.dtype)
-        options = {"interpolate_pos_encoding": True} if self._patch else {}
-        threads_before = torch.get_num_threads()
-        torch.set_num_threads(n_threads)
-        try:
-            with torch.inference_mode():
-                states = self._model(batch, output_hidden_states=True, **options).hidden_states
-                maps = [states[layer][0].float().cpu().numpy() for layer in self.layers]
-        finally:
-            torch.set_num_threads(threads_before)
-        if self._patch:  # The patches come after any tokens that stand for the whole image.
-            return [tokens[-rows * columns :].reshape(rows, columns, -1) for tokens in maps]
-        return [np.moveaxis(planes, 0, 2) for planes in maps]
+        options: dict[str, Any] = {"interpolate_pos_encoding": True} if self._patch else {}
+        if hasattr(self._model.config, "mask_ratio"):  # MAE sorts its patches by this "noise".
+            count = rgb.shape[0] * rgb.shape[1] // self._cell**2
+            options["noise"] = torch.arange(count, device=self._device)[None]
+        with torch.inference_mode():
+            found = self._model(batch, output_hidden_states=True, **options)
+        return getattr(found, "feature_maps", None) or found.hidden_states
+
+    def _as_map(self, state: Any, rows: int, columns: int) -> np.ndarray:
+        values = state[0].float().cpu().numpy()
+        if values.ndim == 3:
+            return np.moveaxis(values, 0, 2)
+        # The patches come after any tokens that stand for the whole image.
+        extra = len(values) - rows * columns
+        require(self._patch and 0 <= extra <= _MOST_EXTRA_TOKENS, "its features are not maps")
+        return values[extra:].reshape(rows, columns, -1)
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager
@@ -113,13 +197,41 @@ def _folder(source: str) -> Path:
         ) from error
 
 
-def _build(folder: Path, weights: dict[str, Any]) -> Any:
-    timm_name = json.loads((folder / "config.json").read_bytes()).get("architecture")
-    if timm_name is None:
-        return transformers.AutoModel.from_pretrained(
-            folder, use_safetensors=True, trust_remote_code=False
+def _plain_model(folder: Path, weights: dict[str, Any]) -> Any:
+    """The bare network; of one for images and text, such as CLIP, its half for images."""
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if hasattr(config, "mask_ratio"):
+        config.mask_ratio = 0.0
+    model = _loaded(transformers.AutoModel, folder, config, trust_remote_code=False)
+    return model.vision_model if hasattr(config, "vision_config") else model
+
+
+def _backbone(folder: Path, weights: dict[str, Any]) -> Any:
+    """transformers' own interface, which makes maps of the stages of Swin and its kin."""
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config.out_features = config.stage_names[1:]
+    return _loaded(transformers.MODEL_FOR_BACKBONE_MAPPING[type(config)], folder, config)
+
+
+def _loaded(kind: Any, folder: Path, config: Any, **options: Any) -> Any:
+    """Load weights, with no report of the heads that a bare network lacks or leaves."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        model, facts = kind.from_pretrained(
+            folder, config=config, use_safetensors=True, output_loading_info=True, **options
         )
-    require(timm_name in _RESNETS, f"of timm's networks, pass {timm_name} as a function")
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    # transformers fills them with random numbers.
+    lacking = [name for name in facts["missing_keys"] if not _NOT_NEEDED.search(name)]
+    require(not lacking, f"its files lack {len(lacking)} weights, such as {min(lacking or [''])}")
+    return model
+
+
+def _timm_resnet(folder: Path, weights: dict[str, Any]) -> Any:
+    timm_name = json.loads((folder / "config.json").read_bytes())["architecture"]
+    require(timm_name in _RESNETS, f"of timm's networks, it knows {' and '.join(_RESNETS)}")
     config = transformers.ResNetConfig(
         depths=_RESNETS[timm_name], hidden_sizes=[64, 128, 256, 512], layer_type="basic"
     )
@@ -134,5 +246,11 @@ def _dtype(precision: str, device: Any) -> Any:
     if precision != "auto":
         return getattr(torch, precision)
     # Without instructions for it, reduced precision is many times slower.
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if device.type == "cpu" and _has_bfloat16() else torch.float32
+
+
+def _has_bfloat16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    flags = Path("/proc/cpuinfo")  # Older versions of torch have no public way to ask.
+    return flags.exists() and b"avx512_bf16" in flags.read_bytes()

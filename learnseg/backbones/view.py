@@ -5,6 +5,7 @@ probe, the ridge regression from the codes to the labels, guesses the maps. The 
 those guesses, and compare the codes on the two sides of each site.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,6 +27,8 @@ from learnseg.io.storage import storable
 from learnseg.pixels import Example
 from learnseg.pixels.contexts import ContextFunction, ExternalFeatures, StageInputs
 from learnseg.pixels.training import draw_folds
+
+logger = logging.getLogger("learnseg")
 
 _NAME = "backbone"
 
@@ -119,6 +122,8 @@ def learn_encoder(
     """Learn the axes from uint8 images. Also return a function from an index to its codes."""
     backbone, n_channels = Backbone.of(backbone), images[0].shape[2]
     network = open_network(backbone, n_channels, device, as_cache(cache))
+    if cache is not None and not network.can_be_cached:
+        logger.warning("The backbone is not cached, because its function has no `version`.")
     some = rng.permutation(len(images))[:_AXIS_IMAGES].tolist()
     early = list(thread_map(lambda i: network.maps(images[i]), some, n_jobs))
     size = min(_CODE_SIZE, max(layer.shape[2] for layer in early[0]))

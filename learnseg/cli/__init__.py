@@ -14,7 +14,7 @@ import typer
 from learnseg import __version__
 from learnseg.cli import compare, datasets, demo, edges, evaluate, occlusions, segment, train
 from learnseg.cli.interrupts import INTERRUPTED, end_soon_after_ctrl_c, was_interrupted
-from learnseg.cli.messages import report_error, showing_log
+from learnseg.cli.messages import printing_any_text, report_error, showing_log
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
@@ -57,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _take_over_process()
         arguments = sys.argv[1:]
     try:
-        with showing_log():
+        with printing_any_text(), showing_log():
             return app(arguments or ["--help"], prog_name="learnseg", standalone_mode=False) or 0
     except Exception as error:
         if was_interrupted():

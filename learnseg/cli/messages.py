@@ -1,10 +1,48 @@
 """What commands say on standard error: plain text, one line a message."""
 
+import codecs
+import io
 import logging
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
+
+# Stand-ins for the signs in our own messages that Windows' code pages lack.
+_PLAIN_SIGNS = {
+    "Δ": "d",
+    "−": "-",
+    "σ": "sigma",
+    "≤": "<=",
+    "≥": ">=",
+    "†": "+",
+    "‡": "++",
+    "×": "x",
+}
+
+
+def _plain_or_escaped(error: Any) -> tuple[str, int]:
+    character = error.object[error.start]
+    return _PLAIN_SIGNS.get(character) or ascii(character)[1:-1], error.start + 1
+
+
+codecs.register_error("learnseg", _plain_or_escaped)
+
+
+@contextmanager
+def printing_any_text() -> Iterator[None]:
+    """Escape what the output's encoding lacks, as when Windows redirects it, instead of failing."""
+    streams = [one for one in (sys.stdout, sys.stderr) if isinstance(one, io.TextIOWrapper)]
+    before = [stream.errors for stream in streams]
+    for stream in streams:
+        stream.reconfigure(errors="learnseg")
+    try:
+        yield
+    finally:
+        for stream, errors in zip(streams, before, strict=True):
+            with suppress(OSError, ValueError):  # The pipe is closed.
+                stream.reconfigure(errors=errors)
 
 
 def say(message: str) -> None:

@@ -79,7 +79,7 @@ class ResumeFolder:
         if self.folder is None or key is None:
             return None
         if not self.folder.exists():
-            # It is of no use elsewhere, and models' parameters may name private folders.
+            # It is of no use elsewhere.
             with atomic_write(self.folder / ".gitignore", "w") as stream:
                 stream.write("*\n")
         return self.folder / f"{key[:32]}{suffix}"

@@ -88,7 +88,8 @@ def fetch_dataset(name: str, root: PathLike | None = None, *, address: str | Non
     root : path, optional
         The folder to put it under. The default is ``$LEARNSEG_DATA``, or else ``~/learnseg-data``.
     address : str, optional
-        An HTTP or HTTPS address of a zip or tar.gz archive, in place of the makers' own.
+        An HTTP or HTTPS address of a zip or tar.gz archive, in place of the makers' own. It may
+        be packed in any way, so the makers' checksum does not apply.
 
     Returns
     -------
@@ -116,7 +117,9 @@ def fetch_dataset(name: str, root: PathLike | None = None, *, address: str | Non
         logger.info("%s is already there.", manifest.name)
         return found
     if manifest.by_hand and address is None:
-        raise ValueError(f"{manifest.name} has no archive to fetch; {manifest.instructions(top)}")
+        raise ValueError(
+            f"{manifest.name} cannot be fetched as a whole; {manifest.instructions(top)}"
+        )
     place = top / manifest.folder
     if place.is_symlink() or (place.exists() and (place.is_file() or any(place.iterdir()))):
         raise FileExistsError(f"{place} is in the way and does not hold {manifest.name}; move it")
@@ -124,14 +127,13 @@ def fetch_dataset(name: str, root: PathLike | None = None, *, address: str | Non
     # On the same disk, so that one rename puts it in place; hidden, so that no loader finds it.
     with scratch_folder(".fetching-", top) as scratch:
         unpacked = scratch / manifest.folder
-        source = address or manifest.address
         try:
-            inner = _download(manifest, source, unpacked)
+            inner = _download(manifest, address, unpacked)
         except (OSError, ValueError) as error:
             kind = OSError if isinstance(error, OSError) else ValueError
             cause = str(error).replace(str(unpacked), "the archive")
             raise kind(
-                f"could not fetch {source}: {cause}; nothing was kept. "
+                f"could not fetch {address or manifest.address}: {cause}; nothing was kept. "
                 f"To do it by hand, {manifest.steps_by_hand(top)}"
             ) from error
         # A rename never replaces a folder that has gained files meanwhile.
@@ -157,21 +159,40 @@ def find_fault(manifest: Manifest, folder: Path, read: bool = False) -> str | No
     return None
 
 
-def _download(manifest: Manifest, address: str, unpacked: Path) -> Path:
+def _download(manifest: Manifest, own_address: str | None, unpacked: Path) -> Path:
     """Fill `unpacked`, and return where the set lies in it."""
-    import pooch
-
-    logger.info("Downloading %s (%s).", address, manifest.attribution)
-    archive = unpacked.with_name("download")
-    pooch.HTTPDownloader(timeout=_SECONDS_OF_SILENCE, chunk_size=2**16)(address, archive, None)
-    logger.info("Unpacking and checking it.")
-    unpack(archive, unpacked)
+    logger.info("%s.", manifest.attribution)
+    archive, checksum = unpacked.with_name("download"), "" if own_address else manifest.checksum
+    for *others, last in [[own_address]] if own_address else manifest.archives():
+        for address in others:
+            try:
+                _fetch_archive(address, checksum, archive, unpacked)
+                break
+            except (OSError, ValueError) as error:
+                logger.warning("%s failed, so another address is tried: %s", address, error)
+        else:
+            _fetch_archive(last, checksum, archive, unpacked)
+    logger.info("Checking the files.")
     folder = find_folder(manifest, unpacked)
     if folder is None:
         raise ValueError(f"the archive does not hold {manifest.name}")
     if fault := find_fault(manifest, folder, read=True):
         raise ValueError(fault)
     return folder.relative_to(unpacked)
+
+
+def _fetch_archive(address: str, checksum: str, archive: Path, unpacked: Path) -> None:
+    import pooch
+
+    logger.info("Downloading %s.", address)
+    pooch.HTTPDownloader(timeout=_SECONDS_OF_SILENCE, chunk_size=2**16)(address, archive, None)
+    if checksum:
+        algorithm, expected = checksum.split(":")
+        if (found := pooch.file_hash(str(archive), algorithm)) != expected:
+            raise ValueError(
+                f"it is damaged or changed: its {algorithm} checksum is {found}, not {expected}"
+            )
+    unpack(archive, unpacked)
 
 
 def _read_through(data: Dataset) -> None:

@@ -13,7 +13,7 @@ from learnseg.io import list_files
 from learnseg.io.files import PathLike
 
 _FOLDER = Path(__file__).with_name("manifests")
-_INHERITED = ("credit", "terms", "address", "folder", "layouts", "protocol")
+_INHERITED = ("credit", "terms", "address", "checksum", "folder", "layouts", "protocol")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,12 @@ class Manifest:
     name, title, credit, terms : str
     address : str
         Where its makers publish it: an archive, unless there is `by_hand`.
+    mirrors : list of str
+        Their other addresses of the same archive.
+    scenes : list of str
+        If there is an archive for each, the names that stand for SCENE in `address`.
+    checksum : str
+        Of the archive, if it is known, as ``"sha256:..."`` or ``"md5:..."``.
     folder : str
         The folder that it is fetched into, and another name for it.
     layouts : list of list of str
@@ -54,6 +60,9 @@ class Manifest:
     address: str
     folder: str
     layouts: list[list[str]] = field(repr=False)
+    mirrors: list[str] = field(default_factory=list, repr=False)
+    scenes: list[str] = field(default_factory=list, repr=False)
+    checksum: str = field(default="", repr=False)
     by_hand: str = ""
     part_of: str = ""
     sizes: dict[str, int] = field(default_factory=dict)
@@ -67,6 +76,11 @@ class Manifest:
     def attribution(self) -> str:
         """Title, credit and terms in one line."""
         return f"{self.title}, by {self.credit}; {self.terms}"
+
+    def archives(self) -> list[list[str]]:
+        """For each archive that is needed, the addresses to try in turn."""
+        addresses = [self.address, *self.mirrors]
+        return [[one.replace("SCENE", scene) for one in addresses] for scene in self.scenes or [""]]
 
     def rows(self, split: str) -> list[dict[str, str]]:
         """Return a split's rows of the table."""
@@ -88,7 +102,10 @@ class Manifest:
         place = root / self.folder
         if self.by_hand:
             return f"go to {self.address}, {self.by_hand}, and unpack everything in {place}"
-        return f"download {self.address} and unpack it in {place}"
+        each = f" for each SCENE of {', '.join(self.scenes)}," if self.scenes else ""
+        return (
+            f"download {' or '.join([self.address, *self.mirrors])}{each} and unpack it in {place}"
+        )
 
 
 def read_manifest(name: str) -> Manifest:

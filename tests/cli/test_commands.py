@@ -7,7 +7,7 @@ import pytest
 
 import learnseg
 from learnseg.datasets import make_shapes
-from learnseg.io import read_image, write_image
+from learnseg.io import read_image, read_model, write_image
 
 IMAGES, LABELS = make_shapes(3, 48, 0)
 QUICK = ["--set", "n_features=500", "--set", "patch_size=12"]
@@ -158,3 +158,22 @@ def test_training_does_not_read_values_under_ignore_masks(run, tmp_path):
         0,
         True,
     )
+
+
+def test_no_saved_file_holds_a_path_of_this_machine(tmp_path):
+    top = tmp_path / "private"
+    for number, (image, label) in enumerate(zip(*make_shapes(3, 48, 0), strict=True)):
+        split = "train" if number else "test"
+        write_image(top / f"set/{split}/images/{number}.png", image)
+        write_image(top / f"set/{split}/labels/{number}.png", label)
+    for command in (
+        "train pb --dataset @/set -o @/out/mine.h5 --cache @/out/cache",
+        "edges @/set/test/images -o @/out/maps --model @/out/mine.h5",
+        "segment @/set/test/images -o @/out/masks --model grabcut --format coco --format csv",
+        "eval @/out/maps @/set/test/labels -o @/out/scores --thresholds 3",
+        "compare @/out/mine.h5 @/out/maps --dataset @/set -o @/out/report --thresholds 3",
+    ):
+        assert main([word.replace("@", str(top)) for word in command.split()]) == 0, command
+    assert "private" not in repr(read_model(top / "out/mine.h5"))
+    files = [file for file in (top / "out").rglob("*") if file.is_file()]
+    assert len(files) > 15 and not [file for file in files if b"private" in file.read_bytes()]

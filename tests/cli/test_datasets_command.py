@@ -24,7 +24,7 @@ def test_the_list_gives_credit_terms_and_addresses(capsys, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["fetch", "middlebury2006"], "third size with 7 views, and unpack everything in"),
+        (["fetch", "msrc-cows"], "projects/bmvc07/, and unpack everything in"),
         (["fetch", "zebras"], "choose from bsds500"),
         (["fetch"], "which set"),
         (["list", "--address", "x"], "only fetch"),

@@ -1,15 +1,19 @@
 """Every download here is from a server that the test starts."""
 
+import hashlib
 import io
 import tarfile
 import threading
 import zipfile
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from learnseg.cli import main
-from learnseg.datasets import fetch_dataset, load_dataset
+from learnseg.datasets import fetch_dataset, load_dataset, load_published_curves
+from learnseg.datasets.boundary_sets import PUBLISHED
+from learnseg.datasets.catalogue import MANIFESTS
 
 
 @pytest.fixture
@@ -20,10 +24,12 @@ def serve(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             answer["meanwhile"]()
+            body = answer["body"]
+            body = body[self.path.rpartition("/")[2]] if isinstance(body, dict) else body
             self.send_response(answer["status"])
-            self.send_header("Content-Length", len(answer["body"]) + answer["unsent"])
+            self.send_header("Content-Length", len(body) + answer["unsent"])
             self.end_headers()
-            self.wfile.write(answer["body"])
+            self.wfile.write(body)
 
         def log_message(self, *_):
             pass
@@ -98,6 +104,44 @@ def test_a_short_count_is_refused(serve, official_files, tmp_path):
     files = {k: v for k, v in official_files("bsds500").items() if "/10007." not in k}
     with pytest.raises(ValueError, match="199 items of bsds500's train split, not 200"):
         fetch_dataset("bsds300", tmp_path, address=serve(zipped(files)))
+
+
+@pytest.mark.parametrize(("name", "algorithm"), [("bsds500", "sha256"), ("cars", "md5")])
+def test_the_makers_archive_must_have_its_checksum(
+    serve, official_files, tmp_path, monkeypatch, name, algorithm
+):
+    local = replace(MANIFESTS[name], address=serve(archive := zipped(official_files(name))))
+    monkeypatch.setitem(MANIFESTS, name, local)
+    with pytest.raises(
+        ValueError, match=f"{algorithm} checksum is .* not {local.checksum.split(':')[1]}"
+    ):
+        fetch_dataset(name, tmp_path)
+    assert not list(tmp_path.iterdir())
+    checksum = f"{algorithm}:{hashlib.new(algorithm, archive).hexdigest()}"
+    monkeypatch.setitem(MANIFESTS, name, replace(local, checksum=checksum))
+    assert fetch_dataset(name, tmp_path).is_dir()
+
+
+def test_a_set_comes_in_scenes_and_from_a_mirror(serve, official_files, tmp_path, monkeypatch):
+    files, manifest = official_files("middlebury"), MANIFESTS["middlebury"]
+    answers = {f"{scene}.html": b"<html>Moved</html>" for scene in manifest.scenes} | {
+        f"{scene}.zip": zipped({k: v for k, v in files.items() if k.startswith(f"{scene}/")})
+        for scene in manifest.scenes
+    }
+    server = serve(answers)
+    local = replace(manifest, address=f"{server}/SCENE.html", mirrors=[f"{server}/SCENE.zip"])
+    monkeypatch.setitem(MANIFESTS, "middlebury", local)
+    fetch_dataset("middlebury", tmp_path)
+    assert len(load_dataset("middlebury", "test", tmp_path)) == 12
+
+
+def test_the_published_curves_come_from_their_repositorys_archive(serve, tmp_path):
+    top, methods = "plot-edge-pr-curves-master", PUBLISHED.members["methods"]
+    files = {f"{top}/edge_eval_bsds/{name}_bdry_thr.txt": b"0.5 0.25 0.3\n" for name in methods}
+    files[f"{top}/edge_eval_nyud/HED_bdry_thr.txt"] = b"0.1 0.1 0.1\n"
+    assert not PUBLISHED.by_hand and PUBLISHED.address.endswith(".zip")
+    fetch_dataset("bsds500-published", tmp_path, address=serve(zipped(files)))
+    assert [one.tolist() for one in load_published_curves(tmp_path)["HED"]] == [[0.5], [0.25]]
 
 
 def test_links_are_not_unpacked(serve, roads, tmp_path):
