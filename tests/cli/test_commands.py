@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import learnseg
+from learnseg.cli import main
 from learnseg.datasets import make_shapes
 from learnseg.io import read_image, read_model, write_image
 
