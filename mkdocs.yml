@@ -80,6 +80,8 @@ nav:
       - guides/segmenting.md
       - guides/video.md
       - guides/files.md
+      - guides/results.md
+      - guides/large-images.md
       - guides/outputs.md
       - guides/models.md
       - guides/datasets.md

@@ -37,6 +37,7 @@ from learnseg.segmenters.windows import check_window_count
 _TABLES = {Format.COCO: RESULTS, Format.CSV: MEASUREMENTS}
 _CLASS_NAMES = "class_names.json"
 
+Recipe = Callable[[str], str]
 Predict = Callable[[tuple[Any, ...]], Prediction]
 
 
@@ -74,7 +75,7 @@ class Batch:
         return [*(path for one in self.inputs for path in one.slices), *self._unopened]
 
     def claim(
-        self, predictor: Predictor, recipe: str, overwrite: bool, also_read: Sequence[Path] = ()
+        self, predictor: Predictor, recipe: Recipe, overwrite: bool, also_read: Sequence[Path] = ()
     ) -> None:
         """Raise before any work is done if a result could not be saved safely."""
         self._predictor = predictor
@@ -107,8 +108,8 @@ class Batch:
         """Write every input's results. Those that fail are reported, and the rest go on."""
         self._windows, self._known_empty = windows or {}, set(known_empty)
         self._empty: list[str] = []
-        for file, error in self._unopened.items():
-            self._fail(file, error)
+        for unopened in self._unopened.items():
+            self._fail(*unopened)
         singles = [one for one in self.inputs if len(one.slices) == 1 and not one.form.large]
         others = [one for one in self.inputs if len(one.slices) > 1 or one.form.large]
         try:
@@ -250,10 +251,17 @@ class Batch:
         self._folder.update_tables({claim: self.finished[claim] for claim in done})
 
 
-def recipe_of(model: str, *settings: Any) -> str:
-    """A digest of a model, by name or content, and of the options that decide its results."""
+def recipe_of(model: str, *settings: Any, threshold: float | None = None) -> Recipe:
+    """What decides each file: a model, by name or content, its settings, and perhaps a cut."""
     named = model in list_methods(ready=True) or not Path(model).is_file()
-    return digest(__version__, model if named else content_digest(Path(model)), settings)
+    common = digest(__version__, model if named else content_digest(Path(model)), settings)
+    cut = ("masks/", "overlays/")
+
+    def recipe(name: str) -> str:
+        is_cut = name.startswith(cut) or name in (RESULTS.name, MEASUREMENTS.name)
+        return digest(common, threshold if is_cut else None)[:16]
+
+    return recipe
 
 
 def say_removed(folder: OutputFolder) -> None:
@@ -275,6 +283,8 @@ def _gather(inputs: Sequence[Path]) -> list[Path]:
         files = (
             list_files(given, IMAGE_SUFFIXES) if given.is_dir() and not is_zarr(given) else [given]
         )
+        if files != [given]:
+            files += sorted(filter(is_zarr, given.glob("[!.]*/")))
         if not files:
             raise ValueError(f"{given} holds no images (subfolders are not searched)")
         for file in files:

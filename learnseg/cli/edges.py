@@ -57,7 +57,9 @@ def edges(
         raise ValueError(f"--regions needs a model of boundaries, but {model} finds areas")
     if asked & {Format.COCO, Format.CSV} and not predictor.finds_areas:
         raise ValueError(f"coco and csv describe areas or objects, but {model} finds lines")
-    batch.claim(predictor, recipe_of(model, thin, regions, threshold, native_scale), overwrite)
+    batch.claim(
+        predictor, recipe_of(model, thin, regions, native_scale, threshold=threshold), overwrite
+    )
     batch.run("Finding boundaries", jobs, scheduler)
     if batch.finished:
         print(f"Wrote {len(batch.finished)} of {batch.total} maps to {output}")

@@ -255,7 +255,7 @@ _NOTHING = {"count": 0, "pixels": 0, "area": 0}
 
 
 def _count_known(one: Slice) -> int:
-    return one.found.map.size - (0 if one.missing is None else np.count_nonzero(one.missing))
+    return one.found.map.size - (0 if one.missing is None else int(one.missing.sum()))
 
 
 def _probabilities(one: Slice) -> np.ndarray:

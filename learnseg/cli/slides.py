@@ -1,8 +1,10 @@
 """An input that is larger than memory: predicted lazily into a scratch store, and then written
 tile by tile."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -24,8 +26,8 @@ from learnseg.io.slides import read_slide
 from learnseg.pixels.blocks import OBJECT_REACH
 
 _WHOLE_FORMATS = {Format.PNG, Format.OVERLAY, Format.COCO}
-# Each block in progress takes a few hundred megabytes.
-_MOST_THREADS = 8
+# Each block in progress takes a few hundred megabytes, so more threads must be asked for.
+_USUAL_THREADS = 4
 
 
 class SlideWriter(ResultWriter):
@@ -36,7 +38,7 @@ class SlideWriter(ResultWriter):
         _refuse_whole_work(self.source, self.predictor)
         self._image = read_slide(self.source.file)
         found = self.predictor(self._image, self.source.file, [])
-        wanted = [found.map]
+        wanted: list[Any] = [found.map]
         if Format.PROBABILITIES in self.source.formats and found.probabilities is not found.map:
             wanted.append(found.probabilities)
         self._ids: dict[int, int] = {0: 0}
@@ -45,7 +47,8 @@ class SlideWriter(ResultWriter):
             stores = _compute(wanted, scratch, jobs, client, self.source.file.name)
             self._stored = stores[0]
             places = list(product(*(blocks(side, TILE) for side in self._image.shape[:2])))
-            for place, image in zip(places, self._image_tiles(places), strict=True):
+            tiles = zip(places, self._image_tiles(places), strict=True)
+            for place, image in track(tiles, "Writing", len(places)):
                 self._place = place
                 tile = Prediction(self._next_map(), stores[-1][place])
                 self.add(Slice(self.source.file, image, missing_pixels(image), tile))
@@ -54,7 +57,7 @@ class SlideWriter(ResultWriter):
     def _image_tiles(self, places: list[tuple[slice, ...]]) -> Iterator[Any]:
         """The image is read again only for its intensities or its nodata."""
         image = self._image
-        needed = Format.CSV in self.source.formats or self.source.form.has_nodata
+        needed = Format.CSV in self.source.formats or np.ma.isMaskedArray(image._meta)
         band, loaded = np.zeros(0), None
         for rows, columns in places:
             if not (needed or image.dtype.kind == "f"):
@@ -122,16 +125,18 @@ def _compute(arrays: list[Any], folder: Path, jobs: int, client: Any, name: str)
     """Compute Dask arrays together, into Zarr arrays in a folder that only this process sees."""
     import dask.array as da
     import zarr
+    from dask.diagnostics import ProgressBar
 
-    stores = [
+    stores: list[Any] = [
         zarr.create_array(
             folder / str(k), shape=one.shape, dtype=one.dtype, chunks=(TILE, TILE, *one.shape[2:])
         )
         for k, one in enumerate(arrays)
     ]
     if client is None:
-        threads = min(thread_count(jobs), _MOST_THREADS)
-        da.store(arrays, stores, scheduler="threads", num_workers=threads)
+        threads = jobs if jobs > 0 else min(thread_count(jobs), _USUAL_THREADS)
+        with ProgressBar(out=sys.stderr) if sys.stderr.isatty() else nullcontext():
+            da.store(arrays, stores, scheduler="threads", num_workers=threads)
         return stores
 
     from distributed import as_completed

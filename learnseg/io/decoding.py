@@ -196,6 +196,7 @@ class Raster:
     negative: bool = False  # `colour` is `inverted` from the stored values.
     nodata: float | None = None  # The value that a GeoTIFF gives to pixels that hold none.
     palette: np.ndarray | None = None  # (N, 3)
+    valid: np.ndarray | None = None  # A GeoTIFF's mask or alpha band, which is 0 for nodata.
 
 
 def inverted(values: np.ndarray) -> np.ndarray:
@@ -299,12 +300,21 @@ def _decode_tiff(file: Path, number: int | None) -> Raster:
         raise ValueError(f"the stack has only {count} slices")
     with index.reopened() as tiff:
         parts = [_decode_page(tiff.pages[one].aspage(), file) for one in index.slices[number or 0]]
+        if count == len(parts) == 1 and tiff.pages.first.is_geotiff:
+            mask = mask_page(tiff)
+            return replace(parts[0], valid=parts[0].alpha if mask is None else mask.asarray())
     if len(parts) == 1:
         return parts[0]
     planes = np.concatenate([part.colour for part in parts], axis=2)
     if number is None and has_rows_as_pages(tiff.series[0]):
         planes = np.moveaxis(planes, 2, 0)
     return Raster(planes, orientation=parts[0].orientation, nodata=parts[0].nodata)
+
+
+def mask_page(tiff: tifffile.TiffFile) -> tifffile.TiffPage | None:
+    """The page in which GDAL marks the first one's pixels that hold data, if there is one."""
+    pages = (page.aspage() for page in tiff.pages)
+    return next((page for page in pages if page.is_mask and not page.is_reduced), None)
 
 
 def _decode_page(page: tifffile.TiffPage, file: Path) -> Raster:
@@ -333,14 +343,14 @@ def _decode_page(page: tifffile.TiffPage, file: Path) -> Raster:
         colour = colour[..., :1] if is_grey(colour) else colour
         return replace(raster, colour=colour, indices=indices, palette=palette)
     # Writers tag any fourth channel as alpha, infrared too.
-    if _has_alpha(page) and is_alpha(samples[..., -1]):
+    if has_alpha(page) and is_alpha(samples[..., -1]):
         raster = replace(raster, colour=samples[..., :-1], alpha=samples[..., -1])
     if kind == _KINDS.MINISWHITE:
         return replace(raster, colour=inverted(raster.colour), negative=True, nodata=None)
     return raster
 
 
-def _has_alpha(page: tifffile.TiffPage) -> bool:
+def has_alpha(page: tifffile.TiffPage) -> bool:
     if not page.extrasamples:  # OpenCV writes RGBA without the tag.
         return page.photometric == _KINDS.RGB and page.samplesperpixel == 4
     return len(page.extrasamples) == 1 and page.extrasamples[0] != tifffile.EXTRASAMPLE.UNSPECIFIED

@@ -3,12 +3,12 @@
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from html import escape
 from itertools import islice
 from math import prod
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
-from xml.sax.saxutils import escape
 
 import numpy as np
 import tifffile
@@ -20,8 +20,10 @@ from learnseg.io.orientation import as_stored
 
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
 _GDAL_METADATA, _GDAL_NODATA, _ORIENTATION = 42112, 42113, 274
-_IMAGEJ_KEYS = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "fps")
-_IMAGEJ_KEYS_OF_ORIGIN = ("xorigin", "yorigin", "zorigin")
+_IMAGEJ_KEYS = (
+    *("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "fps"),
+    *("xorigin", "yorigin", "zorigin"),
+)
 _LINEAR_UNITS = {9001: "m", 9002: "ft", 9003: "US survey ft"}
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "µm"}
 _MICRONS = ("micron", "microns", "um", "μm", "\\u00B5m")
@@ -144,7 +146,8 @@ def _stack_axes(tiff: tifffile.TiffFile, n_slices: int) -> dict[str, Any]:
 
 def _pixel_size(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    unit, sizes = None, [None, 1.0, 1.0]  # Depth, height and width.
+    unit: Any = None
+    sizes: list[Any] = [None, 1.0, 1.0]  # Depth, height and width.
     per_unit = [page.tags.valueof(f"{axis}Resolution", (0, 1)) for axis in "XY"]
     if all(map(all, per_unit)):
         found["options"] = {"resolution": per_unit, "resolutionunit": page.resolutionunit}
@@ -153,7 +156,7 @@ def _pixel_size(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> dict[str, A
         unit = None if unit == "inch" and sizes[2] * _LEAST_SCANNER_DPI > 1.001 else unit
     units = [unit] * 3
     if tiff.is_ome:
-        pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
+        pixels = ElementTree.fromstring(str(tiff.ome_metadata)).find(".//{*}Pixels")
         given = {} if pixels is None else pixels.attrib
         notes = {k: v for k, v in given.items() if k.startswith(("PhysicalSize", "TimeIncrement"))}
         found |= {"dialect": "ome", "metadata": notes}
@@ -162,7 +165,7 @@ def _pixel_size(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> dict[str, A
             sizes[1] = sizes[1] or sizes[2]
             units = [notes.get(f"PhysicalSize{axis}Unit", "µm") for axis in "ZYX"]
     elif notes := tiff.imagej_metadata or (tiff.shaped_metadata or [{}])[0]:
-        notes = {key: notes[key] for key in _IMAGEJ_KEYS + _IMAGEJ_KEYS_OF_ORIGIN if key in notes}
+        notes = {key: notes[key] for key in _IMAGEJ_KEYS if key in notes}
         found |= {"dialect": "imagej" if tiff.is_imagej else "plain", "metadata": notes}
         unit = notes.get("unit", unit)
         sizes[0] = notes.get("spacing", 1.0 if tiff.is_imagej else None)
@@ -196,7 +199,7 @@ def _georeferencing(page: tifffile.TiffPage) -> dict[str, Any]:
     if keys.get("GTModelTypeGeoKey") != _PROJECTED:  # A degree has no one length.
         return {"transform": transform, "unit": "pixel", "spacing": (1.0, 1.0)}
     width, height = np.hypot(*transform[:, :2]).tolist()
-    unit = _LINEAR_UNITS.get(keys.get("ProjLinearUnitsGeoKey"), "map unit")
+    unit = _LINEAR_UNITS.get(keys.get("ProjLinearUnitsGeoKey", 0), "map unit")
     return {"transform": transform, "unit": unit, "spacing": (height, width), "depth": None}
 
 
@@ -267,7 +270,7 @@ class ResultTiff:
         else:
             axes += "YX" + "S" * (n_channels > 1)
             shape = (*shape, *size_of_all, *(n_channels,) * (n_channels > 1))
-        options = dict(form.options, photometric="minisblack", compression="zlib")
+        options: dict[str, Any] = dict(form.options, photometric="minisblack", compression="zlib")
         options |= {"planarconfig": "contig"} if axes[-1] == "S" else {}
         options |= {"tile": (TILE, TILE)} if size else {}
         if self._palette is not None and dtype == np.uint8:
@@ -278,7 +281,11 @@ class ResultTiff:
         if as_pages:
             parts = (page for part in parts for page in np.moveaxis(part, 2, 0))
         big = n_series * prod(shape) * dtype.itemsize > _CLASSIC_TIFF_BYTES
-        flags = {"bigtiff": big, "imagej": dialect == "imagej", "ome": dialect == "ome"}
+        flags: dict[str, Any] = {
+            "bigtiff": big,
+            "imagej": dialect == "imagej",
+            "ome": dialect == "ome",
+        }
         with (
             self._parts,
             atomic_write(self.path) as stream,
@@ -325,7 +332,7 @@ class ResultTiff:
                 band = {"name": "DESCRIPTION", "sample": str(value), "role": "description"}
                 about = band if self._kind == "f" else {"name": f"CLASS_{value}"}
                 # GDAL unescapes the text twice.
-                ElementTree.SubElement(notes, "Item", about).text = escape(name)
+                ElementTree.SubElement(notes, "Item", about).text = escape(name, quote=False)
             tags.append((_GDAL_METADATA, "s", 0, ElementTree.tostring(notes, "utf-8"), True))
         return tags
 

@@ -44,7 +44,7 @@ def read_image(path: PathLike) -> np.ndarray:
 
 def masked_pixels(raster: Raster) -> np.ndarray:
     """Return `shown_pixels`, as a masked array if some hold no data."""
-    missing = nodata_pixels(raster.colour, raster.nodata)
+    missing = nodata_pixels(raster.colour, raster.nodata, raster.valid)
     if missing is None:
         return shown_pixels(raster)
     stored = upright(over_white(raster.colour, raster.alpha), raster.orientation)
@@ -53,8 +53,12 @@ def masked_pixels(raster: Raster) -> np.ndarray:
     return image[..., 0] if image.shape[2] == 1 else image
 
 
-def nodata_pixels(image: np.ndarray, value: float | None) -> np.ndarray | None:
-    """Return which pixels of an (H, W, C) image are NaN or have a file's nodata value."""
+def nodata_pixels(
+    image: np.ndarray, value: float | None, valid: np.ndarray | None
+) -> np.ndarray | None:
+    """Return which pixels of an (H, W, C) image are NaN, nodata or not `valid`."""
+    if valid is not None:
+        image = np.ma.masked_array(image, np.broadcast_to(valid[..., None] == 0, image.shape))
     if value is not None:
         # A real colour may have one band at 0 or 255, but none at -9999.
         bands = (np.all if 0 <= value <= 255 else np.any)(image == value, axis=2, keepdims=True)

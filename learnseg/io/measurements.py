@@ -15,9 +15,11 @@ from learnseg.io.outputs import Row, Table
 _SHAPE = ("axis_major_length", "axis_minor_length", "eccentricity", "orientation")
 _INTENSITY = ("intensity_mean", "intensity_std", "intensity_min", "intensity_max")
 # The columns' order. Those of each channel follow.
-_FIRST = ("image", "slice", "label", "class", "count", "unit", "pixels", "area", "fraction")
-_FIRST += ("volume", "slices", "centroid_x", "centroid_y", "centroid_z", "map_x", "map_y")
-_FIRST += ("perimeter", *_SHAPE, "solidity")
+_FIRST = (
+    *("image", "slice", "label", "class", "count", "unit", "pixels", "area", "fraction"),
+    *("volume", "slices", "centroid_x", "centroid_y", "centroid_z", "map_x", "map_y"),
+    *("perimeter", *_SHAPE, "solidity"),
+)
 
 
 def measure_regions(

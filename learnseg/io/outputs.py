@@ -91,9 +91,9 @@ class OutputFolder:
     path : path
     command : str
         A command never replaces the results of another.
-    recipe : str, optional
-        A digest of the model and the options that decide the results. An item's earlier files stay
-        beside its new ones only if they have the same recipe; without one, they never do.
+    recipe : callable, optional
+        Gives for a file's name a digest of the model and the options that decide its content. An
+        item's earlier files stay beside its new ones only while that is the same.
     overwrite : bool, default False
         Also replace files that were edited, have another source, or are not in the record.
     inputs : iterable of Path, default ()
@@ -118,7 +118,7 @@ class OutputFolder:
         self,
         path: PathLike,
         command: str,
-        recipe: str | None = None,
+        recipe: Callable[[str], str] | None = None,
         *,
         overwrite: bool = False,
         inputs: Iterable[Path] = (),
@@ -214,7 +214,7 @@ class OutputFolder:
         return outdated
 
     def _is_current(self, entry: _Entry, claim: Claim) -> bool:
-        return self.recipe is not None and entry.recipe == self.recipe and _same(entry, claim)
+        return bool(self.recipe and entry.recipe == self.recipe(entry.file)) and _same(entry, claim)
 
     def _unedited(self, name: str) -> _Entry | None:
         versions = self._record.versions[name]
@@ -263,7 +263,8 @@ class OutputFolder:
     def _entry(
         self, claim: Claim, name: str, checksum: str | None, keys: Iterable[str] = ()
     ) -> _Entry:
-        return _Entry(name, checksum, self.command, claim.item, claim.source, self.recipe, [*keys])
+        recipe = self.recipe(name) if self.recipe else None
+        return _Entry(name, checksum, self.command, claim.item, claim.source, recipe, [*keys])
 
     def _refusal(self, name: str, reason: str) -> FileExistsError:
         python = " (overwrite=True in Python)" * (self.command == "compare")

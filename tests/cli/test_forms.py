@@ -149,6 +149,25 @@ def test_other_kinds_of_georeferencing(segment, crs, place, point, unit, area):
     assert (row["unit"], row["area"]) == (unit, pytest.approx(area))
 
 
+@pytest.mark.parametrize("limit", [10**9, 100], ids=["in memory", "in blocks"])
+@pytest.mark.parametrize("band", ["alpha", "mask"])
+def test_an_orthophotos_clear_border_is_nodata(segment, monkeypatch, band, limit):
+    colours, valid = np.dstack([IMAGE] * 3), np.pad(np.ones((36, 56), bool), 2)
+    if band == "alpha":
+        write_geotiff(
+            "a.tif", np.dstack([colours, valid * np.uint16(65535)]), photometric="rgb", alpha="yes"
+        )
+    else:
+        write_geotiff("a.tif", colours, photometric="rgb")
+        with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open("a.tif", "r+") as file:
+            file.write_mask(valid)
+    monkeypatch.setattr("learnseg.io.forms.MAX_PIXELS", limit)
+    segment("classes", "a.tif")
+    with rasterio.open("out/a.tif") as file:
+        assert ((file.read_masks(1) > 0) == valid).all()
+        assert (file.read(1) == np.array([0, 4, 9])[CLASSES])[valid].all()
+
+
 def test_nan_stays_nan_in_a_boundary_map(run):
     image = np.float32(CLASSES / 2)
     image[:3] = np.nan
@@ -167,6 +186,8 @@ def test_boundaries_as_probabilities_and_masks(run):
     assert (tifffile.imread("out/probabilities/a.tif") == expected).all()
     assert (tifffile.imread("out/a.tif") == np.rint(expected * 255)).all()
     assert (tifffile.imread("out/masks/a.tif") == 255 * (expected >= 0.2)).all()
+    assert run(*command, "--format", "mask")[1][0].endswith("earlier run: masks/a.tif")
+    assert Path("out/probabilities/a.tif").exists()
     assert "needs --format mask" in run(*command, "--threshold", 0.2)[1][0]
     assert "finds lines" in run(*command, "--format", "csv")[1][0]
 
@@ -301,7 +322,7 @@ def test_a_mosaic_in_blocks_gives_what_it_gives_in_memory(segment, monkeypatch, 
 
 def test_a_zarr_array_is_read_in_blocks(segment):
     zarr.create_array("a.zarr", data=IMAGE, chunks=(32, 32))
-    segment("classes", "a.zarr", *formats("tiff", "probabilities"))
+    segment("classes", ".", *formats("tiff", "probabilities"))
     assert (tifffile.imread("out/a.tif") == np.array([0, 4, 9])[CLASSES]).all()
     assert (tifffile.imread("out/probabilities/a.tif").argmax(axis=2) == CLASSES).all()
     assert "does not apply" in segment("classes", "a.zarr", "--format", "png", status=1)[0]

@@ -1,11 +1,18 @@
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
+import zarr
 
+from learnseg import Canny
+from learnseg.cli import main
 from learnseg.compare import ComparisonError, compare_methods, sweep
+from learnseg.compare.methods import open_method
 from learnseg.datasets import Dataset, make_shapes
+from learnseg.io import write_image
 
 distributed = pytest.importorskip("distributed")
 
@@ -69,6 +76,25 @@ def test_a_sweep_is_trained_and_scored_on_the_cluster(address, code):
 def test_killing_a_worker_changes_nothing(address, code):
     assert_same_on_the_cluster([f"{code}:fragile"], address)
     assert (code.parent / "killed").exists()
+
+
+def test_edges_writes_the_same_files_from_a_cluster_that_loses_a_worker(address, code, monkeypatch):
+    monkeypatch.chdir(code.parent)
+    write_image("in/a.png", IMAGES[0])
+    tifffile.imwrite("in/stack.tif", np.array(IMAGES[3:9]))
+    zarr.create_array("in/slide.zarr", data=np.tile(IMAGES[1], (1, 25, 1)), chunks=(48, 480, 3))
+    fragile = open_method(f"{code}:fragile").source
+
+    class Fragile(Canny):
+        def detect(self, image, thin=True):
+            return fragile(image) if image.shape == (48, 48, 3) else super().detect(image, thin)
+
+    monkeypatch.setattr("learnseg.cli.edges.load_for", lambda *_: Fragile())
+    assert main(["edges", "in", "-o", "remote", "--scheduler", address]) == 0
+    assert main(["edges", "in", "-o", "local", "-j", "1"]) == 0
+    assert Path("killed").exists()
+    for name in "a.png", "stack.tif", "slide.tif":
+        assert Path("remote", name).read_bytes() == Path("local", name).read_bytes()
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
