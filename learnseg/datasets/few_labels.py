@@ -31,7 +31,6 @@ def load_few_labels(manifest: Manifest, folder: Path, split: str) -> Dataset:
         ignore=LazySequence(partial(_unknown, read), files),
         instances=LazySequence(read_image, files) if drawn_as and not strokes else None,
         class_names=dict(enumerate(manifest.members["classes"])),
-        target="classes",
         task="classes",
     )
 

@@ -1,6 +1,7 @@
 """Scores of a class for every pixel: the confusion matrix, and IoU by class."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -8,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from learnseg._checks import require
 from learnseg.io import read_labels
-from learnseg.labels import LabelOptions
-from learnseg.labels.arrays import annotator_arrays
-from learnseg.labels.values import covered_pixels
+from learnseg.io.legend import VOID, LabelOptions, legend_of, with_legend
+from learnseg.labels import Classes, read_classes
+from learnseg.labels.objects import whole_numbers
+from learnseg.metrics.counts import check_shapes
 from learnseg.metrics.inputs import Source, line_up
-from learnseg.metrics.overlaps import Overlaps, overlap_table
+from learnseg.metrics.overlaps import overlap_table
 
 # Photographs and soft maps have more values than this, and no common set of classes has.
 _MOST_CLASSES = 200
@@ -26,17 +29,20 @@ class ClassScores:
     Attributes
     ----------
     iou : float
-        With a background of 0 and one other true class, that class's IoU. Otherwise `mean_iou`.
+        With a background of 0 and one other class, that class's IoU. Otherwise `mean_iou`.
     mean_iou : float
-        The mean of `class_iou` over the classes that the truth holds.
+        The mean of `class_iou`.
     accuracy : float
         The share of the pixels that are labelled right.
-    classes : (K,) array
-        The values in the truth or the predictions, in rising order.
+    classes : (K,) or (K, 3) array
+        The values or colours that the truth holds, in rising order.
+    class_names : tuple of str
+        From the truth's files, or else the values as text.
     class_iou : (K,) array of float
         Each class's intersection over its union.
-    confusion : (K, K) array of int
-        The pixels of each true class, by row, that got each predicted class, by column.
+    confusion : (K, K + 1) array of int
+        The pixels of each true class, by row, that got each predicted class, by column. The last
+        column is for any value that the truth does not hold.
     names : tuple of str
         File stems, or positions in the sequence.
     per_image : tuple of float
@@ -47,6 +53,7 @@ class ClassScores:
     mean_iou: float
     accuracy: float
     classes: NDArray = field(repr=False)
+    class_names: tuple[str, ...] = field(repr=False)
     class_iou: NDArray[np.float64] = field(repr=False)
     confusion: NDArray[np.int64] = field(repr=False)
     names: tuple[str, ...] = field(repr=False)
@@ -58,7 +65,7 @@ def evaluate_classes(
     truths: Source,
     *,
     ignore: Source | None = None,
-    unlabelled: int | None = None,
+    unlabelled: Any = None,
     label_options: LabelOptions | None = None,
 ) -> ClassScores:
     """Compare the class of each pixel with its true class.
@@ -69,8 +76,8 @@ def evaluate_classes(
         Both give a class the same value or colour.
     ignore : sequence or folder, optional
         For each image None, or a mask of pixels to leave out.
-    unlabelled : int, optional
-        The value of the truth's pixels that are left out, such as 255 for void or 0 for strokes.
+    unlabelled : number or colour, optional
+        The page around the truth's strokes. It is left out, as void pixels are.
     label_options : LabelOptions, optional
         How to read labels that could mean several things.
 
@@ -84,92 +91,94 @@ def evaluate_classes(
     >>> scores.class_iou
     array([1. , 0.5, 0.5])
     >>> scores.confusion[2]
-    array([0, 1, 1])
+    array([0, 1, 1, 0])
     """
     images = line_up(predictions, truths, ignore, None, read_labels, options=label_options)
-    count = partial(count_classes, unlabelled=unlabelled)
-    tables = [images.apply(count, index) for index in range(len(images.names))]
-    classes = np.unique(np.concatenate([np.r_[one.true, one.predicted] for one in tables]))
-    check_class_count(len(classes), "the maps hold")
-    confusions = (confusion_matrix(table, classes)[:-1, :-1] for table in tables)
-    confusion, per_image = np.zeros((len(classes),) * 2, np.int64), []
-    for one in confusions:
-        confusion += one
-        per_image.append(mean_iou(one))
-    true, predicted = confusion.any(axis=1), confusion.any(axis=0)
-    if not true.any():
-        raise ValueError("every pixel is ignored")
-    if (true & ~predicted).any() and (predicted & ~true).any():
-        warnings.warn(
-            f"the predictions use {classes[predicted & ~true].tolist()} and never "
-            f"{classes[true & ~predicted].tolist()}, unlike the truth; both must give a class the "
-            "same value",
-            stacklevel=2,
-        )
-    ious, mean = class_iou(confusion), mean_iou(confusion)
-    one_marked = np.count_nonzero(true) == 2 and classes[true][0] == 0
+    classes, indices = read_true_classes(images.truths, images.ignore, unlabelled, images.names)
+    confusions = images.count_each(partial(count_classes, classes=classes), indices)
+    confusion = np.sum(confusions, axis=0)
+    warn_about_values(confusion, classes.names, "the predictions")
     return ClassScores(
-        iou=float(ious[true][1]) if one_marked else mean,
-        mean_iou=mean,
+        iou=headline_iou(confusion, classes),
+        mean_iou=mean_iou(confusion),
         accuracy=float(confusion.trace() / confusion.sum()),
-        classes=classes,
-        class_iou=ious,
+        classes=classes.values,
+        class_names=classes.names,
+        class_iou=class_iou(confusion),
         confusion=confusion,
         names=tuple(images.names),
-        per_image=tuple(per_image),
+        per_image=tuple(map(mean_iou, confusions)),
     )
 
 
-def count_classes(
-    prediction: Any, truth: Any, *, ignore: Any, unlabelled: int | None = None
-) -> Overlaps:
-    """One image's pixels, by their true and their predicted value."""
-    found, wanted = class_values(prediction), class_values(truth)
-    if found.shape != wanted.shape:
-        raise ValueError(f"the prediction has shape {found.shape} but the truth {wanted.shape}")
-    counted = ~covered_pixels(ignore, wanted.shape)
-    if unlabelled is not None:
-        counted &= wanted != unlabelled
-    table = overlap_table(wanted[counted], found[counted])
-    check_class_count(len(table.true), "the truth holds")
-    check_class_count(len(table.predicted), "the prediction holds")
-    return table
+def read_true_classes(
+    truths: Sequence[Any], ignore: Any, unlabelled: Any, names: Sequence[str]
+) -> tuple[Classes, Sequence[NDArray]]:
+    """`read_classes`, for labels that can be scored against."""
+    classes, indices = read_classes(truths, ignore, unlabelled=unlabelled, names=names)
+    require(len(classes), "every pixel is ignored")
+    _check_class_count(classes, "the truth")
+    return classes, indices
 
 
-def class_values(label: Any) -> NDArray[np.integer]:
-    """One image's classes, as `(H, W)` integers."""
-    array, *others = annotator_arrays(label)
-    if others:
-        raise ValueError(f"an image has one map of classes, but this has {len(others) + 1}")
-    if array.dtype.kind == "f" and (array != np.rint(array)).any():
-        raise ValueError("classes are whole numbers, but the map holds fractions")
-    return array if array.dtype.kind in "iu" else array.astype(np.int32)
-
-
-def check_class_count(count: int, holder: str) -> None:
-    """Refuse what cannot be a map of classes."""
-    if count > _MOST_CLASSES:
-        raise ValueError(
-            f"{holder} {count} values, over the limit of {_MOST_CLASSES} classes; "
-            "save classes as PNG, with one value or colour each"
-        )
-
-
-def confusion_matrix(table: Overlaps, classes: NDArray) -> NDArray[np.int64]:
-    """Lay a table out by the sorted `classes`, with a last row and column for any other value."""
-    rows, columns = (
-        np.where(np.isin(values, classes), np.searchsorted(classes, values), len(classes))
-        for values in (table.true, table.predicted)
-    )
-    confusion = np.zeros((len(classes) + 1,) * 2, np.int64)
-    np.add.at(confusion, (rows[table.pixels.row], columns[table.pixels.col]), table.pixels.data)
+def count_classes(prediction: Any, truth: NDArray, classes: Classes) -> NDArray[np.int64]:
+    """One image's confusion matrix, given the truth as indices of `classes`."""
+    found = predicted_classes(prediction, classes)
+    check_shapes(found, truth)
+    rows, columns, pixels = overlap_table(truth[truth != VOID], found[truth != VOID])
+    confusion = np.zeros((len(classes), len(classes) + 1), np.int64)
+    confusion[rows[pixels.row], columns[pixels.col]] = pixels.data
     return confusion
 
 
+def predicted_classes(prediction: Any, classes: Classes) -> NDArray[np.int16]:
+    """Return a map as indices of `classes`, with one more index for any other value."""
+    array = whole_numbers(prediction)
+    require(not legend_of(array).lossy, "JPEG mixes up classes; save the prediction as PNG")
+    # A program's values are meant as they are: none is a shade, and none is void.
+    own, indices = read_classes([with_legend(array, ids=True, settled=True)])
+    _check_class_count(own, "the prediction")
+    by_colour = 2 in (own.values.ndim, classes.values.ndim)
+    keys, known = (one.colours if by_colour else one.values for one in (own, classes))
+    if keys is None or known is None:
+        # Black, white and grey are read as numbers where no other colour is present.
+        keys, known = (_as_colours(one) for one in (own, classes))
+    named = dict(zip(classes.names, range(len(classes)), strict=True))
+    valued = {str(key): index for index, key in enumerate(known.astype(float).tolist())}
+    places = [
+        named.get(name, valued.get(str(key), len(classes)))
+        for name, key in zip(own.names, keys.astype(float).tolist(), strict=True)
+    ]
+    return np.array([*places, len(classes)], np.int16)[indices[0]]
+
+
+def _as_colours(classes: Classes) -> NDArray:
+    return np.c_[(classes.values,) * 3] if classes.colours is None else classes.colours
+
+
+def _check_class_count(classes: Classes, holder: str) -> None:
+    require(
+        len(classes) <= _MOST_CLASSES,
+        f"{holder} holds {len(classes)} values, over the limit of {_MOST_CLASSES} classes; "
+        "save classes as PNG, with one value or colour each",
+    )
+
+
+def warn_about_values(confusion: NDArray, names: Sequence[str], who: str) -> None:
+    """Warn if a class seems to have another value in the predictions than in the truth."""
+    *predicted, others = confusion.any(axis=0)
+    if others and not all(predicted):
+        warnings.warn(
+            f"{who} never give the class {names[predicted.index(False)]}, but give values that "
+            "the truth does not hold; a class must have the same value or colour in both",
+            stacklevel=3,
+        )
+
+
 def class_iou(confusion: NDArray) -> NDArray[np.float64]:
-    """Each class's IoU; NaN for one that is neither true nor predicted anywhere."""
+    """Each true class's IoU; NaN for one that is neither true nor predicted anywhere."""
     shared = confusion.diagonal()
-    union = confusion.sum(axis=0) + confusion.sum(axis=1) - shared
+    union = confusion.sum(axis=0)[: len(shared)] + confusion.sum(axis=1) - shared
     return shared / np.where(union, union, np.nan)
 
 
@@ -177,3 +186,9 @@ def mean_iou(confusion: NDArray) -> float:
     """The mean IoU of the classes that are true somewhere; NaN if there are none."""
     true = confusion.any(axis=1)
     return float(class_iou(confusion)[true].mean()) if true.any() else np.nan
+
+
+def headline_iou(confusion: NDArray, classes: Classes) -> float:
+    """The IoU of the one class that is marked on a background of 0, or else the mean."""
+    one_marked = len(classes) == 2 and not classes.values[0].any() and confusion[1].any()
+    return float(class_iou(confusion)[1]) if one_marked else mean_iou(confusion)

@@ -124,6 +124,11 @@ class ImageSet:
         except ValueError as error:
             raise ValueError(f"{self.origins[index]}: {error}") from error
 
+    def count_each(self, count: Callable[[Any, Any], Any], truths: Sequence[Any]) -> list[Any]:
+        """Call `count(prediction, truth)` on every image, with truths that mark their own void."""
+        images = replace(self, truths=truths, ignore=[None] * len(truths))
+        return [images.apply(lambda *pair, ignore: count(*pair), i) for i in range(len(truths))]
+
 
 def line_up(
     predictions: Source,

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from learnseg.io import read_labels
-from learnseg.labels import LabelOptions, without_ignored
-from learnseg.labels.objects import number_objects, one_map, resolve_object_target
-from learnseg.labels.values import clear_ignored, covered_pixels
+from learnseg.io.legend import VOID, LabelOptions
+from learnseg.labels.objects import predicted_objects, read_objects
+from learnseg.metrics.counts import check_shapes
 from learnseg.metrics.inputs import Source, line_up
 from learnseg.metrics.overlaps import Overlaps, overlap_table
 
@@ -111,10 +111,8 @@ def evaluate_instances(
     (0.8, 3, 2)
     """
     images = line_up(predictions, truths, ignore, None, read_labels, options=label_options)
-    labels = without_ignored(images.truths, images.ignore, images.origins)
-    target = resolve_object_target(labels, target, images.origins)
-    count = partial(count_instances, target=target)
-    rows = [images.apply(count, index) for index in range(len(images.names))]
+    ids, target = read_objects(images.truths, images.ignore, target, images.names)
+    rows = images.count_each(partial(count_instances, target=target), ids)
     counts = stack_counts(rows)
     if not counts["n_true"].any():
         raise ValueError("the truth holds no object in any image, so there is no recall")
@@ -141,26 +139,38 @@ class InstanceCounts(NamedTuple):
     vi_merge: float
 
 
-def count_instances(prediction: Any, truth: Any, *, ignore: Any, target: str) -> InstanceCounts:
-    """Compare one image's objects."""
-    found = number_objects(prediction)
-    wanted = number_objects(clear_ignored(one_map(truth), ignore), target)
-    if found.shape != wanted.shape:
-        raise ValueError(f"the prediction has shape {found.shape} but the truth {wanted.shape}")
-    counted = ~covered_pixels(ignore, wanted.shape)
-    if target == "membranes":
-        counted &= wanted > 0
-    return count_overlaps(overlap_table(wanted[counted], found[counted]))
+def count_instances(prediction: Any, truth: NDArray, target: str) -> InstanceCounts:
+    """Compare one image's objects with those that `read_objects` gave."""
+    return count_table(_table(predicted_objects(prediction), truth, target))
 
 
-def count_overlaps(table: Overlaps) -> InstanceCounts:
+def matched_ids(found: NDArray, truth: NDArray, target: str) -> tuple[NDArray, NDArray]:
+    """The true and the predicted ids that match at an IoU of 0.5."""
+    table = _table(found, truth, target)
+    pairs = _object_ious(table) >= IOU_THRESHOLDS[0]
+    return table.true[table.pixels.row[pairs]], table.predicted[table.pixels.col[pairs]]
+
+
+def _table(found: NDArray, truth: NDArray, target: str) -> Overlaps:
+    check_shapes(found, truth)
+    counted = truth > 0 if target == "membranes" else truth != VOID
+    return overlap_table(truth[counted], found[counted])
+
+
+def _object_ious(table: Overlaps) -> NDArray:
+    """The IoU of each entry of a table; 0 if either side is the background."""
+    rows, columns, shared = table.pixels.row, table.pixels.col, table.pixels.data
+    iou = shared / (_totals(rows, shared) + _totals(columns, shared) - shared)
+    return iou * (table.true[rows] > 0) * (table.predicted[columns] > 0)
+
+
+def count_table(table: Overlaps) -> InstanceCounts:
     """The counts of a table of true and predicted ids."""
     rows, columns, shared = table.pixels.row, table.pixels.col, table.pixels.data.astype(float)
-    in_true, in_predicted = table.true[rows] > 0, table.predicted[columns] > 0
-    iou = shared / (_totals(rows, shared) + _totals(columns, shared) - shared)
+    iou, in_true = _object_ious(table), table.true[rows] > 0
     matched = []
     for threshold in IOU_THRESHOLDS:
-        pairs = in_true & in_predicted & (iou >= threshold)
+        pairs = iou >= threshold
         # Only an object that is cut into exact halves is in two pairs, and it matches once.
         matched.append(len(set(rows[pairs])) + len(set(columns[pairs])) - np.count_nonzero(pairs))
     n_true, n_predicted = (int(np.count_nonzero(ids)) for ids in (table.true, table.predicted))

@@ -30,7 +30,7 @@ from learnseg.backbones.view import Encoder, learn_encoder
 from learnseg.fingerprints import Fingerprints, check_score
 from learnseg.io.cache import CacheLike, as_cache
 from learnseg.labels.classes import Classes, read_classes
-from learnseg.metrics.classes import class_iou, mean_iou
+from learnseg.metrics.classes import headline_iou
 from learnseg.persistence import Saveable
 from learnseg.pixels.blocks import (
     WHOLE_VIEWS,
@@ -154,7 +154,7 @@ class SemanticSegmenter(Saveable):
         self
         """
         self.check_parameters()
-        images, labels = _paired(images, labels)
+        images, labels = paired(images, labels)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         # A fit that fails leaves this model as it was.
         new = type(self)(**self.get_params(deep=False))
@@ -162,7 +162,7 @@ class SemanticSegmenter(Saveable):
         # 1. Number the classes.
         new.legend_, indices = read_classes(labels, ignore, unlabelled=self.unlabelled)
         _check_class_count(new.legend_)
-        with _one_blas_thread():
+        with one_blas_thread():
             # 2. Learn how to turn channels, views and a backbone's maps into planes.
             new._fit_inputs(images)
             fields = new._labelled_fields(images, indices, rng)
@@ -251,18 +251,17 @@ class SemanticSegmenter(Saveable):
             classes that the labels hold.
         """
         check_is_fitted(self)
-        images, labels = _paired(images, labels)
+        images, labels = paired(images, labels)
         indices = self.legend_.index(labels, ignore, unlabelled=self.unlabelled)
         count = len(self.legend_)
         confusion = np.zeros((count, count), np.int64)
         for number, image in enumerate(images):
-            wanted = _known_classes(image, indices[number], number)
+            wanted = known_labels(image, indices[number], number)
             found = self._in_tiles(image, None, _best_class, (), np.uint8)
             np.add.at(confusion, (wanted[wanted >= 0], found[wanted >= 0]), 1)
         require(confusion.any(), "every pixel is ignored or unlabelled")
         check_score(self, images, allow_seen)
-        one_marked = count == 2 and not self.classes_[0].any() and confusion[1].any()
-        return float(class_iou(confusion)[1]) if one_marked else mean_iou(confusion)
+        return headline_iou(confusion, self.legend_)
 
     def measure_exposure(self, image: Any) -> Exposure:
         """Return all that prediction needs to know of an image as a whole.
@@ -318,7 +317,7 @@ class SemanticSegmenter(Saveable):
             scores = class_scores(self.stages_, field, threads // at_once)
             result[tile.core] = finish(scores[:, *tile.inner])
 
-        with _one_blas_thread():
+        with one_blas_thread():
             thread_each(fill, parts, at_once)
         return result
 
@@ -386,7 +385,7 @@ class SemanticSegmenter(Saveable):
 
         def cut() -> Iterator[Field]:
             for number, image in enumerate(images):
-                classes = _known_classes(image, indices[number], number)
+                classes = known_labels(image, indices[number], number)
                 pixels, exposure = self._matched(image), self.measure_exposure(image)
                 planes = self._view_planes(pixels)
                 picture = self.input_format_.prepare(pixels) if self.pretrained else None
@@ -447,7 +446,8 @@ class SemanticSegmenter(Saveable):
             self.encoder_.open(self.backbone, self.device)
 
 
-def _paired(images: Any, labels: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+def paired(images: Any, labels: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+    """Return the images and the labels as sequences of one length."""
     images, labels = check_sequence(images, "images"), check_sequence(labels, "labels")
     require(len(images) == len(labels), f"there are {len(images)} images but {len(labels)} labels")
     return images, labels
@@ -463,7 +463,7 @@ def _check_class_count(legend: Classes) -> None:
     )
 
 
-def _known_classes(image: Any, classes: np.ndarray, number: int) -> np.ndarray:
+def known_labels(image: Any, classes: np.ndarray, number: int) -> np.ndarray:
     """An image's classes, which are negative where it has no data."""
     shape, missing = check_image(masking_nan(image)).shape[:2], missing_pixels(image)
     require(
@@ -503,6 +503,6 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _one_blas_thread() -> Any:
+def one_blas_thread() -> Any:
     """The products are too small to share out, and their bits could depend on how they were."""
     return _libraries().limit(limits=1, user_api="blas")

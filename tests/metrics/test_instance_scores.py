@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 from skimage.metrics import adapted_rand_error, variation_of_information
 
-from learnseg.labels.objects import resolve_object_target
+from learnseg.labels.objects import read_objects
 from learnseg.metrics import evaluate_instances
 from learnseg.metrics.masks import mask_iou
 
@@ -56,7 +56,7 @@ def test_an_object_cut_in_exact_halves_matches_once():
 
 
 def test_an_image_without_objects_counts_its_false_ones_only():
-    truth, blank = np.array([[1, 1, 2, 2]]), np.zeros((1, 4), int)
+    truth, blank = np.array([[1, 1, 2, 2, 0]]), np.zeros((1, 5), int)
     scores = evaluate_instances([truth, truth, blank], [truth, blank, blank])
     assert (scores.precision, scores.recall, scores.rand_f, scores.vi) == (0.5, 1, 1, 0)
     assert [one["f1"] for one in scores.per_image] == [1, 0, 1]
@@ -70,8 +70,14 @@ def test_membranes_enclose_the_objects_and_do_not_count():
     lines[9::10] = lines[:, 9::10] = True
     scores = evaluate_instances([cells], [lines])
     assert (scores.target, scores.n_true, scores.average_precision) == ("membranes", 9, 1)
-    assert evaluate_instances([cells], [~lines], target="membranes").average_precision == 1
-    assert resolve_object_target([~lines]) == "objects"
+    assert evaluate_instances([cells], [255 * np.uint8(~lines)]).average_precision == 1
+    assert evaluate_instances([cells], [~lines], target="objects").average_precision < 1
+
+
+def test_a_crowded_mask_is_no_drawing_of_membranes():
+    crowd = np.tile(np.pad(np.ones((50, 50), bool), 6), (3, 3))
+    ids, target = read_objects([crowd])
+    assert (target, ids[0].max()) == ("objects", 9)
 
 
 def test_a_mask_with_pinholes_is_objects_and_its_pieces_are_counted():
