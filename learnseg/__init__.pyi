@@ -8,6 +8,7 @@ from . import edges as edges
 from . import features as features
 from . import grouping as grouping
 from . import inference as inference
+from . import instances as instances
 from . import io as io
 from . import labels as labels
 from . import metrics as metrics
@@ -25,6 +26,7 @@ from .edges import MultiscalePb as MultiscalePb
 from .edges import PbLite as PbLite
 from .edges import Sobel as Sobel
 from .grouping import segment_regions as segment_regions
+from .instances import InstanceSegmenter as InstanceSegmenter
 from .io import read_frames as read_frames
 from .io import read_image as read_image
 from .io import read_labels as read_labels

@@ -2,6 +2,7 @@
 
 from learnseg.datasets.boundary_sets import load_published_curves
 from learnseg.datasets.catalogue import DATASETS, load_dataset
+from learnseg.datasets.cells import make_cells
 from learnseg.datasets.dataset import Dataset
 from learnseg.datasets.fetching import fetch_dataset
 from learnseg.datasets.folders import load_folders
@@ -21,6 +22,7 @@ __all__ = [
     "load_dataset",
     "load_folders",
     "load_published_curves",
+    "make_cells",
     "make_gestalt",
     "make_layered_clips",
     "make_shapes",
