@@ -42,6 +42,8 @@ KINDS = {
     "boundaries": Kind("finds boundaries or areas in still images", "edges", "Detector"),
     "objects": Kind("segments objects", "segment", "Segmenter"),
     "occlusions": Kind("finds occlusions in video", "occlusions", "OcclusionDetector"),
+    "classes": Kind("gives every pixel a class", "segment", "SemanticSegmenter"),
+    "instances": Kind("numbers objects or cells", "segment", "InstanceSegmenter"),
 }
 
 
@@ -134,6 +136,8 @@ _BUILT_IN = (
         "Stein and Hebert's detector as published",
         "learnseg:OcclusionDetector.paper",
     ),
+    Method("classes", "classes", "From a few masks or strokes", "learnseg:SemanticSegmenter"),
+    Method("instances", "instances", "From ids or drawn membranes", "learnseg:InstanceSegmenter"),
 )
 METHODS = {method.name: method for method in _BUILT_IN}
 

@@ -58,7 +58,7 @@ def compare(
         ),
     ] = None,
     task: Annotated[
-        str | None, typer.Option(help="boundaries, areas or masks, if not the data set's.")
+        str | None, typer.Option(help="boundaries, areas, masks, classes or instances.")
     ] = None,
     protocol: options.ProtocolName = None,
     tolerance: options.Tolerance = None,

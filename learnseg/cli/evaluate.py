@@ -1,8 +1,9 @@
-"""`learnseg eval`: the Berkeley benchmark, or pixel scores of areas, on two folders."""
+"""`learnseg eval`: the Berkeley benchmark, or scores of areas, classes or instances."""
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -29,6 +30,9 @@ def evaluate(
     truth: Annotated[
         Path, typer.Argument(help="Folder of groundTruth files or images, paired by file stem.")
     ],
+    task: Annotated[
+        str | None, typer.Option(help="classes or instances, to score label maps, not soft ones.")
+    ] = None,
     protocol: options.ProtocolName = None,
     tolerance: options.Tolerance = None,
     thresholds: options.Thresholds = None,
@@ -52,11 +56,15 @@ def evaluate(
     jobs: options.Jobs = -1,
     label_options: Any = None,
 ) -> None:
-    """Score boundary maps with the Berkeley benchmark, or maps of areas by pixel F1."""
+    """Score boundary maps with the Berkeley benchmark, or maps of areas, classes or instances."""
     from learnseg.io import write_record
     from learnseg.io.outputs import Claim, OutputFolder, place_or_content
     from learnseg.labels import AREA_TARGETS
+    from learnseg.labels.objects import LABEL_TASKS, label_task
 
+    if task not in (None, *LABEL_TASKS):
+        raise typer.BadParameter("it is classes or instances; see --target", param_hint="--task")
+    task, target = label_task(task, target)
     request = _Request(
         predictions=predictions,
         truth=truth,
@@ -73,7 +81,7 @@ def evaluate(
         jobs=jobs,
         label_options=label_options,
     )
-    scorer = _SCORERS["areas" if target in AREA_TARGETS else "boundaries"]
+    scorer = _SCORERS[task or ("areas" if target in AREA_TARGETS else "boundaries")]
     if output is None and overwrite:
         raise typer.BadParameter("it needs --output", param_hint="--overwrite")
     if output is not None:
@@ -174,7 +182,7 @@ def _score_areas(request: _Request) -> _Scored:
     from learnseg.metrics import evaluate_areas
     from learnseg.metrics.masks import AREA_THRESHOLD
 
-    _refuse_boundary_options(request)
+    _refuse_boundary_options(request, request.target)
     scores = evaluate_areas(
         request.predictions,
         request.truth,
@@ -189,6 +197,15 @@ def _score_areas(request: _Request) -> _Scored:
     return {"target": request.target, "threshold": AREA_THRESHOLD, **asdict(scores)}, report, []
 
 
+def _score_labels(task: str, request: _Request) -> _Scored:
+    from learnseg.cli.label_scores import score_labels
+
+    _refuse_boundary_options(replace(request, per_image=False), task)
+    folders = request.predictions, request.truth
+    reading = {"ignore": request.ignore, "label_options": request.label_options}
+    return *score_labels(task, *folders, request.target, request.per_image, **reading), []
+
+
 class _Scorer(NamedTuple):
     """How one kind of prediction is scored, and the files that this writes."""
 
@@ -200,10 +217,12 @@ class _Scorer(NamedTuple):
 _SCORERS = {
     "boundaries": _Scorer(_score_boundaries, "boundary-scores", _BOUNDARY_FILES),
     "areas": _Scorer(_score_areas, "area-scores", []),
+    "classes": _Scorer(partial(_score_labels, "classes"), "class-scores", []),
+    "instances": _Scorer(partial(_score_labels, "instances"), "instance-scores", []),
 }
 
 
-def _refuse_boundary_options(request: _Request) -> None:
+def _refuse_boundary_options(request: _Request, scored: str) -> None:
     for option, given in {
         "--protocol": request.protocol not in (None, "bsds"),
         "--tolerance": request.tolerance is not None,
@@ -215,7 +234,7 @@ def _refuse_boundary_options(request: _Request) -> None:
         "--per-image": request.per_image,
     }.items():
         if given:
-            raise typer.BadParameter(f"it does not apply to {request.target}", param_hint=option)
+            raise typer.BadParameter(f"it does not apply to {scored}", param_hint=option)
 
 
 def _boundary_report(scores: "BoundaryScores", per_image: bool) -> str:

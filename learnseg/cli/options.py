@@ -93,7 +93,8 @@ Target = Annotated[
     str,
     typer.Option(
         help="What the truth shows: auto, lines, outline (of masks) or regions; "
-        "or areas or scribbles, which are scored pixel by pixel."
+        "or areas or scribbles, which are scored pixel by pixel. "
+        "For instances: objects or membranes."
     ),
 ]
 Regions = Annotated[

@@ -50,9 +50,19 @@ def train(
     target: Annotated[
         str,
         typer.Option(
-            metavar="KIND", help="What labels mean: lines, areas, outline, regions or scribbles."
+            metavar="KIND",
+            help="What labels mean: lines, areas, outline, regions or scribbles. "
+            "For instances: objects or membranes.",
         ),
     ] = "auto",
+    unlabelled: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VALUE",
+            help="For classes and instances: the value or colour where nothing is labelled, "
+            "such as 0 around strokes.",
+        ),
+    ] = None,
     windows: WindowsFile = None,
     annotations: Annotations = None,
     min_score: MinScore = None,
@@ -100,7 +110,9 @@ def train(
         label_options=replace(label_options, categories=None) if windows else label_options,
     )
     parameters = dict(map(parse_setting, settings or []))
-    parameters |= {k: v for k, v in {"backbone": backbone, "cache": cache}.items() if v is not None}
+    page = unlabelled and parse_setting(f"unlabelled={unlabelled}")[1]
+    named = {"backbone": backbone, "cache": cache, "unlabelled": page}
+    parameters |= {name: value for name, value in named.items() if value is not None}
     model = _make_model(METHODS[method], parameters, jobs)
     _check_output(output)
     TRAINERS[METHODS[method].kind](model, METHODS[method], options)

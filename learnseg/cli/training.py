@@ -13,6 +13,7 @@ from learnseg._temporaries import scratch_folder
 from learnseg.cli.messages import say
 from learnseg.cli.windows import WindowSource, some_of, window_error
 from learnseg.datasets import Dataset, load_dataset, load_folders
+from learnseg.datasets.dataset import for_label_task
 from learnseg.io import read_frames, read_labels
 from learnseg.io.clips import Clip, clip_name, list_clips, pair_frames
 from learnseg.io.windows import upright_detections
@@ -65,10 +66,8 @@ def _train_detector(model: Any, method: Method, options: TrainingOptions) -> Non
     own_target = model.get_params().get("target")
     if own_target is None:
         _refuse_target(method, options)
-    elif len({own_target, options.target} - {"auto"}) > 1:
-        raise typer.BadParameter(
-            f"the target is already set to {own_target}", param_hint="--target"
-        )
+    else:
+        _refuse_two_targets(own_target, options)
     data = _open_images(method, options)
     if data.windows is not None:
         raise ValueError(
@@ -129,11 +128,26 @@ def _train_occlusions(model: Any, method: Method, options: TrainingOptions) -> N
         model.fit(clips, lines, fronts=fronts if learns_fronts else None, ignore=masks)
 
 
+def _train_on_labels(model: Any, method: Method, options: TrainingOptions) -> None:
+    """Classes and instances."""
+    _refuse_windows(method, options)
+    if "target" not in model.get_params():
+        _refuse_target(method, options)
+    elif options.target != "auto":
+        _refuse_two_targets(model.target, options)
+        model.set_params(target=options.target)
+    data = for_label_task(_open_images(method, options), method.kind)
+    say(f"Training {method.name} on {_count(len(data), 'image')} from {data.name}.")
+    model.fit(data.images, data.labels, **({} if data.ignore is None else {"ignore": data.ignore}))
+
+
 # For each kind of method: refuse the options that do not apply, read the data, and fit.
 TRAINERS: dict[str, Callable[[Any, Method, TrainingOptions], None]] = {
     "boundaries": _train_detector,
     "objects": _train_segmenter,
     "occlusions": _train_occlusions,
+    "classes": _train_on_labels,
+    "instances": _train_on_labels,
 }
 
 
@@ -145,6 +159,11 @@ def _refuse_windows(method: Method, options: TrainingOptions) -> None:
 def _refuse_target(method: Method, options: TrainingOptions) -> None:
     if options.target != "auto":
         raise typer.BadParameter(f"{method.name} has no parameter 'target'", param_hint="--target")
+
+
+def _refuse_two_targets(own: str, options: TrainingOptions) -> None:
+    if len({own, options.target} - {"auto"}) > 1:
+        raise typer.BadParameter(f"the target is already set to {own}", param_hint="--target")
 
 
 def _count(number: int, noun: str) -> str:

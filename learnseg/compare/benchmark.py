@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +13,11 @@ import numpy as np
 from learnseg._checks import check_sequence
 from learnseg._lazy import LazySequence
 from learnseg._parallel import thread_map
+from learnseg.compare.label_maps import LabelTruth
 from learnseg.compare.runs import Run, groups_by_id, protocol_mismatch
 from learnseg.compare.tasks import BOUNDARIES, TASKS
 from learnseg.datasets import Dataset, load_dataset
+from learnseg.datasets.dataset import for_label_task
 from learnseg.fingerprints import Fingerprints, merge_groups, seen_error
 from learnseg.grouping import segment_regions
 from learnseg.io import read_labels, read_prediction, read_regions
@@ -27,12 +29,15 @@ from learnseg.io.folders import annotator_groups, assign_partners, list_files, s
 from learnseg.io.label_folders import read_area_prediction
 from learnseg.io.matlab import is_matlab
 from learnseg.io.predictions import HIERARCHY_FOLDER
-from learnseg.labels import AREA_TARGETS, LabelOptions, describe_target, interpret_labels
+from learnseg.labels import AREA_TARGETS, Classes, LabelOptions, describe_target, interpret_labels
 from learnseg.labels.arrays import annotator_arrays
+from learnseg.labels.objects import LABEL_TASKS, label_task
 from learnseg.labels.predictions import area_maps
 from learnseg.metrics import Protocol, resolve_protocol
 from learnseg.metrics.boundaries import count_image
+from learnseg.metrics.classes import count_classes
 from learnseg.metrics.counts import is_segmentation_list
+from learnseg.metrics.instances import count_instances
 from learnseg.metrics.protocols import Tolerance, as_applied
 
 logger = logging.getLogger("learnseg")
@@ -74,14 +79,23 @@ def open_benchmark(
     options: BenchmarkOptions,
     n_jobs: int | None,
     folders: Sequence[Path] = (),
+    kinds: Collection[str] = (),
 ) -> "Benchmark":
-    """Open the data, and decide its target, task and protocol. `folders` hold predictions."""
+    """Open the data, and decide its target, task and protocol.
+
+    `folders` hold predictions, and `kinds` are those of the methods that have one.
+    """
     data = _open_data(dataset, options)
     task, target, regions = options.task, options.target, options.regions
     if task is not None and task not in TASKS:
         raise ValueError(f"unknown task {task!r}; choose from {', '.join(TASKS)}")
     if options.limit is not None and options.limit < 1:
         raise ValueError(f"the limit must be at least 1, not {options.limit}")
+    if task is None and target == "auto" and data.task in (None, *LABEL_TASKS):
+        implied = set(kinds) or {data.task}
+        task = implied.pop() if len(implied) == 1 and implied <= set(LABEL_TASKS) else None
+    labelled, target = label_task(task, target)
+    task = labelled or task
     if task is None and data.task == "masks" and target in ("auto", "areas"):
         task = "masks"
     if target == "auto" and task in ("areas", "masks") and data.target not in AREA_TARGETS:
@@ -103,14 +117,19 @@ def open_benchmark(
         str(data.task), data.target, protocol, regions, data.window_kind, options.crispness
     )
     scored = data.subset(_covered(data, folders)) if options.subset else data
+    scored, truth = scored.subset(slice(options.limit)), None
+    if labelled:
+        truth = LabelTruth.of(scored, labelled, target)
+        scoring = replace(scoring, target=truth.target, classes=truth.classes)
     return Benchmark(
-        scored.subset(slice(options.limit)),
+        scored,
         scoring,
         n_jobs,
         data,
         options.suppress,
         options.label_options,
         options.allow_seen,
+        truth and truth.maps,
     )
 
 
@@ -125,6 +144,7 @@ class Benchmark:
     suppress: Any = "auto"
     label_options: LabelOptions | None = None
     allow_seen: bool = False
+    label_maps: Sequence[np.ndarray] | None = None  # The truth of classes or instances.
 
     @property
     def subset_of(self) -> int | None:
@@ -203,6 +223,7 @@ class Scoring:
     regions: bool
     windows: str
     crispness: bool = False
+    classes: Classes | None = None
 
     def describe(self, truth_thinned: bool = False) -> dict[str, Any]:
         """The `protocol` of a `Run`."""
@@ -212,7 +233,8 @@ class Scoring:
         used = [name for name in settings if ("protocol" if name == "name" else name) in options]
         used += ["unit"] * (protocol.unit != "diagonal") + ["thin_truth"] * truth_thinned
         windows = {} if self.windows == "tight" else {"windows": self.windows}
-        return {"target": self.target, **{name: settings[name] for name in used}, **windows}
+        classes = {} if self.classes is None else {"classes": list(self.classes.names)}
+        return {"target": self.target, **{n: settings[n] for n in used}, **windows, **classes}
 
     def count(self, item: Item, prediction: Any, regions: Any) -> dict[str, Any]:
         """The item's counts, and the traits of its map, as JSON values."""
@@ -228,6 +250,10 @@ class Scoring:
                 counts["marked"] = int(image.crispness is not None)
             if image.traits:
                 row["traits"] = [np.asarray(trait).item() for trait in image.traits]
+        elif self.classes is not None:
+            counts = {"confusion": count_classes(prediction, item.truth, self.classes)}
+        elif self.task == "instances":
+            counts = count_instances(prediction, item.truth, self.target)._asdict()
         else:
             counts = TASKS[self.task].count(prediction, item.truth, target=self.target, **settings)
         is_map = not is_segmentation_list(prediction)
@@ -271,6 +297,8 @@ class PredictionFolder:
         self._contents: Sequence[Any] = LazySequence(read_prediction, self.maps)
         if scoring.target in AREA_TARGETS:
             self._contents = area_maps(LazySequence(read_area_prediction, self.maps))
+        elif scoring.task in LABEL_TASKS:
+            self._contents = LazySequence(read_labels, self.maps)
         self.hierarchies: list[Path] = []
         if regions and (folder / HIERARCHY_FOLDER).is_dir():
             self.hierarchies = _one_each(folder / HIERARCHY_FOLDER, ids)
@@ -285,6 +313,8 @@ class PredictionFolder:
 
 def with_target(data: Dataset, target: str, task: str | None) -> Dataset:
     """Decide what the labels mean, and with that the task unless it is given."""
+    if task in LABEL_TASKS:
+        return replace(for_label_task(data, str(task)), target=target)
     if target == "regions" and data.segmentations is not None:
         data = replace(data, labels=data.segmentations)
     wanted = target = data.target if target == "auto" else target

@@ -18,6 +18,7 @@ from PIL import Image, PngImagePlugin
 
 from learnseg.compare.summary import Standing, Summary
 from learnseg.compare.tables import SIGNATURE, one_line
+from learnseg.metrics.instances import IOU_THRESHOLDS, match_curves
 
 # The first seven are Okabe and Ito's, which colour-blind readers tell apart. Markers differ too.
 COLOURS = (
@@ -106,6 +107,8 @@ def charts(summary: Summary) -> dict[str, Chart]:
     found = {}
     if summary.task.name == "masks":
         found["curves"] = _overlaps(summary)
+    elif summary.task.name == "instances":
+        found["curves"] = _matches(summary)
     elif summary.task.curve(summary.best.counts) or "recall" in summary.titles:
         found["curves"] = _curves(summary)
     if timed := [
@@ -167,6 +170,16 @@ def _plot_overlaps(traces: Sequence[Trace], score: str) -> Figure:
     figure, axes = _unit_square("IoU threshold", "Share of objects at or above it")
     axes.grid()
     axes.set_ylim(0, 1.02)
+    _draw(axes, traces)
+    _legend(axes, traces, score)
+    return figure
+
+
+def _plot_matches(traces: Sequence[Trace], score: str) -> Figure:
+    """F1 of the objects, as a match comes to need more overlap."""
+    figure, axes = _axes(3.8, 3.0, "IoU that a match needs", score)
+    axes.set(xlim=(0.48, 0.97), ylim=(0, 1.02))
+    axes.grid()
     _draw(axes, traces)
     _legend(axes, traces, score)
     return figure
@@ -362,4 +375,14 @@ def _overlaps(summary: Summary) -> Chart:
         "The share of objects whose IoU reaches each level. Markers stand at the mean IoU, which "
         "is also the area under the curve.",
         partial(_plot_overlaps, traces, summary.headline),
+    )
+
+
+def _matches(summary: Summary) -> Chart:
+    curves = ((s, match_curves(s.run.counts)[0]) for s in summary.standings)
+    traces = [_trace(s, curve=(IOU_THRESHOLDS, f1), point=(0.5, f1[0])) for s, f1 in curves]
+    return Chart(
+        "Matches",
+        "F1 of the objects at each IoU threshold. The table gives it at 0.5, and AP over them all.",
+        partial(_plot_matches, traces, summary.headline),
     )

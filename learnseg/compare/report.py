@@ -16,17 +16,26 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from learnseg._checks import check_image
+from learnseg.compare.label_maps import LabelTruth
+from learnseg.compare.label_tables import (
+    CLASS_FILES,
+    confusion_table,
+    iou_table,
+    write_class_tables,
+)
 from learnseg.compare.published import Published, read_published
 from learnseg.compare.runs import Run
 from learnseg.compare.summary import Summary, check_comparable, summarize
 from learnseg.compare.tables import SIGNATURE, format_table, numeric_columns, one_line, write_table
 from learnseg.compare.tasks import TASKS
 from learnseg.datasets import Dataset
+from learnseg.datasets.dataset import for_label_task
 from learnseg.io import atomic_write
 from learnseg.io.digests import digest
 from learnseg.io.files import PathLike
 from learnseg.io.outputs import Claim, OutputFolder
 from learnseg.labels import annotator_maps, ignored_pixels, region_borders
+from learnseg.labels.objects import LABEL_TASKS
 from learnseg.labels.values import clear_ignored
 from learnseg.metrics.counts import is_segmentation_list
 from learnseg.metrics.inputs import as_soft_map
@@ -150,12 +159,16 @@ class Report:
         output, run = OutputFolder(folder, "compare", overwrite=overwrite), self.runs[0]
         output.check(claims := report_claims(run.dataset, run.split))
         drawings = self._draw(["pdf", "png", "svg"])
-        galleries = {
-            run.name: _best_and_worst(run, self._dataset, self._predictions, len(self.runs))
-            for run in self.runs
-            if self._dataset is not None and self._predictions is not None
-        }
-        page = _whole_page(self._summary, drawings, galleries)
+        data, galleries, truth = self._dataset, {}, None
+        if data is not None and self._predictions is not None:
+            if run.task in LABEL_TASKS:
+                target = run.protocol.get("target", "auto")
+                truth = LabelTruth.of(for_label_task(data, run.task), run.task, target)
+            galleries = {
+                run.name: _best_and_worst(run, data, self._predictions, len(self.runs), truth)
+                for run in self.runs
+            }
+        page = _whole_page(self._summary, drawings, galleries, truth.key() if truth else _VERDICTS)
         with output.writing(claims[0]) as drafts:
             self._write_figures(drafts, drawings)
         with output.writing(claims[1]) as drafts, atomic_write(drafts / PAGE) as stream:
@@ -180,6 +193,9 @@ class Report:
     def __str__(self) -> str:
         summary = self._summary
         table = format_table(*summary.table())
+        if summary.confusions:
+            by_class = iou_table(summary.class_names, summary.confusions)
+            table += f"\nIoU by class:\n{format_table(*by_class)}"
         return "\n".join([one_line(summary.subject()), "", table, *summary.notes()])
 
     def __repr__(self) -> str:
@@ -205,6 +221,8 @@ class Report:
             write_table(folder / stem, *summary.table(**parts), formats=[form], notes=notes)
         rows = [*map(summary.values, summary.standings), *summary.published_values()]
         write_table(scores, list(rows[0]), [list(row.values()) for row in rows], formats=["csv"])
+        if summary.confusions:
+            write_class_tables(folder, summary.class_names, summary.confusions)
         for name in _PLOTS:
             stem, form = name.split(".")
             if stem in drawings:
@@ -214,7 +232,8 @@ class Report:
 
 def report_claims(dataset: str, split: str, records: Iterable[str] = ()) -> list[Claim]:
     """The claims of the tables and plots, of the page, and of each record's file."""
-    files = {"figures": [*_TABLES, "scores.csv", *_PLOTS]} | {n: [n] for n in (PAGE, *records)}
+    figures = [*_TABLES, "scores.csv", *CLASS_FILES, *_PLOTS]
+    files = {"figures": figures} | {name: [name] for name in (PAGE, *records)}
     return [Claim(item, lambda: [digest(dataset, split)], names) for item, names in files.items()]
 
 
@@ -225,8 +244,9 @@ def _whole_page(
     summary: Summary,
     drawings: "Drawings",
     galleries: Mapping[str, dict[str, list["_Card"]]],
+    key: Mapping[str, Any],
 ) -> str:
-    """The page, given each chart's SVG and each method's cards."""
+    """The page, given each chart's SVG, each method's cards, and what their colours mean."""
     machines: list[dict[str, Any]] = []
     for standing in summary.standings:
         machine = {"Software": standing.run.versions, "Hardware": standing.run.hardware}
@@ -234,7 +254,7 @@ def _whole_page(
             machines.append({"facts": machine, "names": []})
         next(m for m in machines if m["facts"] == machine)["names"].append(standing.run.name)
     return _template("page.html").render(
-        summary=summary, drawings=drawings, galleries=galleries, machines=machines
+        summary=summary, drawings=drawings, galleries=galleries, machines=machines, key=key
     )
 
 
@@ -251,7 +271,10 @@ def _template(name: str) -> jinja2.Template:
     )
     templates.filters.update(data_url=_data_url, setting=_setting, one_line=one_line, colour=colour)
     templates.globals.update(
-        numeric_columns=numeric_columns, signature=SIGNATURE, verdicts=_VERDICTS
+        numeric_columns=numeric_columns,
+        signature=SIGNATURE,
+        iou_table=iou_table,
+        confusion_table=confusion_table,
     )
     return templates.get_template(name)
 
@@ -277,7 +300,7 @@ class _Card:
 
 
 def _best_and_worst(
-    run: Run, dataset: Dataset, predictions: Predictions, methods: int
+    run: Run, dataset: Dataset, predictions: Predictions, methods: int, truth: LabelTruth | None
 ) -> dict[str, list[_Card]]:
     """The cards at both ends of a run's ranking; fewer if many `methods` share the page."""
     scores = TASKS[run.task].item_scores(run.counts)
@@ -288,12 +311,17 @@ def _best_and_worst(
     for end, indices in ends.items():
         for index in indices:
             if (prediction := predictions(run, index)) is not None:
-                pictures = _pictures(run, dataset, index, prediction)
+                if truth is None:
+                    maps = _maps(run, dataset, index, prediction)
+                else:
+                    maps = truth.pictures(index, prediction)
+                pictures = _pictures(dataset, index, maps)
                 cards.setdefault(end, []).append(_Card(run.ids[index], scores[index], pictures))
     return cards
 
 
-def _pictures(run: Run, dataset: Dataset, index: int, prediction: Any) -> tuple[bytes, ...]:
+def _maps(run: Run, dataset: Dataset, index: int, prediction: Any) -> list[NDArray[np.uint8]]:
+    """The truth and the prediction of lines, areas or a mask."""
     target = "areas" if run.task == "masks" else run.protocol.get("target", dataset.target)
     ignore = None if dataset.ignore is None else dataset.ignore[index]
     label = clear_ignored(dataset.labels[index], ignore)
@@ -308,7 +336,11 @@ def _pictures(run: Run, dataset: Dataset, index: int, prediction: Any) -> tuple[
         palette = np.array(list(_VERDICTS.values()), np.uint8)
         verdicts = [3 * wanted, (found >= 0.5) + 2 * wanted]
         maps = [palette[v if ignored is None else np.where(ignored, -1, v)] for v in verdicts]
-    crop = _around(None if dataset.windows is None else dataset.windows[index], truth.shape)
+    return maps
+
+
+def _pictures(dataset: Dataset, index: int, maps: list[NDArray[np.uint8]]) -> tuple[bytes, ...]:
+    crop = _around(None if dataset.windows is None else dataset.windows[index], maps[0].shape[:2])
     return tuple(_jpeg(one[crop]) for one in (_photograph(dataset.images[index]), *maps))
 
 

@@ -25,6 +25,7 @@ from learnseg.labels import LabelOptions
 from learnseg.metrics import Protocol
 from learnseg.metrics.inputs import Source
 from learnseg.metrics.protocols import Thresholds, Tolerance
+from learnseg.registry import kind_of
 
 _LONGEST_NAME = 60  # Letters of a record's file name, each of up to four bytes.
 
@@ -81,8 +82,8 @@ def compare_methods(
         As in `load_dataset`.
     limit : int, optional
         Score only this many items, from the first.
-    task : {"boundaries", "areas", "masks"}, optional
-        By default the data set's.
+    task : {"boundaries", "areas", "masks", "classes", "instances"}, optional
+        By default the data set's, or that of the methods if they find classes or instances.
     target, protocol, tolerance, thresholds, ignore, crispness
         As in `evaluate_boundaries`; the target and protocol are by default the data set's.
     suppress : str, bool or dict, default "auto"
@@ -150,7 +151,8 @@ def compare_methods(
         results.claim_files(results.methods[0].source.dataset, results.methods[0].source.split)
         return results.report(None, {})
     folders = [method.source for method in methods if isinstance(method.source, Path)]
-    benchmark = open_benchmark(dataset, options, n_jobs, folders)
+    kinds = {s.task if isinstance(s, Run) else kind_of(s) or "" for _, s, *_ in methods} - {""}
+    benchmark = open_benchmark(dataset, options, n_jobs, folders, kinds)
     if baselines:
         taken = {method.name for method in methods}
         methods += [one for one in find_baselines(benchmark, baselines) if one.name not in taken]

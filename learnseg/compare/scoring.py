@@ -30,6 +30,7 @@ from learnseg.io.outputs import made_from_seen
 from learnseg.io.records import describe_environment
 from learnseg.labels import AREA_TARGETS
 from learnseg.labels.arrays import annotator_arrays
+from learnseg.metrics.classes import warn_about_values
 from learnseg.metrics.counts import is_segmentation_list
 from learnseg.metrics.inputs import (
     MapTraits,
@@ -131,7 +132,7 @@ class MethodScorer:
             given = self.folder.read(index)
         else:
             given = inputs_for(self.scorer.method, data)[index]
-        columns = data.labels, data.ignore, data.segmentations
+        columns = self.benchmark.label_maps or data.labels, data.ignore, data.segmentations
         truth, ignore, segmentations = (None if c is None else c[index] for c in columns)
         return Item(data.ids[index], given, truth, ignore, segmentations, earlier)
 
@@ -152,6 +153,9 @@ class MethodScorer:
             counts[name] = np.array(column)
         if scoring.task == "boundaries" and not counts["truth"].any():
             raise ValueError("the truth marks no boundary in any image, so there is no recall")
+        if scoring.classes is not None:
+            who = f"the predictions of {self.name}"
+            warn_about_values(counts["confusion"].sum(axis=0), scoring.classes.names, who)
         thick_truth = any(row.get("thick_truth") for row in rows)
         warn_about_maps(self._traits(rows))
         warn_about_truth(scoring.protocol, thick_truth)

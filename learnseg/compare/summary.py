@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,6 +97,17 @@ class Summary:
     @property
     def sources(self) -> list[str]:
         return list(dict.fromkeys(figure.source for figure in self.published))
+
+    @property
+    def class_names(self) -> list[str]:
+        count = self.best.counts["confusion"].shape[1]
+        return self.best.protocol.get("classes") or list(map(str, range(count)))
+
+    @cached_property
+    def confusions(self) -> dict[str, NDArray]:
+        """Each run's confusion matrix over all items, if the task is classes."""
+        runs = (s.run for s in self.standings if "confusion" in s.run.counts)
+        return {run.name: run.counts["confusion"].sum(axis=0) for run in runs}
 
     def subject(self) -> str:
         """The data set, its split and its size."""

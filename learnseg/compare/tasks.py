@@ -8,8 +8,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from learnseg.metrics import BoundaryCounts, Protocol, count_matches
+from learnseg.labels.objects import read_objects
+from learnseg.metrics import BoundaryCounts, Protocol, count_matches, evaluate_classes
 from learnseg.metrics.boundaries import best_points, pool_table, rates
+from learnseg.metrics.classes import mean_iou
+from learnseg.metrics.instances import InstanceCounts, count_instances, pool_instances
 from learnseg.metrics.masks import MASK_COUNTS, count_areas, count_mask, pool_areas, pool_masks
 from learnseg.metrics.protocols import DEFAULT_PROTOCOL
 from learnseg.metrics.regions import pool_columns, region_curves
@@ -251,9 +254,72 @@ class Masks(Task):
         return pool_masks(_rows(counts, self.axes)).per_object[:, 0]
 
 
+class ClassMaps(Task):
+    """A class for every pixel, scored over all pixels together."""
+
+    name, headline = "classes", "mean_iou"
+    titles: ClassVar = {"mean_iou": "Mean IoU", "accuracy": "Pixel accuracy"}
+    axes: ClassVar = {"confusion": 3}
+
+    def count(
+        self,
+        prediction: Any,
+        truth: Any,
+        *,
+        protocol: Protocol = _BSDS,
+        target: str = "classes",
+        ignore: Any = None,
+    ) -> dict[str, Any]:
+        return {"confusion": evaluate_classes([prediction], [truth], ignore=[ignore]).confusion}
+
+    def scores(self, counts: Counts) -> dict[str, float]:
+        confusion = counts["confusion"].sum(axis=0)
+        accuracy = float(confusion.trace() / max(confusion.sum(), 1))
+        return {"mean_iou": float(np.nan_to_num(mean_iou(confusion))), "accuracy": accuracy}
+
+    def item_scores(self, counts: Counts) -> NDArray:
+        # An item with no labelled pixel has no fault.
+        return np.nan_to_num(list(map(mean_iou, counts["confusion"])), nan=1)
+
+
+class Instances(Task):
+    """Numbered objects, matched one to one."""
+
+    name, headline = "instances", "f1"
+    lower_is_better = ("vi",)
+    titles: ClassVar = {"f1": "F1", "precision": "Precision", "recall": "Recall"} | {
+        "average_precision": "AP",
+        "rand_f": "Rand F",
+        "vi": "VI",
+    }
+    axes: ClassVar = dict.fromkeys(InstanceCounts._fields, 1) | {"matched": 2}
+
+    def count(
+        self,
+        prediction: Any,
+        truth: Any,
+        *,
+        protocol: Protocol = _BSDS,
+        target: str = "auto",
+        ignore: Any = None,
+    ) -> dict[str, Any]:
+        ids, target = read_objects([truth], [ignore], target)
+        return count_instances(prediction, ids[0], target)._asdict()
+
+    def scores(self, counts: Counts) -> dict[str, float]:
+        pooled = pool_instances(counts)
+        return {name: pooled[name] for name in self.titles}
+
+    def item_scores(self, counts: Counts) -> NDArray:
+        objects = counts["n_true"] + counts["n_predicted"]
+        return np.where(objects, 2 * counts["matched"][:, 0] / np.maximum(objects, 1), 1)
+
+
 def _rows(counts: Counts, names: Mapping[str, int]) -> NDArray:
     return np.column_stack([counts[name] for name in names])
 
 
 BOUNDARIES = Boundaries()
-TASKS: dict[str, Task] = {task.name: task for task in (BOUNDARIES, Areas(), Masks())}
+TASKS: dict[str, Task] = {
+    task.name: task for task in (BOUNDARIES, Areas(), Masks(), ClassMaps(), Instances())
+}

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from learnseg._lazy import LazySequence
 from learnseg.io.clips import Clip
+from learnseg.io.legend import with_legend
 from learnseg.labels import AREA_TARGETS
 from learnseg.metrics.protocols import DEFAULT_PROTOCOL, Protocol
 
@@ -127,6 +129,20 @@ class Dataset:
 
     def _per_item(self) -> dict[str, Sequence[Any]]:
         return {name: items for name in _PER_ITEM if (items := getattr(self, name)) is not None}
+
+
+def for_label_task(data: Dataset, task: str) -> Dataset:
+    """Return the data with the labels of the task "classes" or "instances"."""
+    if data.windows is not None:
+        raise ValueError(f"{data.name} labels one object at a time, but {task} need all labelled")
+    if task == "instances" and data.instances is not None:
+        return replace(data, labels=data.instances, task=task)
+    if task == "instances" and data.task == "classes":
+        raise ValueError(f"{data.name} labels classes in this split, and no instances")
+    if task == "classes" and data.class_names:
+        named = partial(with_legend, names=data.class_names)
+        return replace(data, labels=LazySequence(named, data.labels), task=task)
+    return replace(data, task=task)
 
 
 @dataclass(frozen=True)
