@@ -111,6 +111,7 @@ nav:
       - reference/features.md
       - reference/grouping.md
       - reference/inference.md
+      - reference/instances.md
       - reference/io.md
       - reference/labels.md
       - reference/metrics.md
@@ -119,4 +120,5 @@ nav:
       - reference/occlusion.md
       - reference/pixels.md
       - reference/segmenters.md
+      - reference/semantic.md
   - architecture.md

@@ -175,7 +175,9 @@ def _best_threshold(maps: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
             np.bincount(levels[side], minlength=counts.shape[1]) for side in (ids == 0, ids > 0)
         ]
     false, found = counts.cumsum(axis=1)[:, :-1]
-    return float(_THRESHOLDS[np.argmax(found / (counts[1].sum() + false + 1))])
+    iou = found / (counts[1].sum() + false + 1)
+    # Where it makes little difference, the middle is safest for other images.
+    return float(_THRESHOLDS[np.argmax(iou - 0.1 * (_THRESHOLDS - 0.5) ** 2)])
 
 
 def _example(zones: np.ndarray, ids: np.ndarray, threshold: float) -> _Example:

@@ -47,6 +47,12 @@ class ClassScores:
         File stems, or positions in the sequence.
     per_image : tuple of float
         Each image's own mean IoU; NaN if none of its pixels counts.
+
+    Examples
+    --------
+    >>> scores = evaluate_classes([np.array([[0, 1, 1]])], [np.array([[0, 0, 1]])])
+    >>> scores.class_names, scores.iou
+    (('0', '1'), 0.5)
     """
 
     iou: float

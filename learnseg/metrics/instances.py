@@ -49,6 +49,12 @@ class InstanceScores:
         File stems, or positions in the sequence.
     per_image : tuple of dict
         Each image's own scores, under the names above.
+
+    Examples
+    --------
+    >>> scores = evaluate_instances([np.array([[0, 1, 1, 1, 0]])], [np.array([[0, 1, 1, 0, 0]])])
+    >>> scores.f1, scores.average_precision
+    (1.0, 0.4)
     """
 
     f1: float

@@ -59,8 +59,8 @@ def test_a_mask_of_one_object_and_a_view_of_ones_own_are_learned_and_saved(tmp_p
     mask = np.pad(np.ones((20, 20), bool), 14)
     image = np.uint8(60 + 100 * mask + np.random.default_rng(0).normal(0, 5, mask.shape))
     quick(views=[negative]).fit([image], [mask]).save(tmp_path / "one.h5")
-    found = ls.load(tmp_path / "one.h5", views=[negative]).segment(np.tile(image, (1, 3)))
-    assert evaluate_instances([found], [np.tile(mask, (1, 3))]).f1 == 1
+    found = ls.load(tmp_path / "one.h5", views=[negative]).segment(image[::-1])
+    assert evaluate_instances([found], [mask]).f1 == 1
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 70), (64, 64)])
