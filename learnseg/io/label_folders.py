@@ -22,6 +22,7 @@ from learnseg.io.matlab import is_matlab
 from learnseg.io.orientation import is_turned
 from learnseg.io.outputs import source_orientation
 from learnseg.io.predictions import read_prediction
+from learnseg.io.shapes import read_drawing
 
 logger = logging.getLogger("learnseg")
 
@@ -49,6 +50,10 @@ def open_labels(
     """Pair a folder's files with their labels. Only a `subset` may leave labels over."""
     pairs, strays = _pair(Path(folder), Path(labels), options, canvas is not Canvas)
     kept = [pair for pair in pairs if pair[1]]
+    if not kept and Path(labels).is_dir():
+        # One file for all images, in a format that is not read, should say so itself.
+        for file in list_files(labels, {".json", ".xml"})[:1]:
+            read_drawing(file)
     if not (options.skip_unlabelled and kept):
         alone = [file for file, partners in pairs if not partners]
         hint = "; --skip-unlabelled leaves such images out (in Python, see LabelOptions)"
@@ -91,6 +96,8 @@ def _pair(
         lists = [file for file in list_files(labels, {".json"}) if file.name not in NAME_LISTS]
         coco = lists[0] if len(lists) == 1 and is_coco(lists[0]) else None
     if coco != labels:
+        if labels.is_file() and labels.suffix.lower() in (".json", ".xml") and files.is_dir():
+            read_drawing(labels)
         several = options.several is not None
         pairs, strays = find_partners(files, labels, ending=options.ending, several=several)
         if coco is None or any(set(partners) - {coco} for _, partners in pairs):

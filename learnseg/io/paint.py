@@ -108,7 +108,8 @@ def _single_ink(colour: np.ndarray, lossy: bool) -> np.ndarray | None:
     strongest = ink[:, amount.argmax()]
     off_hue = np.abs(ink - strongest[:, None] / amount.max() * amount).max(axis=0) / 255
     if lossy:  # Such formats smear colour around every stroke.
-        if np.count_nonzero(off_hue > 0.3) > 0.02 * inked.size or len(_solids(colour)) > 2:
+        inks = _distance(_solids(colour), np.full(3, 255 * on_white)) > COLOUR_TOLERANCE
+        if np.count_nonzero(off_hue > 0.3) > 0.02 * inked.size or np.count_nonzero(inks) > 1:
             return None
         strong = amount > 0.6 * amount.max()
         if np.mean(off_hue[amount > 0.3 * amount.max()] > 0.3) > 0.1:
@@ -149,7 +150,7 @@ def _colour_values(colour: np.ndarray, lossy: bool) -> np.ndarray:
     numbers = colour_numbers(colour)
     if not lossy and not _has_blends(numbers):
         return with_legend(numbers, painted=True)
-    colours = _with_thin_inks(colour, _solids(colour))
+    colours = _without_seams(colour, _with_thin_inks(colour, _solids(colour)))
     nearest, distance = _nearest(colour, colours)
     if len(colours) > _MOST_RESTORED or np.mean(distance <= COLOUR_TOLERANCE) < 0.6:
         raise ValueError(
@@ -176,7 +177,7 @@ def _distance(colour: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.maximum(np.maximum(gaps[..., 0], gaps[..., 1]), gaps[..., 2])
 
 
-def _solids(colour: np.ndarray, ripple: int = 10) -> np.ndarray:
+def _solids(colour: np.ndarray, ripple: int = COLOUR_TOLERANCE) -> np.ndarray:
     """The colours that fill areas, commonest first. Ripples and blends are seldom calm."""
     spread = cv2.morphologyEx(colour, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     calm = _distance(spread, np.zeros(3)) <= ripple
@@ -204,7 +205,7 @@ def _with_thin_inks(colour: np.ndarray, solids: np.ndarray) -> np.ndarray:
     misfit = np.full(len(shades), np.inf)
     for count in range(_MOST_RESTORED + 1):
         if count == len(found):
-            if counts[misfit > 90].sum() < 20:
+            if counts[misfit > 70].sum() < 20:
                 break
             far = misfit > 0.7 * misfit.max()
             far &= _distance(shades, shades[misfit.argmax()]) < 80
@@ -215,6 +216,21 @@ def _with_thin_inks(colour: np.ndarray, solids: np.ndarray) -> np.ndarray:
             share = np.clip(offsets @ line / max(line @ line, 1), 0, 1)
             misfit = np.minimum(misfit, np.linalg.norm(offsets - share[:, None] * line, axis=1))
     return np.rint(found).astype(np.uint8)
+
+
+def _without_seams(colour: np.ndarray, colours: np.ndarray) -> np.ndarray:
+    """Drop the colours that JPEG makes up where two others meet."""
+    if len(colours) > _MOST_RESTORED:
+        return colours
+    nears = [_distance(colour, one) <= COLOUR_TOLERANCE for one in colours]
+    around = np.zeros(colour.shape[:2], np.uint8)
+    thin = []
+    for near in nears:
+        cores = cv2.erode(near.view(np.uint8), np.ones((4, 4), np.uint8))
+        thin.append(20 * np.count_nonzero(cores) <= np.count_nonzero(near))
+        around += 0 if thin[-1] else cv2.dilate(near.view(np.uint8), np.ones((11, 11), np.uint8))
+    seams = [is_thin and 2 * np.count_nonzero(around[near] > 1) >= near.sum() for is_thin, near in zip(thin, nears, strict=True)]
+    return colours[~np.array(seams)] if not all(seams) else colours
 
 
 def _nearest(colour: np.ndarray, colours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

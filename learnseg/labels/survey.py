@@ -160,7 +160,7 @@ class Survey:
         if self.options.void is not None:
             chosen = [matches(tally, one) for one in as_classes(self.options.void)]
             return np.logical_or.reduce([found, *chosen])
-        if legend.painted:
+        if legend.painted or (self.by_colour and not legend.palette):
             return found | _near(colours_of(tally), _VOC_VOID, legend.inexact)
         if legend.settled or legend.objects is not None or tally.shaded:
             return found
@@ -172,6 +172,7 @@ class Survey:
         tallies = [
             t for t in self.tallies if not (t.shaded or t.legend.painted or t.legend.settled)
         ]
+        tallies = [tally for tally in tallies if tally.legend.palette or not self.by_colour]
         held = [tally.values[tally.counts > 0].astype(float) for tally in tallies]
         values = np.unique(np.concatenate([[], *held]))
         void = values[values < 0].tolist() if len(values) > 2 else []
@@ -215,7 +216,8 @@ class Survey:
             return True
         # Only black is sure to be at index 0 because it is the background.
         zero = {colour for index, colour in pairs if index == 0}
-        return self.meaning != "classes" and bool(zero - {BLACK}) and len(colours) == len(indices)
+        all_indexed = self.meaning == "classes" and all(legend.palette for legend in legends)
+        return bool(zero - {BLACK}) and len(colours) == len(indices) and not all_indexed
 
     def keys(self, tally: Tally) -> np.ndarray:
         """A label's values as numbers that mean the same in every label of the set."""

@@ -30,6 +30,25 @@ def test_listing_is_natural_and_skips_clutter(tmp_path):
         ("a.jpg a_1.jpg", "a.png a_1.png", ["a.png", "a_1.png"]),
         ("a_1.jpg a_2.jpg", "a_1_1.png a_1_2.png a_2_1.png", ["a_1_1.png a_1_2.png", "a_2_1.png"]),
         ("a.jpg b.jpg", "x/a.png y/a.png y/b_gt.png", ["x/a.png y/a.png", "y/b_gt.png"]),
+        (
+            "21_training.tif 2_training.tif",
+            "21_manual1.gif 2_manual1.gif",
+            ["2_manual1.gif", "21_manual1.gif"],
+        ),
+        ("ISIC_1.jpg", "ISIC_1_segmentation.png", ["ISIC_1_segmentation.png"]),
+        (
+            "u_1_leftImg8bit.png",
+            "u_1_gtFine_labelIds.png u_1_gtFine_polygons.json",
+            ["u_1_gtFine_labelIds.png"],
+        ),
+        ("a.jpg b.jpg", "a.jpg.png b.jpg.json.png", ["a.jpg.png", "b.jpg.json.png"]),
+        ("image_01.jpg image_02.jpg", "mask_01.png mask_02.png", ["mask_01.png", "mask_02.png"]),
+        (
+            "t000.tif t001.tif",
+            "man_seg000.tif man_seg001.tif",
+            ["man_seg000.tif", "man_seg001.tif"],
+        ),
+        ("a.jpg", "a.txt classes.txt", ["a.txt"]),
         ("\u00e9.jpg", "e\u0301.png", ["e\u0301.png"]),
     ],
 )
@@ -45,6 +64,14 @@ def test_pairing(tmp_path, images, labels, expected):
         ("a.jpg a.png", "a.png", r"a\.jpg and .*a\.png have the same stem"),
         ("a.jpg", "a.png a_mask.png", r"a\.png and .*a_mask\.png both match"),
         ("a.jpg", "a.png a_1.png", "both match"),
+        (
+            "u_leftImg8bit.png",
+            "u_gtFine_color.png u_gtFine_labelIds.png",
+            "--ending gtfine_labelids.png",
+        ),
+        ("cat_1.jpg cat_2.jpg", "dog_1.png dog_2.png", "has no file"),
+        ("s_t01.jpg", "s_t02.png", "has no file"),
+        ("a1.jpg", "a10.png", "has no file"),
         ("notes.txt", "a.png", "holds no images"),
     ],
 )
