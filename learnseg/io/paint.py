@@ -222,15 +222,16 @@ def _without_seams(colour: np.ndarray, colours: np.ndarray) -> np.ndarray:
     """Drop the colours that JPEG makes up where two others meet."""
     if len(colours) > _MOST_RESTORED:
         return colours
-    nears = [_distance(colour, one) <= COLOUR_TOLERANCE for one in colours]
-    around = np.zeros(colour.shape[:2], np.uint8)
-    thin = []
-    for near in nears:
-        cores = cv2.erode(near.view(np.uint8), np.ones((4, 4), np.uint8))
-        thin.append(20 * np.count_nonzero(cores) <= np.count_nonzero(near))
-        around += 0 if thin[-1] else cv2.dilate(near.view(np.uint8), np.ones((11, 11), np.uint8))
-    seams = [is_thin and 2 * np.count_nonzero(around[near] > 1) >= near.sum() for is_thin, near in zip(thin, nears, strict=True)]
-    return colours[~np.array(seams)] if not all(seams) else colours
+    nears = [(_distance(colour, one) <= COLOUR_TOLERANCE).view(np.uint8) for one in colours]
+    around, kept = np.zeros(colour.shape[:2], np.uint8), []
+    for number in np.argsort([-np.count_nonzero(near) for near in nears], kind="stable"):
+        near = nears[number]
+        count = np.count_nonzero(near)
+        is_thin = 20 * np.count_nonzero(cv2.erode(near, np.ones((4, 4), np.uint8))) <= count
+        if not (kept and is_thin and np.count_nonzero((around > 1) & near) >= 0.7 * count):
+            kept.append(number)
+            around += cv2.dilate(near, np.ones((9, 9), np.uint8))
+    return colours[kept]
 
 
 def _nearest(colour: np.ndarray, colours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
