@@ -1,9 +1,10 @@
 """The lists of class names that annotation tools save beside their labels."""
 
+import re
 from pathlib import Path
 from typing import Any
 
-from learnseg.io.files import read_json, read_text, reading
+from learnseg.io.files import naming, read_json, read_text
 from learnseg.io.paint import colour_numbers
 
 _YOLO_LISTS = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")
@@ -17,12 +18,12 @@ def yolo_names(label: Path) -> dict[int, str]:
     file = _nearest(label, _YOLO_LISTS, 3)
     if file is None:
         return {}
-    with reading(file):
+    with naming(file):
         names: Any = _lines(file)
         if file.suffix == ".yaml":
             import yaml
 
-            names = yaml.safe_load(read_text(file)).get("names", [])
+            names = (yaml.safe_load(read_text(file)) or {}).get("names", [])
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         return {int(number): str(name) for number, name in pairs}
 
@@ -32,7 +33,7 @@ def mask_names(label: Path) -> dict[str, dict[int, str]]:
     file = _nearest(label, _MASK_LISTS[:1], 1) or _nearest(label, _MASK_LISTS[1:], 2)
     if file is None:
         return {}
-    with reading(file):
+    with naming(file):
         if file.suffix == ".json":
             listed = read_json(file)
             pairs = listed.items() if isinstance(listed, dict) else enumerate(listed)
@@ -45,6 +46,8 @@ def mask_names(label: Path) -> dict[str, dict[int, str]]:
         # CVAT writes name:r,g,b:parts:actions.
         rows = [line.split(":") for line in lines]
         coloured = [row for row in rows if len(row) == 4 and row[1]]
+        if odd := [row for row in coloured if not re.fullmatch(r" *\d+( *, *\d+){2} *", row[1])]:
+            raise ValueError(f"the colour of {odd[0][0]} is {odd[0][1]!r}, and not like 255,0,0")
         return {
             "names": {k: row[0] if len(row) == 4 else lines[k] for k, row in enumerate(rows)},
             "colour_names": {int(colour_numbers(row[1].split(","))): row[0] for row in coloured},

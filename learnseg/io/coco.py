@@ -174,7 +174,7 @@ def _segmentation_mask(segmentation: Any, size: tuple[int, int]) -> np.ndarray:
 def _compressed(runs: dict[str, Any]) -> Any:
     from pycocotools import mask as coco_masks
 
-    height, width = runs["size"]
+    height, width = map(int, runs["size"])
     if isinstance(runs["counts"], list):
         if sum(runs["counts"]) != height * width:
             raise ValueError("the run lengths do not add up to their image")
@@ -251,6 +251,7 @@ def _index(content: Any) -> CocoIndex:
         for number, entry in enumerate(entries, 1):
             if not (isinstance(entry, dict) and "id" in entry and isinstance(entry.get(name), str)):
                 raise ValueError(f'entry {number} of "{kind}" lacks its "id" or its "{name}"')
+        entries = [one | {"id": _whole(one["id"]), name: one[name].strip()} for one in entries]
         tables.append({str(entry["id"]): entry for entry in entries})
         if any(tables[-1][str(entry["id"])][name] != entry[name] for entry in entries):
             raise ValueError(f'two different "{kind}" have the same id')

@@ -147,7 +147,12 @@ class Label(np.ndarray):
     segmentation: np.ndarray | None = None
 
     def __array_finalize__(self, source: Any) -> None:
-        self.legend = legend_of(source)
+        self.legend = Label.legend if self.dtype == bool != source.dtype else legend_of(source)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = super().__array_function__(function, types, args, kwargs)
+        is_new = function in (np.empty_like, np.full_like, np.ones_like, np.zeros_like)
+        return np.asarray(result) if is_new else result
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         if array is self:

@@ -88,6 +88,11 @@ def _layer_values(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
         ink = int(paint.max(initial=0)) or _BLACK_PAINT
         strength = np.rint(alpha * np.float32(255 / (alpha.max() or 1))).astype(np.uint8)
         return with_legend(strength, painted=True, palette={0: 0, 255: ink}, has_background=True)
+    for page in BLACK, WHITE:  # A page with clear corners, as after a rotation, is no layer.
+        if 2 * np.count_nonzero(paint == page) > alpha.size:
+            return label_values(
+                Raster(np.where(painted[..., None], _bytes(colour), colour_bytes(page)))
+            )
     # Each colour may have an opacity of its own, so only a stroke's faint rim is dropped.
     painted = alpha > cv2.dilate(alpha.astype(np.float32), np.ones((5, 5), np.uint8)) / 2
     values = _colour_values(_bytes(colour) * painted[..., None], False)

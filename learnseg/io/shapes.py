@@ -154,13 +154,15 @@ def _read_labelme(file: Path) -> Drawing:
     shapes = []
     for one in content["shapes"]:
         kind, points = one.get("shape_type") or "polygon", np.array(one["points"], float)
+        if not (name := str(one["label"] if one["label"] is not None else "").strip()):
+            raise ValueError(f"shape {len(shapes) + 1} has no label")
         if points.ndim != 2 or points.shape[1] != 2 or not np.isfinite(points).all():
-            raise ValueError(f"the points of {one['label']} must be pairs of numbers")
+            raise ValueError(f"the points of {name} must be pairs of numbers")
         if kind == "circle":
             radius = math.dist(*points)
             points = points[0] + [[-radius], [radius]]
         draw = partial(_draw_labelme, kind, points, one.get("mask"))
-        shapes.append(Shape(str(one["label"]), box_around(points), draw, group=one.get("group_id")))
+        shapes.append(Shape(name, box_around(points), draw, group=one.get("group_id")))
     size = _size(content.get("imageHeight"), content.get("imageWidth"))
     return Drawing(shapes, size, upright=True)
 

@@ -112,6 +112,7 @@ def read_classes(
     survey = join_parts(survey_labels(labels, ignore, "classes", names))
     if survey.options.background is not None:
         raise ValueError("classes have no background; leave a page out as unlabelled")
+    require(survey.options.shades is None, "shades applies to lines and masks, not to classes")
     if unlabelled is not None:
         survey.require(unlabelled, "void")
     numbers = _numbers_of_names(survey)

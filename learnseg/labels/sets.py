@@ -326,7 +326,9 @@ def _is_mean(reading: Reading, survey: Survey) -> bool:
 
 def join_parts(survey: Survey) -> Survey:
     """Make one label of an image's several files, if they are its parts."""
-    files = Counter(tally.item for tally in survey.tallies if tally.legend.part is not None)
+    # Instances have no annotators, so any list may be their masks.
+    any_list = survey.meaning == "instances"
+    files = Counter(t.item for t in survey.tallies if any_list or t.legend.part is not None)
     items = [item for item, count in files.items() if count > 1]
     several, meaning = survey.options.several, survey.meaning
     if several is None and items and meaning not in ("regions", "segments", "scribbles"):

@@ -26,6 +26,8 @@ from learnseg.labels.arrays import annotator_arrays, label_name, naming_errors
 from learnseg.labels.values import DARKEST_INK, covered_pixels, strength, value_kind
 
 _VOC_VOID = 0xE0E0C0
+# A grey from this up may be a page.
+_LIGHT = 64
 # These are found among the lines of a label, whatever their value, and need no background.
 _LINES = ("lines", "auto")
 
@@ -105,7 +107,10 @@ class Survey:
                 shaded = False
         levels = np.asarray(array)
         if shaded:
-            cut = np.int16(255) * (strength(np.where(covered, 0, levels)) > 0.5)
+            shades = strength(np.where(covered, 0, levels))
+            if self.strict and shades.size > 1000 and np.mean(abs(shades - 0.5) < 0.3) > 0.4:
+                raise ValueError("its middle greys look like a photograph's, not like a label's")
+            cut = np.int16(255) * (shades > 0.5)
             levels = np.where((levels < 0) & legend_of(array).has_void, np.int16(-1), cut)
         frame = np.ones(levels.shape, bool)
         frame[1:-1, 1:-1] = False
@@ -266,12 +271,11 @@ class Survey:
     def _background(self) -> float:
         """0 or the lowest value, or the colour of the page, unless the images' frames deny it."""
         frame: dict[float, int] = {}
-        held = []
         for tally in self.tallies:
             if not tally.legend.has_background:
                 counted = ~self.void(tally) & (tally.counts > 0)
-                held.append(self.keys(tally)[counted].tolist())
-                for key, count in zip(held[-1], tally.on_frame[counted].tolist(), strict=True):
+                keys = self.keys(tally)[counted].tolist()
+                for key, count in zip(keys, tally.on_frame[counted].tolist(), strict=True):
                     frame[key] = frame.get(key, 0) + count
         if len(frame) < 2:
             return WHITE if self.by_colour and WHITE in frame else 0
@@ -283,9 +287,9 @@ class Survey:
                 return leader
             usual = pages[0] if pages else None
         elif 0 in frame:
-            self._check_masks_agree(held)
-            # Black paint on a white page looks like a white mask that fills the frame.
-            if leader not in (255, 65535) or share <= 0.5:
+            self._check_masks_agree()
+            # Black paint on a light page looks like a white mask that fills the frame.
+            if leader < _LIGHT or share <= 0.5 or len(frame) > FEW_COLOURS:
                 return 0
             usual = 0
         elif (leader == lowest and share > 0.5) or (len(frame) == 2 and share <= 0.5):
@@ -305,18 +309,22 @@ class Survey:
             )
         return 0 if usual is None else usual
 
-    def _check_masks_agree(self, held: list[list[float]]) -> None:
-        """Masks of 0/1 and of 1/2 in one set could as well be three classes."""
-        if self.strict and max(map(len, held)) == 2:
-            for tally, keys in zip(self.tallies, held, strict=False):
-                if len(keys) == 2 and 0 not in keys:
-                    low = f"{min(keys):g}"
-                    ask(
-                        f"{self.name(tally)} holds {low} and {max(keys):g}, but others have a "
-                        f"background of 0; if {low} is its background, save it with 0",
-                        "background",
-                        {0: "if both are marked"},
-                    )
+    def _check_masks_agree(self) -> None:
+        """Refuse a mask of 1/2, or one on a white page, among masks on a background of 0."""
+        kept = [(tally, ~self.void(tally) & (tally.counts > 0)) for tally in self.tallies]
+        if not self.strict or max(np.count_nonzero(some) for _, some in kept) != 2:
+            return
+        masks = [(t, t.values[some], t.on_frame[some]) for t, some in kept if some.sum() == 2]
+        if not any(values[0] == 0 and frame[0] > frame[1] for _, values, frame in masks):
+            return
+        for tally, (low, high), frame in masks:
+            if low != 0 or (high == 255 and frame[0] == 0 < frame[1]):
+                ask(
+                    f"{self.name(tally)} holds {low:g} and {high:g}, and other labels have a "
+                    f"background of 0; if {low or high:g} is its background, save it like them",
+                    "background",
+                    {0: "if all else is marked"},
+                )
 
 
 def as_classes(option: Any) -> list[Any]:

@@ -209,6 +209,11 @@ def _from_folders(
     """The images, and whether their truth is all in MATLAB files."""
     canvas = prediction_canvases(Path(predictions), options.images)
     found = open_labels(predictions, truths, ignore, options, canvas, subset)
+    if options.drawn_on == "stored" and not any(canvas(file).is_checked for file in found.files):
+        raise ValueError(
+            f"{predictions} records no rotated photograph; to turn the labels, give the "
+            "photographs with --images (in Python, LabelOptions(images=...))"
+        )
     # eval_bdry_img.txt numbers the images in plain alphabetical order.
     order = sorted(range(len(found.files)), key=lambda index: found.files[index].name)
     files = [found.files[index] for index in order]

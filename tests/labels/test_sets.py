@@ -262,3 +262,27 @@ def test_what_cannot_be_restored_is_refused(tmp_path):
         areas([saved(tmp_path / "a.jpg", IDS)])
     with pytest.raises(ValueError, match="photograph"):
         areas([np.random.default_rng(0).integers(256, size=(50, 50, 3), dtype=np.uint8)])
+    with pytest.raises(ValueError, match="photograph"):
+        areas([np.random.default_rng(0).integers(256, size=(50, 50), dtype=np.uint8)])
+
+
+def test_one_inverted_mask_in_a_set_is_named():
+    white = np.uint8(255) * MASK
+    with pytest.raises(ValueError, match=r"labels\[2\].*if 255 is its background"):
+        areas([white, white, ~white])
+
+
+def test_a_page_with_clear_corners_is_no_layer():
+    page = paint((*BLACK, 255), (*WHITE, 255), (*WHITE, 255))
+    page[:9, :9] = 0
+    assert (areas([page])[0] == MASK).all()
+
+
+def test_a_list_of_masks_gives_instances():
+    assert (read_instances([[IDS == 1, IDS == 2]])[0] == IDS).all()
+
+
+def test_crops_keep_a_legend_and_new_arrays_do_not(tmp_path):
+    label = saved(tmp_path / "a.png", paint(WHITE, RED, BLUE))
+    assert read_classes([label[10:, ::-1].copy()])[0].values.shape == (3, 3)
+    assert type(np.zeros_like(label)) is type(label + 1) is np.ndarray
