@@ -178,7 +178,7 @@ def _compressed(runs: dict[str, Any]) -> Any:
     if isinstance(runs["counts"], list):
         if sum(runs["counts"]) != height * width:
             raise ValueError("the run lengths do not add up to their image")
-        return coco_masks.frPyObjects(runs, height, width)  # type: ignore[call-overload]
+        return coco_masks.frPyObjects(runs, height, width)
     return runs
 
 

@@ -48,7 +48,7 @@ def open_labels(
     subset: bool = False,
 ) -> LabelledFiles:
     """Pair a folder's files with their labels. Only a `subset` may leave labels over."""
-    pairs, strays = _pair(Path(folder), Path(labels), options, canvas is not Canvas)
+    pairs, strays = _pair(Path(folder), Path(labels), options, scoring=canvas is not Canvas)
     kept = [pair for pair in pairs if pair[1]]
     if not kept and Path(labels).is_dir():
         # One file for all images, in a format that is not read, should say so itself.

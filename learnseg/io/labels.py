@@ -121,13 +121,12 @@ def read_segmentations(path: PathLike | Sequence[PathLike]) -> list[np.ndarray]:
     found = []
     for file in [path] if isinstance(path, str | os.PathLike) else path:
         for label in read_maps(Path(file), None, None)[0]:
-            if isinstance(label, Label) and is_matlab(Path(file)) and label.segmentation is None:
+            regions = getattr(label, "segmentation", None)
+            if regions is None and isinstance(label, Label) and is_matlab(Path(file)):
                 raise ValueError(
                     f"{file}: groundTruth must hold structures with the field Segmentation"
                 )
-            found.append(
-                label if getattr(label, "segmentation", None) is None else label.segmentation
-            )  # type: ignore[attr-defined]
+            found.append(label if regions is None else regions)
     return found
 
 
@@ -138,7 +137,9 @@ def read_maps(
     orientation, is_list = 1, False
     if path.suffix.lower() in SHAPE_SUFFIXES:
         drawing = (
-            coco_drawing(path, canvas and canvas.path) if is_coco(path) else read_drawing(path)
+            coco_drawing(path, canvas.path if canvas else None)
+            if is_coco(path)
+            else read_drawing(path)
         )
         size = None if canvas is None else canvas.measure()[0]
         if size and canvas and drawn_on == "stored" and swaps_sides(canvas.measure()[1]):

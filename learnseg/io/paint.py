@@ -137,7 +137,7 @@ def are_blends(grey: np.ndarray) -> bool:
     levels, square = np.asarray(grey, np.float32), np.ones((3, 3), np.uint8)
     middle = (levels > levels.min()) & (levels < levels.max())
     sloping = (cv2.erode(levels, square) < levels) & (levels < cv2.dilate(levels, square))
-    return 2 * np.count_nonzero(sloping) > np.count_nonzero(middle)
+    return bool(2 * np.count_nonzero(sloping) > np.count_nonzero(middle))
 
 
 def _has_blends(numbers: np.ndarray) -> bool:
@@ -228,14 +228,14 @@ def _without_seams(colour: np.ndarray, colours: np.ndarray) -> np.ndarray:
     if len(colours) > _MOST_RESTORED:
         return colours
     nears = [(_distance(colour, one) <= COLOUR_TOLERANCE).view(np.uint8) for one in colours]
-    around, kept = np.zeros(colour.shape[:2], np.uint8), []
+    around, kept = np.zeros(colour.shape[:2], np.uint8), list[int]()
     for number in np.argsort([-np.count_nonzero(near) for near in nears], kind="stable"):
         near = nears[number]
         count = np.count_nonzero(near)
         is_thin = 20 * np.count_nonzero(cv2.erode(near, np.ones((4, 4), np.uint8))) <= count
         if not (kept and is_thin and np.count_nonzero((around > 1) & near) >= 0.7 * count):
             kept.append(number)
-            around += cv2.dilate(near, np.ones((9, 9), np.uint8))
+            around += cv2.dilate(near, np.ones((9, 9), np.uint8)) > 0
     return colours[kept]
 
 

@@ -151,7 +151,7 @@ def _read_labelme(file: Path) -> Drawing:
             "learnseg does not read this kind of JSON, only LabelMe's and COCO's; export one of "
             "those, or masks as PNG"
         )
-    shapes = []
+    shapes: list[Shape] = []
     for one in content["shapes"]:
         kind, points = one.get("shape_type") or "polygon", np.array(one["points"], float)
         if not (name := str(one["label"] if one["label"] is not None else "").strip()):

@@ -281,6 +281,7 @@ class Survey:
             return WHITE if self.by_colour and WHITE in frame else 0
         leader, lowest = max(sorted(frame), key=frame.__getitem__), min(frame)
         share = frame[leader] / max(sum(frame.values()), 1)
+        usual: float | None
         if self.by_colour:
             pages = [page for page in (BLACK, WHITE) if page in frame and page != leader]
             if leader == BLACK or share >= 0.9 or (share > 0.5 and not pages):
@@ -361,7 +362,7 @@ def matches(tally: Tally, wanted: Any) -> np.ndarray:
     if named.any() or isinstance(parsed, str):
         return named
     if legend.objects is not None:
-        name = legend.names.get(parsed) if isinstance(parsed, Real) else None
+        name = legend.names.get(int(float(parsed))) if isinstance(parsed, Real) else None
         return (tally.values == 0) if parsed == 0 else np.array([n == name for n in names])
     if isinstance(parsed, Real):
         if not legend.painted:
