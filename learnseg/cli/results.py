@@ -222,8 +222,7 @@ class ResultWriter:
             rows = self._class_rows(measured, _count_known(one))
         else:
             rows = self._object_rows(measured, one.found.categories)
-        place = {"slice": self._number + 1, "z": self._number % form.run_length}
-        return [row | place for row in rows] if form.axes else rows
+        return [row | {"slice": self._number + 1} for row in rows] if form.axes else rows
 
     def _class_rows(self, measured: dict[int, Row], n_pixels: int) -> list[Row]:
         classes, rows = self.predictor.classes, []
@@ -246,7 +245,7 @@ class ResultWriter:
         objects: dict[tuple[int, int], list[Row]] = defaultdict(list)
         for row in self._rows:
             if row["count"]:
-                objects[row["slice"] - row["z"], row["label"]].append(row)
+                objects[(row["slice"] - 1) // form.run_length, row["label"]].append(row)
         return [pool_sections(sections, form) for sections in objects.values()] or [_NOTHING]
 
 

@@ -167,6 +167,8 @@ def _pixel_size(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> dict[str, A
     elif notes := tiff.imagej_metadata or (tiff.shaped_metadata or [{}])[0]:
         notes = {key: notes[key] for key in _IMAGEJ_KEYS if key in notes}
         found |= {"dialect": "imagej" if tiff.is_imagej else "plain", "metadata": notes}
+        if tiff.is_imagej:
+            found["metadata"] = {key: _ascii(value) for key, value in notes.items()}
         unit = notes.get("unit", unit)
         sizes[0] = notes.get("spacing", 1.0 if tiff.is_imagej else None)
         units = [notes.get(key, unit) for key in ("zunit", "yunit", "unit")]
@@ -177,6 +179,13 @@ def _pixel_size(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> dict[str, A
     if not height:
         return found
     return found | {"unit": unit, "spacing": (height, float(sizes[2])), "depth": depth}
+
+
+def _ascii(value: Any) -> Any:
+    """Text as ImageJ itself writes it."""
+    if not isinstance(value, str):
+        return value
+    return "".join(letter if letter.isascii() else f"\\u{ord(letter):04X}" for letter in value)
 
 
 def _converted(size: Any, unit: Any, wanted: str) -> float | None:

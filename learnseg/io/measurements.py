@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +72,8 @@ def pool_rows(parts: Sequence[Row]) -> Row:
 def pool_sections(sections: Sequence[Row], form: Form) -> Row:
     """Measure an object of a volume. Its area and shape are those of its largest section."""
     largest, pooled = max(sections, key=lambda row: row["pixels"]), pool_rows(sections)
-    depth = np.average([row["z"] for row in sections], weights=[row["pixels"] for row in sections])
+    places = [(row["slice"] - 1) % form.run_length for row in sections]
+    depth = np.average(places, weights=[row["pixels"] for row in sections])
     row = largest | pooled | {"area": largest["area"], "slices": len(sections)}
     if form.depth is not None:
         row |= {"volume": pooled["area"] * form.depth, "centroid_z": depth.item() * form.depth}
@@ -89,7 +91,7 @@ def with_map_coordinates(row: Row, form: Form) -> Row:
 def _write(path: Path, rows: list[Row]) -> None:
     present = dict.fromkeys(key for row in rows for key in row)
     header = [key for key in _FIRST if key in present]
-    header += [key for key in present if key.startswith("intensity")]
+    header += [key for key in present if key not in _FIRST]
     # Text is quoted and numbers are not, so that a class called 007 is read as it was written.
     text = io.StringIO()
     table = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -108,7 +110,15 @@ def _cell(value: str | float) -> str | float:
 
 def _read(path: Path) -> list[Row]:
     with path.open(encoding="utf-8-sig", newline="") as stream:
-        return list(csv.DictReader(stream, quoting=csv.QUOTE_NONNUMERIC))
+        # A spreadsheet that has saved the file has dropped its quotes.
+        rows = csv.DictReader(stream, restval="")
+        return [{key: _parsed(key, text) for key, text in row.items()} for row in rows]
+
+
+def _parsed(column: str, text: str) -> str | float:
+    with suppress(ValueError):
+        return text if column in ("image", "class", "unit") else float(text)
+    return text
 
 
 MEASUREMENTS = Table("measurements.csv", "image", _read, _write)

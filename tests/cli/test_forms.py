@@ -328,6 +328,22 @@ def test_a_zarr_array_is_read_in_blocks(segment):
     assert "does not apply" in segment("classes", "a.zarr", "--format", "png", status=1)[0]
 
 
+def test_micrometres_from_ome_zarr_and_from_imagej(segment):
+    level = {"path": "0", "coordinateTransformations": [{"scale": [0.5, 0.5]}]}
+    axes = [{"name": axis, "unit": "micrometer"} for axis in "yx"]
+    group = zarr.create_group(
+        "a.zarr", attributes={"multiscales": [{"axes": axes, "datasets": [level]}]}
+    )
+    group.create_array("0", data=IMAGE)
+    notes = "ImageJ=1.54f\nunit=µm\n".encode()
+    tifffile.imwrite("b.tif", IMAGE, description=notes, metadata=None, resolution=(2, 2))
+    segment("classes", "a.zarr", "b.tif", *formats("tiff", "csv"))
+    assert [(row["area"], row["unit"]) for row in table()[2::3]] == [(40, "µm")] * 2
+    with tifffile.TiffFile("out/a.tif") as ome, tifffile.TiffFile("out/b.tif") as imagej:
+        assert 'PhysicalSizeX="0.5"' in ome.ome_metadata
+        assert imagej.imagej_metadata["unit"] == "\\u00B5m"
+
+
 def test_objects_in_windows_are_measured_under_their_names(run):
     image = np.array([(20, 90, 20), (220, 30, 30), (30, 30, 220)], np.uint8)[CLASSES]
     write_image("a.png", image)

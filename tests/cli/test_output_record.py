@@ -148,6 +148,17 @@ def test_a_corrected_table_is_kept(segment):
     assert [entry["category_id"] for entry in json.loads(table.read_text())] == [7, 1]
 
 
+def test_a_table_that_a_spreadsheet_saved_keeps_its_notes(segment):
+    assert segment("day1 --format csv")[0] == 0
+    table = Path("out/measurements.csv")
+    header, row = table.read_text().replace('"', "").splitlines()
+    table.write_text(f"{header},note\n{row},blurred\n")
+    assert segment("more --format csv --overwrite") == (0, [])
+    with table.open() as stream:
+        rows = list(csv.DictReader(stream, quoting=csv.QUOTE_NONNUMERIC))
+    assert [(row["count"], row["note"]) for row in rows] == [(1, "blurred"), (1, "")]
+
+
 def test_an_interrupted_batch_keeps_its_table_in_step_and_resumes(segment, monkeypatch):
     line = "day1 more --format png --format coco"
     with monkeypatch.context() as patch:
