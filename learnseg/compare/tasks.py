@@ -13,7 +13,14 @@ from learnseg.metrics import BoundaryCounts, Protocol, count_matches, evaluate_c
 from learnseg.metrics.boundaries import best_points, pool_table, rates
 from learnseg.metrics.classes import mean_iou
 from learnseg.metrics.instances import InstanceCounts, count_instances, pool_instances
-from learnseg.metrics.masks import MASK_COUNTS, count_areas, count_mask, pool_areas, pool_masks
+from learnseg.metrics.masks import (
+    CONTOUR_SCORES,
+    MASK_COUNTS,
+    count_areas,
+    count_mask,
+    pool_areas,
+    pool_masks,
+)
 from learnseg.metrics.protocols import DEFAULT_PROTOCOL
 from learnseg.metrics.regions import pool_columns, region_curves
 
@@ -231,7 +238,10 @@ class Masks(Task):
         "iou": "Mean IoU",
         "pixel_accuracy": "Pixel accuracy",
         "boundary_f": "Boundary F",
+        "boundary_iou": "Boundary IoU",
+        "davis_f": "DAVIS F",
     }
+    optional_axes = (dict.fromkeys(CONTOUR_SCORES, 1),)
     axes: ClassVar = dict.fromkeys(MASK_COUNTS, 1)
 
     def count(
@@ -244,11 +254,12 @@ class Masks(Task):
         ignore: Any = None,
     ) -> dict[str, Any]:
         row = count_mask(prediction, truth, protocol=protocol, ignore=ignore)
-        return dict(zip(self.axes, row, strict=True))
+        return dict(zip([*self.axes, *CONTOUR_SCORES], row, strict=True))
 
     def scores(self, counts: Counts) -> dict[str, float]:
         pooled = pool_masks(_rows(counts, self.axes))
-        return {name: getattr(pooled, name) for name in self.titles}
+        scores = {name: getattr(pooled, name) for name in self.titles if name not in CONTOUR_SCORES}
+        return scores | {n: float(counts[n].mean()) for n in CONTOUR_SCORES if n in counts}
 
     def item_scores(self, counts: Counts) -> NDArray:
         return pool_masks(_rows(counts, self.axes)).per_object[:, 0]

@@ -160,12 +160,14 @@ def count_matches(
         if protocol.suppress:
             raise ValueError("suppression applies to soft maps, not to segmentations")
         thresholds = np.arange(1.0, len(prediction) + 1)
-        each = [_sweep(region_borders(one), 1, truths, ignored, protocol) for one in prediction]
+        each = [
+            sweep_levels(region_borders(one), 1, truths, ignored, protocol) for one in prediction
+        ]
         pairs, sizes, matched = np.hstack(each)
     else:
         thresholds = np.array(protocol.thresholds)
         levels = map_levels(prediction, protocol)
-        pairs, sizes, matched = _sweep(levels, len(thresholds), truths, ignored, protocol)
+        pairs, sizes, matched = sweep_levels(levels, len(thresholds), truths, ignored, protocol)
     true_pixels = np.full(len(thresholds), sum(map(np.count_nonzero, truths)))
     return BoundaryCounts(protocol, thresholds, pairs, true_pixels, matched, sizes, thick)
 
@@ -201,17 +203,31 @@ def map_levels(prediction: Any, protocol: Protocol) -> NDArray[np.int32]:
     return levels.reshape(soft_map.shape)
 
 
-def _sweep(
-    levels: NDArray, top: int, truths: list[NDArray], ignored: NDArray | None, protocol: Protocol
+def sweep_levels(
+    levels: NDArray,
+    top: int,
+    truths: list[NDArray],
+    ignored: NDArray | None,
+    protocol: Protocol,
+    thin: bool = True,
 ) -> NDArray[np.int64]:
     """The three counts of `match_changing_map` for `thin(levels >= k)`, k = 1, ..., `top`."""
     check_shapes(levels, truths[0])
-    changes, starts = skeleton_changes(levels, top)
+    changes, starts = (skeleton_changes if thin else _level_changes)(levels, top)
     if ignored is not None:  # After thinning, so that the mask's edge does not bend the lines.
         kept = np.flatnonzero(~ignored.ravel()[changes])
         changes, starts = changes[kept], np.searchsorted(kept, starts)
     counts = match_changing_map(changes, starts, truths, protocol.radius(levels.shape))
     return np.array(counts)[:, ::-1]
+
+
+def _level_changes(levels: Any, top: int) -> tuple[NDArray, NDArray]:
+    """`skeleton_changes` with no thinning."""
+    pixels = np.flatnonzero(levels > 0)
+    steps = (top - levels.ravel()[pixels]).astype(np.min_scalar_type(top))
+    return pixels[np.argsort(steps, kind="stable")], np.r_[
+        0, np.bincount(steps, minlength=top).cumsum()
+    ]
 
 
 def check_shapes(prediction: NDArray, truth: NDArray) -> None:

@@ -1,5 +1,6 @@
 """Scores of filled shapes: areas pixel by pixel, and objects by their overlap and outline."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,9 +13,10 @@ from learnseg.labels import LabelOptions, annotator_maps, ignored_pixels
 from learnseg.labels.targets import check_target
 from learnseg.labels.values import clear_ignored
 from learnseg.metrics.boundaries import rates
+from learnseg.metrics.contours import band_counts, davis_f
 from learnseg.metrics.counts import check_shapes, count_matches
 from learnseg.metrics.inputs import Source, as_soft_map, line_up
-from learnseg.metrics.protocols import Protocol, resolve_protocol
+from learnseg.metrics.protocols import Protocol, Tolerance, resolve_protocol
 
 AREA_THRESHOLD = 0.5
 
@@ -112,6 +114,8 @@ MASK_COUNTS = (
     "matched_predicted",
     "predicted",
 )
+# The columns that follow them, which records of version 0.1.0 lack.
+CONTOUR_SCORES = ("boundary_iou", "davis_f")
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +132,8 @@ class MaskScores:
         F of the two outlines, matched one to one as in the Berkeley benchmark.
     per_object : (N, 3) array of float
         Those three for each object.
+    boundary_iou, davis_f : float
+        The means of the functions of these names.
 
     Examples
     --------
@@ -140,6 +146,8 @@ class MaskScores:
     pixel_accuracy: float
     boundary_f: float
     per_object: NDArray[np.float64] = field(repr=False)
+    boundary_iou: float = math.nan
+    davis_f: float = math.nan
 
 
 def evaluate_masks(
@@ -147,7 +155,7 @@ def evaluate_masks(
     truths: Source,
     *,
     protocol: str | Protocol = "bsds",
-    tolerance: float | None = None,
+    tolerance: Tolerance | None = None,
     ignore: Source | None = None,
     n_jobs: int | None = -1,
     label_options: LabelOptions | None = None,
@@ -158,10 +166,10 @@ def evaluate_masks(
     ----------
     predictions, truths : sequences, or folders that are paired by stem
         Masks of the whole image. A soft prediction is cut at 0.5.
-    protocol : {"bsds", "nyud"} or Protocol
-        Gives the outlines' tolerance.
-    tolerance : float, optional
-        The greatest distance between matched pixels, as a share of the image's diagonal.
+    protocol : str or Protocol, default "bsds"
+        Gives the tolerance of `boundary_f`.
+    tolerance : float or str, optional
+        In its place: a share of the image's diagonal, or pixels as in "2px".
     ignore : sequence or folder, optional
         For each object None, or a mask of pixels to leave out.
     n_jobs : int
@@ -187,8 +195,8 @@ def evaluate_masks(
     return pool_masks(list(work))
 
 
-def count_mask(prediction: Any, truth: Any, *, protocol: Protocol, ignore: Any) -> list[int]:
-    """One object's `MASK_COUNTS`, summed over annotators."""
+def count_mask(prediction: Any, truth: Any, *, protocol: Protocol, ignore: Any) -> list[float]:
+    """One object's `MASK_COUNTS`, summed over annotators, and its `CONTOUR_SCORES`."""
     found, marked, counted = marked_pixels(prediction, truth, ignore, "areas")
     if not counted.any():
         raise ValueError("every pixel is ignored")
@@ -201,19 +209,26 @@ def count_mask(prediction: Any, truth: Any, *, protocol: Protocol, ignore: Any) 
     )
     areas = (found & marked & counted).sum(), ((found | marked) & counted).sum()
     lines = (getattr(outlines, name)[0] for name in MASK_COUNTS[3:])
-    return list(map(int, (*areas, len(marked) * counted.sum(), *lines)))
+    bands = np.sum([band_counts(found, one, counted) for one in marked], axis=0)
+    contour = np.mean([davis_f(found & counted, one & counted) for one in marked])
+    counts = map(int, (*areas, len(marked) * counted.sum(), *lines))
+    return [*counts, float(_iou(*bands)), float(contour)]
 
 
 def pool_masks(counts: ArrayLike) -> MaskScores:
     """Score objects from their rows of `count_mask`."""
     columns = np.transpose(counts)
-    (shared, union, pixels), outlines = columns[:3], columns[3:]
+    (shared, union, pixels), outlines = columns[:3], columns[3 : len(MASK_COUNTS)]
     iou = _iou(shared, union)
     accuracy = 1 - (union - shared) / np.maximum(pixels, 1)
     # Without any outline, the masks are empty or full: they agree wholly or not at all.
     f = np.where(outlines.any(axis=0), rates(outlines)[2], iou)
     return MaskScores(
-        float(iou.mean()), float(accuracy.mean()), float(f.mean()), np.c_[iou, accuracy, f]
+        float(iou.mean()),
+        float(accuracy.mean()),
+        float(f.mean()),
+        np.c_[iou, accuracy, f],
+        *columns[len(MASK_COUNTS) :].mean(axis=1).tolist(),
     )
 
 
