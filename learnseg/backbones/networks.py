@@ -57,6 +57,8 @@ class Backbone:
             object.__setattr__(self, "layers", tuple(map(int, self.layers)))
             require(self.layers and min(self.layers) > 0, "layers are numbered from 1")
             require(not callable(self.source), "a function chooses its own layers")
+        chosen = self.precision != "auto" and callable(self.source)
+        require(not chosen, "a function chooses its own precision")
         require(self.zoom is None or 0.1 <= self.zoom <= 4, "zoom must be from 0.1 to 4")
         require(self.precision in _PRECISIONS, f"precision must be one of {_PRECISIONS}")
 
