@@ -88,7 +88,8 @@ class Fingerprints:
     def of(cls, images: Sequence[Any], n_jobs: int | None = 1) -> "Fingerprints":
         """Take the fingerprint of each image. The sequence may load lazily."""
         found = thread_map(lambda index: _fingerprint(images[index]), range(len(images)), n_jobs)
-        return cls(*map(np.array, zip(*found, strict=True)))
+        hashes, losses, shapes, deep = map(np.array, zip(*found, strict=True))
+        return cls(hashes, losses, shapes, deep)
 
     def contain(self, others: "Fingerprints") -> np.ndarray:
         """Return for each of `others` whether it is a copy of one of these images."""
