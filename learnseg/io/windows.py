@@ -331,9 +331,6 @@ def _detection(
     is_own = np.allclose(sides or 0, [window[3] - window[1], window[2] - window[0]], atol=1)
     size = (round(sides[0]), round(sides[1])) if len(sides) == 2 and not is_own else None
     category = cells.get("category") or None
-    if max(window) <= 1 + _SLACK and any(side % 1 for side in window):
-        problem = "the window is within the first pixel; give pixels, not shares of the image"
-        return Detection(image, place, problem=problem)
     return Detection(image, place, window, score, category, size=size)
 
 

@@ -190,11 +190,13 @@ class Survey:
         )
         if are_shades or ids[-1] >= 0.98 * top:
             return void
-        # Masks of 0/1 and of 0/255 may share a folder, and sparse ids may have 255 among them.
-        are_classes = any(np.count_nonzero(some > 0) > 1 for some in held)
-        if not (self.strict or are_classes):
-            return void
-        if self.strict and not (are_classes and ids[-1] < max(top / 4, 2 * len(ids))):
+        is_void = any(top in some and np.count_nonzero(some > 0) > 1 for some in held)
+        if not is_void:  # The labels that hold it may be white masks, saved by another program.
+            if self.meaning in ("objects", "instances") or not self.strict:
+                return void
+            is_void = self.meaning == "classes" and len(ids) > 1
+        # Sparse ids may have 255 among them.
+        if self.strict and not (is_void and ids[-1] < max(top / 4, 2 * len(ids))):
             first = next(t for t, some in zip(tallies, held, strict=True) if top in some)
             ask(
                 f"{self.name(first)} holds {top:g}, and the other values run up to {ids[-1]:g}",
@@ -276,7 +278,7 @@ class Survey:
                 counted = ~self.void(tally) & (tally.counts > 0)
                 keys = self.keys(tally)[counted].tolist()
                 for key, count in zip(keys, tally.on_frame[counted].tolist(), strict=True):
-                    frame[key] = frame.get(key, 0) + count
+                    frame[key] = frame.get(key, 0) + count * (len(keys) > 1)
         if len(frame) < 2:
             return WHITE if self.by_colour and WHITE in frame else 0
         leader, lowest = max(sorted(frame), key=frame.__getitem__), min(frame)
@@ -284,7 +286,7 @@ class Survey:
         usual: float | None
         if self.by_colour:
             pages = [page for page in (BLACK, WHITE) if page in frame and page != leader]
-            if leader == BLACK or share >= 0.9 or (share > 0.5 and not pages):
+            if (leader == BLACK and share) or share >= 0.9 or (share > 0.5 and not pages):
                 return leader
             usual = pages[0] if pages else None
         elif 0 in frame:

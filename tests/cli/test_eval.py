@@ -100,7 +100,7 @@ def test_matlab_files(score, folder, kind, target):
 def test_several_annotators_in_image_files(score, folder):
     (folder / "truth/9.png").rename(folder / "truth/9_1.png")
     save(folder / "truth/9_2.png", STRAY)
-    scores = score()
+    scores = score("--several", "annotators")
     assert (scores["ods_recall"], scores["ods_precision"]) == pytest.approx((2 / 3, 1))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import tifffile
 
 from learnseg import load
-from learnseg.compare.benchmark import PredictionFolder
+from learnseg.compare.benchmark import PredictionFolder, Scoring
 from learnseg.datasets import load_folders, make_shapes
 from learnseg.io import read_image, read_record
 
@@ -30,6 +30,7 @@ def test_stacks_are_detected_scored_and_compared_slice_by_slice(run):
     assert ods.pop() > 0
 
     data = load_folders("images", "labels")
+    scoring = Scoring("boundaries", "lines", data.protocol, False, "tight")
     for folder in "maps", "stacked":
-        stored = PredictionFolder(Path(folder), data.ids, regions=False)
+        stored = PredictionFolder(Path(folder), data.ids, scoring)
         assert (stored.read(1)[0] == expected[1]).all()

@@ -146,7 +146,9 @@ def test_void_is_void(label):
 def test_255_is_decided_for_the_whole_set():
     white = np.uint8(255) * MASK
     assert (areas([white])[0] == MASK).all()
-    assert not areas([IDS, white])[1].any()
+    assert not areas([IDS + 255 * RIM, white])[1].any()
+    assert read_classes([IDS, white])[0].values.tolist() == [0, 1, 2]
+    assert (read_instances([IDS, white])[1] == MASK).all()
     assert (areas([IDS, white], void="none")[1] == MASK).all()
     with pytest.raises(ValueError, match=r"--void 255 to leave.*--void none if"):
         areas([np.uint8(MASK), white])
