@@ -77,6 +77,7 @@ nav:
       - guides/training.md
       - guides/labels.md
       - guides/ranges.md
+      - guides/sizes.md
       - guides/segmenting.md
       - guides/video.md
       - guides/files.md

@@ -45,10 +45,10 @@ def detection(run):
 
 
 def large(run):
-    """`edges` on mosaics of photographs. Memory is the whole process's peak."""
+    """`edges` at the native scale of mosaics of photographs. Memory is the whole process's peak."""
     images = run.data("bsds500", "val").images
     tiles = [image[:320, :480] for image in images if image.shape[0] <= image.shape[1]]
-    model, rows = run.load("edges"), {}
+    model, rows = run.load("edges").set_params(working_size=None), {}
     model.detect(tiles[0])  # Loads the kernels.
     for side in (3,) if run.quick else (3, 6, 13):
         some = np.random.default_rng(0).integers(len(tiles), size=(side, side))

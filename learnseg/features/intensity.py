@@ -85,7 +85,7 @@ def own_range(image: np.ndarray) -> tuple[float, float]:
     sample, white = _sample(image), _white(image)
     # Eight-bit values stay as they are, however dark, and so do those that were only widened.
     levels = sample * (255 / (white or 1))
-    if (np.abs(levels - np.rint(levels).clip(0, 255)) < 0.003).all() and levels.max() > 0:
+    if (np.abs(levels - np.rint(levels).clip(0, 255)) < 0.003).all() and levels.max() > 0.5:
         return 0, white or 1
     low, high = _bulk(sample)
     for full in (255, 4095, white) if white else (1, 255):
@@ -103,7 +103,7 @@ def own_range(image: np.ndarray) -> tuple[float, float]:
     # Nor may an empty field's noise become a texture.
     high = max(high, low + grain / _COARSEST_GRAIN)
     logger.warning(
-        "A %s image fills no customary range, so it is scaled to 8 bits from its own robust "
+        "An image of %s fills no customary range, so it is scaled to 8 bits from its own robust "
         "quantiles. To choose the range, convert it to uint8 yourself.",
         image.dtype,
     )

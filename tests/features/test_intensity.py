@@ -36,6 +36,7 @@ def spoiled(image, value, side=1):
         PHOTOGRAPH / 64,
         PHOTOGRAPH / 127.5 - 1,
         PHOTOGRAPH / 4095,
+        PHOTOGRAPH * 1e-9,
         np.uint16(PHOTOGRAPH) * 4,
         np.uint16(PHOTOGRAPH) * 64,
         np.uint16(PHOTOGRAPH) * 2 + 30000,
