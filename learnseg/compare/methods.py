@@ -7,6 +7,7 @@ import re
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,7 +99,7 @@ def sweep(method: Any, grid: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
     """
     name, source, _ = open_method(method)
     known = settable_parameters(source)
-    if not known:
+    if not known or (has_learned(source) and set(grid) - set(known)):
         raise ValueError(f"{name} has no parameters to set, or is trained already")
     if unknown := [key for key in grid if key not in known]:
         raise ValueError(f"{name} has no parameter {unknown[0]!r}; it has {', '.join(known)}")
@@ -106,7 +107,8 @@ def sweep(method: Any, grid: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
     for point in ParameterGrid(dict(grid)):
         words = [name, *(f"{key}={_plain(point[key])}" for key in grid)]
         if is_estimator(source):
-            variant = clone(source).set_params(**clone(point, safe=False))
+            variant = deepcopy(source) if has_learned(source) else clone(source)
+            variant.set_params(**clone(point, safe=False))
         else:
             variant = partial(source, **point)
         variants.append(NamedMethod(" ".join(words), variant))
@@ -114,10 +116,10 @@ def sweep(method: Any, grid: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
 
 
 def settable_parameters(source: Any) -> list[str]:
-    """What `sweep` can vary. A trained model would ignore most changes, so it offers none."""
+    """What `sweep` can vary. A trained model would ignore most changes, so it offers its scale."""
     if is_estimator(source):
-        settable = hasattr(source, "get_params") and not has_learned(source)
-        return list(source.get_params()) if settable else []
+        names = list(source.get_params()) if hasattr(source, "get_params") else []
+        return [name for name in names if name == "working_size" or not has_learned(source)]
     return list(inspect.signature(source).parameters)[1:] if callable(source) else []
 
 

@@ -30,6 +30,7 @@ from learnseg.compare.tables import SIGNATURE, format_table, numeric_columns, on
 from learnseg.compare.tasks import TASKS
 from learnseg.datasets import Dataset
 from learnseg.datasets.dataset import for_label_task
+from learnseg.features.intensity import fit_window, to_uint8
 from learnseg.io import atomic_write
 from learnseg.io.digests import digest
 from learnseg.io.files import PathLike
@@ -347,11 +348,7 @@ def _pictures(dataset: Dataset, index: int, maps: list[NDArray[np.uint8]]) -> tu
 def _photograph(image: Any) -> NDArray[np.uint8]:
     pixels = check_image(image)
     pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
-    if pixels.dtype == np.uint8:
-        return pixels
-    # Data such as 12 bits in 16 would otherwise be black.
-    pixels = pixels.astype(np.float32)
-    return (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)
+    return to_uint8(pixels, fit_window([pixels])).reshape(pixels.shape)
 
 
 def _lines(strength: NDArray) -> NDArray[np.uint8]:

@@ -124,6 +124,9 @@ def contrast_weights(image: ArrayLike, offsets: ArrayLike = EIGHT_NEIGHBOURS) ->
     [[[1.0, 0.37, 0.0]]]
     """
     image, offsets = without_alpha(image), check_offsets(offsets)
+    if image.itemsize > 1:  # A hot pixel would make up nearly all of the mean.
+        start, end = np.quantile(image, [0.002, 0.998]).tolist()
+        image = image.clip(2 * start - end, 2 * end - start) if start < end else image
     low, high = float(image.min()), float(image.max())
     planes = np.empty((image.shape[2], *image.shape[:2]), np.float32)
     for plane, channel in zip(planes, np.moveaxis(image, 2, 0), strict=True):

@@ -93,3 +93,9 @@ def test_textons_do_not_notice_the_bands(monkeypatch):
     whole = textons.texton_map(data.camera()[:150, :150], 4, sigma=0.7)
     monkeypatch.setattr(textons, "_BAND_PIXELS", 5000)
     assert np.mean(textons.texton_map(data.camera()[:150, :150], 4, sigma=0.7) == whole) > 0.99
+
+
+def test_a_comparison_can_keep_the_native_scale():
+    (variant,) = ls.sweep("edges-fast", {"working_size": [None]}).values()
+    assert variant.working_zoom((2000, 2000)) == 1
+    assert variant.detect(PHOTOGRAPH[:64, :64]).any()

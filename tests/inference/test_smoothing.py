@@ -51,3 +51,9 @@ def test_contrast_weights_follow_their_formula_at_any_range():
 def test_bad_probabilities_are_named(values, message):
     with pytest.raises(ValueError, match=message):
         smooth_probabilities(values, np.zeros((5, 6)))
+
+
+def test_a_hot_pixel_leaves_the_edges_weights_low():
+    image = np.repeat([[100.0] * 30 + [200.0] * 30], 60, axis=0)
+    image[0, 0] = 1e6
+    assert contrast_weights(image, [(0, 1)])[0, 30, 29] < 0.01
