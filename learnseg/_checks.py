@@ -78,7 +78,7 @@ def missing_pixels(image: Any) -> np.ndarray | None:
     image = masking_nan(image)
     if not np.ma.is_masked(image):
         return None
-    return np.atleast_3d(image.mask).any(axis=2)
+    return np.asarray(np.atleast_3d(image.mask).any(axis=2))
 
 
 def masking_nan(image: Any) -> Any:

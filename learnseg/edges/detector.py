@@ -252,7 +252,7 @@ class LearnedDetector(Detector, Saveable):
     def _record_fit(self, data: LabelledImages) -> None:
         self.target_, self.input_format_ = data.target, data.input_format
         self.seen_ = data.fingerprints
-        vars(self).pop("working_size_", None)
+        self.working_size_ = None
 
     def _prepare(self, image: Any) -> np.ndarray:
         """Check that the model is ready, and return the image as `(H, W, C)` uint8."""

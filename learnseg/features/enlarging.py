@@ -67,7 +67,7 @@ def _spanning_links(numbers: np.ndarray, strengths: np.ndarray) -> np.ndarray:
                 a, b = corners[one[link]], corners[other[link]]
                 levels[link] = min(strengths[a], strengths[b]) if min(a, b) >= 0 else 0
             for _ in range(6):
-                link = levels.argmax()
+                link = int(levels.argmax())
                 if levels[link] == 0:
                     break
                 levels[link] = 0

@@ -6,6 +6,7 @@ from skimage import data
 
 import learnseg as ls
 from learnseg.cli import main
+from learnseg.compare import sweep
 from learnseg.datasets import make_shapes
 from learnseg.features import textons
 from learnseg.features.enlarging import enlarge_lines
@@ -96,6 +97,6 @@ def test_textons_do_not_notice_the_bands(monkeypatch):
 
 
 def test_a_comparison_can_keep_the_native_scale():
-    (variant,) = ls.sweep("edges-fast", {"working_size": [None]}).values()
+    (variant,) = sweep("edges-fast", {"working_size": [None]}).values()
     assert variant.working_zoom((2000, 2000)) == 1
     assert variant.detect(PHOTOGRAPH[:64, :64]).any()
