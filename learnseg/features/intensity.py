@@ -158,7 +158,8 @@ def checked_limits(image: np.ndarray, window: IntensityRange) -> tuple[np.ndarra
         f"This {image.dtype} image holds values from {start.min():g} to {end.max():g}, but the "
         f"model expects {low.min():g} to {high.max():g}"
     )
-    far_off = (middle > 1.1) | (middle < (-0.02 if faint else -0.5)) | (last > 8)
+    blinding = (last > 8) & (np.mean(sample > high, axes) > 0.05)
+    far_off = (middle > 1.1) | (middle < (-0.02 if faint else -0.5)) | blinding
     if other_units or far_off[start < end].mean() >= 0.5:
         raise ValueError(
             f"{found}. Scale it as the training images were, or train on such images too."

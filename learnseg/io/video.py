@@ -96,34 +96,40 @@ def _opened(file: Path) -> Iterator[Any]:
             if stream is None or stream.codec_context is None:
                 raise ValueError("the video has no picture in a known codec")
             check_frame_size(stream.codec_context.height, stream.codec_context.width)
-            # By default decoders conceal what they cannot read.
-            stream.codec_context.options = {"err_detect": "crccheck+explode"}
+            # By default decoders conceal what they cannot read. H.264's marks such frames, and
+            # when strict would also stop at the start of a sound clip that was cut from a film.
+            if stream.codec_context.name != "h264":
+                stream.codec_context.options = {"err_detect": "crccheck+explode"}
             stream.codec_context.thread_count = 1
             yield stream
 
 
 def _sound_frames(stream: Any, file: Path) -> Iterator[Any]:
-    import av
-
     checked: float = 0
-    started = False
+    started, stored, shown = False, 0, 0
     with closing(sound_offsets(file)) as offsets:
-        for packet in stream.container.demux(stream):
-            # The last packet is empty, and only flushes the decoder.
-            position = (packet.pos or 0) if packet.size else math.inf
+        for number, packet in enumerate(stream.container.demux(stream)):
+            # The last packet is empty, and only flushes the decoder. Cameras leave unused space
+            # after it, which matters only if the frames that they declare have not all come.
+            complete = number == stream.frames
+            position = (packet.pos or 0) if packet.size or complete else math.inf
             while checked <= position and checked < math.inf:
                 checked = next(offsets, math.inf)
+            stored += packet.size > 0 and not packet.is_discard
             # A recording may begin between two key frames, with pictures that cannot be shown.
             started |= packet.is_keyframe
-            try:
-                frames = packet.decode()
-            except av.InvalidDataError:
-                if started:
-                    raise
+            if not started:
                 continue
+            frames = packet.decode()
             if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
                 raise ValueError("part of a picture is missing")
+            shown += len(frames)
             yield from frames
+    # Interlaced video may store each frame as two fields.
+    if 0 < shown < stored and abs(stored - 2 * shown) > 1:
+        logger.warning(
+            "%s: %d stored frames give no picture, and have no number", file, stored - shown
+        )
 
 
 def _frame_pixels(frame: Any) -> np.ndarray:

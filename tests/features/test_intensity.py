@@ -134,3 +134,10 @@ def test_an_image_that_the_window_would_blank_is_refused(trained, given):
 def test_an_image_that_loses_much_to_the_window_is_pointed_out(gain, said, caplog):
     to_uint8(np.uint16(TWELVE_BITS * gain), fit_window([TWELVE_BITS]))
     assert said in caplog.text if said else not caplog.text
+
+
+def test_bright_debris_does_not_get_an_image_refused():
+    image = np.uint16(PHOTOGRAPH) * 16
+    debris = spoiled(image, np.uint16(PHOTOGRAPH[:30, :30]) + 60000, side=30)
+    window = fit_window([image])
+    np.testing.assert_array_equal(to_uint8(debris, window)[30:], to_uint8(image, window)[30:])

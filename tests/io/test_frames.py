@@ -101,10 +101,12 @@ def test_other_files_are_refused_quietly(content, message, tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def encode(path, codec, frames=FRAMES, times=None, pixels=("rgb24", "yuv420p"), silence=0):
+def encode(
+    path, codec, frames=FRAMES, times=None, pixels=("rgb24", "yuv420p"), silence=0, options=None
+):
     """Write a video, whose sound may start `silence` tenths of a second before its picture."""
     with av.open(str(path), "w") as file:
-        picture = file.add_stream(codec, 10, width=48, height=32, pix_fmt=pixels[1])
+        picture = file.add_stream(codec, 10, options, width=48, height=32, pix_fmt=pixels[1])
         sound = file.add_stream("pcm_s16le", 8000, layout="mono") if silence else None
         for number in range(silence * 10):
             samples = av.AudioFrame.from_ndarray(np.zeros((1, 80), np.int16), "s16", "mono")
@@ -132,6 +134,31 @@ def test_damage_inside_drops_no_frame_in_silence(suffix, codec, place, noise, tm
     content.tofile(path)
     with pytest.raises(ValueError, match="damaged at frame"):
         list(read_frames(path))
+
+
+def test_unused_space_after_the_last_frame_is_no_damage(tmp_path):
+    path = write_video(tmp_path / "a.avi")
+    content = bytearray(path.read_bytes() + bytes(500))
+    struct.pack_into("<I", content, 4, len(content) - 8)
+    path.write_bytes(content)
+    np.testing.assert_array_equal(list(read_frames(path)), FRAMES)
+
+
+@pytest.mark.parametrize("before_key", [0, 4])
+def test_a_clip_that_was_cut_from_a_film_is_no_damage(before_key, tmp_path, caplog):
+    options = {"x264-params": "open-gop=1:keyint=12:scenecut=0:b-adapt=0"}
+    film = encode(tmp_path / "film.mkv", "libx264", options=options)
+    with av.open(str(film)) as source, av.open(str(tmp_path / "a.mkv"), "w") as clip:
+        stream = clip.add_stream_from_template(source.streams.video[0])
+        packets = [packet for packet in source.demux() if packet.size]
+        key = [number for number, packet in enumerate(packets) if packet.is_keyframe][1]
+        for packet in packets[key - before_key :]:
+            packet.stream = stream
+            clip.mux(packet)
+    np.testing.assert_array_equal(
+        list(read_frames(tmp_path / "a.mkv")), list(read_frames(film))[12:]
+    )
+    assert "give no picture" in caplog.text
 
 
 def test_a_late_picture_and_uneven_times_are_no_damage(tmp_path):
