@@ -22,8 +22,8 @@ def enlarged(array, zoom, interpolation=cv2.INTER_CUBIC):
     return cv2.resize(array, None, fx=zoom, fy=zoom, interpolation=interpolation)
 
 
-def ods(run, maps, labels):
-    return ls.evaluate_boundaries(maps, labels, thresholds=N_THRESHOLDS, n_jobs=run.jobs).ods
+def ods(run, maps, labels, thresholds=N_THRESHOLDS):
+    return ls.evaluate_boundaries(maps, labels, thresholds=thresholds, n_jobs=run.jobs).ods
 
 
 def reduced_ods(run, model, data, zoom):
@@ -57,15 +57,15 @@ def others(run):
 def full_size(run):
     """Score the full-size maps themselves, against labels that are enlarged and thinned again."""
     run.one_thread()
-    data, model = run.data("bsds500", "val", count=10, quick=1), run.load("edges")
+    data, model = run.data("bsds500", "val", count=8, quick=1), run.load("edges")
     row = {}
     for zoom in (1, 6):
         images = [enlarged(image, zoom) for image in data.images]
         labels = [
-            [thin(enlarged(np.float32(one), zoom, cv2.INTER_LINEAR) > 0.3) for one in label[:3]]
+            [thin(enlarged(np.float32(one), zoom, cv2.INTER_LINEAR) > 0.3) for one in label[:2]]
             for label in data.labels
         ]
-        row[f"ODS ×{zoom}"] = ods(run, model.predict(images), labels)
+        row[f"ODS ×{zoom}"] = ods(run, model.predict(images), labels, np.linspace(0.15, 0.4, 6))
     photograph = cv2.resize(images[0], (400, 300) if run.quick else (4000, 3000))
     row["Seconds at 12 MP"] = timed(model.detect, photograph, clock=time.process_time)[1]
     run.record("bel/scale-full-size", {"edges": row})
