@@ -29,7 +29,7 @@ for number, (image, label) in enumerate(zip(images, labels, strict=True)):
     write_image(f"labels/{number}.png", label)
 run("train bel-paper --images images --labels labels -o paper.h5 --set n_features=500")
 run("edges images -o maps --model paper.h5 --regions")
-run("eval maps labels")
+run("eval maps labels --allow-seen")
 run("compare sobel pb-lite gpb edges-fast --dataset . -o report")
 assert "pb-lite" in Path("report/report.html").read_text("utf-8")
 

@@ -178,10 +178,13 @@ def check_score(model: Any, images: Sequence[Any], allow_seen: bool) -> None:
             return
 
 
-def seen_error(name: str, items: Sequence[str], total: int) -> ValueError:
-    """The refusal of a command to score a model on these items, which it learned from."""
+def seen_error(subject: str, items: Sequence[str], total: int) -> ValueError:
+    """The refusal of a command to score a model on these items, which it learned from.
+
+    `subject` ends in a verb, as in "edges was".
+    """
     return ValueError(
-        f"{name} was trained on what is scored: {len(items)} of the {total} items, such as "
+        f"{subject} trained on what is scored: {len(items)} of the {total} items, such as "
         f"{items[0]}. Score other data, or pass --allow-seen (allow_seen=True in Python) for a "
         "score that is marked as such"
     )

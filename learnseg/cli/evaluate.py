@@ -113,7 +113,7 @@ def _seen_items(predictions: Path, truth: Path, allowed: bool) -> list[str]:
     scored = [file for file, labels in pair_files(predictions, truth, required=False) if labels]
     seen = [file.stem for file in scored if made_from_seen(file)]
     if seen and not allowed:
-        raise seen_error(f"the model that made {predictions}", seen, len(scored))
+        raise seen_error(f"the model that made {predictions} was", seen, len(scored))
     return seen
 
 

@@ -179,11 +179,11 @@ class Benchmark:
             return merge_groups(self.data.groups)
         return merge_groups(groups_by_id(self.data.name, self.data.ids), self.fingerprints.series())
 
-    def check_unseen(self, name: str, seen: Sequence[bool]) -> list[str]:
+    def check_unseen(self, subject: str, seen: Sequence[bool]) -> list[str]:
         """Return the ids of the items that a method learned from, if that is allowed."""
         ids = [item for item, known in zip(self.data.ids, seen, strict=True) if known]
         if ids and not self.allow_seen:
-            raise seen_error(name, ids, len(self.data))
+            raise seen_error(subject, ids, len(self.data))
         return ids
 
     def check_record(self, name: str, run: Run) -> None:

@@ -73,7 +73,7 @@ class MethodScorer:
             seen = [made_from_seen(file) for file in self.folder.maps]
         else:
             seen = seen_by([method, trained_on], benchmark.fingerprints).tolist()
-        self.seen = benchmark.check_unseen(name, seen)
+        self.seen = benchmark.check_unseen(f"{name} was", seen)
         thread_safe = thread_safe or method is None or is_built_in(method)
         scoring, self.suppress_if_thick = benchmark.scoring_of(name)
         self.scorer = _ItemScorer(_for_timing(method), scoring, thread_safe)

@@ -94,7 +94,7 @@ def open_training_data(
     data = with_target(data, scored.scoring.target, scored.scoring.task)
     data = replace(data, segmentations=None)
     fingerprints = Fingerprints.of(data.images, scored.n_jobs)
-    scored.check_unseen(name, fingerprints.contain(scored.fingerprints).tolist())
+    scored.check_unseen(f"{name} would be", fingerprints.contain(scored.fingerprints).tolist())
     return TrainingData(data, DataDigests(data, scored.n_jobs).whole, fingerprints)
 
 

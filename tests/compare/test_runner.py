@@ -292,7 +292,7 @@ def test_a_users_estimator_is_cloned_and_trained_on_every_run(compare):
 def test_nothing_is_trained_on_what_is_scored(compare):
     with pytest.raises(ValueError, match="is not trained"):
         compare(Learner())
-    with pytest.raises(ValueError, match="s3 is the same image as copy"):
+    with pytest.raises(ValueError, match=r"would be trained on what is scored.* such as s3"):
         compare(Learner(), train=replace(TEST.subset([3]), ids=["copy"]))
     assert calls() == 0
 
