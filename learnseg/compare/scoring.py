@@ -26,6 +26,7 @@ from learnseg.compare.training import inputs_for, with_threads
 from learnseg.compare.workers import Workers, one_thread_each
 from learnseg.fingerprints import seen_by
 from learnseg.io.digests import digest
+from learnseg.io.legend import Label
 from learnseg.io.outputs import made_from_seen
 from learnseg.io.records import describe_environment
 from learnseg.labels import AREA_TARGETS
@@ -277,7 +278,7 @@ def _copied(found: Any) -> Any:
         raise TypeError("the method returned None")
     if is_segmentation_list(found):
         return [np.asarray(one).copy() for one in found]
-    return np.asarray(found).copy()
+    return (found if isinstance(found, Label) else np.asarray(found)).copy()
 
 
 def _ucm2_shape(item: Item) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from learnseg._checks import require
 from learnseg._lazy import LazySequence
-from learnseg.io.legend import VOID
+from learnseg.io.legend import VOID, with_legend
 from learnseg.io.paint import COLOUR_TOLERANCE, WHITE, colour_bytes, colour_numbers
 from learnseg.io.storage import storable
 from learnseg.labels.arrays import naming_errors
@@ -55,6 +55,16 @@ class Classes:
     def paint(self, indices: np.ndarray) -> np.ndarray:
         """Return a map of indices in the labels' own values, (H, W), or colours, (H, W, 3)."""
         return self.values[indices]
+
+    def with_names(self, painted: np.ndarray) -> np.ndarray:
+        """Let a map from `paint` carry the names, as other labels may number them otherwise."""
+        if self.values.ndim == 2 or not self.given_names() or np.ma.isMaskedArray(painted):
+            return painted
+        return with_legend(painted, names=dict(zip(self.values.tolist(), self.names, strict=True)))
+
+    def given_names(self) -> set[str]:
+        """The names that files gave, which are more than a value as text."""
+        return {name for value, name in self.names_by_value().items() if name != value}
 
     def names_by_value(self) -> dict[str, str]:
         """The content of a ``class_names.json``, from which `read_labels` takes names."""

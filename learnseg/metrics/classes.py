@@ -151,8 +151,10 @@ def predicted_classes(prediction: Any, classes: Classes) -> NDArray[np.int16]:
         keys, known = (_as_colours(one) for one in (own, classes))
     named = dict(zip(classes.names, range(len(classes)), strict=True))
     valued = {str(key): index for index, key in enumerate(known.astype(float).tolist())}
+    # Where both sides name their classes, an equal value is chance.
+    strangers = own.given_names() if classes.given_names() - {"background"} else set()
     places = [
-        named.get(name, valued.get(str(key), len(classes)))
+        named.get(name, len(classes) if name in strangers else valued.get(str(key), len(classes)))
         for name, key in zip(own.names, keys.astype(float).tolist(), strict=True)
     ]
     return np.array([*places, len(classes)], np.int16)[indices[0]]

@@ -191,7 +191,8 @@ class SemanticSegmenter(Saveable):
         check_is_fitted(self)
         values, paint = self.legend_.values, self.legend_.paint
         kind = values.shape[1:], values.dtype.type
-        return self._in_tiles(image, exposure, lambda scores: paint(_best_class(scores)), *kind)
+        found = self._in_tiles(image, exposure, lambda scores: paint(_best_class(scores)), *kind)
+        return self.legend_.with_names(found) if isinstance(found, np.ndarray) else found
 
     def segment_proba(self, image: Any, exposure: Exposure | None = None) -> np.ndarray:
         """Return each pixel's probability of each class. The greatest is that of `segment`.

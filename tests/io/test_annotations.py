@@ -13,7 +13,7 @@ from learnseg.datasets import load_folders
 from learnseg.io import list_files, read_labels, write_image
 from learnseg.io.windows import upright_detections
 from learnseg.labels import LabelOptions, read_classes, read_instances
-from learnseg.metrics import evaluate_areas
+from learnseg.metrics import evaluate_areas, evaluate_classes
 
 BOXES = {"car": (8, 10, 28, 30), "bus": (40, 20, 72, 36)}
 IDS = np.zeros((40, 80), np.uint8)
@@ -254,3 +254,13 @@ def test_every_command_takes_the_options(tmp_path, monkeypatch, capsys):
         assert "--background 255" in capsys.readouterr().err
         assert main([*command.split(), "--background", "white"]) == 0
         assert "1.000" in capsys.readouterr().out or "train" in command
+
+
+def test_classes_match_by_name_where_splits_number_them_otherwise(tmp_path, images):
+    classes, (indices,) = read_classes(load_folders(images, labelme(tmp_path / "train")).labels)
+    content = json.loads((tmp_path / "train/a.json").read_text())
+    content["shapes"].pop()  # Without the bus, the car is class 1 and not 2.
+    truth = load_folders(images, put(tmp_path / "test/a.json", content).parent).labels
+    scores = evaluate_classes([classes.with_names(classes.paint(indices))], truth)
+    assert scores.class_names == ("background", "car")
+    assert scores.class_iou[1] == 1
