@@ -29,6 +29,7 @@ NEEDS = {
     "socp": ("clarabel", 'the extra "socp": pip install -e ".[socp]"'),
     "experiments": ("psutil", 'the extra "experiments": pip install -e ".[experiments]"'),
     "pyEdgeEval": ("pyEdgeEval", "pyEdgeEval: pip install pyEdgeEval"),
+    "vos-benchmark": ("vos_benchmark", "vos-benchmark: pip install vos-benchmark"),
     "PGMax": ("pgmax", "PGMax: pip install jax, then pip install --no-deps pgmax==0.6.1"),
 }
 TITLES = {

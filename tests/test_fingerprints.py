@@ -25,6 +25,7 @@ from learnseg.datasets import (
     make_shapes,
     make_walkers,
 )
+from learnseg.datasets.manifest import find_folder
 from learnseg.edges import training
 from learnseg.fingerprints import Fingerprints, seen_by, series_name
 from learnseg.io import read_model, write_image
@@ -261,9 +262,10 @@ def test_the_shipped_models_know_their_data():
         assert seen_by(ls.load(name), [train, embedded, test]).tolist() == [True, True, False]
 
 
-@pytest.mark.usefixtures("data_root")
 @pytest.mark.parametrize("name", [name for name in DATASETS if "train" in DATASETS[name].sizes])
-def test_no_public_test_image_is_taken_for_a_training_image(name):
+def test_no_public_test_image_is_taken_for_a_training_image(name, data_root):
+    if find_folder(DATASETS[name], data_root) is None:
+        pytest.skip(f"{name} is not on this machine")
     train, test = (Fingerprints.of(load_dataset(name, one).images) for one in ("train", "test"))
     assert not train.contain(test).any()
 

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from experiments.measuring import peak_gigabytes, ratio, timed
 from experiments.occlusions.boundaries import dis_flow, front_is_right, panned, reversed_in_time
 from experiments.running import main
-from learnseg.compare.plots import Trace, colour, plot_precision_recall
+from learnseg.compare.plots import Trace, colour, plot_traces
 from learnseg.features import suppress
 from learnseg.metrics import evaluate_boundaries
 from learnseg.occlusion import OcclusionDetector
@@ -80,7 +80,7 @@ def cues(run):
             traces[name].append(Trace(title, number, scores.ods, point, curve))
     run.record("occlusions/paper-cues", rows)
     for name in SETS:
-        run.plot(f"occlusions-{name}", plot_precision_recall(traces[name], "ODS"))
+        run.plot(f"occlusions-{name}", plot_traces(traces[name], "ODS").figure)
 
     data, rows = test["middlebury"][0], {}
     changes = {

@@ -10,6 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from learnseg.cli import options
+from learnseg.cli.evaluate_protocols import (
+    Scored,
+    describe_count,
+    score_class_boundaries,
+    score_davis,
+    score_masks,
+)
 from learnseg.cli.labels import with_label_options
 
 if TYPE_CHECKING:
@@ -31,9 +38,16 @@ def evaluate(
         Path, typer.Argument(help="Folder of groundTruth files or images, paired by file stem.")
     ],
     task: Annotated[
-        str | None, typer.Option(help="classes or instances, to score label maps, not soft ones.")
+        str | None, typer.Option(help="masks, classes or instances, to score label maps.")
     ] = None,
-    protocol: options.ProtocolName = None,
+    protocol: Annotated[
+        str | None,
+        typer.Option(
+            help="bsds, nyud, biped, multicue, brind or uded, which score the truth as stored; sbd "
+            "or cityscapes, perhaps with -raw or -pre-seal, for maps by class; or davis, for masks "
+            "of videos. By default bsds, with thick truth thinned."
+        ),
+    ] = None,
     tolerance: options.Tolerance = None,
     thresholds: options.Thresholds = None,
     suppress: options.Suppress = False,
@@ -61,10 +75,14 @@ def evaluate(
     from learnseg.io.outputs import Claim, OutputFolder, place_or_content
     from learnseg.labels import AREA_TARGETS
     from learnseg.labels.objects import LABEL_TASKS, label_task
+    from learnseg.metrics.class_boundaries import CLASS_PROTOCOLS
 
-    if task not in (None, *LABEL_TASKS):
-        raise typer.BadParameter("it is classes or instances; see --target", param_hint="--task")
-    task, target = label_task(task, target)
+    if task not in (None, "masks", *LABEL_TASKS):
+        raise typer.BadParameter("it is masks, classes or instances", param_hint="--task")
+    if task != "masks":
+        task, target = label_task(task, target)
+    if task is None and protocol in ("davis", *CLASS_PROTOCOLS):
+        task = "davis" if protocol == "davis" else "class boundaries"
     request = _Request(
         predictions=predictions,
         truth=truth,
@@ -82,6 +100,8 @@ def evaluate(
         label_options=label_options,
     )
     scorer = _SCORERS[task or ("areas" if target in AREA_TARGETS else "boundaries")]
+    if scorer.options is not None:
+        _refuse_options(request, str(task), scorer.options)
     if output is None and overwrite:
         raise typer.BadParameter("it needs --output", param_hint="--overwrite")
     if output is not None:
@@ -137,11 +157,7 @@ class _Request:
     label_options: Any
 
 
-# The record, the text to print, and the scores that also go into the Berkeley code's tables.
-_Scored = tuple[dict[str, Any], str, list[Any]]
-
-
-def _score_boundaries(request: _Request) -> _Scored:
+def _score_boundaries(request: _Request) -> Scored:
     from learnseg.metrics import evaluate_boundaries, evaluate_regions, resolve_protocol
     from learnseg.metrics.inputs import holds_matlab_truth
 
@@ -178,7 +194,7 @@ def _score_boundaries(request: _Request) -> _Scored:
     return record | {"regions": regions.to_dict()}, report, [scores, regions]
 
 
-def _score_areas(request: _Request) -> _Scored:
+def _score_areas(request: _Request) -> Scored:
     from learnseg.metrics import evaluate_areas
     from learnseg.metrics.masks import AREA_THRESHOLD
 
@@ -197,7 +213,7 @@ def _score_areas(request: _Request) -> _Scored:
     return {"target": request.target, "threshold": AREA_THRESHOLD, **asdict(scores)}, report, []
 
 
-def _score_labels(task: str, request: _Request) -> _Scored:
+def _score_labels(task: str, request: _Request) -> Scored:
     from learnseg.cli.label_scores import score_labels
 
     _refuse_boundary_options(replace(request, per_image=False), task)
@@ -209,20 +225,38 @@ def _score_labels(task: str, request: _Request) -> _Scored:
 class _Scorer(NamedTuple):
     """How one kind of prediction is scored, and the files that this writes."""
 
-    score: Callable[[_Request], _Scored]
+    score: Callable[[_Request], Scored]
     record_kind: str
     tables: list[str]
+    options: tuple[str, ...] | None = None  # Those that apply, unless `score` checks them itself.
 
 
+_LABELS = "an option for labels"
 _SCORERS = {
     "boundaries": _Scorer(_score_boundaries, "boundary-scores", _BOUNDARY_FILES),
     "areas": _Scorer(_score_areas, "area-scores", []),
     "classes": _Scorer(partial(_score_labels, "classes"), "class-scores", []),
     "instances": _Scorer(partial(_score_labels, "instances"), "instance-scores", []),
+    "masks": _Scorer(
+        score_masks, "mask-scores", [], ("--protocol", "--tolerance", "--ignore", _LABELS)
+    ),
+    "class boundaries": _Scorer(
+        score_class_boundaries,
+        "class-boundary-scores",
+        [],
+        ("--protocol", "--tolerance", "--thresholds", "--suppress", "--subset"),
+    ),
+    "davis": _Scorer(score_davis, "davis-scores", [], ("--protocol", "--subset", "--per-image")),
 }
 
 
 def _refuse_boundary_options(request: _Request, scored: str) -> None:
+    _refuse_options(request, scored, ("--ignore", "--target", _LABELS))
+
+
+def _refuse_options(request: _Request, scored: str, allowed: tuple[str, ...]) -> None:
+    from learnseg.io.legend import LabelOptions
+
     for option, given in {
         "--protocol": request.protocol not in (None, "bsds"),
         "--tolerance": request.tolerance is not None,
@@ -232,8 +266,11 @@ def _refuse_boundary_options(request: _Request, scored: str) -> None:
         "--subset": request.subset,
         "--regions": request.regions,
         "--per-image": request.per_image,
+        "--ignore": request.ignore is not None,
+        "--target": request.target != "auto",
+        _LABELS: request.label_options not in (None, LabelOptions()),
     }.items():
-        if given:
+        if given and option not in allowed:
             raise typer.BadParameter(f"it does not apply to {scored}", param_hint=option)
 
 
@@ -242,8 +279,7 @@ def _boundary_report(scores: "BoundaryScores", per_image: bool) -> str:
     # Segmentations take the place of the protocol's thresholds.
     described = protocol.describe(len(scores.thresholds))
     lines = [
-        f"Images    {len(scores.names)}"
-        + f" of {scores.subset_of}, a subset" * bool(scores.subset_of),
+        f"Images    {describe_count(len(scores.names), scores.subset_of)}",
         f"Protocol  {protocol.name}: {described}",
         f"ODS       {scores.ods:.4f}  recall {scores.ods_recall:.4f}  "
         f"precision {scores.ods_precision:.4f}  threshold {scores.ods_threshold:.3f}",

@@ -45,5 +45,7 @@ def _of_items(run: Run, benchmark: Benchmark) -> Run:
         counts={name: column[rows] for name, column in run.counts.items()},
         data_digest=benchmark.digests.truth,
         subset_of=benchmark.subset_of,
+        seen=[item for item in run.seen if item in data.ids],
+        groups=[run.groups[row] for row in rows] if run.groups else run.groups,
         **{name: column[rows] for name, column in times.items() if column is not None},
     )

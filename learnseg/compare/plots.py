@@ -1,4 +1,4 @@
-"""The report's plots. Nothing here touches pyplot or the user's style."""
+"""The report's plots. Each draws on the axes that it is given, or on new ones without pyplot."""
 
 import io
 import math
@@ -16,6 +16,7 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
+from learnseg.compare.published import HUMANS, Published
 from learnseg.compare.summary import Standing, Summary
 from learnseg.compare.tables import SIGNATURE, one_line
 from learnseg.metrics.instances import IOU_THRESHOLDS, match_curves
@@ -26,7 +27,11 @@ COLOURS = (
     *("#8c510a", "#88a61b", "#b2182b", "#332288", "#44aa99", "#f781bf", "#117733"),
 )
 _MARKERS = "os^DvP<Xp>h"
-_PUBLISHED_GREY = "#777777"
+# Published curves are thin, and differ in their dashes too, so that they survive printing in grey.
+_PUBLISHED_COLOURS = ("#222222", "#7b3294", "#8c510a", "#b2182b", "#01665e", "#777777", "#332288")
+_DASHES = ((5, 1.5), (1, 1.2), (6, 1.5, 1, 1.5), (2.5, 1.5), (9, 2), (5, 1.2, 1, 1.2, 1, 1.2))
+_HUMAN_GREEN = "#1b7837"
+_MOST_INSIDE = 13  # Lines of a legend that fit the empty corner of a precision-recall plot.
 _LONGEST_NAME = 40
 _DPI = 200
 _METADATA: dict[str, dict[str, Any]] = {
@@ -46,11 +51,6 @@ _STYLE = {
     "axes.axisbelow": True,
     "grid.color": "#ececec",
     "grid.linewidth": 0.6,
-    "legend.fontsize": 8,
-    "legend.title_fontsize": 8,
-    "legend.frameon": False,
-    "legend.labelspacing": 0.4,
-    "legend.handlelength": 2.4,
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "svg.hashsalt": "learnseg",
 }
@@ -85,7 +85,7 @@ class Trace:
     marks: str = ""
 
 
-Plot = Callable[[], Figure]
+Plot = Callable[..., Axes]  # It takes `ax`.
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def render(plot: Plot, forms: Sequence[str]) -> dict[str, bytes]:
     fonts = {"font.family": [font for font in _FONTS if font in installed]}
     files = {}
     with matplotlib.style.context(["default", _STYLE, fonts]):
-        figure = plot()
+        figure: Any = plot().figure
         box = figure.get_tightbbox().padded(0.04)
         for form in forms:
             stream = io.BytesIO()
@@ -151,9 +151,9 @@ def render(plot: Plot, forms: Sequence[str]) -> dict[str, bytes]:
     return files
 
 
-def plot_precision_recall(traces: Sequence[Trace], score: str) -> Figure:
+def plot_traces(traces: Sequence[Trace], score: str, ax: Axes | None = None) -> Axes:
     """Curves over lines of equal F, with a marker at each method's operating point."""
-    figure, axes = _unit_square("Recall", "Precision")
+    axes = _unit_square(ax, "Recall", "Precision")
     for f in np.arange(1, 10) / 10:
         recall = np.geomspace(f / (2 - f), 1, 60)
         precision = f * recall / (2 * recall - f)
@@ -161,33 +161,37 @@ def plot_precision_recall(traces: Sequence[Trace], score: str) -> Figure:
         label = f"F = {f:.1f}" if f > 0.85 else f"{f:.1f}"
         axes.text(1.012, precision[-1], label, color="#5d7a5d", size=7, va="center")
     _draw(axes, traces)
-    _legend(axes, traces, score, left=1.14)
-    return figure
+    # The corner is free unless a curve comes near it.
+    points = [np.column_stack(one) for t in traces for one in (t.curve, t.point) if one is not None]
+    lines = len(traces) + 3
+    is_free = not any(np.all(one < (0.5, 0.045 * lines), axis=1).any() for one in points)
+    _legend(axes, traces, score, left=None if is_free and lines <= _MOST_INSIDE else 1.14)
+    return axes
 
 
-def _plot_overlaps(traces: Sequence[Trace], score: str) -> Figure:
+def _plot_overlaps(traces: Sequence[Trace], score: str, ax: Axes | None = None) -> Axes:
     """The share of objects whose IoU reaches each level."""
-    figure, axes = _unit_square("IoU threshold", "Share of objects at or above it")
+    axes = _unit_square(ax, "IoU threshold", "Share of objects at or above it")
     axes.grid()
     axes.set_ylim(0, 1.02)
     _draw(axes, traces)
     _legend(axes, traces, score)
-    return figure
+    return axes
 
 
-def _plot_matches(traces: Sequence[Trace], score: str) -> Figure:
+def _plot_matches(traces: Sequence[Trace], score: str, ax: Axes | None = None) -> Axes:
     """F1 of the objects, as a match comes to need more overlap."""
-    figure, axes = _axes(3.8, 3.0, "IoU that a match needs", score)
+    axes = _axes(ax, 3.8, 3.0, "IoU that a match needs", score)
     axes.set(xlim=(0.48, 0.97), ylim=(0, 1.02))
     axes.grid()
     _draw(axes, traces)
     _legend(axes, traces, score)
-    return figure
+    return axes
 
 
-def _plot_time(traces: Sequence[Trace], score: str, item: str) -> Figure:
+def _plot_time(traces: Sequence[Trace], score: str, item: str, ax: Axes | None = None) -> Axes:
     """Each method's score and its interval, against seconds on a logarithmic axis."""
-    figure, axes = _axes(3.8, 3.0, f"Seconds per {item}", score)
+    axes = _axes(ax, 3.8, 3.0, f"Seconds per {item}", score)
     seconds = [trace.point[0] for trace in traces if trace.point]
     axes.set(xscale="log", xlim=(min(seconds) / 2, max(seconds) * 2))
     steps = (1, 2, 5) if max(seconds) / min(seconds) < 50 else (1,)
@@ -201,23 +205,25 @@ def _plot_time(traces: Sequence[Trace], score: str, item: str) -> Figure:
             axes.vlines(x, *trace.interval, color=colour(trace.number), linewidth=1.1)
     _draw(axes, traces)
     _legend(axes, traces, score)
-    return figure
+    return axes
 
 
-def _plot_differences(traces: Sequence[Trace], score: str, best: str) -> Figure:
+def _plot_differences(
+    traces: Sequence[Trace], score: str, best: str, ax: Axes | None = None
+) -> Axes:
     """One row a method: its paired difference from the best, with the interval."""
     label = f"Difference in {score} from {_drawable(best)}"
-    figure, axes = _axes(3.8, 0.24 * len(traces) + 0.3, label, "")
+    axes = _axes(ax, 3.8, 0.24 * len(traces) + 0.3, label, "")
     axes.axvline(0, color="black", linewidth=0.7, linestyle=":")
     for row, trace in enumerate(traces):
         if trace.interval:
             axes.hlines(row, *trace.interval, color=colour(trace.number), linewidth=1.4)
         axes.plot(trace.score, row, **_look(trace))
-    axes.set_yticks(range(len(traces)), [_label(trace) for trace in traces])
+    axes.set_yticks(range(len(traces)), [_label(trace) for trace in traces], parse_math=False)
     axes.set_ylim(len(traces) - 0.4, -0.6)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.grid(axis="x")
-    return figure
+    return axes
 
 
 def colour(number: int) -> str:
@@ -237,30 +243,32 @@ def _with_palette(png: io.BytesIO) -> bytes:
     return stream.getvalue()
 
 
-def _axes(width: float, height: float, x: str, y: str) -> tuple[Figure, Axes]:
-    """Axes of a fixed size in inches. Labels and legend lie outside, and `render` takes them in."""
-    figure = Figure(figsize=(width, height))
-    return figure, figure.add_axes((0, 0, 1, 1), xlabel=x, ylabel=y)
+def _axes(ax: Axes | None, width: float, height: float, x: str, y: str) -> Axes:
+    """New axes have a fixed size in inches. Labels lie outside, and `render` takes them in."""
+    axes = Figure(figsize=(width, height)).add_axes((0, 0, 1, 1)) if ax is None else ax
+    axes.set_xlabel(x, parse_math=False)
+    axes.set_ylabel(y)
+    return axes
 
 
-def _unit_square(x: str, y: str) -> tuple[Figure, Axes]:
-    figure, axes = _axes(3.8, 3.8, x, y)
-    axes.set(xlim=(0, 1), ylim=(0, 1))
-    return figure, axes
+def _unit_square(ax: Axes | None, x: str, y: str) -> Axes:
+    axes = _axes(ax, 3.8, 3.8, x, y)
+    axes.set(xlim=(0, 1), ylim=(0, 1), box_aspect=1)
+    return axes
 
 
 def _look(trace: Trace) -> dict[str, Any]:
-    ink = _PUBLISHED_GREY if trace.published else colour(trace.number)
-    return {
-        "color": ink,
-        "linewidth": 0.7 if trace.published else 1.6,
-        "linestyle": "none" if trace.curve is None else "--" if trace.published else "-",
-        "marker": _MARKERS[trace.number % len(_MARKERS)],
-        "markersize": 5 if trace.published else 6.5,
-        "markerfacecolor": "white" if trace.published else ink,
-        "markeredgecolor": ink if trace.published else "white",
-        "markeredgewidth": 0.7,
-    }
+    number, ink = trace.number, colour(trace.number)
+    look = {"marker": _MARKERS[number % len(_MARKERS)], "markeredgewidth": 0.7}
+    if not trace.published:
+        look |= {"color": ink, "linewidth": 1.7, "markersize": 6.5, "markeredgecolor": "white"}
+    elif trace.curve is None:  # The annotators' agreement with each other.
+        look |= {"color": _HUMAN_GREEN, "marker": "*", "markersize": 10}
+    else:
+        ink = _PUBLISHED_COLOURS[number % len(_PUBLISHED_COLOURS)]
+        look |= {"color": ink, "linewidth": 0.9, "markersize": 4.5, "markerfacecolor": "white"}
+        look["linestyle"] = 0, _DASHES[number % len(_DASHES)]
+    return look | ({"linestyle": "none"} if trace.curve is None else {})
 
 
 def _draw(axes: Axes, traces: Sequence[Trace]) -> None:
@@ -272,30 +280,40 @@ def _draw(axes: Axes, traces: Sequence[Trace]) -> None:
             axes.plot(*trace.point, zorder=layer + 2, clip_on=False, **look)
 
 
-def _legend(axes: Axes, traces: Sequence[Trace], score: str, left: float = 1.03) -> None:
-    """A legend beside the axes, where it hides nothing."""
+def _legend(axes: Axes, traces: Sequence[Trace], score: str, left: float | None = 1.03) -> None:
+    """A legend beside the axes, where it hides nothing, or with no `left` in their lower left."""
     blank = Line2D([], [], linestyle="none")
     entries: list[tuple[Line2D, str]] = []
     for published in (False, True):
         group = [trace for trace in traces if trace.published == published]
         if published and group:
-            entries += [(blank, ""), (blank, "Published, not measured here")]
+            entries += [(blank, "Published")]
         entries += [(Line2D([], [], **_look(t)), f"{t.score:.3f}  {_label(t)}") for t in group]
     for note in "† uses outside data", "‡ trained on the scored data":
         if any(note[0] in trace.marks for trace in traces):
             entries += [(blank, note)]
+    place: dict[str, Any] = {"loc": "lower left", "frameon": True}
+    if left is not None:
+        place = {
+            "loc": "upper left",
+            "bbox_to_anchor": (left, 1),
+            "borderaxespad": 0,
+            "borderpad": 0,
+        }
     legend = axes.legend(
         [blank, *(handle for handle, _ in entries)],
         ["label"] * (len(entries) + 1),
-        loc="upper left",
-        bbox_to_anchor=(left, 1),
-        borderaxespad=0,
-        borderpad=0,
+        **place,
+        fontsize=8,
+        labelspacing=0.35,
+        handlelength=3,
+        edgecolor="none",
+        framealpha=0.9,
         ncols=math.ceil(len(entries) / 32),
     )
     # Set afterwards, since `legend` drops labels that start with an underscore.
     for text, (handle, label) in zip(legend.get_texts(), [(blank, score), *entries], strict=True):
-        text.set(text=label, color="#555555" if handle is blank else "black")
+        text.set(text=label, color="#555555" if handle is blank else "black", parse_math=False)
 
 
 def _label(trace: Trace) -> str:
@@ -335,24 +353,32 @@ def _curves(summary: Summary) -> Chart:
             point = scores["recall"].value, scores["precision"].value
             traces.append(_trace(standing, point=point))
         else:
-            traces.append(_trace(standing, **_geometry(curve.recall, curve.precision)))
-    curves = [one for one in summary.published if one.curve]
-    for number, one in enumerate(curves):
-        geometry = _geometry(*one.curve)
-        score = float(one.scores["ods"])
-        traces.append(
-            Trace(one.name, number, score, published=True, marks="†" * one.pretrained, **geometry)
-        )
+            traces.append(_trace(standing, **curve_geometry(curve.recall, curve.precision)))
+    published = published_traces(summary.published)
     marker = "best threshold" if traces[0].curve else "maps cut at 0.5"
     return Chart(
         "Precision and recall",
         f"Markers show each method's {marker}. Pale green lines join points of equal F."
-        + " Dashed curves are published, from Yun Liu's collection." * bool(curves),
-        partial(plot_precision_recall, traces, summary.headline),
+        + " Dashed curves and the star for humans are published figures." * bool(published),
+        partial(plot_traces, traces + published, summary.headline),
     )
 
 
-def _geometry(recall: NDArray, precision: NDArray) -> dict[str, Any]:
+def published_traces(figures: Sequence[Published]) -> list[Trace]:
+    """The figures that have a curve, or a single point."""
+    traces: list[Trace] = []
+    for one in figures:
+        if one.curve is not None:
+            geometry = curve_geometry(*one.curve) | (
+                {"curve": None} if one.name == HUMANS.name else {}
+            )
+            number, score = sum(t.curve is not None for t in traces), float(one.scores["ods"])
+            marks = "†" * one.pretrained
+            traces.append(Trace(one.name, number, score, published=True, marks=marks, **geometry))
+    return traces
+
+
+def curve_geometry(recall: NDArray, precision: NDArray) -> dict[str, Any]:
     """The curve and its best point, without the thresholds at which nothing is found."""
     kept = recall > 0
     if not kept.any():

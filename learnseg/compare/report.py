@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from learnseg._checks import check_image
+from learnseg.compare.curves import draw_on
 from learnseg.compare.label_maps import LabelTruth
 from learnseg.compare.label_tables import (
     CLASS_FILES,
@@ -42,6 +43,8 @@ from learnseg.metrics.counts import is_segmentation_list
 from learnseg.metrics.inputs import as_soft_map
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from learnseg.compare.plots import Drawings
 
 PAGE = "report.html"
@@ -141,6 +144,26 @@ class Report:
         summary = self._summary
         rows = [summary.values(s) for s in sorted(summary.standings, key=lambda s: s.number)]
         return rows + summary.published_values() if published else rows
+
+    def plot(self, kind: str = "curves", ax: "Axes | None" = None) -> "Axes":
+        """Draw one of the report's plots, to be styled and saved as you like.
+
+        Parameters
+        ----------
+        kind : {"curves", "time", "differences"}, default "curves"
+        ax : matplotlib.axes.Axes, optional
+            By default those of a new pyplot figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        from learnseg.compare.plots import charts
+
+        found = charts(self._summary)
+        if kind not in found:
+            raise ValueError(f"these runs have no plot {kind!r}; choose from {', '.join(found)}")
+        return draw_on(ax, found[kind].plot)
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write the tables, the plots and the page into a folder.

@@ -1,5 +1,7 @@
-"""Public sets for boundary detectors: BSDS500 with its published curves, BSDS300, and roads."""
+"""Public sets for boundary detectors, and the published curves on BSDS500."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +9,9 @@ import numpy as np
 from learnseg._lazy import LazySequence
 from learnseg.datasets.dataset import Dataset
 from learnseg.datasets.manifest import Manifest, files_named, read_manifest, require_folder
-from learnseg.io import pair_files, read_image, read_labels, read_segmentations
+from learnseg.io import list_files, pair_files, read_image, read_labels, read_segmentations
 from learnseg.io.curves import CURVE_ENDING, read_curve
-from learnseg.io.files import PathLike
+from learnseg.io.files import PathLike, reading
 
 
 def load_roads(manifest: Manifest, folder: Path, split: str) -> Dataset:
@@ -59,11 +61,42 @@ def load_bsds(manifest: Manifest, folder: Path, split: str) -> Dataset:
         for part in manifest.members[split]
         for pair in pair_files(folder / "images" / part, folder / "groundTruth" / part)
     ]
+    regions = LazySequence(read_segmentations, [truths[0] for _, truths in pairs])
+    return replace(_of_lines(manifest, pairs), segmentations=regions)
+
+
+def load_paired_folders(manifest: Manifest, folder: Path, split: str) -> Dataset:
+    """BIPED and UDED: a folder of images, and one of labels."""
+    images, labels = manifest.members[split]
+    return _of_lines(manifest, pair_files(folder / images, folder / labels))
+
+
+def load_brind(manifest: Manifest, folder: Path, split: str) -> Dataset:
+    with reading(folder / f"{split}_pair.lst") as file:
+        pairs = [
+            (folder / image, [folder / label]) for image, label in json.loads(file.read_bytes())
+        ]
+    return _of_lines(manifest, sorted(pairs))
+
+
+def load_multicue(manifest: Manifest, folder: Path, split: str) -> Dataset:
+    """One frame of each clip is labelled, as FRAME.1.png, FRAME.2.png and so on."""
+    labels: dict[str, list[Path]] = {}
+    for file in list_files(folder / "ground-truth" / "images" / manifest.members["labels"]):
+        labels.setdefault(file.name.partition(".")[0], []).append(file)
+    held_out = read_manifest("multicue").members[split.replace("train", "test")]
+    ids = [name for name in labels if (name in held_out) == split.startswith("test")]
+    images = files_named(folder / "images", ids)
+    return _of_lines(
+        manifest, [(image, labels[name]) for image, name in zip(images, ids, strict=True)]
+    )
+
+
+def _of_lines(manifest: Manifest, pairs: list[tuple[Path, list[Path]]]) -> Dataset:
     return Dataset(
         name=manifest.name,
         ids=[image.stem for image, _ in pairs],
         images=LazySequence(read_image, [image for image, _ in pairs]),
         labels=LazySequence(read_labels, [truth for _, truth in pairs]),
         target="lines",
-        segmentations=LazySequence(read_segmentations, [truths[0] for _, truths in pairs]),
     )

@@ -6,7 +6,14 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from learnseg.datasets.boundary_sets import PUBLISHED, load_bsds, load_roads
+from learnseg.datasets.boundary_sets import (
+    PUBLISHED,
+    load_brind,
+    load_bsds,
+    load_multicue,
+    load_paired_folders,
+    load_roads,
+)
 from learnseg.datasets.clip_sets import load_davis, load_middlebury
 from learnseg.datasets.dataset import Dataset
 from learnseg.datasets.few_labels import FEW_LABEL_TASKS, load_few_labels
@@ -23,6 +30,12 @@ _WINDOWED = {"pedestrians": load_pedestrians, "cars": load_cars}
 _LOADERS: dict[str, Callable[[Manifest, Path, str], Dataset]] = {
     "bsds500": load_bsds,
     "bsds300": load_bsds,
+    "nyud": load_bsds,
+    "biped": load_paired_folders,
+    "multicue": load_multicue,
+    "multicue-edges": load_multicue,
+    "brind": load_brind,
+    "uded": load_paired_folders,
     "horses": load_horses,
     "roads": load_roads,
     **_WINDOWED,
@@ -49,7 +62,8 @@ def load_dataset(
     Parameters
     ----------
     name : str or path
-        A key of `DATASETS`: "bsds500", "bsds300", "horses", "roads", "pedestrians", "cars",
+        A key of `DATASETS`: "bsds500", "bsds300", "nyud", "biped", "multicue", "multicue-edges",
+        "brind", "uded", "horses", "roads", "pedestrians", "cars",
         "cows", "davis", "middlebury", or a few-label task such as "few-nuclei". Or a folder with
         ``images/``, ``labels/`` and perhaps ``ignore/``, which may be under ``train/``, ``val/``
         and ``test/``.

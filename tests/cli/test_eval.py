@@ -160,3 +160,24 @@ def test_scribbles_are_scored_where_they_are(score, folder):
         save(folder / "maps" / name, np.full_like(LINE, 255))
     scores = score("--target", "scribbles")
     assert (scores["precision"], scores["recall"]) == (0.5, 1)
+
+
+def test_masks_videos_and_maps_by_class(run, score, folder):
+    square = np.pad(np.full((20, 20), 255, np.uint8), 10)
+    for name in "9.png", "10.png":
+        for side in "truth", "maps":
+            save(folder / side / name, square)
+            for frame in range(3):
+                save(folder / side / f"video/{frame}.png", square)
+    assert score("--task", "masks")["boundary_iou"] == 1
+    assert score("--protocol", "davis")["j_and_f"] == 1
+    assert "J&F       1.0000" in run("--protocol", "davis", "-o", "out")[1]
+    assert run("--protocol", "davis", "--tolerance", "2px")[0] == 2
+
+    cells = np.empty((20, 1), object)
+    for index in range(20):
+        cells[index, 0] = np.eye(40, dtype=np.uint8) * (index == 2)
+    savemat(folder / "truth/a.mat", {"GTcls": {"Boundaries": cells, "Segmentation": square * 0}})
+    np.save(folder / "maps/a.npy", np.stack(cells[:, 0]))
+    assert list(score("--protocol", "sbd-raw")["per_class"]) == ["bird"]
+    assert "Mean" in run("--protocol", "sbd")[1]

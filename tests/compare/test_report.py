@@ -13,12 +13,12 @@ from html.parser import HTMLParser
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 from scipy import stats
 
 from learnseg.compare import published, summary
 from learnseg.compare.benchmark import DataDigests
-from learnseg.compare.plots import charts
 from learnseg.compare.published import BSDS500_TEST
 from learnseg.compare.report import Report
 from learnseg.compare.runs import Run
@@ -46,8 +46,8 @@ def boundary_run(ids, **changes):
 
 
 def legend(report, stem="curves"):
-    figure = charts(report._summary)[stem].plot()
-    return [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
+    axes = report.plot(stem, Figure().add_subplot())
+    return [text.get_text() for text in axes.get_legend().get_texts()]
 
 
 def contents(folder):
@@ -152,8 +152,7 @@ def test_published_figures_need_their_own_conditions(monkeypatch, tmp_path):
     assert legend(report) == [
         "ODS",
         "0.667  ours",
-        "",
-        "Published, not measured here",
+        "Published",
         "0.803  Humans",
     ]
     for other in (
@@ -172,7 +171,7 @@ def test_published_figures_match_their_files(data_root):
     data = replace(load_dataset("bsds500", "test", data_root), segmentations=None)
     report = Report([boundary_run(data.ids, data_digest=DataDigests(data, -1).truth)])
     with_curves = [one for one in BSDS500_TEST if one.key]
-    assert len(legend(report)) == len(with_curves) + 6
+    assert len(legend(report)) == len(with_curves) + 5
     for one in with_curves:
         stored = np.loadtxt(next(data_root.glob(f"*/{one.key}_bdry.txt")))[[-5, -2, -1]]
         ours = [float(one.scores[name]) for name in ("ods", "ois", "ap")]

@@ -11,6 +11,7 @@ from scipy.io import savemat
 from learnseg.datasets import DATASETS
 from learnseg.datasets.few_labels import FEW_LABEL_TASKS
 
+EDGE_SETS = "nyud", "biped", "multicue", "multicue-edges", "brind", "uded"
 BLOCK = np.pad(np.ones((4, 5), np.uint8), ((2, 2), (3, 4)))
 
 
@@ -115,7 +116,7 @@ def official_files():
 @pytest.fixture(scope="session")
 def official_root(official_files, tmp_path_factory):
     root = tmp_path_factory.mktemp("official")
-    for name in set(DATASETS) - {"bsds300", *FEW_LABEL_TASKS}:
+    for name in set(DATASETS) - {"bsds300", *EDGE_SETS, *FEW_LABEL_TASKS}:
         for path, content in official_files(name).items():
             file = root / "some/where" / path
             file.parent.mkdir(parents=True, exist_ok=True)
