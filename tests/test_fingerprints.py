@@ -117,7 +117,7 @@ def test_every_estimator_keeps_them():
         ls.ObjCut.paper(shapes="exemplars").fit([image], [mask]),
         ls.ObjCut.paper(shapes="exemplars", n_copies=16).fit_video([walker.frames]),
         ls.MultiscalePb(target="outline").fit([image], [mask]),
-        ls.SemanticSegmenter(effort=0.05).fit([image], [mask]),
+        ls.InstanceSegmenter(effort=0.02).fit([image], [mask]),  # Through its SemanticSegmenter.
     ]
     for model in models:
         assert seen_by(model, [image, other.frames[0]]).tolist() == [True, False], model
@@ -185,6 +185,9 @@ def test_the_record_of_a_folder_of_maps_tells_eval_and_compare(bel, tmp_path, mo
     assert main(["eval", "maps", "data/labels", "--allow-seen", "-o", "scores"]) == 0
     assert "‡" in capsys.readouterr().out
     assert json.loads((tmp_path / "scores/scores.json").read_bytes())["seen"] == ["1"]
+    (tmp_path / "data/labels/1.png").unlink()
+    assert main(["eval", "maps", "data/labels", "--skip-unlabelled"]) == 0
+    assert "‡" not in capsys.readouterr().out
 
 
 def test_the_held_out_score_is_of_whole_unseen_images_and_costs_no_label(monkeypatch, caplog):

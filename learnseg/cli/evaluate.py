@@ -109,7 +109,7 @@ def evaluate(
         files = [_RECORD, *scorer.tables, *_REGION_FILES * regions]
         claim = Claim("scores", lambda: place_or_content(output, predictions, truth), files)
         folder.check([claim])
-    seen = _seen_items(predictions, truth, allow_seen)
+    seen = _seen_items(request, allow_seen)
     record, report, tabulated = scorer.score(request)
     if seen:
         record["seen"] = seen
@@ -122,15 +122,18 @@ def evaluate(
     typer.echo(json.dumps(record) if as_json else report)
 
 
-def _seen_items(predictions: Path, truth: Path, allowed: bool) -> list[str]:
+def _seen_items(request: "_Request", allowed: bool) -> list[str]:
     """The scored maps that their folder's record shows to be of their model's training images."""
     from learnseg.fingerprints import seen_error
-    from learnseg.io import pair_files
+    from learnseg.io.label_folders import open_labels, prediction_canvases
     from learnseg.io.outputs import made_from_seen
+    from learnseg.labels import LabelOptions
 
+    predictions, reading = request.predictions, request.label_options or LabelOptions()
     if not any(map(made_from_seen, [predictions, *predictions.glob("*.*")])):
         return []
-    scored = [file for file, labels in pair_files(predictions, truth, required=False) if labels]
+    canvases = prediction_canvases(predictions, reading.images)
+    scored = open_labels(predictions, request.truth, None, reading, canvases, request.subset).files
     seen = [file.stem for file in scored if made_from_seen(file)]
     if seen and not allowed:
         raise seen_error(f"the model that made {predictions} was", seen, len(scored))
