@@ -95,7 +95,7 @@ def _cells(drawings: Cleaner, item: int) -> np.ndarray:
         require(not others, "cells need one drawing an image, not one an annotator")
         drawn = line_pixels(array, value_kind(array))[0]
     # Where the membranes are not known, cells would leak into each other.
-    void = np.False_ if void is None else void
+    void = np.zeros_like(drawn) if void is None else void
     return np.where(void, np.int32(VOID), ndimage.label(~(drawn | void))[0])
 
 

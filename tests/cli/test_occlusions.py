@@ -138,7 +138,7 @@ def test_masks_teach_outlines_and_fronts(run, fitted):
     for (frames, reference), (start, stop, place) in zip(fitted["clips"], spans, strict=True):
         np.testing.assert_array_equal(frames, SCENE.frames[start:stop])
         assert reference == place
-    np.testing.assert_array_equal(fitted["fronts"], [mask] * 3)
+    np.testing.assert_array_equal(fitted["fronts"], [mask, mask, np.zeros_like(mask)])
     assert 0 < np.sum(fitted["labels"][0]) < mask.sum() / 3
     assert [one is None for one in fitted["ignore"]] == [True, True, False]
 

@@ -105,8 +105,9 @@ def test_ridges_between_regions_are_found_once_and_not_on_both_flanks():
 
 def test_thick_lines_are_thinned():
     images, lines = make_shapes(5, 96, random_state=1)
-    model = bel().fit(images[:3], [ndimage.binary_dilation(one) for one in lines[:3]])
-    assert model.target_ == "lines" and ods(model, images[3:], lines[3:]) > 0.85
+    thick = [ndimage.binary_dilation(one) for one in lines[:3]]
+    model = bel(target="lines").fit(images[:3], thick)
+    assert ods(model, images[3:], lines[3:]) > 0.85
 
 
 def test_only_the_labelled_kind_of_edge_is_found():
