@@ -17,6 +17,7 @@ from learnseg._parallel import blocks, thread_each
 from learnseg.io.storage import storable
 
 _BATCH, _RATE, _DECAY = 256, 4e-3, np.float32(0.05)
+_NOISE_ROWS = 512
 # So many pixels' hidden units stay in the processor's cache.
 _STRIP_PIXELS = 2048
 _ZERO, _HALF = np.float32(0), np.float32(0.5)
@@ -81,7 +82,7 @@ class Perceptron:
 
         def finish(rows: slice) -> None:
             units = sums(finest, rows, coarser).reshape(len(self.biases[0]), -1)
-            biases = np.zeros_like(self.biases[0])
+            biases = np.zeros(len(units), np.float32)
             for weights, following in zip(self.weights[1:], self.biases[1:], strict=True):
                 _rectify_planes(units, biases)
                 units, biases = weights.T @ units, following
@@ -93,13 +94,12 @@ class Perceptron:
 
 def fit_perceptron(
     table: np.ndarray,
-    targets: np.ndarray,
+    classes: np.ndarray,
     widths: Sequence[int],
     n_steps: int,
+    scales: np.ndarray,
+    noise: float,
     rng: np.random.Generator,
-    shrink: float,
-    scale: np.ndarray,
-    noise: float = 0,
 ) -> Perceptron:
     """Minimise the cross-entropy with AdamW, on inputs that are partly whitened.
 
@@ -107,21 +107,24 @@ def fit_perceptron(
     ----------
     table : (n_rows, n_inputs) float32 array
         It is overwritten.
-    targets : (n_rows, n_classes) float32 array
-        Each row's probabilities.
+    classes : (n_rows,) array of int
     widths : sequence of int
-        Of the hidden layers.
+        Of the hidden layers, and then the number of classes.
     n_steps : int
+    scales : (n_inputs,) array
+        The deviation that each input is given. A smaller one makes it costlier to rely on.
+    noise : float
+        The deviation of the noise that is added to the inputs at each step.
     rng : Generator
 
     Returns
     -------
     Perceptron
     """
-    mean, whitening = _whitening(table[:: len(table) // 20_000 + 1], shrink, scale)
-    for rows in blocks(len(table), 4096):
-        table[rows] = (table[rows] - mean) @ whitening
-    shapes = list(pairwise([table.shape[1], *widths, targets.shape[1]]))
+    mean, whitening = _whitening(table[:: len(table) // 10_000 + 1], scales)
+    for part in blocks(len(table), 4096):
+        table[part] = (table[part] - mean) @ whitening
+    shapes = list(pairwise([table.shape[1], *widths]))
     values, slopes, momenta, squares = np.zeros(
         (4, sum((n + 1) * m for n, m in shapes)), np.float32
     )
@@ -129,17 +132,15 @@ def fit_perceptron(
     for layer in layers:
         layer[:-1] = rng.normal(0, np.sqrt(1 / len(layer)), layer[:-1].shape)
 
-    pool = noise * rng.standard_normal((4096, table.shape[1]), np.float32)
+    noises = noise * rng.standard_normal((_NOISE_ROWS + _BATCH, table.shape[1]), np.float32)
     for step in range(n_steps):
         rows = rng.integers(len(table), size=_BATCH)
-        inputs = [table.take(rows, axis=0)]
-        if noise:
-            inputs[0] += pool[rows[0] % 3500 :][: len(rows)]
+        inputs = [_noisy_rows(table, rows, noises[rng.integers(_NOISE_ROWS) :])]
         for layer in layers[:-1]:
             inputs.append(inputs[-1] @ layer[:-1])
             _rectify_rows(inputs[-1], layer[-1])
         errors = inputs[-1] @ layers[-1][:-1]
-        _softmax_errors(errors, layers[-1][-1], targets, rows)
+        _softmax_errors(errors, layers[-1][-1], classes[rows].astype(np.int64))
         for index in reversed(range(len(layers))):
             np.matmul(inputs[index].T, errors, out=layer_slopes[index][:-1])
             _column_sums(errors, layer_slopes[index][-1])
@@ -156,12 +157,15 @@ def fit_perceptron(
     return Perceptron(tuple(weights), tuple(biases))
 
 
-def _whitening(rows: np.ndarray, shrink: float, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Filters are much alike, and descent is slow to find their differences unless enlarged."""
-    mean, deviation = rows.mean(axis=0, dtype=float), (rows.std(axis=0, dtype=float) + 1e-3) / scale
+def _whitening(rows: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Filters are much alike. Shrink what they share, or descent is slow to find the rest."""
+    mean, deviation = (
+        rows.mean(axis=0, dtype=float),
+        (rows.std(axis=0, dtype=float) + 1e-3) / scales,
+    )
     standard = ((rows - mean) / deviation).astype(np.float32)
     variances, axes = np.linalg.eigh((standard.T @ standard / len(rows)).astype(float))
-    whitening = (axes / np.sqrt(variances.clip(0) + shrink)) @ axes.T / deviation[:, None]
+    whitening = (axes / np.sqrt(variances.clip(0) + 1)) @ axes.T / deviation[:, None]
     return mean.astype(np.float32), whitening.astype(np.float32)
 
 
@@ -169,6 +173,16 @@ def _as_layers(flat: np.ndarray, shapes: Sequence[tuple[int, int]]) -> list[np.n
     """Each layer's weights, with its biases as a last row."""
     parts = np.split(flat, np.cumsum([(n + 1) * m for n, m in shapes])[:-1])
     return [part.reshape(n + 1, m) for part, (n, m) in zip(parts, shapes, strict=True)]
+
+
+@kernel
+def _noisy_rows(table: np.ndarray, rows: np.ndarray, noises: np.ndarray) -> np.ndarray:
+    batch = np.empty((len(rows), table.shape[1]), np.float32)
+    for i in range(len(rows)):
+        row, noise, out = table[rows[i]], noises[i], batch[i]
+        for j in range(len(row)):
+            out[j] = row[j] + noise[j]
+    return batch
 
 
 @kernel
@@ -203,12 +217,10 @@ def _column_sums(errors: np.ndarray, sums: np.ndarray) -> None:
 
 
 @kernel
-def _softmax_errors(
-    scores: np.ndarray, biases: np.ndarray, targets: np.ndarray, rows: np.ndarray
-) -> None:
+def _softmax_errors(scores: np.ndarray, biases: np.ndarray, classes: np.ndarray) -> None:
     """Replace the scores by the slopes of the summed cross-entropy."""
     for i in range(len(scores)):
-        most, total, weight = np.float32(-np.inf), _ZERO, _ZERO
+        most, total = np.float32(-np.inf), _ZERO
         for k in range(len(biases)):
             scores[i, k] += biases[k]
             most = max(most, scores[i, k])
@@ -216,9 +228,8 @@ def _softmax_errors(
             # The floor keeps denormal numbers, which are slow, out of the products.
             scores[i, k] = np.exp(max(scores[i, k] - most, np.float32(-20)))
             total += scores[i, k]
-            weight += targets[rows[i], k]
         for k in range(len(biases)):
-            scores[i, k] = weight * scores[i, k] / total - targets[rows[i], k]
+            scores[i, k] = scores[i, k] / total - np.float32(k == classes[i])
 
 
 @kernel

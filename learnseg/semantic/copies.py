@@ -15,6 +15,8 @@ from learnseg.semantic.recipe import Recipe
 
 # A backbone's codes have one cell to so many pixels, as that octave has.
 CODE_OCTAVE = 3
+# Beside a class's number, a pixel may hold one of the first two, or the number plus the third.
+UNLABELLED, NO_DATA, DRAWN = -1, -2, 64
 
 _SIDE = 384
 _ANCHORS = 64
@@ -32,16 +34,16 @@ class Field:
         The standardised image, and then the user's views.
     n_views : int
         So many of the planes are the user's.
+    classes : (H, W) int16 array
+        Negative where the class is not known; empty for an image that is only to be segmented.
     codes : (n_codes, H / 8, W / 8) array, or None
         From a backbone.
-    classes : (H, W) int16 array, or None
-        Negative where the class is not known.
     """
 
     planes: np.ndarray
     n_views: int
+    classes: np.ndarray
     codes: np.ndarray | None = None
-    classes: np.ndarray | None = None
 
     @property
     def nbytes(self) -> int:
@@ -51,13 +53,15 @@ class Field:
 class Copier:
     """Draws copies of labelled fields, and pixels from them."""
 
-    def __init__(
-        self, fields: Sequence[Field], n_classes: int, recipe: Recipe, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, fields: Sequence[Field], recipe: Recipe, rng: np.random.Generator) -> None:
         self.fields, self.recipe = fields, recipe
-        counts = np.array([count_classes(field.classes, n_classes) for field in fields])
-        totals = np.maximum(counts.sum(axis=0), 1)
-        self.class_weights = (totals / totals.sum()) ** -recipe.balance
+        counts = np.array([count_classes(field.classes, 2 * DRAWN) for field in fields])
+        totals = counts.sum(axis=0)
+        self.class_weights = np.maximum(totals, 1.0) ** -recipe.balance
+        if share := recipe.stroke_share:
+            others = max(totals[:DRAWN] @ self.class_weights[:DRAWN], 1)
+            each = others * share / (1 - share) / np.count_nonzero(totals[DRAWN:])
+            self.class_weights[DRAWN:] = each / totals[DRAWN:].clip(1)
         # Crops are centred on labelled pixels, however few those are in a large image.
         anchors, weights = [], []
         for index, k in np.argwhere(counts):
@@ -76,7 +80,6 @@ class Copier:
 
     def copy(self, field: Field, pixel: int, rng: np.random.Generator) -> Field:
         """Return a copy of the part of a field around the pixel of this flat index."""
-        assert field.classes is not None
         matrix, size = _draw_warp(field.classes.shape, pixel, self.recipe, rng)
         nearest = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
         classes = cv2.warpAffine(field.classes, matrix, size, flags=nearest, borderValue=-1)
@@ -87,7 +90,7 @@ class Copier:
             cell = 2**CODE_OCTAVE
             cells = -(-size[0] // cell), -(-size[1] // cell)
             codes = _warp(codes, matrix / [1, 1, cell], cells, cv2.INTER_LINEAR)
-        return Field(planes, field.n_views, codes, classes)
+        return Field(planes, field.n_views, classes, codes)
 
     def sample(
         self, classes: np.ndarray, count: int, rng: np.random.Generator
@@ -96,7 +99,8 @@ class Copier:
         pixels = np.flatnonzero(classes >= 0)
         if not len(pixels):
             return pixels, np.zeros(0)
-        pixels = pixels[np.sort(rng.integers(len(pixels), size=_CANDIDATES * count))]
+        if not self.recipe.stroke_share:  # Strokes among guesses are too few to be thinned out.
+            pixels = pixels[np.sort(rng.integers(len(pixels), size=_CANDIDATES * count))]
         odds = self.class_weights[classes.ravel()[pixels]]
         if share := self.recipe.border_share:
             # Unknown pixels are the least as signed numbers and the greatest as unsigned ones.
@@ -107,9 +111,8 @@ class Copier:
         return pixels[chosen], odds.mean() / odds[chosen]
 
 
-def count_classes(classes: np.ndarray | None, n_classes: int) -> np.ndarray:
+def count_classes(classes: np.ndarray, n_classes: int) -> np.ndarray:
     """Return the number of pixels of each class."""
-    assert classes is not None
     return np.bincount(classes[classes >= 0], minlength=n_classes)
 
 
@@ -156,21 +159,30 @@ def _relight(planes: np.ndarray, recipe: Recipe, rng: np.random.Generator) -> No
         sigma = rng.uniform(0.5, 1.3)
         for plane in planes:
             cv2.GaussianBlur(plane, (0, 0), sigma, plane)
-    # Most changes are slight, so that classes which differ only slightly stay apart.
-    strength = min(rng.exponential(), 3) * recipe.lighting
-    bend = float(np.clip(rng.normal() * 0.2 * strength, -0.5, 0.5))
+    bend = float(np.clip(rng.laplace() * 0.14 * recipe.lighting, -0.5, 0.5))
     planes[0] *= 1 + bend * planes[0] / (2 + np.abs(planes[0]))
     if rng.random() < 0.5:
         level, tinted = rng.uniform(0, recipe.noise), rng.random() < 0.5
         for plane in planes if tinted else planes[:1]:
             top, left = rng.integers(_SIDE, size=2)
             plane += level * _noise()[top : top + height, left : left + width]
-    gain = float(np.exp(rng.normal() * 0.25 * strength))
-    shading = strength * (0.3 * rng.normal() + 0.2 * rng.normal(size=(3, 3)))
-    planes[0] *= gain
+    gains, offsets = draw_lighting(recipe.lighting, len(planes), 1, rng)
+    planes *= gains[..., None]
+    planes += offsets[..., None]
+    shading = 0.2 * recipe.lighting * min(rng.exponential(), 3) * rng.normal(size=(3, 3))
     planes[0] += cv2.resize(shading.astype(np.float32), (width, height))
-    planes[1:] *= gain * float(np.exp(rng.normal() * 0.2 * strength))
-    planes[1:] += (rng.normal(size=(len(planes) - 1, 1, 1)) * recipe.tint * strength).astype("f4")
+
+
+def draw_lighting(
+    lighting: float, n_planes: int, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return `(n_planes, count)` gains and offsets, for brightness and then for each tint."""
+    # Most changes are slight, so that classes which differ only slightly stay apart.
+    strength = lighting * rng.exponential(size=count).clip(0, 3)
+    is_tint = np.arange(n_planes)[:, None] > 0
+    gains = 0.25 * rng.normal(size=count) + 0.2 * is_tint * rng.normal(size=count)
+    offsets = np.where(is_tint, 0.2, 0.3) * rng.normal(size=(n_planes, count))
+    return np.exp(strength * gains).astype(np.float32), (strength * offsets).astype(np.float32)
 
 
 @cache

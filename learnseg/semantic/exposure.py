@@ -50,6 +50,11 @@ class Exposure:
         centre, spread = np.broadcast_to(measures, (pixels.shape[2], 2)).T.copy()
         return cls(centre, spread)
 
+    def in_units(self, low: np.ndarray | float, high: np.ndarray | float) -> "Exposure":
+        """Return an exposure that was measured from 0 to 255, for values from `low` to `high`."""
+        step = np.subtract(high, low) / 255
+        return Exposure(low + self.centre * step, self.spread * step)
+
     def planes(self, pixels: np.ndarray, mixing: np.ndarray) -> np.ndarray:
         """Return `(n_planes, H, W)` float32 mixtures of the standardised channels."""
         exact = np.float32 if pixels.itemsize <= 2 else np.float64

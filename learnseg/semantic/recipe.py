@@ -1,6 +1,6 @@
-"""The settings of training. They are the same for all images, and users choose none of them."""
+"""The settings of training. They were chosen on validation images, and users choose none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -15,23 +15,61 @@ class Recipe:
     n_steps: float = 5000
     widths: tuple[int, ...] = (64, 32)
 
-    # Each octave's filters count this much less than the one before's.
+    # Coarse filters tell one training image from another, so each octave counts this much less
+    # than the one before, against the noise that is added to all inputs.
     falloff: float = 0.6
     context_falloff: float = 0.85
+    code_scale: float = 0.3
     input_noise: float = 0.3
-    shrinkage: float = 1.0
+    # The greatest deviation of the blotches that spoil the scores which a stage learns to mend.
+    doubt: float = 0.0
 
     # Classes are sampled by their frequency to the power of one less this.
     balance: float = 0.5
+    # The shares of the samples that are set aside for borders, and for strokes among guesses.
     border_share: float = 0.3
+    stroke_share: float = 0.0
+    # Whether to shift the classes' scores for the best IoU, which takes whole masks.
+    tunes_offsets: bool = True
 
     zoom: float = 0.25
     turned_share: float = 0.5
     blurred_share: float = 0.25
     noise: float = 0.3
-    lighting: float = 1.0
-    tint: float = 0.15
+    lighting: float = 0.7
+
+    def adapted(self, effort: float, area: int, lighting: float) -> "Recipe":
+        """Return the recipe for images of so many pixels, which bear this share of relighting."""
+        # Small images are soon learned, and further copies of them show nothing new.
+        effort *= min(1, max(0.2, area / 250_000))
+        return replace(
+            self,
+            n_pixels=min(self.n_pixels * effort, 150 * area),
+            n_rows=max(self.n_rows * min(effort, 2), 4000),
+            n_steps=max(self.n_steps * effort, 200),
+            lighting=self.lighting * lighting,
+        )
 
 
 FROM_MASKS = Recipe()
-FROM_STROKES = Recipe(n_stages=1, n_pixels=4e6, n_rows=40_000, n_steps=1000, border_share=0)
+# Strokes first train one stage, whose guesses then stand in for masks.
+FROM_STROKES = Recipe(
+    n_stages=1,
+    n_pixels=4e6,
+    n_rows=40_000,
+    n_steps=1000,
+    border_share=0,
+    tunes_offsets=False,
+    lighting=0.5,
+)
+FROM_GUESSES = Recipe(
+    n_stages=2,
+    n_pixels=3e6,
+    n_rows=60_000,
+    n_steps=1500,
+    doubt=2,
+    balance=0,
+    border_share=0,
+    stroke_share=0.1,
+    tunes_offsets=False,
+)

@@ -1,13 +1,14 @@
 """A class for every pixel, learned from a few masks or strokes.
 
-`SemanticSegmenter.fit` lists the steps of training, and `_tile_scores` those of prediction.
+`SemanticSegmenter.fit` lists the steps of training, and `_in_tiles` those of prediction.
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from numbers import Real
+from types import NoneType
 from typing import Any, Self
 
 import cv2
@@ -24,6 +25,7 @@ from learnseg._checks import (
     masking_nan,
     missing_pixels,
     require,
+    require_table,
 )
 from learnseg._parallel import thread_count, thread_each, thread_map
 from learnseg.backbones.view import Encoder, learn_encoder
@@ -45,15 +47,18 @@ from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.perceptron import Perceptron
 from learnseg.pixels.tiles import Tile, tiles
 from learnseg.pixels.training import hold_some
-from learnseg.semantic.copies import CODE_OCTAVE, Field, count_classes
-from learnseg.semantic.exposure import Exposure, fit_mixing, sample_bands, select_bands
-from learnseg.semantic.recipe import FROM_MASKS, FROM_STROKES, Recipe
-from learnseg.semantic.stages import class_scores, fit_stages, softmax
+from learnseg.semantic.copies import CODE_OCTAVE, NO_DATA, UNLABELLED, Field, count_classes
+from learnseg.semantic.exposure import MOST_PLANES, Exposure, sample_bands, select_bands
+from learnseg.semantic.lighting import Swatches, choose_lighting
+from learnseg.semantic.recipe import FROM_GUESSES, FROM_MASKS, FROM_STROKES
+from learnseg.semantic.stages import best_class, class_scores, fit_stages, softmax
+from learnseg.semantic.strokes import are_strokes, complete_strokes
 
 logger = logging.getLogger("learnseg")
 
 MOST_CLASSES = 50
 _IMAGES_MEASURED = 32
+_TRAINING_TILES = 576, 96  # The side of a core, and its halo.
 
 
 class SemanticSegmenter(Saveable):
@@ -106,6 +111,7 @@ class SemanticSegmenter(Saveable):
     fitted_attributes = (
         "legend_",
         "input_format_",
+        "exposure_",
         "mixing_",
         "custom_views_",
         "encoder_",
@@ -154,6 +160,7 @@ class SemanticSegmenter(Saveable):
         self
         """
         self.check_parameters()
+        self._refuse_unused()
         images, labels = paired(images, labels)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         # A fit that fails leaves this model as it was.
@@ -164,14 +171,22 @@ class SemanticSegmenter(Saveable):
         _check_class_count(new.legend_)
         with one_blas_thread():
             # 2. Learn how to turn channels, views and a backbone's maps into planes.
-            new._fit_inputs(images)
+            lighting, from_strokes = new._fit_inputs(images, indices, rng)
             fields = new._labelled_fields(images, indices, rng)
+            amounts = self.effort, sum(field.classes.size for field in fields), lighting
 
-            # 3. Fit the stages on copies of the images under other conditions.
-            recipe = new._recipe(fields)
-            new.stages_ = fit_stages(fields, len(new.legend_), recipe, rng, self.n_jobs)
+            # 3. Guess the pixels between strokes.
+            recipe, n_classes = FROM_MASKS.adapted(*amounts), len(new.legend_)
+            if from_strokes:
+                logger.info("The labels are strokes, so the pixels between them will be guessed.")
+                first, recipe = FROM_STROKES.adapted(*amounts), FROM_GUESSES.adapted(*amounts)
+                fields = complete_strokes(fields, n_classes, first, rng, self.n_jobs)
+
+            # 4. Fit the stages on copies of the images under other conditions.
+            new.stages_ = fit_stages(fields, n_classes, recipe, rng, self.n_jobs)
         self.seen_ = Fingerprints.of(images, self.n_jobs)
-        vars(self).update({name: getattr(new, name) for name in self.fitted_attributes})
+        for name in self.fitted_attributes:
+            setattr(self, name, getattr(new, name))
         return self
 
     def segment(self, image: Any, exposure: Exposure | None = None) -> np.ndarray:
@@ -191,7 +206,7 @@ class SemanticSegmenter(Saveable):
         check_is_fitted(self)
         values, paint = self.legend_.values, self.legend_.paint
         kind = values.shape[1:], values.dtype.type
-        found = self._in_tiles(image, exposure, lambda scores: paint(_best_class(scores)), *kind)
+        found = self._in_tiles(image, exposure, lambda scores: paint(best_class(scores)), *kind)
         return self.legend_.with_names(found) if isinstance(found, np.ndarray) else found
 
     def segment_proba(self, image: Any, exposure: Exposure | None = None) -> np.ndarray:
@@ -258,7 +273,7 @@ class SemanticSegmenter(Saveable):
         confusion = np.zeros((count, count), np.int64)
         for number, image in enumerate(images):
             wanted = known_labels(image, indices[number], number)
-            found = self._in_tiles(image, None, _best_class, (), np.uint8)
+            found = self._in_tiles(image, None, best_class, (), np.uint8)
             np.add.at(confusion, (wanted[wanted >= 0], found[wanted >= 0]), 1)
         require(confusion.any(), "every pixel is ignored or unlabelled")
         check_score(self, images, allow_seen)
@@ -276,9 +291,12 @@ class SemanticSegmenter(Saveable):
         -------
         Exposure
         """
+        check_is_fitted(self, "exposure_")
         is_array = len(getattr(image, "shape", ())) in (2, 3)
         sample = sample_bands(image if is_array else check_image(image))
-        return Exposure.of(self.input_format_.levels(sample, (0, 255)))
+        if self.exposure_ is None:
+            return Exposure.of(self.input_format_.levels(sample, (0, 255)))
+        return self.exposure_.in_units(*self.input_format_.limits(masking_nan(sample)))
 
     @property
     def classes_(self) -> np.ndarray:
@@ -299,6 +317,7 @@ class SemanticSegmenter(Saveable):
     ) -> np.ndarray:
         """Return `finish` of each tile's scores, as one array."""
         self.check_parameters()
+        self.check_unchanged()
         if is_lazy(image):
             return for_blocks(self, image)._in_blocks(image, exposure, finish, depth, dtype)
         pixels, exposure = self._matched(image), exposure or self.measure_exposure(image)
@@ -348,7 +367,6 @@ class SemanticSegmenter(Saveable):
         return self.input_format_.levels(pixels, (0, 255))
 
     def _view_planes(self, pixels: np.ndarray) -> list[np.ndarray]:
-        require(len(self.views) == len(self.custom_views_), "views were changed after fit")
         picture = self.input_format_.prepare(pixels) if self.views else pixels
         pairs = zip(self.custom_views_, self.views, strict=True)
         return [view.planes(function, picture, as_cache(self.cache)) for view, function in pairs]
@@ -356,7 +374,8 @@ class SemanticSegmenter(Saveable):
     def _field(self, pixels: np.ndarray, exposure: Exposure, views: list[np.ndarray]) -> Field:
         planes = exposure.planes(pixels, self.mixing_)
         extra = [np.moveaxis(view, 2, 0) / np.float32(64) - 2 for view in views]
-        return Field(np.concatenate([planes, *extra]) if extra else planes, sum(map(len, extra)))
+        planes = np.concatenate([planes, *extra]) if extra else planes
+        return Field(planes, sum(map(len, extra)), np.zeros((0, 0), np.int16))
 
     def _tiles(self, shape: tuple[int, ...]) -> list[Tile]:
         core = 1024 if self.backbone is None else 384
@@ -364,20 +383,35 @@ class SemanticSegmenter(Saveable):
 
     # Training
 
-    def _fit_inputs(self, images: Sequence[Any]) -> None:
+    def _fit_inputs(
+        self, images: Sequence[Any], indices: Sequence[np.ndarray], rng: np.random.Generator
+    ) -> tuple[float, bool]:
+        """Also return the relighting that the classes bear, and whether the labels are strokes."""
         self.input_format_ = InputFormat.of(images)
-        some = np.unique(np.linspace(0, len(images) - 1, _IMAGES_MEASURED).astype(int)).tolist()
-        unmixed, samples = np.eye(self.input_format_.n_channels, dtype=np.float32), []
-        for index in some if len(unmixed) not in (1, 3) else some[:1]:
-            pixels = sample_bands(self._matched(images[index]))
-            planes = Exposure.of(pixels).planes(pixels[::4, ::4], unmixed)
-            samples.append(planes.reshape(len(planes), -1))
-        self.mixing_ = fit_mixing(samples)
+        swatches, some, stroked = [], [], []
+        for number in rng.permutation(len(images)).tolist():
+            image = images[number]
+            classes = known_labels(image, indices[number], number)
+            if classes.max() >= 0:
+                levels = self.input_format_.levels(self._matched(image))
+                # Many bands are often calibrated, and of a lone scene only its parts can show it.
+                is_scene = len(images) == 1 and levels.shape[2] > 3
+                parts = tiles(classes.shape, max(classes.shape) // (2 if is_scene else 1) + 1, 0, 1)
+                cores = (part.core for part in parts if classes[part.core].max() >= 0)
+                swatches += [Swatches.draw(levels[core], classes[core], rng) for core in cores]
+                stroked.append((are_strokes(classes), np.count_nonzero(classes >= 0)))
+                some.append(number)
+            if len(some) == _IMAGES_MEASURED:
+                break
+        require(some, "no labelled pixel lies where the images have data")
+        self.exposure_, self.mixing_, lighting = choose_lighting(swatches, rng)
         pictures = [self.input_format_.prepare(masking_nan(images[i])) for i in some if self.views]
         self.custom_views_ = tuple(
             CustomView.fit(name, function, pictures, as_cache(self.cache))
             for name, function in name_views(self.views).items()
         )
+        votes, weights = np.transpose(stroked)
+        return lighting, bool(np.average(votes, weights=weights) > 0.5)
 
     def _labelled_fields(
         self, images: Sequence[Any], indices: Sequence[np.ndarray], rng: np.random.Generator
@@ -390,8 +424,8 @@ class SemanticSegmenter(Saveable):
                 pixels, exposure = self._matched(image), self.measure_exposure(image)
                 planes = self._view_planes(pixels)
                 picture = self.input_format_.prepare(pixels) if self.pretrained else None
-                for tile in self._tiles(pixels.shape):
-                    own = np.full_like(classes[tile.extent], -1)
+                for tile in tiles(pixels.shape, *_TRAINING_TILES):
+                    own = np.minimum(classes[tile.extent], UNLABELLED)
                     own[tile.inner] = classes[tile.core]
                     if own.max() >= 0:
                         views = [plane[tile.extent] for plane in planes]
@@ -413,31 +447,46 @@ class SemanticSegmenter(Saveable):
         )
         return list(map(_with_codes, fields, thread_map(codes_of, range(len(fields)), self.n_jobs)))
 
-    def _recipe(self, fields: Sequence[Field]) -> Recipe:
-        labelled = sum(count_classes(field.classes, 1).sum() for field in fields)
-        area = sum(field.planes[0].size for field in fields)
-        recipe = FROM_STROKES if labelled < 0.1 * area else FROM_MASKS
-        return replace(
-            recipe,
-            n_pixels=min(recipe.n_pixels * self.effort, 60 * area),
-            n_rows=recipe.n_rows * min(self.effort, 3),
-            n_steps=max(recipe.n_steps * self.effort, 150),
-        )
-
     # Parameters and model files
 
     def check_parameters(self) -> None:
         """Raise ValueError for a parameter of the wrong kind or out of range, or of no use."""
         check_ranges(self, {"effort": (Real, 0.01, 20)})
         require(isinstance(self.views, list | tuple), "views must be a list of functions")
+
+    def _refuse_unused(self) -> None:
+        require(all(map(callable, self.views)), "each of views must be a function of the image")
         if not self.pretrained:
             require(self.device == "cpu", "device does not apply: there is no backbone")
+            keeps = self.cache is None or any(hasattr(one, "version") for one in self.views)
+            require(keeps, "cache does not apply: there is no backbone, nor a view with a version")
+
+    def adjustable_parameters(self) -> set[str]:
+        """Return the parameters that take effect on this fitted model."""
+        movable = self.encoder_ and self.encoder_.accepts(self.backbone)
+        # `unlabelled` describes the labels that `score` is given.
+        return {"n_jobs", "cache", "unlabelled", *(("backbone", "device") if movable else ())}
 
     def check_fitted_state(self) -> None:
         """Raise ValueError if the attributes that a file gave do not go together."""
         require(isinstance(self.legend_, Classes), "bad classes")
-        require(all(isinstance(one, Perceptron) for one in self.stages_), "bad stages")
-        require(isinstance(self.encoder_, Encoder | None), "bad backbone")
+        _check_class_count(self.legend_)
+        require(isinstance(self.input_format_, InputFormat), "bad input format")
+        n_channels = self.input_format_.n_channels
+        require_table("mixing", self.mixing_, (min(n_channels, MOST_PLANES), n_channels), float)
+        require(self.exposure_ is None or len(self.exposure_.centre) == n_channels, "bad exposure")
+        require(all(isinstance(one, CustomView) for one in self.custom_views_), "bad views")
+        require(len(self.custom_views_) == len(self.views), "its views are not named")
+        require(isinstance(self.encoder_, Encoder if self.pretrained else NoneType), "bad backbone")
+        require(self.stages_ and all(isinstance(s, Perceptron) for s in self.stages_), "bad stages")
+        require({len(s.biases[-1]) for s in self.stages_} == {len(self.legend_)}, "bad stages")
+
+    def attach(self, supplied: Mapping[str, Any]) -> set[str]:
+        """Take back the functions that a file cannot hold."""
+        used = super().attach(supplied)
+        # `check_functions` judges them by their behaviour.
+        vars(self).get("_fitted_with", {}).pop("views", None)
+        return used
 
     def check_functions(self) -> None:
         """Raise ValueError unless the views and the backbone behave as they did in training."""
@@ -472,7 +521,7 @@ def known_labels(image: Any, classes: np.ndarray, number: int) -> np.ndarray:
         f"image {number} has {shape[1]}×{shape[0]} pixels, "
         f"but its label has {classes.shape[1]}×{classes.shape[0]}",
     )
-    return classes if missing is None else np.where(missing, np.int16(-1), classes)
+    return classes if missing is None else np.where(missing, np.int16(NO_DATA), classes)
 
 
 def _with_codes(field: Field, codes: np.ndarray) -> Field:
@@ -488,15 +537,6 @@ def _with_codes(field: Field, codes: np.ndarray) -> Field:
         cv2.warpAffine(one, matrix, size, None, flags, cv2.BORDER_REPLICATE) for one in planes
     ]
     return replace(field, codes=np.array(warped))
-
-
-def _best_class(scores: np.ndarray) -> np.ndarray:
-    """`argmax` over the first axis, which NumPy does slowly."""
-    best, most = np.zeros(scores.shape[1:], np.uint8), scores[0].copy()
-    for index, plane in enumerate(scores[1:], 1):
-        np.copyto(best, np.uint8(index), where=plane > most)
-        np.maximum(most, plane, out=most)
-    return best
 
 
 @cache

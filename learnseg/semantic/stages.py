@@ -3,9 +3,11 @@
 Tu, "Auto-context and its application to high-level vision tasks", CVPR 2008.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
+import cv2
 import numpy as np
 
 from learnseg._parallel import thread_map
@@ -13,7 +15,7 @@ from learnseg._progress import track
 from learnseg.features.scale_space import filter_octaves, read_octaves
 from learnseg.metrics.classes import mean_iou
 from learnseg.pixels.perceptron import Perceptron, fit_perceptron
-from learnseg.semantic.copies import CODE_OCTAVE, Copier, Field
+from learnseg.semantic.copies import CODE_OCTAVE, DRAWN, Copier, Field
 from learnseg.semantic.recipe import Recipe
 
 # Pairs of an octave's number and the responses there.
@@ -38,6 +40,15 @@ def softmax(scores: np.ndarray) -> np.ndarray:
     return scores
 
 
+def best_class(scores: np.ndarray) -> np.ndarray:
+    """Return `argmax` over the first axis as uint8, faster than NumPy does."""
+    best, most = np.zeros(scores.shape[1:], np.uint8), scores[0].copy()
+    for index, plane in enumerate(scores[1:], 1):
+        np.maximum(best, (plane > most) * np.uint8(index), out=best)
+        np.maximum(most, plane, out=most)
+    return best
+
+
 def fit_stages(
     fields: Sequence[Field],
     n_classes: int,
@@ -46,7 +57,7 @@ def fit_stages(
     n_jobs: int | None,
 ) -> tuple[Perceptron, ...]:
     """Fit each stage on copies of its own, which the stages before it have not seen."""
-    copier = Copier(fields, n_classes, recipe, rng)
+    copier = Copier(fields, recipe, rng)
     stages: list[Perceptron] = []
     for number in track(range(recipe.n_stages), "Training"):
         is_last = number == recipe.n_stages - 1
@@ -54,13 +65,10 @@ def fit_stages(
         table, classes, weights, scales = _sample_rows(copier, stages, is_last, share, rng, n_jobs)
         some = slice(None, None, len(table) // 30_000 + 1)
         kept = table[some].copy()
-        widths = [max(width, n_classes) for width in recipe.widths]
-        targets = np.eye(n_classes, dtype=np.float32)[classes]
-        n_steps = int(share * recipe.n_steps)
-        stage = fit_perceptron(
-            table, targets, widths, n_steps, rng, recipe.shrinkage, scales, recipe.input_noise
-        )
-        if is_last and recipe.border_share:
+        widths = [max(width, 2 * n_classes) for width in recipe.widths]
+        descent = int(share * recipe.n_steps), scales, recipe.input_noise
+        stage = fit_perceptron(table, classes, [*widths, n_classes], *descent, rng)
+        if is_last and recipe.tunes_offsets:
             offsets = _best_offsets(stage.scores(kept), classes[some], weights[some])
             stage = replace(stage, biases=(*stage.biases[:-1], stage.biases[-1] + offsets))
         stages.append(stage)
@@ -73,16 +81,31 @@ def _describe(field: Field) -> Responses:
     return found if field.codes is None else [*found, (CODE_OCTAVE, field.codes)]
 
 
-def _context(stages: Sequence[Perceptron], own: Responses, n_jobs: int) -> Responses:
+def _context(
+    stages: Sequence[Perceptron], own: Responses, n_jobs: int, spoil: Callable | None = None
+) -> Responses:
     """Run early stages, which work at half resolution, and return the last map's filters."""
     context: Responses = []
     for stage in stages:
-        maps = list(2 * softmax(stage.score_maps(own[1:] + context, n_jobs)))
+        scores = stage.score_maps(own[1:] + context, n_jobs)
+        if spoil and stage is stages[-1]:
+            spoil(scores)
+        maps = list(2 * softmax(scores))
         # The first of a few maps follows from the others.
         maps, n_shapes = (maps[1:], len(maps) - 1) if len(maps) <= 3 else (maps, 0)
         n_tones = len(maps) if len(maps) <= _MOST_TONES else 0
         context = list(enumerate(filter_octaves(maps, n_shapes, n_tones, False, first=1), 1))
     return context
+
+
+def _add_blotches(doubt: float, rng: np.random.Generator, scores: np.ndarray) -> None:
+    """Make a training image's map as patchy as a new image's will be."""
+    strength, shape = rng.uniform(0, doubt), np.array(scores.shape[1:])
+    for plane in scores:
+        noises = (rng.standard_normal(shape // size + 2, np.float32) for size in (8, 24))
+        small = (shape[::-1] // 4 + 1).tolist()
+        first, second = (cv2.resize(one, small, interpolation=cv2.INTER_CUBIC) for one in noises)
+        plane += cv2.resize(strength * (first + second), plane.shape[::-1])
 
 
 def _sample_rows(
@@ -100,17 +123,17 @@ def _sample_rows(
 
     def rows_of_copy(plan: tuple) -> tuple[np.ndarray, ...]:
         copy = copier.copy(*plan)
-        assert copy.classes is not None
         pixels, weights = copier.sample(copy.classes, count, plan[-1])
         own = _describe(copy)
-        context = _context(stages, own, 1)
+        spoil = partial(_add_blotches, recipe.doubt, plan[-1]) if recipe.doubt else None
+        context = _context(stages, own, 1, spoil)
         own = own if is_last else own[1:]
         table = read_octaves(own + context, *np.divmod(pixels, copy.classes.shape[1]))
         scales = [np.full(len(found), recipe.falloff ** max(n - 1, 0)) for n, found in own]
         if copy.codes is not None:
-            scales[-1][:] = 1
+            scales[-1][:] = recipe.code_scale
         scales += [np.full(len(found), recipe.context_falloff ** (n - 1)) for n, found in context]
-        return table, copy.classes.ravel()[pixels], weights, np.concatenate(scales)
+        return table, copy.classes.ravel()[pixels] % DRAWN, weights, np.concatenate(scales)
 
     parts = thread_map(rows_of_copy, copier.plan(n_copies, rng), n_jobs)
     tables, classes, weights, scales = zip(*parts, strict=True)
