@@ -214,6 +214,14 @@ class BackboneView(Encoder):
     ----------
     weights : array
         Those of the probe.
+
+    Examples
+    --------
+    >>> import learnseg
+    >>> images, labels = learnseg.datasets.make_shapes(3, 64, random_state=0)
+    >>> bel = learnseg.BEL.fast(backbone=lambda image: image[::4, ::4] / 255, holdout=0)
+    >>> bel.fit(images, labels).view_.n_channels
+    3
     """
 
     weights: np.ndarray

@@ -58,7 +58,7 @@ def filter_octaves(
     Returns
     -------
     list of (n_filters, h, w) arrays
-        One for each octave from `first`.
+        One for each octave from `first`. The planes' means come first.
     """
     octaves, pooled = [], []
     for _ in range(first, N_OCTAVES):
@@ -66,10 +66,9 @@ def filter_octaves(
         n_tones = min(n_tones, len(planes) - n_shapes)
         count = len(planes) + n_shapes * (3 + _N_JET + _N_LINES) + 2 * n_tones + len(pooled)
         found = np.empty((count, *planes[0].shape), np.float32)
-        at = 0
+        at = len(planes)
         for index, (plane, blurred) in enumerate(zip(planes, smooth, strict=True)):
-            found[at] = blurred
-            at += 1
+            found[index] = blurred
             if index < n_shapes + n_tones:
                 _detail(plane, blurred, found[at])
                 at += 1
@@ -89,7 +88,9 @@ def filter_octaves(
         octaves.append(found)
         if texture:
             kept = pooled[: _N_ENERGIES * (_POOLINGS - 1)]
-            pooled = [cv2.pyrDown(energy) for energy in (*_energies(found), *kept)]
+            pooled = [
+                cv2.pyrDown(energy) for energy in (*_energies(found[len(planes) - 1 :]), *kept)
+            ]
         planes = [np.ascontiguousarray(plane[::2, ::2]) for plane in smooth]
     return octaves
 

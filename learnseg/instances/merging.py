@@ -229,7 +229,7 @@ def _fit_classifier(rows: Sequence[_Rows], rng: np.random.Generator) -> Perceptr
     targets = (np.c_[~answers, answers] * weights[:, None]).astype(np.float32)
     # A cue that hardly varies among a few rows must not be enlarged until it seems to.
     scales = cues.std(axis=0) / (cues.std(axis=0) + _LEAST_SPREAD) + 1e-3
-    return fit_perceptron(cues, targets, [_WIDTH], _STEPS, rng, 1.0, scales, _NOISE)
+    return fit_perceptron(cues, targets, [_WIDTH], _STEPS, scales, _NOISE, rng)
 
 
 def _score(

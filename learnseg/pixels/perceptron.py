@@ -94,7 +94,7 @@ class Perceptron:
 
 def fit_perceptron(
     table: np.ndarray,
-    classes: np.ndarray,
+    targets: np.ndarray,
     widths: Sequence[int],
     n_steps: int,
     scales: np.ndarray,
@@ -107,9 +107,10 @@ def fit_perceptron(
     ----------
     table : (n_rows, n_inputs) float32 array
         It is overwritten.
-    classes : (n_rows,) array of int
+    targets : (n_rows, n_classes) float32 array
+        Each row's probabilities, times its weight.
     widths : sequence of int
-        Of the hidden layers, and then the number of classes.
+        Of the hidden layers.
     n_steps : int
     scales : (n_inputs,) array
         The deviation that each input is given. A smaller one makes it costlier to rely on.
@@ -124,7 +125,7 @@ def fit_perceptron(
     mean, whitening = _whitening(table[:: len(table) // 10_000 + 1], scales)
     for part in blocks(len(table), 4096):
         table[part] = (table[part] - mean) @ whitening
-    shapes = list(pairwise([table.shape[1], *widths]))
+    shapes = list(pairwise([table.shape[1], *widths, targets.shape[1]]))
     values, slopes, momenta, squares = np.zeros(
         (4, sum((n + 1) * m for n, m in shapes)), np.float32
     )
@@ -140,7 +141,7 @@ def fit_perceptron(
             inputs.append(inputs[-1] @ layer[:-1])
             _rectify_rows(inputs[-1], layer[-1])
         errors = inputs[-1] @ layers[-1][:-1]
-        _softmax_errors(errors, layers[-1][-1], classes[rows].astype(np.int64))
+        _softmax_errors(errors, layers[-1][-1], targets[rows])
         for index in reversed(range(len(layers))):
             np.matmul(inputs[index].T, errors, out=layer_slopes[index][:-1])
             _column_sums(errors, layer_slopes[index][-1])
@@ -217,10 +218,10 @@ def _column_sums(errors: np.ndarray, sums: np.ndarray) -> None:
 
 
 @kernel
-def _softmax_errors(scores: np.ndarray, biases: np.ndarray, classes: np.ndarray) -> None:
+def _softmax_errors(scores: np.ndarray, biases: np.ndarray, targets: np.ndarray) -> None:
     """Replace the scores by the slopes of the summed cross-entropy."""
     for i in range(len(scores)):
-        most, total = np.float32(-np.inf), _ZERO
+        most, total, weight = np.float32(-np.inf), _ZERO, _ZERO
         for k in range(len(biases)):
             scores[i, k] += biases[k]
             most = max(most, scores[i, k])
@@ -228,8 +229,9 @@ def _softmax_errors(scores: np.ndarray, biases: np.ndarray, classes: np.ndarray)
             # The floor keeps denormal numbers, which are slow, out of the products.
             scores[i, k] = np.exp(max(scores[i, k] - most, np.float32(-20)))
             total += scores[i, k]
+            weight += targets[i, k]
         for k in range(len(biases)):
-            scores[i, k] = scores[i, k] / total - np.float32(k == classes[i])
+            scores[i, k] = weight * scores[i, k] / total - targets[i, k]
 
 
 @kernel

@@ -29,6 +29,11 @@ class Exposure:
     ----------
     centre, spread : (C,) arrays
         The channels of an RGB image share theirs, which keeps its colours.
+
+    Examples
+    --------
+    >>> Exposure.of(np.tile([10.0, 10, 30, 30, 50, 50], (4, 1))[..., None])
+    Exposure(centre=array([30.]), spread=array([10.]))
     """
 
     centre: np.ndarray

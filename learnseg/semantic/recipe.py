@@ -19,6 +19,7 @@ class Recipe:
     # than the one before, against the noise that is added to all inputs.
     falloff: float = 0.6
     context_falloff: float = 0.85
+    colour_scale: float = 1.0
     code_scale: float = 0.3
     input_noise: float = 0.3
     # The greatest deviation of the blotches that spoil the scores which a stage learns to mend.
@@ -38,22 +39,23 @@ class Recipe:
     noise: float = 0.3
     lighting: float = 0.7
 
-    def adapted(self, effort: float, area: int, lighting: float) -> "Recipe":
+    def adapted(self, effort: float, area: int, lighting: float, n_classes: int) -> "Recipe":
         """Return the recipe for images of so many pixels, which bear this share of relighting."""
         # Small images are soon learned, and further copies of them show nothing new.
         effort *= min(1, max(0.2, area / 250_000))
+        steps = self.n_steps * effort * max(1, n_classes / 8) ** 0.5
         return replace(
             self,
             n_pixels=min(self.n_pixels * effort, 150 * area),
             n_rows=max(self.n_rows * min(effort, 2), 4000),
-            n_steps=max(self.n_steps * effort, 200),
+            n_steps=max(steps, 200, 30 * n_classes),
             lighting=self.lighting * lighting,
         )
 
 
-FROM_MASKS = Recipe()
+_FROM_MASKS = Recipe()
 # Strokes first train one stage, whose guesses then stand in for masks.
-FROM_STROKES = Recipe(
+_FROM_STROKES = Recipe(
     n_stages=1,
     n_pixels=4e6,
     n_rows=40_000,
@@ -62,7 +64,7 @@ FROM_STROKES = Recipe(
     tunes_offsets=False,
     lighting=0.5,
 )
-FROM_GUESSES = Recipe(
+_FROM_GUESSES = Recipe(
     n_stages=2,
     n_pixels=3e6,
     n_rows=60_000,
@@ -70,6 +72,7 @@ FROM_GUESSES = Recipe(
     doubt=2,
     balance=0,
     border_share=0,
-    stroke_share=0.1,
+    stroke_share=0.03,
     tunes_offsets=False,
 )
+RECIPES = {"masks": _FROM_MASKS, "strokes": _FROM_STROKES, "guesses": _FROM_GUESSES}

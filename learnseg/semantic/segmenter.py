@@ -50,7 +50,7 @@ from learnseg.pixels.training import hold_some
 from learnseg.semantic.copies import CODE_OCTAVE, NO_DATA, UNLABELLED, Field, count_classes
 from learnseg.semantic.exposure import MOST_PLANES, Exposure, sample_bands, select_bands
 from learnseg.semantic.lighting import Swatches, choose_lighting
-from learnseg.semantic.recipe import FROM_GUESSES, FROM_MASKS, FROM_STROKES
+from learnseg.semantic.recipe import RECIPES
 from learnseg.semantic.stages import best_class, class_scores, fit_stages, softmax
 from learnseg.semantic.strokes import are_strokes, complete_strokes
 
@@ -95,6 +95,14 @@ class SemanticSegmenter(Saveable):
         A pixel's class depends on the image within about this many pixels, and on its `Exposure`.
     alignment : int
         Blocks of an image agree with the whole if they start on multiples of this.
+    recipes : dict
+        The fixed settings of training, which experiments replace to measure each part.
+
+    References
+    ----------
+    Tu, "Auto-context and its application to high-level vision tasks", CVPR 2008.
+
+    Bansal, Chen, Russell, Gupta and Ramanan, "PixelNet", 2017.
 
     Examples
     --------
@@ -119,6 +127,7 @@ class SemanticSegmenter(Saveable):
     )
     reach = 192
     alignment = 32
+    recipes = RECIPES
 
     def __init__(
         self,
@@ -173,16 +182,17 @@ class SemanticSegmenter(Saveable):
             # 2. Learn how to turn channels, views and a backbone's maps into planes.
             lighting, from_strokes = new._fit_inputs(images, indices, rng)
             fields = new._labelled_fields(images, indices, rng)
-            amounts = self.effort, sum(field.classes.size for field in fields), lighting
+            n_classes, area = len(new.legend_), sum(field.classes.size for field in fields)
+            amounts = self.effort, area, lighting, n_classes
+            recipes = {name: one.adapted(*amounts) for name, one in self.recipes.items()}
 
             # 3. Guess the pixels between strokes.
-            recipe, n_classes = FROM_MASKS.adapted(*amounts), len(new.legend_)
             if from_strokes:
                 logger.info("The labels are strokes, so the pixels between them will be guessed.")
-                first, recipe = FROM_STROKES.adapted(*amounts), FROM_GUESSES.adapted(*amounts)
-                fields = complete_strokes(fields, n_classes, first, rng, self.n_jobs)
+                fields = complete_strokes(fields, n_classes, recipes["strokes"], rng, self.n_jobs)
 
             # 4. Fit the stages on copies of the images under other conditions.
+            recipe = recipes["guesses" if from_strokes else "masks"]
             new.stages_ = fit_stages(fields, n_classes, recipe, rng, self.n_jobs)
         self.seen_ = Fingerprints.of(images, self.n_jobs)
         for name in self.fitted_attributes:

@@ -67,7 +67,9 @@ def fit_stages(
         kept = table[some].copy()
         widths = [max(width, 2 * n_classes) for width in recipe.widths]
         descent = int(share * recipe.n_steps), scales, recipe.input_noise
-        stage = fit_perceptron(table, classes, [*widths, n_classes], *descent, rng)
+        stage = fit_perceptron(
+            table, np.eye(n_classes, dtype=np.float32)[classes], widths, *descent, rng
+        )
         if is_last and recipe.tunes_offsets:
             offsets = _best_offsets(stage.scores(kept), classes[some], weights[some])
             stage = replace(stage, biases=(*stage.biases[:-1], stage.biases[-1] + offsets))
@@ -130,6 +132,8 @@ def _sample_rows(
         own = own if is_last else own[1:]
         table = read_octaves(own + context, *np.divmod(pixels, copy.classes.shape[1]))
         scales = [np.full(len(found), recipe.falloff ** max(n - 1, 0)) for n, found in own]
+        for octave in scales[:2]:
+            octave[: len(copy.planes)] *= recipe.colour_scale
         if copy.codes is not None:
             scales[-1][:] = recipe.code_scale
         scales += [np.full(len(found), recipe.context_falloff ** (n - 1)) for n, found in context]

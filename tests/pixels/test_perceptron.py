@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from scipy.optimize import approx_fprime
+from scipy.special import log_softmax
 
 from learnseg.features.scale_space import filter_octaves, read_octaves
 from learnseg.pixels import perceptron
@@ -11,26 +13,29 @@ def test_it_learns_what_no_linear_rule_can_in_any_units():
     points = rng.uniform(-1, 1, (6000, 2))
     classes = np.where(np.hypot(*points.T) < 0.4, 2, points.prod(axis=1) > 0)
     table = np.float32(np.c_[points * [1000, 0.1] + [5000, 0], np.ones(6000)])
-    model = fit_perceptron(table[:5000].copy(), classes, [32, 16, 3], 1000, np.ones(3), 0.01, rng)
+    model = fit_perceptron(
+        table[:5000].copy(),
+        np.eye(3, dtype="f4")[classes[:5000]],
+        [32, 16],
+        1000,
+        np.ones(3),
+        0.01,
+        rng,
+    )
     assert np.mean(model.scores(table[5000:]).argmax(axis=1) == classes[5000:]) > 0.95
 
 
-def test_its_steps_are_those_of_torch():
-    torch = pytest.importorskip("torch")
+def test_the_errors_are_the_slopes_of_the_weighted_cross_entropy():
     rng = np.random.default_rng(0)
-    values, momenta, squares = rng.normal(size=(3, 9)).astype("f4") * np.float32([[1], [0], [0]])
-    theirs = torch.tensor(values, requires_grad=True)
-    optimiser = torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), weight_decay=0.05)
-    classes = np.array([0, 2, 1])
-    for step in range(1, 20):
-        errors = values.reshape(3, 3).copy()
-        perceptron._softmax_errors(errors, np.zeros(3, "f4"), classes)
-        perceptron._adam(values, errors.ravel(), momenta, squares, step, *np.float32([0.01, 0.05]))
-        optimiser.zero_grad()
-        loss = torch.nn.CrossEntropyLoss(reduction="sum")
-        loss(theirs.reshape(3, 3), torch.tensor(classes)).backward()
-        optimiser.step()
-    np.testing.assert_allclose(values, theirs.detach(), atol=1e-3)
+    scores, targets = rng.random((2, 5, 3), np.float32)
+    biases = rng.random(3, np.float32)
+
+    def loss(flat):
+        return -np.sum(targets * log_softmax(flat.reshape(5, 3) + biases, axis=1))
+
+    slopes = approx_fprime(scores.ravel().astype(float), loss)
+    perceptron._softmax_errors(scores, biases, targets)
+    np.testing.assert_allclose(scores.ravel(), slopes, atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 2500), (67, 90)])

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 import learnseg as ls
 from learnseg.semantic.copies import NO_DATA, UNLABELLED, Copier, Field
-from learnseg.semantic.recipe import FROM_MASKS
+from learnseg.semantic.recipe import Recipe
 from learnseg.semantic.stages import best_class
 from learnseg.semantic.strokes import are_strokes, estimate_shares
 
@@ -84,7 +84,7 @@ def test_an_empty_field_is_not_stretched_into_objects():
 
 def test_results_are_in_the_labels_own_values_or_colours():
     colours = np.uint8([[0, 0, 200], [0, 180, 0], [250, 0, 0]])
-    for values in np.int32([-5, 7, 1000]), colours:
+    for values in np.int32([3, 7, 1000]), colours:
         model = quick().fit(IMAGES, [values[mask] for mask in MASKS])
         np.testing.assert_array_equal(model.classes_, values)
         assert model.segment(NEW).dtype == values.dtype
@@ -212,7 +212,16 @@ def test_files_and_pickles_give_the_same_bits(tmp_path):
         ({}, [NEW], [TRUTH * 0], "single class"),
         ({"unlabelled": 0}, [NEW], [TRUTH // 2], "single class"),
         ({"unlabelled": 0}, [NEW], [TRUTH * 0], "ignored or unlabelled"),
-        ({}, [NEW], [regions(0, count=51)], "51 classes"),
+        (
+            {},
+            [NEW],
+            [
+                np.kron(
+                    np.random.default_rng(0).permutation(64).reshape(8, 8), np.ones((12, 12), int)
+                )
+            ],
+            "64 classes",
+        ),
         ({}, [np.where(TRUTH == 2, np.nan, NEW)], [TRUTH], "class 2 has no labelled pixel"),
         ({"effort": 0}, [NEW], [TRUTH], "effort"),
         ({"views": ["grey"]}, [NEW], [TRUTH], "function of the image"),
@@ -255,7 +264,7 @@ def test_em_finds_the_true_shares():
 
 def test_weights_undo_the_uneven_sampling():
     rng, classes = np.random.default_rng(0), np.int16(regions(0, count=10) == 9)
-    copier = Copier([Field(np.zeros((1, 96, 96), "f4"), 0, classes)], FROM_MASKS, rng)
+    copier = Copier([Field(np.zeros((1, 96, 96), "f4"), 0, classes)], Recipe(), rng)
     pixels, weights = copier.sample(classes, 5000, rng)
     assert classes.ravel()[pixels].mean() > 0.2
     assert np.average(classes.ravel()[pixels], weights=weights) == pytest.approx(0.1, abs=0.01)
