@@ -153,15 +153,6 @@ class Encoder:
         A function's answer to a test pattern.
     axes : tuple of float16 arrays
         For each layer, its mean and then its scaled principal axes.
-
-    Examples
-    --------
-    >>> import learnseg
-    >>> from learnseg.datasets import make_shapes
-    >>> bel = learnseg.BEL.fast(backbone=lambda image: image[::4, ::4] / 255, n_stages=1)
-    >>> view = bel.fit(*make_shapes(2, 48)).view_
-    >>> view.n_channels, view.digest
-    (3, '')
     """
 
     backbone: Backbone
@@ -218,10 +209,11 @@ class BackboneView(Encoder):
     Examples
     --------
     >>> import learnseg
-    >>> images, labels = learnseg.datasets.make_shapes(3, 64, random_state=0)
-    >>> bel = learnseg.BEL.fast(backbone=lambda image: image[::4, ::4] / 255, holdout=0)
-    >>> bel.fit(images, labels).view_.n_channels
-    3
+    >>> from learnseg.datasets import make_shapes
+    >>> bel = learnseg.BEL.fast(backbone=lambda image: image[::4, ::4] / 255, n_stages=1)
+    >>> view = bel.fit(*make_shapes(2, 48)).view_
+    >>> view.n_channels, view.digest
+    (3, '')
     """
 
     weights: np.ndarray

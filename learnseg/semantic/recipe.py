@@ -43,12 +43,15 @@ class Recipe:
         """Return the recipe for images of so many pixels, which bear this share of relighting."""
         # Small images are soon learned, and further copies of them show nothing new.
         effort *= min(1, max(0.2, area / 250_000))
-        steps = self.n_steps * effort * max(1, n_classes / 8) ** 0.5
+        # Many classes lie closer together, and their colours must be read more exactly.
+        crowding = max(1, n_classes / 6)
         return replace(
             self,
             n_pixels=min(self.n_pixels * effort, 150 * area),
-            n_rows=max(self.n_rows * min(effort, 2), 4000),
-            n_steps=max(steps, 200, 30 * n_classes),
+            n_rows=max(self.n_rows * min(effort, 2), 4000, 500 * n_classes),
+            n_steps=max(self.n_steps * effort, 200, 40 * n_classes),
+            colour_scale=self.colour_scale * crowding,
+            input_noise=self.input_noise / crowding**0.5,
             lighting=self.lighting * lighting,
         )
 

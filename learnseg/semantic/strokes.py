@@ -3,7 +3,7 @@
 Strokes lie in the middles of regions, and give a rare class as many pixels as a common one. So a
 model of the strokes alone has never seen a border, and finds too much of a rare class.
 
-1. Fit one stage on the strokes, and run it on their images.
+1. Fit one stage on the strokes, with tiny ones enlarged, and run it on their images.
 2. Estimate each class's true share of the pixels, and correct the scores for it: Saerens, Latinne
    and Decaestecker, "Adjusting the outputs of a classifier to new a priori probabilities", 2002.
 3. Smooth the probabilities, and spread the strokes, as far as the image's edges.
@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from learnseg._parallel import thread_map
-from learnseg.features.filters import derivatives, domain_transform_filter, magnitude
+from learnseg.features.filters import blur, derivatives, domain_transform_filter, magnitude
 from learnseg.semantic.copies import DRAWN, NO_DATA, UNLABELLED, Field, count_classes
 from learnseg.semantic.recipe import Recipe
 from learnseg.semantic.stages import best_class, class_scores, fit_stages, softmax
@@ -25,6 +25,8 @@ from learnseg.semantic.stages import best_class, class_scores, fit_stages, softm
 _GUESSED_PIXELS = 2_500_000
 # The scores of a regularised model are too even, and the blur around a thin class looks like it.
 _PRIOR_POWER = 1.3
+# A class with fewer pixels than this also takes those of its colour within so many of them.
+_DOTS, _GROWTH = 300, 20
 _SMOOTHED_SHARE, _STROKE_WEIGHT = 0.7, 10
 # Smoothing reaches so many pixels, and falls to a third across a slope of this many spreads.
 _REACH, _HOLDING_SLOPE = 20, 0.1
@@ -52,13 +54,14 @@ def complete_strokes(
     n_jobs: int | None,
 ) -> list[Field]:
     """Return the fields with a guess at each unlabelled pixel, and with strokes marked `DRAWN`."""
-    stages = fit_stages(fields, n_classes, recipe, rng, n_jobs)
+    grown = _grow_dots(fields, n_classes)
+    stages = fit_stages(grown, n_classes, recipe, rng, n_jobs)
     order = rng.permutation(len(fields))
     areas = np.array([fields[index].classes.size for index in order])
     chosen = order[areas.cumsum() - areas < _GUESSED_PIXELS].tolist()
     scores = list(thread_map(lambda index: class_scores(stages, fields[index]), chosen, n_jobs))
 
-    sampled = sum(count_classes(one.classes, n_classes) for one in fields) ** (1 - recipe.balance)
+    sampled = sum(count_classes(one.classes, n_classes) for one in grown) ** (1 - recipe.balance)
     sampled = sampled / np.sum(sampled)
     some = np.hstack([one[:, ::4, ::4].reshape(n_classes, -1) for one in scores])
     shares = estimate_shares(softmax(some[:, :: some.shape[1] // 30_000 + 1].copy()), sampled)
@@ -73,6 +76,28 @@ def complete_strokes(
         return replace(field, classes=classes)
 
     return list(thread_map(complete, range(len(fields)), n_jobs))
+
+
+def _grow_dots(fields: Sequence[Field], n_classes: int) -> list[Field]:
+    """Enlarge tiny strokes, or a model would know them by their noise."""
+    counts = np.sum([count_classes(field.classes, n_classes) for field in fields], axis=0)
+    if counts.min() >= _DOTS:
+        return list(fields)
+    values = np.hstack([field.planes[:, field.classes >= 0] for field in fields])
+    drawn = np.concatenate([field.classes[field.classes >= 0] for field in fields])
+    means = np.array([values[:, drawn == k].mean(axis=1) for k in range(n_classes)])
+    gaps = np.sort(np.linalg.norm(means[:, None] - means, axis=2))[:, 1]
+    grown, square = [], np.ones((2 * _GROWTH + 1,) * 2, np.uint8)
+    for field in fields:
+        classes, smooth = field.classes.copy(), np.dstack([blur(p, 0.7) for p in field.planes])
+        for k in np.flatnonzero(counts < _DOTS):
+            near = (cv2.dilate((field.classes == k).view(np.uint8), square) > 0) & (
+                classes == UNLABELLED
+            )
+            alike = np.linalg.norm(smooth[near] - means[k], axis=1) < gaps[k] / 4
+            classes[near] = np.where(alike, k, UNLABELLED)
+        grown.append(replace(field, classes=classes))
+    return grown
 
 
 def estimate_shares(probabilities: np.ndarray, sampled: np.ndarray) -> np.ndarray:
