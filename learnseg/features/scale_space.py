@@ -58,17 +58,19 @@ def filter_octaves(
     Returns
     -------
     list of (n_filters, h, w) arrays
-        One for each octave from `first`. The planes' means come first.
+        One for each octave from `first`. The planes' means come first, and in octave 0 the
+        planes themselves before those.
     """
     octaves, pooled = [], []
-    for _ in range(first, N_OCTAVES):
+    for number in range(first, N_OCTAVES):
         smooth = [_blur(plane) for plane in planes]
+        values = smooth if number else [*planes, *smooth]
         n_tones = min(n_tones, len(planes) - n_shapes)
-        count = len(planes) + n_shapes * (3 + _N_JET + _N_LINES) + 2 * n_tones + len(pooled)
+        count = len(values) + n_shapes * (3 + _N_JET + _N_LINES) + 2 * n_tones + len(pooled)
         found = np.empty((count, *planes[0].shape), np.float32)
-        at = len(planes)
+        at = len(values)
+        np.stack(values, out=found[:at])
         for index, (plane, blurred) in enumerate(zip(planes, smooth, strict=True)):
-            found[index] = blurred
             if index < n_shapes + n_tones:
                 _detail(plane, blurred, found[at])
                 at += 1
@@ -89,7 +91,7 @@ def filter_octaves(
         if texture:
             kept = pooled[: _N_ENERGIES * (_POOLINGS - 1)]
             pooled = [
-                cv2.pyrDown(energy) for energy in (*_energies(found[len(planes) - 1 :]), *kept)
+                cv2.pyrDown(energy) for energy in (*_energies(found[len(values) - 1 :]), *kept)
             ]
         planes = [np.ascontiguousarray(plane[::2, ::2]) for plane in smooth]
     return octaves

@@ -18,7 +18,7 @@ CODE_OCTAVE = 3
 # Beside a class's number, a pixel may hold one of the first two, or the number plus the third.
 UNLABELLED, NO_DATA, DRAWN = -1, -2, 64
 
-_SIDE = 384
+_SIDE = 224
 _ANCHORS = 64
 _CANDIDATES = 6
 _BORDER = np.ones((5, 5), np.uint8)

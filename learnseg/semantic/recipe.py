@@ -60,7 +60,7 @@ _FROM_MASKS = Recipe()
 # Strokes first train one stage, whose guesses then stand in for masks.
 _FROM_STROKES = Recipe(
     n_stages=1,
-    n_pixels=4e6,
+    n_pixels=2.5e6,
     n_rows=40_000,
     n_steps=1000,
     border_share=0,
@@ -69,7 +69,7 @@ _FROM_STROKES = Recipe(
 )
 _FROM_GUESSES = Recipe(
     n_stages=2,
-    n_pixels=3e6,
+    n_pixels=2.5e6,
     n_rows=60_000,
     n_steps=1500,
     doubt=2,

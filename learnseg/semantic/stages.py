@@ -22,7 +22,7 @@ from learnseg.semantic.recipe import Recipe
 Responses = list[tuple[int, np.ndarray]]
 
 _MOST_TONES = 12
-_MOST_COPIES = 600
+_MOST_COPIES = 1500
 _OFFSETS = 0, -0.25, 0.25, -0.5, 0.5, -0.75, 0.75, -1, 1, -1.5, 1.5, -2, 2
 
 
@@ -132,8 +132,7 @@ def _sample_rows(
         own = own if is_last else own[1:]
         table = read_octaves(own + context, *np.divmod(pixels, copy.classes.shape[1]))
         scales = [np.full(len(found), recipe.falloff ** max(n - 1, 0)) for n, found in own]
-        for octave in scales[:2]:
-            octave[: len(copy.planes)] *= recipe.colour_scale
+        scales[0][: len(copy.planes)] *= recipe.colour_scale
         if copy.codes is not None:
             scales[-1][:] = recipe.code_scale
         scales += [np.full(len(found), recipe.context_falloff ** (n - 1)) for n, found in context]

@@ -24,7 +24,9 @@ from learnseg.semantic.stages import best_class, class_scores, fit_stages, softm
 # Of larger sets, tiles of about so many pixels get guesses. The others keep just their strokes.
 _GUESSED_PIXELS = 2_500_000
 # The scores of a regularised model are too even, and the blur around a thin class looks like it.
-_PRIOR_POWER = 1.3
+_PRIOR_POWER = 1.6
+# What a class's score loses in an image that has strokes of two others but none of its own.
+_ABSENT = np.float32(2.3)
 # A class with fewer pixels than this also takes those of its colour within so many of them.
 _DOTS, _GROWTH = 300, 20
 _SMOOTHED_SHARE, _STROKE_WEIGHT = 0.7, 10
@@ -71,7 +73,9 @@ def complete_strokes(
         field = fields[index]
         classes = np.where(field.classes >= 0, field.classes + DRAWN, field.classes)
         if index in chosen:
-            guesses = _spread(softmax(scores[chosen.index(index)] + offsets), field)
+            absent = count_classes(field.classes, n_classes)[:, None, None] == 0
+            own = offsets - _ABSENT * (absent & (np.count_nonzero(~absent) > 1))
+            guesses = _spread(softmax(scores[chosen.index(index)] + own), field)
             classes = np.where(classes == UNLABELLED, guesses, classes)
         return replace(field, classes=classes)
 

@@ -21,7 +21,9 @@ def blurred(plane):
 
 def test_each_octave_has_the_jet_of_its_blurred_plane():
     plane = noise(37, 50)
-    for found in filter_octaves([plane], 1, 0, texture=False)[:3]:
+    first, *others = filter_octaves([plane], 1, 0, texture=False)
+    np.testing.assert_array_equal(first[0], plane)
+    for found in first[1:], *others[:2]:
         smooth = blurred(plane)
 
         def filtered(weights, smooth=smooth):
@@ -48,7 +50,7 @@ def test_lines_are_means_along_eight_directions():
     means -= np.mean(means, axis=0)
     expected = compressed(np.array([means.max(axis=0), means.min(axis=0), means[0], means[4]]))
     found = filter_octaves([plane], 1, 0, texture=False)[0]
-    np.testing.assert_allclose(found[10:14], expected, atol=1e-4)
+    np.testing.assert_allclose(found[11:15], expected, atol=1e-4)
 
 
 def test_texture_tells_stripes_of_equal_brightness_apart():
