@@ -13,6 +13,7 @@ import numpy as np
 
 from learnseg.semantic.copies import draw_lighting
 from learnseg.semantic.exposure import Exposure, fit_mixing
+from learnseg.semantic.recipe import Colours
 
 logger = logging.getLogger("learnseg")
 
@@ -26,8 +27,8 @@ _AFFORDABLE = 0.2
 
 def choose_lighting(
     swatches: Sequence["Swatches"], rng: np.random.Generator
-) -> tuple[Exposure | None, np.ndarray, float]:
-    """Return the exposure that all images share, if any, the mixing, and how much to relight."""
+) -> tuple[Exposure | None, np.ndarray, Colours]:
+    """Return the exposure that all images share, if any, the mixing, and what colours tell."""
     classes, unmixed = (
         [one.classes for one in swatches],
         np.eye(len(swatches[0].values), dtype="f4"),
@@ -42,8 +43,8 @@ def choose_lighting(
     fixed_mixing, fixed_planes, fixed_error = under(fixed := _shared_exposure(swatches))
     if fixed_error < min(error / 2, error - _CLEAR_GAIN):
         logger.info("The images' values are taken as they are, with no correction for exposure.")
-        shared, mixing, planes = fixed, fixed_mixing, fixed_planes
-    return shared, mixing, _bearable_lighting(planes, classes, rng)
+        shared, mixing, planes, error = fixed, fixed_mixing, fixed_planes, fixed_error
+    return shared, mixing, Colours(error, _bearable_lighting(planes, classes, error, rng))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,16 +83,18 @@ def _shared_exposure(swatches: Sequence[Swatches]) -> Exposure:
 
 
 def _bearable_lighting(
-    planes: Sequence[np.ndarray], classes: Sequence[np.ndarray], rng: np.random.Generator
+    planes: Sequence[np.ndarray],
+    classes: Sequence[np.ndarray],
+    error: float,
+    rng: np.random.Generator,
 ) -> float:
     """Return the greatest share of the usual relighting that leaves the classes' colours apart."""
-    most = _error(planes, planes, classes) + _AFFORDABLE
     for strength in _STRENGTHS:
         changes = (draw_lighting(strength, *one.shape, rng) for one in planes)
         relit = [
             one * gains + offsets for one, (gains, offsets) in zip(planes, changes, strict=True)
         ]
-        if _error(planes, relit, classes) <= most:
+        if _error(planes, relit, classes) <= error + _AFFORDABLE:
             break
     return strength
 

@@ -4,6 +4,14 @@ from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
+class Colours:
+    """The `error` of a rule that reads only colour, and the share of relighting it `bears`."""
+
+    error: float
+    bears: float
+
+
+@dataclass(frozen=True)
 class Recipe:
     """How to train. Amounts are those of the last stage; each earlier one gets `early_share`."""
 
@@ -39,20 +47,22 @@ class Recipe:
     noise: float = 0.3
     lighting: float = 0.7
 
-    def adapted(self, effort: float, area: int, lighting: float, n_classes: int) -> "Recipe":
-        """Return the recipe for images of so many pixels, which bear this share of relighting."""
+    def adapted(self, effort: float, area: int, n_classes: int, colours: Colours) -> "Recipe":
+        """Return the recipe for images of so many pixels in all."""
         # Small images are soon learned, and further copies of them show nothing new.
         effort *= min(1, max(0.2, area / 250_000))
-        # Many classes lie closer together, and their colours must be read more exactly.
-        crowding = max(1, n_classes / 6)
+        # Many classes have few regions each, whose surroundings a model would learn by heart.
+        # If their colours tell them apart, it is to go by those.
+        crowding = max(1, n_classes / 6) if colours.error < 0.5 else 1
         return replace(
             self,
             n_pixels=min(self.n_pixels * effort, 150 * area),
             n_rows=max(self.n_rows * min(effort, 2), 4000, 500 * n_classes),
             n_steps=max(self.n_steps * effort, 200, 40 * n_classes),
             colour_scale=self.colour_scale * crowding,
-            input_noise=self.input_noise / crowding**0.5,
-            lighting=self.lighting * lighting,
+            falloff=self.falloff / crowding**0.6,
+            context_falloff=self.context_falloff / crowding**0.3,
+            lighting=self.lighting * colours.bears,
         )
 
 

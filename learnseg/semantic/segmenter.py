@@ -50,7 +50,7 @@ from learnseg.pixels.training import hold_some
 from learnseg.semantic.copies import CODE_OCTAVE, NO_DATA, UNLABELLED, Field, count_classes
 from learnseg.semantic.exposure import MOST_PLANES, Exposure, sample_bands, select_bands
 from learnseg.semantic.lighting import Swatches, choose_lighting
-from learnseg.semantic.recipe import RECIPES
+from learnseg.semantic.recipe import RECIPES, Colours
 from learnseg.semantic.stages import best_class, class_scores, fit_stages, softmax
 from learnseg.semantic.strokes import are_strokes, complete_strokes
 
@@ -180,10 +180,10 @@ class SemanticSegmenter(Saveable):
         _check_class_count(new.legend_)
         with one_blas_thread():
             # 2. Learn how to turn channels, views and a backbone's maps into planes.
-            lighting, from_strokes = new._fit_inputs(images, indices, rng)
+            colours, from_strokes = new._fit_inputs(images, indices, rng)
             fields = new._labelled_fields(images, indices, rng)
             n_classes, area = len(new.legend_), sum(field.classes.size for field in fields)
-            amounts = self.effort, area, lighting, n_classes
+            amounts = self.effort, area, n_classes, colours
             recipes = {name: one.adapted(*amounts) for name, one in self.recipes.items()}
 
             # 3. Guess the pixels between strokes.
@@ -395,8 +395,8 @@ class SemanticSegmenter(Saveable):
 
     def _fit_inputs(
         self, images: Sequence[Any], indices: Sequence[np.ndarray], rng: np.random.Generator
-    ) -> tuple[float, bool]:
-        """Also return the relighting that the classes bear, and whether the labels are strokes."""
+    ) -> tuple[Colours, bool]:
+        """Also return what the classes' colours tell, and whether the labels are strokes."""
         self.input_format_ = InputFormat.of(images)
         swatches, some, stroked = [], [], []
         for number in rng.permutation(len(images)).tolist():
@@ -414,14 +414,14 @@ class SemanticSegmenter(Saveable):
             if len(some) == _IMAGES_MEASURED:
                 break
         require(some, "no labelled pixel lies where the images have data")
-        self.exposure_, self.mixing_, lighting = choose_lighting(swatches, rng)
+        self.exposure_, self.mixing_, colours = choose_lighting(swatches, rng)
         pictures = [self.input_format_.prepare(masking_nan(images[i])) for i in some if self.views]
         self.custom_views_ = tuple(
             CustomView.fit(name, function, pictures, as_cache(self.cache))
             for name, function in name_views(self.views).items()
         )
         votes, weights = np.transpose(stroked)
-        return lighting, bool(np.average(votes, weights=weights) > 0.5)
+        return colours, bool(np.average(votes, weights=weights) > 0.5)
 
     def _labelled_fields(
         self, images: Sequence[Any], indices: Sequence[np.ndarray], rng: np.random.Generator
