@@ -54,6 +54,7 @@ class ExperimentRun:
     asked_jobs: int | None = None
     digests: dict = field(default_factory=dict)
     started: float = field(default_factory=time.perf_counter)
+    processor_started: float = field(default_factory=time.process_time)
 
     def __post_init__(self):
         self.jobs = effective_n_jobs(self.asked_jobs or -1)
@@ -116,10 +117,11 @@ class ExperimentRun:
             print(f"{label}: " + ", ".join(f"{title} {_short(v)}" for title, v in row.items()))
         about = {"command": self.command, "quick": self.quick, "jobs": self.jobs}
         about |= {"models": self.digests, "running_seconds": time.perf_counter() - self.started}
+        about["processor_seconds"] = time.process_time() - self.processor_started
         write_record(self.records / f"{name}.json", name, {"rows": rows, **details, **about})
         print(f"Wrote {self.records / name}.json", flush=True)
 
-    def record_comparison(self, name, report):
+    def record_comparison(self, name, report, **details):
         """Store a comparison's scores as NAME.json, and each method's counts in NAME/."""
         for run in report.runs:
             run.save(self.method_record(name, run.name))
@@ -128,7 +130,7 @@ class ExperimentRun:
             label = row["method"] + " †" * row["pretrained"] + " ‡" * bool(row["seen"])
             label += " (published)" * (row["seconds"] is None)
             rows[label] = {title: row[key] for key, title in TITLES.items() if key in row}
-        self.record(name, rows)
+        self.record(name, rows, **details)
 
     def method_record(self, comparison, method):
         return self.records / comparison / (re.sub(r"\W+", "-", method) + ".json")
@@ -161,8 +163,11 @@ def cropped(data):
     return replace(data, **{name: list(map(cut, c, places)) for name, c in columns.items()})
 
 
-def main(description, experiments):
-    """Parse the command line, and call a function or one of a dict of them with the run."""
+def main(description, experiments, **flags):
+    """Parse the command line, and call a function or one of a dict of them with the run.
+
+    `flags` are the help texts of further switches, whose values the function gets by name.
+    """
     script = Path(sys.argv[0]).resolve()
     command = f"python -m experiments.{script.parent.name}.{script.stem}"
     parser = argparse.ArgumentParser(command, description=description)
@@ -181,6 +186,8 @@ def main(description, experiments):
         action="store_true",
         help="a trial that takes seconds, whose figures mean nothing; it writes to DIR/quick only",
     )
+    for flag, text in flags.items():
+        parser.add_argument(f"--{flag}", action="store_true", help=text)
     options = parser.parse_args()
     if options.jobs == 0:
         parser.error("--jobs cannot be 0")
@@ -197,6 +204,6 @@ def main(description, experiments):
         run.need("experiments")
     try:
         run.records.mkdir(parents=True, exist_ok=True)
-        experiment(run)
+        experiment(run, **{flag: getattr(options, flag) for flag in flags})
     except OSError as error:  # Missing data, or an output that cannot be written.
         raise SystemExit(str(error)) from error

@@ -3,24 +3,26 @@ import logging
 import re
 import runpy
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import cv2
 import pytest
 
 import learnseg as ls
-from experiments import measuring, running, tables
+from experiments import measuring, pages, running, tables
 from learnseg.io.digests import file_digest
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = sorted(f"{p.parent.name}.{p.stem}" for p in ROOT.glob("experiments/*/*.py"))
+PAPERS = [name for name in SCRIPTS if name.endswith(".paper")]
 INDEX = (ROOT / "experiments" / "README.md").read_text("utf-8")
 # Each row's command, and its cell of records.
 ROWS = dict(re.findall(r"^\| [^|]+ \| `([^`]+)` \|[^|]*\|[^|]+\| (.+) \|$", INDEX, re.MULTILINE))
 
 
 def records_of(command):
-    return re.findall(r"\(\.\./results/(.+?)\)", ROWS[command])
+    return re.findall(r"\(\.\./results/([^()]+\.json)\)", ROWS[command])
 
 
 @pytest.fixture
@@ -79,6 +81,23 @@ def test_the_tables_are_those_of_the_records():
     assert not dict(tables.stale_pages()).keys(), "run python -m experiments.tables"
 
 
+@pytest.mark.parametrize("name", PAPERS)
+def test_a_papers_page_is_that_of_the_records(name):
+    paper = import_module(f"experiments.{name}").PAPER
+    page = ROOT / "results" / paper.name / "README.md"
+    text = pages.page_text(paper, running.ExperimentRun(""))
+    assert page.read_text("utf-8") == text, f"run python -m experiments.{name} --reuse"
+    assert set(paper.steps) <= set(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("holds", "verdict"),
+    [(True, "Yes"), ([True, False], "In part"), ([False] * 2, "No"), (None, "Not tested")],
+)
+def test_a_verdict_follows_its_results(holds, verdict):
+    assert pages.Claim("", "", "", holds).verdict == verdict
+
+
 def test_records_hold_no_path():
     for record in ROOT.glob("results/**/*.json"):
         assert not re.search(r'"(/|~|[A-Z]:\\)', record.read_text("utf-8")), record
@@ -130,7 +149,6 @@ def test_a_child_reports_its_processor_time_or_its_error(tmp_path):
     "command",
     [
         "bel.boosters",
-        "pb.lite_options",
         "nicrf.ablations",
         "nicrf.baselines scores",
         "objcut.ablations terms",
@@ -143,6 +161,10 @@ def test_a_child_reports_its_processor_time_or_its_error(tmp_path):
 )
 def test_a_quick_run_writes_the_records_that_the_index_names(command, script, tmp_path):
     script(command, "--quick", "--jobs", 1, "--output", tmp_path)
+    assert_like_the_committed_records(command, tmp_path)
+
+
+def assert_like_the_committed_records(command, tmp_path):
     for name in records_of(command):
         record = json.loads((tmp_path / "quick" / name).read_bytes())
         committed = json.loads((ROOT / "results" / name).read_bytes())
@@ -156,6 +178,26 @@ def test_a_quick_run_writes_the_records_that_the_index_names(command, script, tm
     for path in tmp_path.rglob("*.json"):
         text = path.read_text("utf-8")
         assert ROOT.as_posix() not in text and tmp_path.as_posix() not in text
+
+
+@pytest.mark.usefixtures("data_root", "repository_untouched")
+@pytest.mark.parametrize("name", PAPERS)
+def test_one_command_writes_a_papers_page_and_reuses_its_records(name, script, tmp_path):
+    paper, options = import_module(f"experiments.{name}").PAPER, ("--quick", "--output", tmp_path)
+    script(name, *options, "--jobs", 1)
+    for command in paper.steps:
+        assert_like_the_committed_records(command, tmp_path)
+    page = tmp_path / "quick" / paper.name / "README.md"
+    text = page.read_text("utf-8")
+    pictures = re.findall(r"!\[.*\]\((.+)\)", text)
+    assert pictures and all((page.parent / picture).is_file() for picture in pictures)
+    assert "quick trial" in text and "Not timed" not in text
+
+    stamps = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.json")}
+    page.unlink()
+    script(name, *options, "--reuse")
+    assert page.read_text("utf-8") == text
+    assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
 
 
 @pytest.mark.usefixtures("data_root", "repository_untouched")

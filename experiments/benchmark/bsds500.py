@@ -1,15 +1,18 @@
 """Score every boundary detector on BSDS500's test split.
 
-`core` runs those without a backbone, and `deep` runs `edges-deep`. Each adds to the records that
-the other has left in the output folder.
+`core` runs those without a backbone; of these, `baselines` runs all but BEL, and `paper` only
+`edges-paper`. `deep` runs `edges-deep`. Each adds to the records that the others have left in the
+output folder.
 """
 
 import shutil
+from functools import partial
 
 import learnseg as ls
 from experiments.running import main
 
-CORE = ["sobel", "canny", "pb-lite", "pb", "gpb", "edges-paper", "edges-fast", "edges"]
+BASELINES = ["sobel", "canny", "pb-lite", "pb", "gpb"]
+CORE = [*BASELINES, "edges-paper", "edges-fast", "edges"]
 NAME = "benchmark/bsds500"
 
 
@@ -29,14 +32,11 @@ def score(run, names):
         shutil.copyfile(page / "curves.png", run.plots / "bsds500-curves.png")
 
 
-def core(run):
-    score(run, CORE)
-
-
 def deep(run):
     run.need("deep")
     score(run, ["edges-deep"])
 
 
 if __name__ == "__main__":
-    main(__doc__, {"core": core, "deep": deep})
+    groups = {"core": CORE, "baselines": BASELINES, "paper": ["edges-paper"]}
+    main(__doc__, {**{k: partial(score, names=v) for k, v in groups.items()}, "deep": deep})
