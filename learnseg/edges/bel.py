@@ -399,11 +399,11 @@ class BEL(LearnedDetector):
         def soft_tile(block: np.ndarray, limits: Any) -> np.ndarray:
             return _boundary_map(self, self.input_format_.prepare(block, limits), 1)
 
-        limits, parts = lazy_limits(self.input_format_, image), self.tiles(image.shape)
-        soft = map_tiles(soft_tile, image, parts, [limits], blend=True).clip(0, 1)
-        if not thin or self.target_ in AREA_TARGETS:
-            return soft
-        return map_tiles(lambda block: self.thin_map(None, block), soft, parts)
+        def finish(soft: np.ndarray) -> np.ndarray:
+            return self.thin_map(None, soft.clip(0, 1)) if thin else soft.clip(0, 1)
+
+        limits = lazy_limits(self.input_format_, image)
+        return map_tiles(soft_tile, image, self.tiles(image.shape), [limits], blend=finish)
 
     def tiles(self, shape: tuple[int, ...]) -> list[Tile]:
         """Return the tiles in which an image of `shape` is detected."""

@@ -5,6 +5,7 @@ the model each tile with a margin, by `dask.array.map_overlap`.
 """
 
 import copy
+import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -30,45 +31,44 @@ def map_tiles(
     *,
     dtype: Any = np.float32,
     depth: tuple[int, ...] = (),
-    blend: bool = False,
+    blend: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Any:
     """Return a Dask array of `function(block, *statistics)` for the extent of each tile.
 
-    The function returns `(h, w, *depth)` values. With `blend` they fade into those of the next
-    tiles, as in `map_in_tiles`, and otherwise each tile gives its core.
+    The function returns `(h, w, *depth)` values, and each tile gives its core. With `blend` the
+    values fade into those of the next tiles instead, as in `map_in_tiles`, and then go through
+    `blend`, which may look `FADE` pixels far.
     """
     import dask
-    from dask.graph_manipulation import bind
 
-    # A fresh copy of the reading tasks waits for the statistics. The original ones would keep
-    # every block in memory from the first pass to the second.
-    if waited := [one for one in statistics if dask.is_dask_collection(one)]:
-        image = bind(image, waited)
     rows, columns = chunks = _chunks(parts)
-    image = image.rechunk((rows, columns, *image.shape[2:]))
     halo = {axis: parts[0].extent[axis].stop - chunks[axis][0] for axis in (0, 1)}
-    margins = [FADE * (blend and len(sides) > 1) for sides in chunks]
+    margins = [FADE * (blend is not None and len(sides) > 1) for sides in chunks]
     kept = [tuple(side + 2 * m for side in sides) for sides, m in zip(chunks, margins, strict=True)]
-    pieces = image.map_overlap(
+    # One task holds the model, so that a cluster gets it once.
+    work = dask.delayed(_Work)(_opaque(function, parts, len(columns), margins), *statistics)
+    if any(map(dask.is_dask_collection, statistics)):
+        # Otherwise idle workers would read the whole image while the statistics are not ready.
+        image = _with_own_tasks(image, work)
+    pieces = image.rechunk((rows, columns, *image.shape[2:])).map_overlap(
         _run_tile,
         halo,
         boundary="none",
         trim=False,
-        # One task holds the model, so that a cluster gets it once.
-        work=dask.delayed(_Work)(_opaque(function, parts, len(columns), margins), *statistics),
+        work=work,
         chunks=(*kept, *depth),
         drop_axis=[2] if image.ndim == 3 and not depth else [],
         new_axis=[2] if image.ndim == 2 and depth else None,
         meta=np.empty((0,) * (2 + len(depth)), dtype),
     )
     if not any(margins):
-        return pieces
+        return pieces if blend is None else pieces.map_blocks(blend, meta=pieces._meta)
     return pieces.map_overlap(
         _add_margins,
         {axis: 2 * margin for axis, margin in enumerate(margins)},
         boundary=0,
         trim=False,
-        margins=margins,
+        plan=_opaque(blend, margins, pieces.numblocks),
         chunks=chunks,
         meta=np.empty((0, 0), dtype),
     )
@@ -109,7 +109,8 @@ def measure_sample(measure: Callable[[np.ndarray], Any], sample: Any) -> Any:
     """Return `measure` of a small Dask array, as a delayed value."""
     import dask
 
-    return dask.delayed(_measure, pure=False)(_opaque(measure), sample)
+    # Shared reading tasks would keep every block in memory until its second use.
+    return dask.delayed(_measure, pure=False)(_opaque(measure), _with_own_tasks(sample, None))
 
 
 def for_blocks(model: Any, image: Any) -> Any:
@@ -150,6 +151,36 @@ def _opaque(*values: Any) -> Callable[[], tuple[Any, ...]]:
     return lambda: values
 
 
+def _with_own_tasks(array: Any, first: Any) -> Any:
+    """Return an equal array whose tasks are its own, and start after the delayed value `first`.
+
+    This is `dask.graph_manipulation.bind`, which fails on sliced and rechunked arrays.
+    """
+    import dask
+    from dask.core import flatten, get_dependencies
+    from dask.highlevelgraph import HighLevelGraph
+
+    if any(hasattr(task, "client") for task in array.__dask_graph__().values()):
+        return array  # A cluster holds it already.
+    tasks = dict(dask.optimize(array)[0].__dask_graph__())
+    name = f"reread-{uuid.uuid4().hex}"
+    renamed: dict[Any, Any] = {key: (f"part-{name}", number) for number, key in enumerate(tasks)}
+    renamed |= {key: (name, *key[1:]) for key in flatten(array.__dask_keys__())}
+    gates, layer = [] if first is None else [first], {}
+    for key, task in tasks.items():
+        needs = list(get_dependencies(tasks, key))
+        inputs = [renamed[need] for need in needs] or [gate.key for gate in gates]
+        layer[renamed[key]] = (partial(_run_task, key, task, needs), *inputs)
+    graph = HighLevelGraph.from_collections(name, layer, gates)
+    return type(array)(graph, name, array.chunks, meta=array._meta)
+
+
+def _run_task(key: Any, task: Any, needs: list[Any], *values: Any) -> Any:
+    from dask.core import get
+
+    return get({key: task}, [key], cache=dict(zip(needs, values, strict=False)))[0]
+
+
 def _measure(measure: Callable[[], tuple[Any, ...]], sample: np.ndarray) -> Any:
     return measure()[0](masking_nan(sample))
 
@@ -173,16 +204,22 @@ def _run_tile(block: np.ndarray, work: _Work, block_id: tuple[int, ...]) -> np.n
     return padded[rows, columns].copy()
 
 
-def _add_margins(block: np.ndarray, margins: list[int]) -> np.ndarray:
-    """Add to a tile's weighted core what its neighbours put there."""
+def _add_margins(
+    block: np.ndarray, plan: Callable[[], tuple[Any, ...]], block_id: tuple[int, ...]
+) -> np.ndarray:
+    """Add to a tile's weighted values those of its neighbours, finish them, and keep the core."""
+    finish, margins, counts = plan()
+    core = [slice(None)] * 2
     for axis, m in enumerate(margins):
         if m:
             block = np.moveaxis(block, axis, 0)
-            core = block[3 * m : -3 * m].copy()
-            core[:m] += block[m : 2 * m]
-            core[-m:] += block[-2 * m : -m]
-            block = np.moveaxis(core, 0, axis)
-    return block
+            own = block[2 * m : -2 * m].copy()
+            own[: 2 * m] += block[: 2 * m]
+            own[-2 * m :] += block[-2 * m :]
+            before, after = m * (block_id[axis] > 0), m * (block_id[axis] < counts[axis] - 1)
+            core[axis] = slice(before, before + len(own) - 2 * m)
+            block = np.moveaxis(own[m - before : len(own) - m + after], 0, axis)
+    return finish(np.ascontiguousarray(block))[*core].copy()
 
 
 def _global_ids(

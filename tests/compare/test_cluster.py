@@ -2,12 +2,13 @@ import os
 import sys
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pytest
 import tifffile
 import zarr
 
-from learnseg import Canny
+from learnseg import Canny, load
 from learnseg.cli import main
 from learnseg.compare import ComparisonError, compare_methods, sweep
 from learnseg.compare.methods import open_method
@@ -95,6 +96,14 @@ def test_edges_writes_the_same_files_from_a_cluster_that_loses_a_worker(address,
     assert Path("killed").exists()
     for name in "a.png", "stack.tif", "slide.tif":
         assert Path("remote", name).read_bytes() == Path("local", name).read_bytes()
+
+
+def test_a_dask_array_may_be_held_by_the_cluster(address):
+    image = np.tile(IMAGES[0][..., 0] * np.uint16(3), (1, 25))
+    detector = load("edges-fast").set_params(working_size=None, n_jobs=1)
+    with distributed.Client(address):
+        for lazy in da.from_array(image, 400), da.from_array(image, 400).persist():
+            np.testing.assert_allclose(detector.detect(lazy), detector.detect(image), atol=1e-6)
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):

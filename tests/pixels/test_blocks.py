@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
+from dask.callbacks import Callback
 from scipy import ndimage
 
 import learnseg as ls
 from learnseg.io import read_slide
-from learnseg.pixels.blocks import map_tiles, number_objects
+from learnseg.pixels.blocks import map_tiles, measure_sample, number_objects
 from learnseg.pixels.tiles import map_in_tiles, tiles
 
 
@@ -42,7 +43,7 @@ def test_blended_blocks_equal_blended_tiles(shape):
         return np.float32(np.atleast_3d(block)[..., 0] / block.mean())
 
     image = np.random.default_rng(0).random(shape)
-    lazy = map_tiles(not_local, da.from_array(image, 333), tiles(shape), blend=True)
+    lazy = map_tiles(not_local, da.from_array(image, 333), tiles(shape), blend=np.copy)
     np.testing.assert_allclose(lazy.compute(), map_in_tiles(not_local, image, 1), rtol=1e-6)
 
 
@@ -93,6 +94,38 @@ def test_nothing_is_read_before_it_is_asked_for():
 def test_what_blocks_cannot_do_is_refused_unread(call, cause):
     with pytest.raises(ValueError, match=cause):
         call(unread((20_000, 20_000)))
+
+
+def test_few_blocks_are_in_memory_at_once():
+    image = da.random.default_rng(0).random((32 * 60, 32 * 4), chunks=40)[1:]
+    peak = measure_sample(np.max, image[::8, ::8])
+    scaled = map_tiles(np.divide, image, tiles(image.shape, 32, 4, 1), [peak], dtype=float)
+    held = []
+
+    def note(key, result, graph, state, worker):
+        held.append(sum(getattr(value, "nbytes", 0) for value in state["cache"].values()))
+
+    with Callback(posttask=note):
+        scaled.sum().compute(scheduler="synchronous")
+    assert 0 < max(held) < image.nbytes / 2
+
+
+@pytest.mark.parametrize(
+    "make", [lambda a: a[3:, ::-1], lambda a: a.rechunk(20), lambda a: a - a.mean()]
+)
+def test_an_array_may_come_from_any_graph(make):
+    image = make(da.from_array(blobs((40, 50))[0], 16))
+    np.testing.assert_array_equal(semantic().segment(image), semantic().segment(image.compute()))
+
+
+def test_instances_equal_those_in_memory_but_for_their_ids():
+    image, labels = blobs((96, 96), 1)
+    model = ls.InstanceSegmenter(effort=0.02, n_jobs=1).fit([image], [ndimage.label(labels)[0]])
+    image = blobs((64, 1700))[0]
+    whole, lazy = model.segment(image), model.segment(da.from_array(image, 500))
+    assert (lazy.numblocks, whole.max() > 30) == ((1, 2), True)
+    ids, first = np.unique(whole, return_index=True)
+    np.testing.assert_array_equal(lazy.compute(), np.where(ids, first + 1, 0)[whole])
 
 
 def test_a_whole_image_model_is_lazy_too():
