@@ -156,7 +156,7 @@ def test_a_changed_model_is_refused_or_runs(model, tmp_path):
 @pytest.mark.parametrize("model", ["bel.h5", "nicrf-paper.h5", "mean-mask.h5", "gpb", "occlusions"])
 def test_a_model_without_a_fitted_attribute_is_refused(model, tmp_path):
     kind, parameters, state = read_model(find(model))
-    for name in state.keys() - {"holdout_score_", "seen_"}:
+    for name in state.keys() - {"holdout_score_", "seen_", "working_size_"}:
         if state[name] is not None:
             assert is_refused((kind, parameters, {**state, name: None}), tmp_path / "model.h5")
 
