@@ -159,6 +159,7 @@ def cropped(data):
 
     places = [square(label) for label in data.labels]
     names = "images", "labels", "ignore", "segmentations", "clips", "masks", "disparities"
+    names += ("instances",)
     columns = {name: getattr(data, name) for name in names if getattr(data, name) is not None}
     return replace(data, **{name: list(map(cut, c, places)) for name, c in columns.items()})
 
