@@ -6,6 +6,7 @@ Merges happen in rounds, in each of which a region looks only at its neighbours.
 one part of an image does not depend on how large the rest is.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,9 +32,8 @@ CERTAINTIES = tuple(np.repeat([0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1
 _TO_EVEN_ODDS = 12
 _THRESHOLDS = np.linspace(0.1, 0.9, 17)
 _BORDERS_AT_ONCE = 50_000
-# A border counts half if its smaller side has so many labelled pixels.
-_HALF_WEIGHT_AREA = 20
-_WIDTH, _STEPS, _NOISE, _LEAST_SPREAD = 32, 600, 0.3, 0.03
+_WIDTH, _ROWS, _STEPS, _NOISE, _LEAST_SPREAD = 32, 40_000, 1000, 0.3, 0.03
+_HALF = 1.0
 # With fewer examples of false objects, or of true ones, every region is kept.
 _FEWEST_EXAMPLES = 10
 
@@ -51,6 +51,8 @@ class Merger:
         Whether two regions are parts of one object.
     certainties : tuple of float
         What `borders` must say for a merge, in each round.
+    least_area : float
+        A region with less than this outside its contacts joins a neighbour in any case.
     objects : Perceptron or None
         Whether a region is an object. None if every region is.
     """
@@ -58,12 +60,13 @@ class Merger:
     threshold: float
     borders: Perceptron
     certainties: tuple[float, ...]
+    least_area: float
     objects: Perceptron | None
 
     def __post_init__(self) -> None:
         rounds = self.certainties
         require(0 < len(rounds) < 100 and 0 < min(rounds) <= max(rounds) < 1, "bad rounds")
-        require(0 < self.threshold <= 1, "bad threshold")
+        require(0 < self.threshold <= 1 and self.least_area >= 0, "bad thresholds")
         for model, count in (self.borders, N_BORDER_CUES), (self.objects, N_REGION_CUES):
             sizes = model and (len(model.weights[0]), len(model.biases[-1]))
             require(sizes in (None, (count, 2)), "a classifier does not fit its cues")
@@ -71,12 +74,19 @@ class Merger:
     def separate(self, zones: np.ndarray) -> np.ndarray:
         """Return `(H, W)` int32 ids, from 1 without gaps, given each zone's probability."""
         fragments, graph = find_fragments(zones, self.threshold)
-        for state in _rounds(graph, partial(_judge, self.borders), self.certainties):
-            last = state
-        return self._numbers(last)[fragments]
+        rounds = _rounds(_start(graph), partial(_judge, self.borders), self.certainties)
+        return self._numbers(_last(rounds))[fragments]
 
     def _numbers(self, state: "_State") -> np.ndarray:
-        """Each fragment's object."""
+        """Each fragment's object, once specks have joined their neighbours."""
+
+        def judge(state: _State, borders: np.ndarray) -> np.ndarray:
+            sums = state.graph.sums[state.graph.sides(borders)[0]]
+            specks, odds = sums[:, 0] - sums[:, -1] < self.least_area, np.zeros(len(borders))
+            odds[specks] = 1 + _judge(self.borders, state, borders[specks])
+            return odds
+
+        state = _last(_rounds(state, judge, (0.5, 0.5)))
         kept = np.arange(len(state.graph)) > 0
         if self.objects is not None:
             kept[1:] = _probability(self.objects, region_cues(state.graph)) > 0.5
@@ -94,10 +104,18 @@ class _State(NamedTuple):
 _Judge = Callable[[_State, np.ndarray], np.ndarray]
 
 
-def _rounds(graph: RegionGraph, judge: _Judge, certainties: Sequence[float]) -> Iterator[_State]:
+def _start(graph: RegionGraph) -> _State:
+    return _State(np.arange(len(graph)), graph)
+
+
+def _last(states: Iterator[_State]) -> _State:
+    return deque(states, maxlen=1)[0]
+
+
+def _rounds(state: _State, judge: _Judge, certainties: Sequence[float]) -> Iterator[_State]:
     """Each round, a region joins its likeliest neighbour if that is larger and likely enough."""
-    state = _State(np.arange(len(graph)), graph)
     for certainty in certainties:
+        graph = state.graph
         borders = np.flatnonzero(graph.ends[:, 0])
         pairs, odds, best = graph.sides(borders), judge(state, borders), np.zeros(len(graph))
         for side in pairs:
@@ -105,8 +123,7 @@ def _rounds(graph: RegionGraph, judge: _Judge, certainties: Sequence[float]) -> 
         joined = pairs[:, (odds > certainty) & (odds == best[pairs[0]])]
         links = sparse.coo_array((np.ones(joined.shape[1]), tuple(joined)), (len(graph),) * 2)
         groups = connected_components(links, directed=False)[1]
-        graph = graph.merged(groups)
-        yield (state := _State(groups[state.regions], graph))
+        yield (state := _State(groups[state.regions], graph.merged(groups)))
 
 
 def _judge(model: Perceptron, state: _State, borders: np.ndarray) -> np.ndarray:
@@ -143,14 +160,18 @@ def fit_merger(
     threshold = _best_threshold(maps) if has_background else 1.0
     examples = [_example(zones, ids, threshold) for zones, ids in maps]
 
+    areas = np.concatenate([example.overlaps.sum(axis=0)[1:] for example in examples])
+    least, typical = np.quantile(areas[areas > 0], [0.05, 0.5])
+
     # 2. Learn which borders are false: along true merges first, then along the model's own.
     model, rows = None, []
     for _ in range(2):
-        rows += [row for example in examples for row in _border_rows(example, model, rng)]
+        rows += [row for one in examples for row in _border_rows(one, model, _HALF * typical, rng)]
         model = _fit_classifier(rows, rng)
     assert model is not None
-    courses = [list(_rounds(one.graph, partial(_judge, model), CERTAINTIES)) for one in examples]
-    merger = Merger(threshold, model, CERTAINTIES, None)
+    judge = partial(_judge, model)
+    courses = [list(_rounds(_start(one.graph), judge, CERTAINTIES)) for one in examples]
+    merger = Merger(threshold, model, CERTAINTIES, float(least / 2), None)
 
     # 3. Learn which regions are no objects.
     rows = list(map(_region_rows, examples, (course[_TO_EVEN_ODDS - 1] for course in courses)))
@@ -191,7 +212,7 @@ _Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def _border_rows(
-    example: _Example, model: Perceptron | None, rng: np.random.Generator
+    example: _Example, model: Perceptron | None, typical_area: float, rng: np.random.Generator
 ) -> list[_Rows]:
     """The borders that come up while a model merges, or else the truth in a random order."""
     rows: list[_Rows] = []
@@ -204,10 +225,11 @@ def _border_rows(
         cues = border_cues(state.graph, borders)
         # A border counts once, however many rounds leave it as it is.
         fresh, earlier = (known > 0) & ~np.isin(cues.sum(axis=1), earlier), cues.sum(axis=1)
-        rows.append((cues[fresh], same[fresh], (known / (known + _HALF_WEIGHT_AREA))[fresh]))
+        # A mistake matters by how much of an object it moves.
+        rows.append((cues[fresh], same[fresh], (known / (known + typical_area))[fresh]))
         return _probability(model, cues) if model else same * rng.uniform(0.7, 1, len(same))
 
-    list(_rounds(example.graph, judge, CERTAINTIES[:_TO_EVEN_ODDS]))
+    _last(_rounds(_start(example.graph), judge, CERTAINTIES[:_TO_EVEN_ODDS]))
     return rows
 
 
@@ -220,15 +242,13 @@ def _region_rows(example: _Example, state: _State) -> _Rows:
 
 def _fit_classifier(rows: Sequence[_Rows], rng: np.random.Generator) -> Perceptron:
     cues, answers, weights = map(np.concatenate, zip(*rows, strict=True))
-    if not len(cues):  # Then the answer is yes, at slightly better than even odds.
-        cues, answers, weights = (
-            np.zeros((2, cues.shape[1]), "f4"),
-            np.array([0, 1], bool),
-            np.r_[0.4, 0.6],
-        )
-    targets = (np.c_[~answers, answers] * weights[:, None]).astype(np.float32)
+    if not len(cues):  # Then the answer is yes, at two to one.
+        cues, answers, weights = np.zeros((3, cues.shape[1]), "f4"), np.arange(3) > 0, np.ones(3)
+    chosen = rng.choice(len(cues), _ROWS, p=weights / weights.sum())
+    cues, answers = cues[chosen], answers[chosen]
     # A cue that hardly varies among a few rows must not be enlarged until it seems to.
     scales = cues.std(axis=0) / (cues.std(axis=0) + _LEAST_SPREAD) + 1e-3
+    targets = np.c_[~answers, answers].astype(np.float32)
     return fit_perceptron(cues, targets, [_WIDTH], _STEPS, scales, _NOISE, rng)
 
 
