@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from learnseg.instances.fragments import N_HEIGHTS, N_MOMENTS, RegionGraph
+from learnseg.instances.fragments import ANGLES, N_HEIGHTS, N_MOMENTS, RegionGraph
 
-N_BORDER_CUES, N_REGION_CUES = 30, 11
+N_BORDER_CUES, N_REGION_CUES = 36, 12
 
 
 def border_cues(graph: RegionGraph, borders: np.ndarray) -> np.ndarray:
     """Describe each border and its two sides. No cue is a size, so objects may be of any."""
     sides = graph.sides(borders)
     small, large = graph.sums[sides]
-    lower, higher = np.sort(graph.peaks[sides], axis=0)
+    peaks, reaches = np.split(graph.peaks[sides], [N_HEIGHTS], axis=2)
+    lower, higher = peaks.min(axis=0), peaks.max(axis=0)
+    spare = [_hull_area(r) - s[:, :1] for r, s in zip((*reaches, reaches.max(axis=0)), (small, large, small + large))]
     length, passes = graph.border_sums[borders, :1], graph.passes[borders]
     columns = [
         # The zones along the border, and on either side.
@@ -28,6 +30,8 @@ def border_cues(graph: RegionGraph, borders: np.ndarray) -> np.ndarray:
         np.log(small[:, :1] / large[:, :1]),
         # Whether the whole has a better shape than its parts.
         *map(_shape, (small, large, small + large)),
+        *(np.log(0.03 + one / s[:, :1]) for one, s in zip(spare, (small, large, small + large))),
+        np.arcsinh(10 * (spare[2] - spare[0] - spare[1]) / small[:, :1]),
     ]
     return np.hstack(columns, dtype=np.float32)
 
@@ -39,7 +43,7 @@ def region_cues(graph: RegionGraph) -> np.ndarray:
     columns = [
         area**-0.5,  # Beyond the sizes that were seen, this hardly changes.
         _zones(sums[:, N_MOMENTS:] / area),
-        graph.peaks[1:],
+        graph.peaks[1:, :N_HEIGHTS],
         _shape(sums),
         on_frame / (on_frame + graph.perimeters[1:, None]),
         on_frame / area,
@@ -49,7 +53,15 @@ def region_cues(graph: RegionGraph) -> np.ndarray:
 
 def _zones(means: np.ndarray) -> np.ndarray:
     """Leave the depth out of mean cues, as it tells a size."""
-    return np.delete(means, N_HEIGHTS - 1, axis=1)
+    return np.delete(means, np.s_[1:N_HEIGHTS], axis=1)
+
+
+def _hull_area(reaches: np.ndarray) -> np.ndarray:
+    """The area of the polygon that touches a region's pixels from each of `ANGLES`."""
+    reaches = reaches + (np.abs(np.sin(ANGLES)) + np.abs(np.cos(ANGLES))) / 2
+    beside = np.roll(reaches, 1, axis=1) + np.roll(reaches, -1, axis=1)
+    sides = (beside - 2 * np.cos(ANGLES[1]) * reaches) / np.sin(ANGLES[1])
+    return (reaches * sides).sum(axis=1, keepdims=True) / 2
 
 
 def _shape(sums: np.ndarray) -> np.ndarray:

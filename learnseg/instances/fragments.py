@@ -16,8 +16,12 @@ _SMOOTHING = 1.0
 _DEEPEST = 256
 
 # The columns of sums are the moments, and then the cues. The first cues are heights, whose greatest
-# values are kept too: the smoothed core, and the log of the depth. The other zones follow.
-N_MOMENTS, N_HEIGHTS = 7, 2
+# values are kept too: the smoothed core, and the log of the distance from the background and from
+# anything that is no object's own. The other zones follow.
+N_MOMENTS, N_HEIGHTS = 7, 3
+# A region's reach in each of these directions gives its convex hull.
+ANGLES = np.arange(16) * np.pi / 8
+_DOWN, _ACROSS = np.sin(ANGLES), np.cos(ANGLES)
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,8 @@ class RegionGraph:
     ----------
     sums : (n, N_MOMENTS + n_cues) array
         Over each region's pixels: 1, y, x, y², x², xy, whether on the image's frame, and the cues.
-    peaks : (n, N_HEIGHTS) array
+    peaks : (n, N_HEIGHTS + len(ANGLES)) array
+        The greatest heights, and the furthest pixel in each direction.
     ends : (m, 2) int array
         The two regions of each border, the lower first.
     border_sums : (m, 1 + n_cues) array
@@ -94,20 +99,24 @@ def find_fragments(zones: np.ndarray, threshold: float) -> tuple[np.ndarray, Reg
     present[fragments] = present[0] = 1
     fragments = (np.cumsum(present, dtype=np.int32) - 1)[fragments]
 
-    solid = ~outside & (zones[..., CONTACT] < 0.5)
-    depth = np.minimum(cv2.distanceTransform(solid.view(np.uint8), cv2.DIST_L2, 5), _DEEPEST)
-    depth = np.log(blur(depth, _SMOOTHING) + np.float32(0.5))
-    measured = _measure(fragments, int(present.sum()), height, depth, zones)
-    return fragments, RegionGraph(*measured)
+    depths = _log_depth(~outside), _log_depth(~outside & (zones[..., CONTACT] < 0.5))
+    return fragments, RegionGraph(*_measure(fragments, int(present.sum()), (height, *depths), zones))
+
+
+def _log_depth(mask: np.ndarray) -> np.ndarray:
+    depth = cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_L2, 5)
+    depth = blur(np.minimum(depth, _DEEPEST, out=depth), _SMOOTHING)
+    return np.log1p(depth, out=depth)
 
 
 @kernel
 def _measure(
-    fragments: np.ndarray, count: int, height: np.ndarray, depth: np.ndarray, zones: np.ndarray
+    fragments: np.ndarray, count: int, heights: tuple[np.ndarray, ...], zones: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """Return `RegionGraph`'s fields. Along a border, a cue is the mean of its two sides."""
     n_cues = N_HEIGHTS + 3
-    sums, peaks = np.zeros((count, N_MOMENTS + n_cues)), np.full((count, N_HEIGHTS), -np.inf)
+    sums = np.zeros((count, N_MOMENTS + n_cues))
+    peaks = np.full((count, N_HEIGHTS + len(ANGLES)), -np.inf)
     most = 4 * count  # Three for each fragment of a planar graph, and one with the background.
     ends, border_sums = np.empty((most, 2), np.int32), np.zeros((most, 1 + n_cues))
     passes = np.full((most, N_HEIGHTS), -np.inf)
@@ -118,7 +127,8 @@ def _measure(
     for y in range(len(fragments)):
         cues = rows[y % 2]
         for x in range(width):
-            cues[x, 0], cues[x, 1] = height[y, x], depth[y, x]
+            for k, plane in enumerate(heights):
+                cues[x, k] = plane[y, x]
             for k, zone in enumerate((BACKGROUND, RIM, CONTACT)):
                 cues[x, N_HEIGHTS + k] = zones[y, x, zone]
             own = fragments[y, x]
@@ -130,6 +140,11 @@ def _measure(
                     sums[own, N_MOMENTS + k] += cues[x, k]
                 for k in range(N_HEIGHTS):
                     peaks[own, k] = max(peaks[own, k], cues[x, k])
+                # Only the ends of a run can be corners of the hull.
+                if on_frame or own != fragments[y, x - 1] or own != fragments[y, x + 1]:
+                    for k in range(len(ANGLES)):
+                        reach = y * _DOWN[k] + x * _ACROSS[k]
+                        peaks[own, N_HEIGHTS + k] = max(peaks[own, N_HEIGHTS + k], reach)
             for v, u in ((y, max(x - 1, 0)), (max(y - 1, 0), x)):
                 low, high = min(own, fragments[v, u]), max(own, fragments[v, u])
                 if low == high:
