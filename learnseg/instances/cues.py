@@ -11,14 +11,16 @@ def border_cues(graph: RegionGraph, borders: np.ndarray) -> np.ndarray:
     """Describe each border and its two sides. No cue is a size, so objects may be of any."""
     sides = graph.sides(borders)
     small, large = graph.sums[sides]
+    length, passes = graph.border_sums[borders, :1], graph.passes[borders]
     peaks, reaches = np.split(graph.peaks[sides], [N_HEIGHTS], axis=2)
     lower, higher = peaks.min(axis=0), peaks.max(axis=0)
-    spare = [_hull_area(r) - s[:, :1] for r, s in zip((*reaches, reaches.max(axis=0)), (small, large, small + large))]
-    length, passes = graph.border_sums[borders, :1], graph.passes[borders]
+    # These have the smaller side, the larger one, and both together.
+    sums = np.array([small, large, small + large])
+    hollows = _hull_area(np.array([*reaches, reaches.max(axis=0)])) - sums[..., :1]
     columns = [
         # The zones along the border, and on either side.
         _zones(graph.border_sums[borders, 1:] / length),
-        *(_zones(sums[:, N_MOMENTS:] / sums[:, :1]) for sums in (small, large)),
+        *(_zones(side[:, N_MOMENTS:] / side[:, :1]) for side in (small, large)),
         # The peaks, and how far the way between them dips.
         *(one[:, :1] for one in (passes, lower, higher)),
         lower - passes,
@@ -28,10 +30,10 @@ def border_cues(graph: RegionGraph, borders: np.ndarray) -> np.ndarray:
         np.log(length / np.sqrt(small[:, :1])),
         length / graph.perimeters[sides].T,
         np.log(small[:, :1] / large[:, :1]),
-        # Whether the whole has a better shape than its parts.
-        *map(_shape, (small, large, small + large)),
-        *(np.log(0.03 + one / s[:, :1]) for one, s in zip(spare, (small, large, small + large))),
-        np.arcsinh(10 * (spare[2] - spare[0] - spare[1]) / small[:, :1]),
+        # Whether the whole is rounder and more convex than its parts.
+        *map(_shape, sums),
+        *np.log(0.03 + hollows / sums[..., :1]),
+        np.arcsinh(10 * (hollows[2] - hollows[0] - hollows[1]) / small[:, :1]),
     ]
     return np.hstack(columns, dtype=np.float32)
 
@@ -52,16 +54,16 @@ def region_cues(graph: RegionGraph) -> np.ndarray:
 
 
 def _zones(means: np.ndarray) -> np.ndarray:
-    """Leave the depth out of mean cues, as it tells a size."""
+    """Leave the depths out of mean cues, as they tell a size."""
     return np.delete(means, np.s_[1:N_HEIGHTS], axis=1)
 
 
 def _hull_area(reaches: np.ndarray) -> np.ndarray:
     """The area of the polygon that touches a region's pixels from each of `ANGLES`."""
     reaches = reaches + (np.abs(np.sin(ANGLES)) + np.abs(np.cos(ANGLES))) / 2
-    beside = np.roll(reaches, 1, axis=1) + np.roll(reaches, -1, axis=1)
-    sides = (beside - 2 * np.cos(ANGLES[1]) * reaches) / np.sin(ANGLES[1])
-    return (reaches * sides).sum(axis=1, keepdims=True) / 2
+    beside = np.roll(reaches, 1, axis=-1) + np.roll(reaches, -1, axis=-1)
+    lengths = (beside - 2 * np.cos(ANGLES[1]) * reaches) / np.sin(ANGLES[1])
+    return (reaches * lengths).sum(axis=-1, keepdims=True) / 2
 
 
 def _shape(sums: np.ndarray) -> np.ndarray:

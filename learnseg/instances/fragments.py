@@ -73,15 +73,13 @@ class RegionGraph:
         )
 
 
-def find_fragments(zones: np.ndarray, threshold: float) -> tuple[np.ndarray, RegionGraph]:
-    """Cut the foreground into the hills of the cores' probability.
+def find_fragments(zones: np.ndarray) -> tuple[np.ndarray, RegionGraph]:
+    """Cut what is probably not background into the hills of the cores' probability.
 
     Parameters
     ----------
     zones : (H, W, N_ZONES) float32 array
         The probability of each zone.
-    threshold : float
-        Pixels are background from this probability of it on.
 
     Returns
     -------
@@ -89,7 +87,7 @@ def find_fragments(zones: np.ndarray, threshold: float) -> tuple[np.ndarray, Reg
         0 for the background.
     graph : RegionGraph
     """
-    outside = zones[..., BACKGROUND] >= threshold
+    outside = zones[..., BACKGROUND] >= 0.5
     height = blur(np.ascontiguousarray(zones[..., CORE]), _SMOOTHING)
     # With the background as a wall, every fragment is connected.
     fragments, count = basins(np.where(outside, np.float32(1), -height))
@@ -100,7 +98,9 @@ def find_fragments(zones: np.ndarray, threshold: float) -> tuple[np.ndarray, Reg
     fragments = (np.cumsum(present, dtype=np.int32) - 1)[fragments]
 
     depths = _log_depth(~outside), _log_depth(~outside & (zones[..., CONTACT] < 0.5))
-    return fragments, RegionGraph(*_measure(fragments, int(present.sum()), (height, *depths), zones))
+    return fragments, RegionGraph(
+        *_measure(fragments, int(present.sum()), (height, *depths), zones)
+    )
 
 
 def _log_depth(mask: np.ndarray) -> np.ndarray:

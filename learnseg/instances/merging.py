@@ -21,7 +21,6 @@ from learnseg._checks import require
 from learnseg._parallel import blocks
 from learnseg.instances.cues import N_BORDER_CUES, N_REGION_CUES, border_cues, region_cues
 from learnseg.instances.fragments import RegionGraph, find_fragments
-from learnseg.instances.zones import BACKGROUND
 from learnseg.io.storage import storable
 from learnseg.metrics.instances import count_table, pool_instances, stack_counts
 from learnseg.metrics.overlaps import Overlaps
@@ -30,10 +29,8 @@ from learnseg.pixels.perceptron import Perceptron, fit_perceptron
 # How sure of a merge each round must be. Training follows them as far as even odds.
 CERTAINTIES = tuple(np.repeat([0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1], 2).tolist())
 _TO_EVEN_ODDS = 12
-_THRESHOLDS = np.linspace(0.1, 0.9, 17)
 _BORDERS_AT_ONCE = 50_000
-_WIDTH, _ROWS, _STEPS, _NOISE, _LEAST_SPREAD = 32, 40_000, 1000, 0.3, 0.03
-_HALF = 1.0
+_WIDTH, _ROWS, _STEPS, _NOISE, _LEAST_SPREAD = 32, 40_000, 1500, 0.25, 0.03
 # With fewer examples of false objects, or of true ones, every region is kept.
 _FEWEST_EXAMPLES = 10
 
@@ -45,8 +42,6 @@ class Merger:
 
     Attributes
     ----------
-    threshold : float
-        The probability of background from which a pixel is in no object.
     borders : Perceptron
         Whether two regions are parts of one object.
     certainties : tuple of float
@@ -57,7 +52,6 @@ class Merger:
         Whether a region is an object. None if every region is.
     """
 
-    threshold: float
     borders: Perceptron
     certainties: tuple[float, ...]
     least_area: float
@@ -66,14 +60,14 @@ class Merger:
     def __post_init__(self) -> None:
         rounds = self.certainties
         require(0 < len(rounds) < 100 and 0 < min(rounds) <= max(rounds) < 1, "bad rounds")
-        require(0 < self.threshold <= 1 and self.least_area >= 0, "bad thresholds")
+        require(self.least_area >= 0, "bad least area")
         for model, count in (self.borders, N_BORDER_CUES), (self.objects, N_REGION_CUES):
             sizes = model and (len(model.weights[0]), len(model.biases[-1]))
             require(sizes in (None, (count, 2)), "a classifier does not fit its cues")
 
     def separate(self, zones: np.ndarray) -> np.ndarray:
         """Return `(H, W)` int32 ids, from 1 without gaps, given each zone's probability."""
-        fragments, graph = find_fragments(zones, self.threshold)
+        fragments, graph = find_fragments(zones)
         rounds = _rounds(_start(graph), partial(_judge, self.borders), self.certainties)
         return self._numbers(_last(rounds))[fragments]
 
@@ -152,26 +146,22 @@ class _Example(NamedTuple):
         return sparse.csr_array(members) @ self.overlaps
 
 
-def fit_merger(
-    maps: Sequence[tuple[np.ndarray, np.ndarray]], has_background: bool, rng: np.random.Generator
-) -> Merger:
+def fit_merger(maps: Sequence[tuple[np.ndarray, np.ndarray]], rng: np.random.Generator) -> Merger:
     """Learn from pairs of held-out probabilities and true ids, which are negative where void."""
-    # 1. Find the threshold that gives the foreground its best IoU, and cut that into fragments.
-    threshold = _best_threshold(maps) if has_background else 1.0
-    examples = [_example(zones, ids, threshold) for zones, ids in maps]
-
+    # 1. Cut the maps into fragments.
+    examples = [_example(zones, ids) for zones, ids in maps]
     areas = np.concatenate([example.overlaps.sum(axis=0)[1:] for example in examples])
     least, typical = np.quantile(areas[areas > 0], [0.05, 0.5])
 
     # 2. Learn which borders are false: along true merges first, then along the model's own.
     model, rows = None, []
     for _ in range(2):
-        rows += [row for one in examples for row in _border_rows(one, model, _HALF * typical, rng)]
+        rows += [row for one in examples for row in _border_rows(one, model, typical / 2, rng)]
         model = _fit_classifier(rows, rng)
     assert model is not None
     judge = partial(_judge, model)
     courses = [list(_rounds(_start(one.graph), judge, CERTAINTIES)) for one in examples]
-    merger = Merger(threshold, model, CERTAINTIES, float(least / 2), None)
+    merger = Merger(model, CERTAINTIES, float(least / 2), None)
 
     # 3. Learn which regions are no objects.
     rows = list(map(_region_rows, examples, (course[_TO_EVEN_ODDS - 1] for course in courses)))
@@ -188,21 +178,8 @@ def fit_merger(
     return replace(merger, certainties=CERTAINTIES[: best + 1])
 
 
-def _best_threshold(maps: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
-    counts = np.zeros((2, len(_THRESHOLDS) + 1))
-    for zones, ids in maps:
-        levels = np.digitize(zones[..., BACKGROUND], _THRESHOLDS)
-        counts += [
-            np.bincount(levels[side], minlength=counts.shape[1]) for side in (ids == 0, ids > 0)
-        ]
-    false, found = counts.cumsum(axis=1)[:, :-1]
-    iou = found / (counts[1].sum() + false + 1)
-    # Where it makes little difference, the middle is safest for other images.
-    return float(_THRESHOLDS[np.argmax(iou - 0.1 * (_THRESHOLDS - 0.5) ** 2)])
-
-
-def _example(zones: np.ndarray, ids: np.ndarray, threshold: float) -> _Example:
-    fragments, graph = find_fragments(zones.astype(np.float32), threshold)
+def _example(zones: np.ndarray, ids: np.ndarray) -> _Example:
+    fragments, graph = find_fragments(zones.astype(np.float32))
     pixels = np.ones(np.count_nonzero(ids >= 0)), (fragments[ids >= 0], ids[ids >= 0])
     return _Example(graph, sparse.csr_array(pixels, (len(graph), max(ids.max(), 1) + 1)))
 
@@ -212,7 +189,7 @@ _Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def _border_rows(
-    example: _Example, model: Perceptron | None, typical_area: float, rng: np.random.Generator
+    example: _Example, model: Perceptron | None, half_area: float, rng: np.random.Generator
 ) -> list[_Rows]:
     """The borders that come up while a model merges, or else the truth in a random order."""
     rows: list[_Rows] = []
@@ -226,7 +203,7 @@ def _border_rows(
         # A border counts once, however many rounds leave it as it is.
         fresh, earlier = (known > 0) & ~np.isin(cues.sum(axis=1), earlier), cues.sum(axis=1)
         # A mistake matters by how much of an object it moves.
-        rows.append((cues[fresh], same[fresh], (known / (known + typical_area))[fresh]))
+        rows.append((cues[fresh], same[fresh], (known / (known + half_area))[fresh]))
         return _probability(model, cues) if model else same * rng.uniform(0.7, 1, len(same))
 
     _last(_rounds(_start(example.graph), judge, CERTAINTIES[:_TO_EVEN_ODDS]))

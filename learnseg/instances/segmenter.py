@@ -8,6 +8,7 @@ watershed cuts the foreground into fragments, and a second model merges those in
 import logging
 from collections.abc import Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, Self
@@ -27,7 +28,8 @@ from learnseg._checks import (
 )
 from learnseg._lazy import LazySequence
 from learnseg.features.geometry import zoomed
-from learnseg.fingerprints import check_score
+from learnseg.fingerprints import Fingerprints, check_score
+from learnseg.instances.crowding import crowd
 from learnseg.instances.merging import Merger, fit_merger
 from learnseg.instances.zones import BACKGROUND, N_ZONES, cell_zones, object_zones
 from learnseg.io.cache import CacheLike
@@ -42,10 +44,12 @@ from learnseg.semantic.segmenter import SemanticSegmenter, known_labels, one_bla
 
 logger = logging.getLogger("learnseg")
 
-# The merger learns from at most so many images, and from a part of each at these other sizes.
-_MOST_HELD_OUT = 16
-_ZOOMS = (0.7, 1.5, 2.2)
-_ZOOMED_SIDE = 400
+# At most so many images get a crowded copy, and as many are mapped for the merger.
+_MOST_COPIED = 16
+# The merger also sees a part of each at these sizes.
+_ZOOMS, _ZOOMED_SIDE = (0.7, 1.5, 2.2), 400
+# The pixel model sees objects at half to twice their size. A membrane keeps its width.
+_LOG_ZOOM = {"objects": 0.7, "membranes": 0.25}
 # These are the pixel model's, and may change after fit.
 _OF_THE_MACHINE = ("backbone", "device", "cache", "n_jobs")
 
@@ -150,20 +154,24 @@ class InstanceSegmenter(Saveable):
         marked = [index for index, one in enumerate(ids) if one.max() > 0]
         require(marked, "the labels hold no object")
 
-        # 2. Learn the zones of pixels.
+        # 2. Learn the zones of pixels, also on copies in which more objects touch.
         zones = self._fit_zones(images, ids, target, self.effort, rng)
-        require(zones, "the labels hold a single object, and no background")
-        assert zones is not None
+        if zones is None:
+            raise ValueError("the labels hold a single object, and no background")
 
-        # 3. Learn to merge fragments, on maps that are as imperfect as a new image's will be.
-        maps, (one, other) = [], _halves(images, ids, marked, rng)
+        # 3. Map each half of the images with a model of the other half.
+        maps: list[tuple[np.ndarray, np.ndarray]] = []
+        one, other = _halves(images, ids, marked, rng)
         for seen, unseen in (one, other), (other, one):
-            model = self._fit_zones(*seen, target, self.effort / 2, rng) or zones
-            for image, wanted in islice(zip(*unseen, strict=True), _MOST_HELD_OUT // 2):
+            model = self._fit_zones(*seen, target, self.effort / 3, rng) or zones
+            for image, wanted in islice(zip(*unseen, strict=True), _MOST_COPIED // 2):
                 maps += _held_out_maps(model, image, wanted, target, rng)
+
+        # 4. Learn to merge fragments on those maps, which are as imperfect as a new image's.
         with one_blas_thread():
-            merger = fit_merger(maps, BACKGROUND in zones.classes_, rng)
+            merger = fit_merger(maps, rng)
         self.target_, self.zones_, self.merger_ = target, zones, merger
+        self.seen_ = Fingerprints.of(images, self.n_jobs)
         return self
 
     def segment(self, image: Any) -> np.ndarray:
@@ -198,7 +206,7 @@ class InstanceSegmenter(Saveable):
         """
         check_is_fitted(self)
         self.check_unchanged()
-        model = copy(self.zones_).set_params(**{k: getattr(self, k) for k in _OF_THE_MACHINE})
+        model = self._with_machine()
         found, complete = model.segment_proba(image), partial(_all_zones, model.classes_)
         if not is_lazy(image):
             return complete(found, image)
@@ -264,21 +272,30 @@ class InstanceSegmenter(Saveable):
         rng: np.random.Generator,
     ) -> SemanticSegmenter | None:
         """A fitted pixel model, or None if the labels have nothing to tell apart."""
+        pairs = zip(images, ids, strict=True) if target == "objects" else ()
+        copies = [crowd(*_busiest_part(*pair), rng) for pair in islice(pairs, _MOST_COPIED)]
+        images = _followed_by(images, [pixels for pixels, _ in copies])
+        ids = _followed_by(ids, [crowded for _, crowded in copies])
         zones = LazySequence(cell_zones if target == "membranes" else object_zones, ids)
-        if not any(0 < np.mean(one[one >= 0] == one.max()) < 1 for one in zones if one.max() >= 0):
+        if not any(((one >= 0) & (one < one.max())).any() for one in zones):
             return None
-        labels = LazySequence(lambda one: with_void(one, one < 0), zones)
-        return self._pixel_model(max(effort, 0.01), int(rng.integers(2**31))).fit(images, labels)
+        model = self._pixel_model(max(effort, 0.01), int(rng.integers(2**31)))
+        zoom = _LOG_ZOOM[target]
+        model.recipes = {name: replace(one, zoom=zoom) for name, one in model.recipes.items()}
+        return model.fit(images, LazySequence(lambda one: with_void(one, one < 0), zones))
 
     def _pixel_model(self, effort: float, seed: int) -> SemanticSegmenter:
         shared = {name: getattr(self, name) for name in ("views", *_OF_THE_MACHINE)}
         return SemanticSegmenter(effort=effort, random_state=seed, **shared)
 
+    def _with_machine(self) -> SemanticSegmenter:
+        return copy(self.zones_).set_params(**{key: getattr(self, key) for key in _OF_THE_MACHINE})
+
     # Parameters and model files
 
     def adjustable_parameters(self) -> set[str]:
         """Return the parameters that take effect on a fitted model."""
-        return set(_OF_THE_MACHINE)
+        return self._with_machine().adjustable_parameters()
 
     def check_parameters(self) -> None:
         """Raise ValueError for a parameter of the wrong kind or out of range, or of no use."""
@@ -324,15 +341,27 @@ def _halves(
     ]
 
 
+def _followed_by(items: Sequence[Any], more: Sequence[Any]) -> Sequence[Any]:
+    count = len(items)
+    places = range(count + len(more))
+    return LazySequence(lambda at: items[at] if at < count else more[at - count], places)
+
+
+def _busiest_part(image: Any, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All of an image and its ids, or of a large one the tile that has most objects."""
+    extent = busiest_extent(ids > 0)
+    return check_image(masking_nan(image))[extent], ids[extent]
+
+
 def _held_out_maps(
     model: SemanticSegmenter, image: Any, ids: np.ndarray, target: str, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield zones and true ids: of the image or its busiest tile, and of parts at other sizes."""
-    exposure, extent = model.measure_exposure(image), busiest_extent(ids > 0)
-    pixels, ids = check_image(masking_nan(image))[extent], ids[extent]
-    # A cell may end anywhere in its membrane.
-    ids = np.where(ids == 0, np.int32(VOID), ids) if target == "membranes" else ids
-    views = [(pixels, ids)]
+    """Yield zones and true ids: of the image, of a crowded copy, and of parts at other sizes."""
+    exposure, (pixels, ids) = model.measure_exposure(image), _busiest_part(image, ids)
+    if target == "membranes":  # A cell may end anywhere in its membrane.
+        views = [(pixels, ids := np.where(ids == 0, np.int32(VOID), ids))]
+    else:
+        views = [(pixels, ids), crowd(pixels, ids, rng)]
     for zoom in _ZOOMS if ids.max() > 0 else ():
         side, marked = int(_ZOOMED_SIDE / zoom), np.argwhere(ids > 0)
         corner = np.minimum(rng.choice(marked) - side // 2, np.subtract(ids.shape, side)).clip(0)

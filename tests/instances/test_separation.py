@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from learnseg.datasets import make_cells
-from learnseg.instances.fragments import N_MOMENTS, find_fragments
+from learnseg.instances.crowding import crowd
+from learnseg.instances.fragments import ANGLES, N_HEIGHTS, N_MOMENTS, find_fragments
 from learnseg.instances.merging import fit_merger
 from learnseg.instances.zones import BACKGROUND, CONTACT, CORE, RIM, object_zones
 from learnseg.metrics import evaluate_instances
@@ -30,10 +33,10 @@ def test_zones_follow_each_objects_size_and_its_neighbours():
 @given(st.integers(0, 1000), st.sampled_from([(1, 1), (1, 9), (13, 17)]))
 def test_the_graph_agrees_with_the_pixels_before_and_after_merging(seed, shape):
     rng = np.random.default_rng(seed)
-    zones = np.float32(rng.dirichlet([1] * 4, shape))
-    fragments, whole = find_fragments(zones, 0.4)
+    zones = np.float32(rng.dirichlet([2, 1, 1, 1], shape))
+    fragments, whole = find_fragments(zones)
     groups = np.r_[0, 1 + np.unique(rng.integers(4, size=len(whole) - 1), return_inverse=True)[1]]
-    np.testing.assert_array_equal(fragments == 0, zones[..., BACKGROUND] >= 0.4)
+    np.testing.assert_array_equal(fragments == 0, zones[..., BACKGROUND] >= 0.5)
     assert all(ndimage.label(fragments == k)[1] == 1 for k in range(1, len(whole)))
     for regions, graph in (fragments, whole), (groups[fragments], whole.merged(groups)):
         contact, borders = zones[..., CONTACT], {}
@@ -50,24 +53,45 @@ def test_the_graph_agrees_with_the_pixels_before_and_after_merging(seed, shape):
             y, x = np.nonzero(regions == k)
             wanted = [len(y), y.sum(), x @ y, contact[y, x].sum()]
             np.testing.assert_allclose(graph.sums[k, [0, 1, 5, -1]], wanted, rtol=1e-5)
+            reaches = (np.outer(y, np.sin(ANGLES)) + np.outer(x, np.cos(ANGLES))).max(axis=0)
+            np.testing.assert_allclose(graph.peaks[k, N_HEIGHTS:], reaches, atol=1e-9)
             assert graph.peaks[k, 0] >= graph.sums[k, N_MOMENTS] / len(y) - 1e-6
+
+
+def test_a_crowded_copy_keeps_its_objects_and_void_and_adds_touching_ones():
+    ids = np.zeros((90, 90), np.int32)
+    ids[20:30, 20:32], ids[55:67, 50:60], ids[:, 80:] = 1, 2, -1
+    pixels = np.where(ids[..., None] > 0, np.uint16([900, 50]), np.uint16([100, 700]))
+    picture, crowded = crowd(pixels, ids, np.random.default_rng(0))
+    np.testing.assert_array_equal(crowded[ids != 0], ids[ids != 0])
+    assert (crowded.max(), ndimage.label(crowded > 0, np.ones((3, 3)))[1]) == (4, 2)
+    assert picture.dtype == np.uint16 and np.median(picture[crowded > 2], axis=0)[0] > 800
 
 
 @pytest.fixture(scope="module")
 def merger():
     ids = make_cells(2, 128, random_state=0)[1]
     maps = [(noisy_zones(one, seed), one.astype(np.int32)) for seed, one in enumerate(ids)]
-    return fit_merger(maps, True, np.random.default_rng(0))
+    return fit_merger(maps, np.random.default_rng(0))
 
 
 def test_merging_mends_what_the_watershed_cuts_and_keeps_neighbours_apart(merger):
     (ids,) = make_cells(1, 160, random_state=1)[1]
     zones = noisy_zones(ids, 2)
-    fragments = find_fragments(zones, merger.threshold)[0]
+    fragments = find_fragments(zones)[0]
     merged, cut, joined = (
         evaluate_instances([one], [ids]).f1 for one in (merger.separate(zones), fragments, ids > 0)
     )
     assert merged > 0.95 > 0.85 > max(cut, joined)
+
+
+def test_a_speck_inside_a_membrane_is_no_cell(merger):
+    contact = np.zeros((40, 60), np.float32)
+    contact[:, 25:35] = 1
+    contact[18:21, 28:31] = 0.6
+    zones = np.dstack([0 * contact, 1 - contact, 0 * contact, contact])
+    assert find_fragments(zones)[0].max() >= 3
+    assert replace(merger, certainties=(0.9999,), objects=None).separate(zones)[:, 20:40].max() == 2
 
 
 def test_objects_do_not_depend_on_how_large_the_rest_of_the_image_is(merger):
