@@ -45,15 +45,6 @@ def sizes(run):
     run.record("bel/scale.sizes", rows | {"edges-fast, native scale": native})
 
 
-def others(run):
-    data = run.data("bsds500", "val", count=20, quick=1)
-    rows = {
-        name: {f"×{zoom}": reduced_ods(run, run.load(name), data, zoom) for zoom in (1, 6)}
-        for name in ("edges-paper", "pb", "gpb")
-    }
-    run.record("bel/scale.others", rows)
-
-
 def full_size(run):
     """Score the full-size maps themselves, against labels that are enlarged and thinned again."""
     run.one_thread()
@@ -82,4 +73,4 @@ def mark(run):
 
 
 if __name__ == "__main__":
-    main(__doc__, {"sizes": sizes, "others": others, "full-size": full_size, "mark": mark})
+    main(__doc__, {"sizes": sizes, "full-size": full_size, "mark": mark})
