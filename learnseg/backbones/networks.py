@@ -131,7 +131,7 @@ class Network:
 
 
 def open_network(
-    backbone: Backbone, n_channels: int, device: str, cache: FeatureCache | None
+    backbone: Backbone, n_channels: int, device: str, cache: FeatureCache | None, late: bool = False
 ) -> Network:
     """Load a backbone, fetching it from the hub if need be.
 
@@ -144,6 +144,9 @@ def open_network(
         Where torch runs it.
     cache : FeatureCache or None
         Keeps its maps.
+    late : bool, default False
+        Whether a transformer's default layers end its last three quarters, which know more of what
+        things are, and not its first three, which know more of where they end.
 
     Returns
     -------
@@ -169,7 +172,12 @@ def open_network(
         )
     with _opening:
         model = _pretrained(
-            os.fspath(source), _stamp(source), backbone.layers, backbone.precision, str(device)
+            os.fspath(source),
+            _stamp(source),
+            backbone.layers,
+            backbone.precision,
+            str(device),
+            late and not backbone.layers,
         )
 
     def run(pixels: np.ndarray, n_threads: int) -> list[np.ndarray]:
@@ -187,10 +195,12 @@ def _stamp(source: Any) -> tuple:
 
 
 @lru_cache(maxsize=2)
-def _pretrained(source: str, stamp: tuple, layers: Any, precision: str, device: str) -> Any:
+def _pretrained(
+    source: str, stamp: tuple, layers: Any, precision: str, device: str, late: bool
+) -> Any:
     from learnseg.backbones.pretrained import Pretrained
 
-    return Pretrained(source, layers, precision, device)
+    return Pretrained(source, layers, precision, device, late)
 
 
 def _call(function: Callable, zoom: float, pixels: np.ndarray, n_threads: int) -> list[np.ndarray]:

@@ -53,7 +53,7 @@ class Pretrained:
     """
 
     def __init__(
-        self, source: str, layers: tuple[int, ...] | None, precision: str, device: str
+        self, source: str, layers: tuple[int, ...] | None, precision: str, device: str, late: bool
     ) -> None:
         with _no_bars_off_a_terminal():
             folder = _folder(source)
@@ -86,7 +86,7 @@ class Pretrained:
                 f"the backbone {source} is a network of the type {kind}, which learnseg cannot run "
                 f"({str(faults[0]).strip().splitlines()[0]}); pass a function that runs it instead"
             ) from faults[0]
-        self.layers = layers or self._usual_layers()
+        self.layers = layers or self._usual_layers(late)
         require(max(self.layers) <= self._depth, f"{source} has only {self._depth} layers")
         self._drop_later_layers()
 
@@ -116,10 +116,10 @@ class Pretrained:
         require(all(h <= w <= 2 * h for h, w, _ in shapes), "its features are not maps")
         require(torch.equal(self._try()[-1], states[-1]), "it answers differently each time")
 
-    def _usual_layers(self) -> tuple[int, ...]:
-        """A transformer's first three quarters; otherwise the last at 1/8 and 1/16 of the size."""
+    def _usual_layers(self, late: bool) -> tuple[int, ...]:
+        """Three quarters of a transformer; otherwise the last at 1/8 and 1/16 of the size."""
         if self._patch:
-            return tuple(sorted({max(self._depth * k // 4, 1) for k in (1, 2, 3)}))
+            return tuple(sorted({max(self._depth * (k + late) // 4, 1) for k in (1, 2, 3)}))
         last = {len(one): layer for layer, one in enumerate(self._trial, 1)}
         found = [last[rows] for rows in (2 * _TRIAL[0], _TRIAL[0]) if rows in last]
         return tuple(found or [max(self._depth - 1, 1)])

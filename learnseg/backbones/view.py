@@ -118,10 +118,11 @@ def learn_encoder(
     cache: CacheLike,
     rng: np.random.Generator,
     n_jobs: int | None,
+    late: bool = False,
 ) -> tuple["Encoder", Callable[[int], np.ndarray]]:
     """Learn the axes from uint8 images. Also return a function from an index to its codes."""
     backbone, n_channels = Backbone.of(backbone), images[0].shape[2]
-    network = open_network(backbone, n_channels, device, as_cache(cache))
+    network = open_network(backbone, n_channels, device, as_cache(cache), late)
     if cache is not None and not network.can_be_cached:
         logger.warning("The backbone is not cached, because its function has no `version`.")
     some = rng.permutation(len(images))[:_AXIS_IMAGES].tolist()

@@ -162,7 +162,7 @@ def _relight(planes: np.ndarray, recipe: Recipe, rng: np.random.Generator) -> No
     bend = float(np.clip(rng.laplace() * 0.14 * recipe.lighting, -0.5, 0.5))
     planes[0] *= 1 + bend * planes[0] / (2 + np.abs(planes[0]))
     if rng.random() < 0.5:
-        level, tinted = rng.uniform(0, recipe.noise), rng.random() < 0.5
+        level, tinted = recipe.noise * min(rng.exponential(), 4), rng.random() < 0.5
         for plane in planes if tinted else planes[:1]:
             top, left = rng.integers(_SIDE, size=2)
             plane += level * _noise()[top : top + height, left : left + width]

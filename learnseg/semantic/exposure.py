@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from learnseg._checks import require_table
+from learnseg._parallel import blocks
+from learnseg.features.intensity import bulk_range
 from learnseg.io.storage import storable
 
 MOST_PLANES = 32
@@ -17,6 +19,7 @@ _BANDS, _BAND_WIDTH = 32, 16
 _LEAST_SPREAD_IN_NOISE = 2.0
 # Further than this many spreads from the centre, values are drawn in.
 _LIMIT = np.float32(8)
+_STRIP_VALUES = 100_000
 _OPPONENTS = np.array([[1 / 3, 1 / 3, 1 / 3], [2, -2, 0], [1, 1, -2]], np.float32)
 
 
@@ -63,12 +66,14 @@ class Exposure:
     def planes(self, pixels: np.ndarray, mixing: np.ndarray) -> np.ndarray:
         """Return `(n_planes, H, W)` float32 mixtures of the standardised channels."""
         exact = np.float32 if pixels.itemsize <= 2 else np.float64
-        values = np.moveaxis(pixels, 2, 0).astype(exact, order="C")
-        values -= self.centre[:, None, None].astype(exact)
-        values /= self.spread[:, None, None].astype(exact)
-        values = values.clip(-1e6, 1e6, out=values).astype(np.float32, copy=False)
-        values /= np.sqrt(1 + np.square(values / _LIMIT))
-        return values if len(values) == 1 else np.tensordot(mixing, values, 1)
+        centre, spread = (one[:, None, None].astype(exact) for one in (self.centre, self.spread))
+        planes = np.empty((len(mixing), *pixels.shape[:2]), np.float32)
+        for rows in blocks(len(pixels), _STRIP_VALUES // pixels[0].size + 1):
+            values = (np.moveaxis(pixels[rows], 2, 0).astype(exact, order="C") - centre) / spread
+            values = values.clip(-1e6, 1e6, out=values).astype(np.float32, copy=False)
+            values /= np.sqrt(1 + np.square(values / _LIMIT))
+            planes[:, rows] = values if len(values) == 1 else np.tensordot(mixing, values, 1)
+        return planes
 
 
 def sample_bands(image: Any) -> np.ndarray:
@@ -91,6 +96,10 @@ def _measure(means: np.ndarray, grain: np.ndarray) -> tuple[float, float]:
     if not known.any():
         return 0, 1
     means, grain = means[known], np.abs(grain[known])
+    # A fill value that nobody declared lies far beyond all others.
+    (least,), (most,) = bulk_range(means[:, None, None])
+    real = np.abs(means - (least + most) / 2) <= 2 * (most - least)
+    means, grain = means[real], grain[real]
     low, centre, high = np.quantile(means, [0.005, 0.5, 0.995])
     noise = 1.48 * np.median(grain)
     spread = max((high - low) / 4, _LEAST_SPREAD_IN_NOISE * noise)

@@ -18,9 +18,9 @@ class Recipe:
     n_stages: int = 3
     early_share: float = 0.6
     # The pixels of all copies, those that are sampled from them, and the steps of descent.
-    n_pixels: float = 8e6
-    n_rows: float = 150_000
-    n_steps: float = 5000
+    n_pixels: float = 16e6
+    n_rows: float = 270_000
+    n_steps: float = 11_000
     widths: tuple[int, ...] = (64, 32)
 
     # Coarse filters tell one training image from another, so each octave counts this much less
@@ -44,7 +44,7 @@ class Recipe:
     zoom: float = 0.25
     turned_share: float = 0.5
     blurred_share: float = 0.25
-    noise: float = 0.3
+    noise: float = 0.2
     lighting: float = 0.7
 
     def adapted(self, effort: float, area: int, n_classes: int, colours: Colours) -> "Recipe":
@@ -75,6 +75,7 @@ _FROM_STROKES = Recipe(
     n_steps=1000,
     border_share=0,
     tunes_offsets=False,
+    noise=0.08,
     lighting=0.5,
 )
 _FROM_GUESSES = Recipe(
@@ -87,5 +88,6 @@ _FROM_GUESSES = Recipe(
     border_share=0,
     stroke_share=0.03,
     tunes_offsets=False,
+    noise=0.12,
 )
 RECIPES = {"masks": _FROM_MASKS, "strokes": _FROM_STROKES, "guesses": _FROM_GUESSES}

@@ -58,6 +58,7 @@ logger = logging.getLogger("learnseg")
 
 MOST_CLASSES = 50
 _IMAGES_MEASURED = 32
+_CODES = 32  # From each of a backbone's layers.
 _TRAINING_TILES = 576, 96  # The side of a core, and its halo.
 
 
@@ -453,7 +454,7 @@ class SemanticSegmenter(Saveable):
             return fields
         pictures: list[Any] = [field.codes for field in fields]
         self.encoder_, codes_of = learn_encoder(
-            self.backbone, pictures, self.device, self.cache, rng, self.n_jobs
+            self.backbone, pictures, self.device, self.cache, rng, self.n_jobs, late=True
         )
         return list(map(_with_codes, fields, thread_map(codes_of, range(len(fields)), self.n_jobs)))
 
@@ -539,7 +540,7 @@ def _with_codes(field: Field, codes: np.ndarray) -> Field:
     cell, shape = 2**CODE_OCTAVE, np.array(field.planes.shape[:0:-1])
     scale = codes.shape[1::-1] / shape
     matrix, size = np.c_[np.diag(cell * scale), (scale - 1) / 2], (-(-shape // cell)).tolist()
-    planes = np.moveaxis(codes[..., :32].reshape(*codes.shape[:2], -1), 2, 0).astype(
+    planes = np.moveaxis(codes[..., :_CODES].reshape(*codes.shape[:2], -1), 2, 0).astype(
         "f4", order="C"
     )
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

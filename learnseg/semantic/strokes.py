@@ -24,9 +24,9 @@ from learnseg.semantic.stages import best_class, class_scores, fit_stages, softm
 # Of larger sets, tiles of about so many pixels get guesses. The others keep just their strokes.
 _GUESSED_PIXELS = 2_500_000
 # The scores of a regularised model are too even, and the blur around a thin class looks like it.
-_PRIOR_POWER = 1.6
+_PRIOR_POWER = 1.7
 # What a class's score loses in an image that has strokes of two others but none of its own.
-_ABSENT = np.float32(2.3)
+_ABSENT = np.float32(3)
 # A class with fewer pixels than this also takes those of its colour within so many of them.
 _DOTS, _GROWTH = 300, 20
 _SMOOTHED_SHARE, _STROKE_WEIGHT = 0.7, 10

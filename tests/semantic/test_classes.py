@@ -36,7 +36,7 @@ def strokes_on(classes):
 
 
 def quick(**parameters):
-    return ls.SemanticSegmenter(**{"effort": 0.1, "n_jobs": 1, **parameters})
+    return ls.SemanticSegmenter(**{"effort": 0.05, "n_jobs": 1, **parameters})
 
 
 IMAGES, MASKS = zip(*map(scene, range(3)), strict=True)
@@ -72,6 +72,12 @@ def test_strokes_teach_them_too(caplog):
 )
 def test_gain_offset_and_type_change_nothing(changed):
     assert np.mean(fitted().segment(changed) == fitted().segment(NEW)) > 0.999
+
+
+def test_an_undeclared_fill_value_leaves_the_exposure_alone():
+    framed = np.pad(NEW.astype(np.int16), [(0, 0), (0, 60)], constant_values=-9999)
+    plain, filled = map(fitted().measure_exposure, (NEW, framed))
+    np.testing.assert_allclose([filled.centre, filled.spread], [plain.centre, plain.spread])
 
 
 def test_an_empty_field_is_not_stretched_into_objects():
