@@ -60,7 +60,13 @@ from learnseg.pixels.custom_views import (
 from learnseg.pixels.features import SteeredFeatures, UprightFeatures
 from learnseg.pixels.importances import plot_features, view_importances
 from learnseg.pixels.tiles import Tile, map_in_tiles, tiles, wide_tiles
-from learnseg.pixels.training import cut_into_tiles, hold_some, train_classifier, with_zoomed_copies
+from learnseg.pixels.training import (
+    cut_into_tiles,
+    hold_some,
+    train_classifier,
+    with_relit_copies,
+    with_zoomed_copies,
+)
 
 
 def _boundary_map(bel: "BEL", tile: np.ndarray, n_jobs: int) -> np.ndarray:
@@ -157,7 +163,8 @@ class BEL(LearnedDetector):
     tolerance : float, default 2
         A candidate this many pixels from a labelled line is positive; other sites, at most one.
     augment : int, default 2
-        The number of zoomed copies of each image, when sites are candidates.
+        The number of copies of each image: zoomed ones when sites are candidates, and for areas
+        darker and brighter ones.
     closure : float, default 0.35
         The share of the map that comes from closed region borders, when sites are candidates.
     closure_step : {1, 2}, default 1
@@ -496,7 +503,11 @@ class BEL(LearnedDetector):
                 functions, cache = filter(callable, self.views), as_cache(self.cache)
                 stack = append_views(example.image, custom, functions, cache)
                 for tile in cut_into_tiles(replace(example, image=stack)):
-                    yield from with_zoomed_copies(tile, self.augment * on_candidates, rng)
+                    if data.target in AREA_TARGETS:
+                        n_channels = data.input_format.n_channels
+                        yield from with_relit_copies(tile, self.augment, n_channels, rng)
+                    else:
+                        yield from with_zoomed_copies(tile, self.augment * on_candidates, rng)
 
         examples = hold_some(copies(), rng)
         require(examples, "every pixel is ignored or unlabelled")
@@ -516,7 +527,8 @@ class BEL(LearnedDetector):
         """Give each stage its candidate features and its booster."""
         n_pixels = sum(int(np.count_nonzero(example.labelled)) for example in examples)
         n_stages = self.n_stages
-        if n_stages > 1 and n_pixels < _FEWEST_FOR_CONTEXT:
+        repeats = 1 + self.augment * (data.target in AREA_TARGETS)
+        if n_stages > 1 and n_pixels < repeats * _FEWEST_FOR_CONTEXT:
             needed = f"{_FEWEST_FOR_CONTEXT:,} labelled pixels"
             self._refuse(("n_stages", "cues", "settled"), f"later stages need {needed}")
             logger.info("There will be one stage, because more need %s.", needed)
@@ -576,7 +588,8 @@ class BEL(LearnedDetector):
         if not on_candidates:
             too_far = ("tolerance",) if self.tolerance > 1 else ()
             reason = 'it needs sites="candidates", and every pixel is classified here'
-            self._refuse(("cues", "augment", "closure", "closure_step", *too_far), reason)
+            copies = () if target in AREA_TARGETS else ("augment",)
+            self._refuse(("cues", "closure", "closure_step", *copies, *too_far), reason)
         if self.backbone is None:
             self._refuse(("device",), "there is no backbone")
             if not any(isinstance(one, str) or hasattr(one, "version") for one in self.views):

@@ -171,6 +171,26 @@ def with_zoomed_copies(example: Example, count: int, rng: np.random.Generator) -
             yield Example(zoomed(example.image, zoom), targets, labelled, example.group)
 
 
+def with_relit_copies(
+    example: Example, count: int, n_channels: int, rng: np.random.Generator
+) -> Iterator[Example]:
+    """Yield the example, then `count` noisy copies that are darker and brighter in turn.
+
+    Only the first `n_channels` change; any others are the planes of the user's views.
+    """
+    yield example
+    pixels = example.image[..., :n_channels].astype(np.float32)
+    middle, spread = float(np.median(pixels)), float(pixels.std())
+    for copy in range(count):
+        gain = 2 ** (rng.uniform(0.3, 1.2) * (1 if copy % 2 else -1))
+        # The middle moves less than the contrast does, or a bright image would turn white.
+        level = middle * gain**0.3 + rng.uniform(-0.5, 0.5) * spread
+        noise = rng.uniform(0, 0.25) * spread * rng.standard_normal(pixels.shape, np.float32)
+        image = example.image.copy()
+        image[..., :n_channels] = np.rint((pixels - middle + noise) * gain + level).clip(0, 255)
+        yield replace(example, image=image)
+
+
 def hold_some(examples: Iterable[Held], rng: np.random.Generator) -> list[Held]:
     """Return the examples in order; a random choice of them if they would fill too much memory."""
     held: list[tuple[float, int, Held]] = []

@@ -136,3 +136,10 @@ def test_blank_labels_are_refused():
         bel(target="areas").fit([image], [np.zeros_like(mask)])
     with pytest.raises(ValueError, match="every pixel is ignored"):
         bel(target="areas").fit([image], [mask], [np.ones_like(mask)])
+
+
+def test_areas_are_found_in_a_much_darker_image():
+    images, masks = zip(*map(blobs, range(4)), strict=True)
+    model = bel(target="areas", n_stages=1, holdout=0).fit(images[:3], masks[:3])
+    darker = (images[3] * 0.55 + 0.3 * np.median(images[3])).astype(images[3].dtype)
+    assert model.score([darker], masks[3:]) > 0.85
