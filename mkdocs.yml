@@ -48,6 +48,7 @@ nav:
       - tutorials/objects.md
       - tutorials/occlusions.md
       - tutorials/comparing.md
+      - tutorials/paper.md
       - tutorials/own-view.md
       - tutorials/own-booster.md
       - tutorials/own-method.md
@@ -87,6 +88,7 @@ nav:
       - guides/models.md
       - guides/datasets.md
       - guides/benchmark.md
+      - guides/measures.md
       - guides/compare.md
       - guides/reports.md
       - guides/cache.md

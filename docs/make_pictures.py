@@ -315,6 +315,11 @@ def comparing():
 
 
 @picture
+def paper():
+    return tutorial("paper").plots["figure"]
+
+
+@picture
 def own_view():
     ran = tutorial("own-view")
     image = ran.images[6]

@@ -11,6 +11,8 @@ from learnseg.compare.published import HUMANS, read_published
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_SIDE = 3.8  # Of new axes, in inches.
+
 
 def plot_precision_recall(
     methods: Mapping[str, Any], ax: "Axes | None" = None, *, humans: bool = False
@@ -57,13 +59,14 @@ def plot_precision_recall(
 
 
 def draw_on(ax: "Axes | None", plot: Callable[..., "Axes"]) -> "Axes":
-    """Draw on `ax`, or in a new pyplot figure that is wide enough for the legend."""
+    """Draw on `ax`, or in a new pyplot figure that just holds the labels and the legend."""
     if ax is not None:
         return plot(ax=ax)
     from matplotlib import pyplot
 
-    figure, axes = pyplot.subplots(figsize=(4.8, 4.4), layout="constrained")
-    legend = plot(ax=axes).get_legend()
-    if legend and (box := legend.get_window_extent()).x0 > axes.get_window_extent().x1:
-        figure.set_figwidth(5 + box.width / figure.dpi)
+    figure = pyplot.figure(figsize=(_SIDE, _SIDE))
+    axes = plot(ax=figure.add_axes((0, 0, 1, 1)))
+    x, y, width, height = figure.get_tightbbox().padded(0.05).bounds
+    figure.set_size_inches(width, height)
+    axes.set_position((-x / width, -y / height, _SIDE / width, _SIDE / height))
     return axes

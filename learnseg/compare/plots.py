@@ -253,7 +253,7 @@ def _axes(ax: Axes | None, width: float, height: float, x: str, y: str) -> Axes:
 
 def _unit_square(ax: Axes | None, x: str, y: str) -> Axes:
     axes = _axes(ax, 3.8, 3.8, x, y)
-    axes.set(xlim=(0, 1), ylim=(0, 1), box_aspect=1)
+    axes.set(xlim=(0, 1), ylim=(0, 1))
     return axes
 
 
