@@ -12,6 +12,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import cv2
 import h5py
 import imagecodecs
 import numpy as np
@@ -235,7 +236,15 @@ def cell_maps(cells: np.ndarray, field: str | None = None) -> list[np.ndarray]:
     if field is not None and not has_field(cells, field):
         raise ValueError(f"groundTruth must hold structures with the field {field}")
     maps = [cell if field is None else cell[field] for cell in cells.ravel()]
-    return [np.ascontiguousarray(m.item() if m.dtype == object else m) for m in maps]
+    return [_by_rows(m.item() if m.dtype == object else m) for m in maps]
+
+
+def _by_rows(matrix: Any) -> np.ndarray:
+    """MATLAB stores columns first, and OpenCV turns small integers round far faster than NumPy."""
+    array = np.asarray(matrix)
+    if array.ndim == 2 and array.size and array.dtype in (np.uint8, np.uint16):
+        return cv2.transpose(array.T)
+    return np.ascontiguousarray(array)
 
 
 def has_field(cells: np.ndarray, field: str) -> bool:

@@ -85,11 +85,14 @@ def _brush_core(ink: np.ndarray) -> np.ndarray | None:
 
 
 def _is_thick(mask: np.ndarray) -> bool:
-    padded = np.pad(mask, 1)
-    beside = padded[1:-1, :-2] | padded[1:-1, 2:]
-    above_or_below = padded[:-2, 1:-1] | padded[2:, 1:-1]
-    corners = np.count_nonzero(mask & beside & above_or_below)
-    return bool(corners > _CORNER_SHARE * np.count_nonzero(mask))
+    stride = mask.shape[1] + 1  # One empty column parts the rows, so that they can run together.
+    framed = np.zeros((len(mask) + 2, stride), bool)
+    framed[1:-1, :-1] = mask
+    flat = framed.ravel()
+    corners = flat[stride - 1 : -stride - 1] | flat[stride + 1 : len(flat) - stride + 1]
+    corners &= flat[: -2 * stride] | flat[2 * stride :]
+    corners &= flat[stride:-stride]
+    return bool(np.count_nonzero(corners) > _CORNER_SHARE * np.count_nonzero(mask))
 
 
 _MEANINGS = {

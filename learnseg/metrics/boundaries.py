@@ -373,6 +373,9 @@ def evaluate_boundaries(
         target = "lines"
     images = line_up(predictions, truths, ignore, target, subset=subset, options=label_options)
     total = len(images.names)
+    # Once a block this large has been freed, glibc keeps each image's memory for the next. Asking
+    # the system for it anew would take a seventh of the time.
+    np.empty(30_000_000, np.uint8)
 
     def count_all(protocol: Protocol) -> list[CountedImage]:
         count = partial(count_image, protocol=protocol, target=images.target, crispness=crispness)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from learnseg.features.thinning import skeleton_changes
 from learnseg.labels import annotator_maps, ignored_pixels, region_borders
 from learnseg.labels.sets import read_alone
-from learnseg.labels.targets import line_pixels, thin_if_thick
+from learnseg.labels.targets import is_on_white, line_pixels, thin_if_thick
 from learnseg.labels.values import clear_ignored, value_kind
 from learnseg.metrics.inputs import as_soft_map
 from learnseg.metrics.matching import match_changing_map, match_map
@@ -176,10 +176,17 @@ def _true_lines(truth: Any, target: str, thin_truth: bool) -> tuple[list[NDArray
     """Each annotator's lines, and whether any are stored thick."""
     if target != "lines":
         return annotator_maps(truth, target), False
-    stored = [line_pixels(array, value_kind(array))[0] for array in read_alone(truth, target)[0]]
+    stored = list(map(_stored_lines, read_alone(truth, target)[0]))
     thinned = list(map(thin_if_thick, stored))
     thick = any(a is not b and (a != b).any() for a, b in zip(stored, thinned, strict=True))
     return thinned if thin_truth else stored, thick
+
+
+def _stored_lines(label: NDArray) -> NDArray:
+    plain = np.asarray(label)
+    if plain.dtype == np.uint8 and plain.max() == 1 and not is_on_white(plain):
+        return plain.view(bool)  # As Berkeley stores them, with nothing to work out.
+    return line_pixels(label, value_kind(label))[0]
 
 
 def is_segmentation_list(prediction: Any) -> bool:
