@@ -70,8 +70,9 @@ def class_maps(side):
     with the distance from the region; an absent class gets a faint copy of one part of it.
     """
     data = load_dataset("bsds500", "test").subset([0])
-    regions = data.segmentations[0][0][:side, :side]
-    soft = read_prediction(pidinet_folder() / "maps" / f"{data.ids[0]}.png")[:side, :side]
+    soft = read_prediction(pidinet_folder() / "maps" / f"{data.ids[0]}.png")
+    middle = tuple(slice((length - side) // 2, (length + side) // 2) for length in soft.shape)
+    soft, regions = soft[middle], data.segmentations[0][0][middle]
     truths, maps = np.zeros((20, *soft.shape), bool), np.zeros((20, *soft.shape), np.uint8)
     for index, region in enumerate(np.argsort(-np.bincount(regions.ravel()))[:2]):
         truths[index] = region_borders(regions == region)
@@ -82,32 +83,33 @@ def class_maps(side):
     return maps, truths
 
 
-def classes(run):
-    """Both programs on the same arrays. pyEdgeEval gets them with SEAL's margin cut off."""
+def classes(run, protocol, side):
+    """Both programs on the same arrays. pyEdgeEval gets them with SEAL's margin cut off.
+
+    It is so slow that both get only the middle of the image.
+    """
     run.need("pyEdgeEval")
     run.one_thread()
     from pyEdgeEval.common.multi_label import evaluate_boundaries_threshold as peer
 
-    rows = {}
-    # pyEdgeEval's matching of unthinned maps is so slow that it gets a corner of the image.
-    for protocol, side in ("sbd", 500), ("sbd-raw", 200):
-        maps, truths = class_maps(40 if run.quick else side)
-        ours = partial(evaluate_class_boundaries, [maps], [truths], protocol=protocol, n_jobs=1)
-        scores, seconds = ours(), median_seconds({"": ours}, 5, time.process_time)[""]
-        thresholds, peer_seconds, found = np.array(scores.protocol.thresholds), 0, []
-        for soft, lines in zip(maps[:, 5:-5, 5:-5] / 255, truths[:, 5:-5, 5:-5], strict=True):
-            options = {"max_dist": 0.02, "apply_thinning": protocol == "sbd"}
-            counts, spent = processor_timed(peer, thresholds, soft, lines, **options)
-            peer_seconds += spent
-            found += [pool_table(np.array(counts)[:, None], thresholds)["ods"]] * bool(lines.any())
-        rows[f"{protocol}, {maps.shape[2]}×{maps.shape[1]}"] = {
-            "Mean ODS": scores.ods,
-            "pyEdgeEval's": float(np.mean(found)),
-            "Processor seconds": seconds,
-            "pyEdgeEval's seconds": peer_seconds,
-            "Times as fast": ratio(peer_seconds, seconds),
-        }
-    run.record("benchmark/classes", rows)
+    maps, truths = class_maps(60 if run.quick else side)
+    ours = partial(evaluate_class_boundaries, [maps], [truths], protocol=protocol, n_jobs=1)
+    scores, seconds = ours(), median_seconds({"": ours}, 5, time.process_time)[""]
+    thresholds, peer_seconds, found = np.array(scores.protocol.thresholds), 0, []
+    for soft, lines in zip(maps[:, 5:-5, 5:-5] / 255, truths[:, 5:-5, 5:-5], strict=True):
+        options = {"max_dist": 0.02, "apply_thinning": protocol == "sbd"}
+        counts, spent = processor_timed(peer, thresholds, soft, lines, **options)
+        peer_seconds += spent
+        found += [pool_table(np.array(counts)[:, None], thresholds)["ods"]] * bool(lines.any())
+    row = {
+        "Mean ODS": scores.ods,
+        "pyEdgeEval's": float(np.mean(found)),
+        "Processor seconds": seconds,
+        "pyEdgeEval's seconds": peer_seconds,
+        "Times as fast": ratio(peer_seconds, seconds),
+    }
+    label = f"{protocol}, {maps.shape[2]}×{maps.shape[1]}"
+    run.record(f"benchmark/classes.{protocol}", {label: row})
 
 
 def agreement(run):
@@ -164,4 +166,7 @@ def large(run):
 
 
 if __name__ == "__main__":
-    main(__doc__, {one.__name__: one for one in (pidinet, figure, classes, agreement, large)})
+    parts = {one.__name__: one for one in (pidinet, figure, agreement, large)}
+    parts["classes"] = partial(classes, protocol="sbd", side=260)
+    parts["classes-raw"] = partial(classes, protocol="sbd-raw", side=160)
+    main(__doc__, parts)

@@ -126,8 +126,9 @@ def _peel(cells: NDArray, queue: NDArray, queued: int, waits: NDArray, stride: n
             cells[doomed[i, 0]] &= ~doomed[i, 1]
         for i in range(deleted):
             place, steps = doomed[i, 0], doomed[i, 1]
-            for middle in (place - stride, place, place + stride):
-                for other in (middle - _ONE, middle, middle + _ONE):
+            for row in range(np.uint64(3)):
+                for column in range(np.uint64(3)):
+                    other = place - stride - _ONE + row * stride + column
                     joins = ((cells[other] & steps) != _NOTHING) & (not waits[other])
                     queue[kept] = other
                     waits[other] |= joins

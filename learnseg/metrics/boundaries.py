@@ -416,7 +416,7 @@ def count_image(stored: Any, truth: Any, *, crispness: bool, **settings: Any) ->
         return CountedImage(count_matches(stored, truth, **settings), None, None)
     soft_map = as_soft_map(stored)
     return CountedImage(
-        count_matches(soft_map, truth, **settings),
+        count_matches(stored, truth, **settings),
         map_traits(stored, soft_map),
         map_crispness(soft_map) if crispness else None,
     )

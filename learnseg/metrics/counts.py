@@ -1,6 +1,7 @@
 """Matching one image's prediction with its annotators."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -18,6 +19,7 @@ from learnseg.metrics.protocols import Protocol, Tolerance, resolve_protocol
 from learnseg.metrics.suppression import suppress_by_recipe
 
 TARGETS = ("lines", "outline", "regions")
+_BYTE_VALUES = np.arange(256) / 255
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,14 +196,24 @@ def is_segmentation_list(prediction: Any) -> bool:
     return isinstance(prediction, list | tuple) and bool(prediction) and np.ndim(prediction[0]) == 2
 
 
+@lru_cache(maxsize=8)
+def _levels_of_bytes(thresholds: tuple[float, ...]) -> NDArray[np.int32]:
+    return np.searchsorted(thresholds, _BYTE_VALUES, side="right").astype(np.int32)
+
+
 def map_levels(prediction: Any, protocol: Protocol) -> NDArray[np.int32]:
     """How many of the protocol's thresholds each pixel reaches, after its suppression."""
-    thresholds, soft_map = np.array(protocol.thresholds), as_soft_map(prediction)
+    thresholds, soft_map = np.array(protocol.thresholds), prediction
+    # Bytes go through tables, which is quicker than making floats of them.
+    is_bytes = type(soft_map) is np.ndarray and soft_map.dtype == np.uint8 and soft_map.ndim == 2
+    if not is_bytes or soft_map.max(initial=0) <= 1:
+        soft_map = as_soft_map(prediction)
+    elif protocol.suppress:
+        soft_map = cv2.LUT(soft_map, _BYTE_VALUES.astype(np.float32))
     if protocol.suppress:
         soft_map = suppress_by_recipe(soft_map, str(protocol.suppress))
     if soft_map.dtype == np.uint8:
-        table = np.searchsorted(thresholds, np.arange(256) / 255, side="right")
-        return cv2.LUT(soft_map, table.astype(np.int32))
+        return cv2.LUT(soft_map, _levels_of_bytes(tuple(protocol.thresholds)))
     # In the map's own precision, or a float32 0.7 would fall short of the threshold 0.7.
     thresholds = thresholds.astype(soft_map.dtype)
     marked = np.flatnonzero(soft_map >= thresholds[0])

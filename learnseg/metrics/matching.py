@@ -85,9 +85,9 @@ def _match(
     ever = np.zeros((height, width), bool)
     ever.ravel()[changes] = True
     predicted = np.flatnonzero(ever)
-    _rank_pixels(predicted, ranks[0])
+    points = _rank_pixels(predicted, ranks[0])
     nodes = ranks[0].ravel()[changes + changes // width]
-    gains = np.zeros((len(starts) - 1, len(predicted)), np.int16)
+    gains = np.zeros((len(starts) - 1, len(predicted)), np.min_scalar_type(-len(truths) - 1))
 
     down, across = (np.arange(min(int(radius) + 1, side)) for side in (height, width))
     half_widths = np.sqrt(radius * radius - down**2).astype(np.intp)
@@ -98,18 +98,11 @@ def _match(
     for truth in truths:
         lines = np.ascontiguousarray(truth, bool)
         true = np.flatnonzero(lines)
-        _rank_pixels(true, ranks[1])
-        pixels = np.concatenate([predicted, true])
+        rows, columns = np.concatenate([points, _rank_pixels(true, ranks[1])], axis=1)
         near = np.flatnonzero(cv2.dilate(lines.view(np.uint8), square).view(bool).ravel()[changes])
-        layout = (
-            len(predicted),
-            *np.divmod(pixels.astype(np.uint32), width),
-            ranks,
-            half_widths,
-            distances,
-        )
+        layout = len(predicted), rows, columns, ranks, half_widths, distances
         mates = _follow(nodes[near], np.searchsorted(near, starts), layout, floors, gains)
-    return gains, pixels, mates
+    return gains, np.concatenate([predicted, true]), mates
 
 
 def _scramble(numbers: NDArray) -> NDArray:
@@ -120,13 +113,21 @@ def _scramble(numbers: NDArray) -> NDArray:
 
 
 @kernel
-def _rank_pixels(pixels: NDArray, ranks: NDArray) -> None:
+def _rank_pixels(pixels: NDArray, ranks: NDArray) -> NDArray:
+    """Fill `ranks` for these rising flat indices, and return their rows and columns."""
     places, width = ranks.ravel(), ranks.shape[1] - 1
-    start = 0
-    for rank in range(len(pixels) + 1):
-        stop = pixels[rank] + pixels[rank] // width + 1 if rank < len(pixels) else len(places)
-        places[start:stop] = rank
+    points = np.empty((2, len(pixels)), np.uint32)
+    start = row = 0
+    for rank in range(len(pixels)):
+        while pixels[rank] >= (row + 1) * width:
+            row += 1
+        points[0, rank], points[1, rank] = row, pixels[rank] - row * width
+        stop = pixels[rank] + row + 1
+        for place in range(np.uint64(start), np.uint64(stop)):
+            places[place] = rank
         start = stop
+    places[start:] = len(pixels)
+    return points
 
 
 @kernel

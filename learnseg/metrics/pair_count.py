@@ -22,6 +22,8 @@ _NEAR_ENOUGH = 2  # A squared distance at which the look ahead stops seeking a n
 
 def count_pairs(changes: NDArray, starts: NDArray, truth: NDArray, radius: float) -> NDArray:
     """The number of pairs after each step, for the arguments of `match_changing_map`."""
+    if not (len(changes) and truth.any()):
+        return np.zeros(len(starts) - 1, np.int64)
     height, width = truth.shape
     side = max(math.ceil(radius), _SMALLEST_CELL)
     grid = np.zeros((height // side + 3, width // side + 3), np.uint8)  # With an empty frame.
@@ -73,30 +75,26 @@ def _follow(
                 mates[node] = _NONE
                 total -= 1
         # Searches that fail cost most, so they start from the side with fewer free nodes.
-        if size <= count - n_predicted:
-            roots, others, room = (0, n_predicted), (n_predicted, count), first[1]
-        else:
-            roots, others, room = (n_predicted, count), (0, n_predicted), first[0]
-        again = starts[step + 1] > starts[step] and total < min(size, count - n_predicted)
+        active = np.flatnonzero(present)
+        roots, others, room = active[:size], active[size:], first[1]
+        if len(roots) > len(others):
+            roots, others, room = others, roots, first[0]
+        again = starts[step + 1] > starts[step] and total < len(roots)
         while again:
             for cell in range(len(room)):
                 ends[0, cell] = ends[1, cell] = room[cell]
-            for node in range(*others):
-                if present[node]:
-                    _put(node, points, pools, ends, int(mates[node] != _NONE))
-            gained, again = _phase(
-                roots, present, mates, points, pools, room, ends, around, limit, path
-            )
+            for node in others:
+                _put(node, points, pools, ends, int(mates[node] != _NONE))
+            gained, again = _phase(roots, mates, points, pools, room, ends, around, limit, path)
             total += gained
-            around = np.roll(around, 4)  # So that the next phase wanders in other directions.
+            around[1:] = around[:0:-1].copy()  # The next phase wanders in other directions.
         pairs[step] = total
     return pairs
 
 
 @kernel
 def _phase(
-    roots: tuple[int, int],
-    present: NDArray,
+    roots: NDArray,
     mates: NDArray,
     points: NDArray,
     pools: NDArray,
@@ -108,8 +106,8 @@ def _phase(
 ) -> tuple[int, bool]:
     """Search from every free root. Return the pairs gained, and whether more may be possible."""
     gained, blocked, again = 0, False, False
-    for root in range(*roots):
-        if not present[root] or mates[root] != _NONE:
+    for root in roots:
+        if mates[root] != _NONE:
             continue
         depth, path[0] = 0, root
         end = _take(points[root], pools[0], room, ends[0], around, limit, _NEAR_ENOUGH)
