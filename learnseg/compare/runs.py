@@ -175,7 +175,9 @@ def protocol_mismatch(one: dict[str, Any], other: dict[str, Any]) -> str | None:
     """
     unstated = {"unit": "diagonal", "windows": "tight"}
     for setting in sorted({*one, *other} - {"name", "suppress", "thin_truth"}, reverse=True):
-        values = [protocol.get(setting, unstated.get(setting)) for protocol in (one, other)]
+        values: list[Any] = [
+            protocol.get(setting, unstated.get(setting)) for protocol in (one, other)
+        ]
         if not np.array_equal(*values):
             shown = [f"{len(value)} values" if np.ndim(value) else value for value in values]
             return f"{setting!r} ({shown[0]} against {shown[1]})"

@@ -59,8 +59,8 @@ def _inflated(file: Path) -> Path | io.BytesIO:
         return file
     stored = file.read_bytes()
     order = "<" if stored[:_HEADER_BYTES].endswith(b"IM") else ">"
-    parts, start = [stored[:_HEADER_BYTES]], _HEADER_BYTES
-    room = _MOST_INFLATED
+    parts: list[Any] = [stored[:_HEADER_BYTES]]
+    start, room = _HEADER_BYTES, _MOST_INFLATED
     while start < len(stored):
         try:
             kind, length = struct.unpack_from(f"{order}II", stored, start)

@@ -260,7 +260,7 @@ def _at_size(prediction: Any, shape: tuple[int, ...], rules: _Rules) -> Any:
     if not rules.half_size or np.shape(prediction) != (2 * shape[0], 2 * shape[1]):
         return prediction
     picture = Image.fromarray(as_soft_map(prediction).astype(np.float32))
-    return np.clip(picture.resize((shape[1], shape[0]), Image.Resampling.BICUBIC), 0, 1)
+    return np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BICUBIC)).clip(0, 1)
 
 
 def _deep_inside(region: NDArray, lines: NDArray, protocol: Protocol) -> NDArray:

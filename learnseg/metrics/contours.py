@@ -91,7 +91,7 @@ def davis_f(prediction: ArrayLike, truth: ArrayLike) -> float:
         np.uint8
     )
     precision, recall = (
-        np.count_nonzero(one & cv2.dilate(other, disc)) / np.count_nonzero(one)
+        np.count_nonzero(np.logical_and(one, cv2.dilate(other, disc))) / np.count_nonzero(one)
         for one, other in ((found, true), (true, found))
     )
     return float(2 * precision * recall / (precision + recall)) if precision else 0.0

@@ -201,7 +201,7 @@ def _levels_of_bytes(thresholds: tuple[float, ...]) -> NDArray[np.int32]:
     return np.searchsorted(thresholds, _BYTE_VALUES, side="right").astype(np.int32)
 
 
-def map_levels(prediction: Any, protocol: Protocol) -> NDArray[np.int32]:
+def map_levels(prediction: Any, protocol: Protocol) -> NDArray:
     """How many of the protocol's thresholds each pixel reaches, after its suppression."""
     thresholds, soft_map = np.array(protocol.thresholds), prediction
     # Bytes go through tables, which is quicker than making floats of them.

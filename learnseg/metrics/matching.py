@@ -255,7 +255,7 @@ def _mend(
         length, nearest = best, size
         for slot in range(size):
             key = lengths[lists[frontier, slot]]
-            nearest = slot if key < length else nearest
+            nearest = slot if key < length else nearest  # type: ignore[assignment]
             length = min(key, length)
         if length < best:
             node = mates[lists[frontier, nearest]]
@@ -290,7 +290,7 @@ def _list_neighbours(node: int, layout: tuple, store: tuple) -> None:
             spans[i, 0] = spans[i, 1] = 0
     side = np.uint64(node < n_predicted)
     offset = np.uint64(n_predicted) * side
-    row, column = np.int64(rows[node]), np.int64(columns[node])
+    row, column = int(np.int64(rows[node])), int(np.int64(columns[node]))
     start = end = max(spans[-1, 1], _ONE)
     for y in range(max(row - len(half_widths) + 1, 0), min(row + len(half_widths), ranks.shape[1])):
         # Within one row, the neighbours are a run of consecutive numbers.
