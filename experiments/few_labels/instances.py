@@ -94,7 +94,8 @@ def ours(task, run):
         "InstanceSegmenter": row(maps, test) | costs,
         "Its maps, with the usual separation": row(list(map(usual, test.images)), test),
     }
-    run.record(f"few_labels/{task}.ours", rows)
+    val = run.data(f"few-{task}", "val")
+    run.record(f"few_labels/{task}.ours", rows, val=row(model.predict(val.images), val))
 
 
 def theirs(run):

@@ -63,7 +63,8 @@ class InstanceSegmenter(Saveable):
     ----------
     target : {"auto", "objects", "membranes"}, default "auto"
         What the labels show. Objects are ids, colours or the pieces of a mask, on a background.
-        Membranes are lines around cells, and then every pixel of a result is in a cell.
+        Membranes are lines around cells, or the gaps between their ids, and then every pixel of a
+        result is in a cell.
     unlabelled : number, colour or None, default None
         The value of the pixels that nobody labelled. Elsewhere, every object must be marked.
     views : sequence of callable, default ()
@@ -163,7 +164,7 @@ class InstanceSegmenter(Saveable):
         maps: list[tuple[np.ndarray, np.ndarray]] = []
         one, other = _halves(images, ids, marked, rng)
         for seen, unseen in (one, other), (other, one):
-            model = self._fit_zones(*seen, target, self.effort / 3, rng) or zones
+            model = self._fit_zones(*seen, target, self.effort / 5, rng) or zones
             for image, wanted in islice(zip(*unseen, strict=True), _MOST_COPIED // 2):
                 maps += _held_out_maps(model, image, wanted, target, rng)
 

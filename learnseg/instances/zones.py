@@ -28,7 +28,8 @@ def object_zones(ids: np.ndarray) -> np.ndarray:
 
 def cell_zones(ids: np.ndarray) -> np.ndarray:
     """`object_zones` for cells whose drawn membranes are 0: those are contacts, the rest cores."""
-    return np.select([ids > 0, ids == 0], np.int8([CORE, CONTACT]), np.int8(-1))
+    between = (ids == 0) | _near_two(ids, 1, _NEARBY)
+    return np.select([ids < 0, between], np.int8([-1, CONTACT]), np.int8(CORE))
 
 
 def _near_two(ids: np.ndarray, least: int, window: np.ndarray) -> np.ndarray:

@@ -1,21 +1,22 @@
 """Numbered objects, from instance ids, from a mask, or from the membranes drawn around cells."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import cv2
 import numpy as np
 from scipy import ndimage
 
 from learnseg._checks import check_sequence, require
 from learnseg._lazy import LazySequence
 from learnseg.io.legend import VOID, legend_of
-from learnseg.labels.arrays import annotator_arrays, naming_errors
+from learnseg.labels.arrays import annotator_arrays
 from learnseg.labels.classes import read_instances
-from learnseg.labels.sets import Cleaner, join_parts, survey_labels
-from learnseg.labels.survey import as_classes
-from learnseg.labels.targets import is_line_drawing, line_pixels
+from learnseg.labels.sets import Cleaner, survey_labels
+from learnseg.labels.survey import Survey, as_classes
+from learnseg.labels.targets import line_pixels
 from learnseg.labels.values import marks, value_kind
 
 LABEL_TASKS = ("classes", "instances")
@@ -47,19 +48,25 @@ def read_objects(
 ) -> tuple[Sequence[np.ndarray], str]:
     """Return `read_instances`, or the cells between membranes, and a key of `OBJECT_TARGETS`.
 
-    Under "auto", labels of two values are membranes if the rarer value cuts the other into more
-    pieces than it has itself, and encloses more than its own area.
+    Membranes are drawn lines, or the gaps between ids. Under "auto", marks are membranes if they
+    enclose the rest, and a background is if it is a thin network or next to nothing.
     """
     if target not in ("auto", *OBJECT_TARGETS):
         raise ValueError(f"the target of instances is objects or membranes, not {target!r}")
     if unlabelled is not None:
         labels = LazySequence(partial(_with_void, unlabelled), check_sequence(labels, "labels"))
+    if target != "objects":
+        drawings = Cleaner(survey_labels(labels, ignore, "lines", names))
+        items = range(len(drawings.survey.labels))
+        sample = items[:: -(-len(items) // _SAMPLED)]
+        if _have_two_values(drawings.survey):
+            if target == "membranes" or _enclose(drawings.read(item)[0][0] for item in sample):
+                return LazySequence(partial(_cells, drawings), items), "membranes"
+            target = "objects"
+    ids = read_instances(labels, ignore, names=names)
     if target == "auto":
-        target = "membranes" if _are_membranes(labels, ignore, names) else "objects"
-    if target == "objects":
-        return read_instances(labels, ignore, names=names), target
-    drawings = Cleaner(join_parts(survey_labels(labels, ignore, "lines", names)))
-    return LazySequence(partial(_cells, drawings), range(len(drawings.survey.labels))), target
+        target = "membranes" if all(_fill_the_image(ids[item]) for item in sample) else "objects"
+    return ids, target
 
 
 def _with_void(unlabelled: Any, label: Any) -> list[np.ndarray]:
@@ -70,30 +77,46 @@ def _with_void(unlabelled: Any, label: Any) -> list[np.ndarray]:
     )
 
 
-def _are_membranes(labels: Any, ignore: Any, names: Sequence[str] | None) -> bool:
-    survey = survey_labels(labels, ignore, "lines", names)
-    if len(survey.tallies) > len(survey.labels) or any(
-        tally.legend.objects is not None or np.count_nonzero(tally.counts[~survey.void(tally)]) > 2
+def _have_two_values(survey: Survey) -> bool:
+    """Whether each image has one label, which holds neither ids nor shapes."""
+    return len(survey.tallies) == len(survey.labels) and all(
+        tally.legend.objects is None and np.count_nonzero(tally.counts[~survey.void(tally)]) <= 2
         for tally in survey.tallies
-    ):
-        return False
+    )
+
+
+def _enclose(drawings: Iterable[np.ndarray]) -> bool:
+    """Whether the rarer value cuts the other into more pieces and area than it has itself."""
     surplus = np.zeros(2)
-    for item in range(0, len(survey.labels), -(-len(survey.labels) // _SAMPLED)):
-        (array,), _ = Cleaner(survey).read(item)
+    for array in drawings:
         drawn = line_pixels(array, value_kind(array))[0]
         # Wide dark gaps are the background of a crowded mask.
-        if not marks(array, value_kind(array))[drawn].any() and not is_line_drawing(drawn):
+        if drawn.any() and not (marks(array, value_kind(array))[drawn].any() or _is_thin(drawn)):
             return False
         areas = np.sort(np.bincount(ndimage.label(~drawn)[0].ravel())[1:])[:-1]
         surplus += len(areas) + 1 - ndimage.label(drawn)[1], areas.sum() - np.count_nonzero(drawn)
     return bool((surplus > 0).all())
 
 
+def _fill_the_image(ids: np.ndarray) -> bool:
+    """Whether objects leave no background, or only the thin lines that keep them apart."""
+    gaps = ids == 0
+    if np.count_nonzero(gaps) <= 0.01 * np.count_nonzero(ids > 0):
+        return True
+    left, right = ids[:, :-1], ids[:, 1:]
+    lower = np.minimum(left, right)[left != right]
+    return 10 * np.count_nonzero(lower > 0) < np.count_nonzero(lower == 0) and _is_thin(gaps)
+
+
+def _is_thin(lines: np.ndarray) -> bool:
+    """Whether the lines are under a third as deep as what lies between them."""
+    own, other = (cv2.distanceTransform(np.uint8(m), cv2.DIST_L2, 5)[m] for m in (lines, ~lines))
+    return bool(3 * own.mean() < other.mean())
+
+
 def _cells(drawings: Cleaner, item: int) -> np.ndarray:
-    (array, *others), void = drawings.read(item)
-    with naming_errors(item, drawings.survey.names):
-        require(not others, "cells need one drawing an image, not one an annotator")
-        drawn = line_pixels(array, value_kind(array))[0]
+    (array,), void = drawings.read(item)
+    drawn = line_pixels(array, value_kind(array))[0]
     # Where the membranes are not known, cells would leak into each other.
     void = np.zeros_like(drawn) if void is None else void
     return np.where(void, np.int32(VOID), ndimage.label(~(drawn | void))[0])

@@ -89,7 +89,6 @@ def test_a_dask_array_gives_the_same_objects_lazily(model):
         ([IDS[0][:50]], {}, "112×112 pixels, but its label has 112×50"),
         (IDS[:2], {}, "1 images but 2 labels"),
         (IDS[:1], {"target": "lines"}, "target must be"),
-        (IDS[:1], {"target": "membranes"}, "filled regions"),
         (IDS[:1], {"device": "cuda"}, "no backbone"),
     ],
 )

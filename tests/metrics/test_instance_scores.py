@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from skimage.metrics import adapted_rand_error, variation_of_information
 
@@ -65,19 +66,22 @@ def test_an_image_without_objects_counts_its_false_ones_only():
 
 
 def test_membranes_enclose_the_objects_and_do_not_count():
-    cells = np.arange(1, 10).reshape(3, 3).repeat(10, 0).repeat(10, 1)
-    lines = np.zeros((30, 30), bool)
-    lines[9::10] = lines[:, 9::10] = True
+    cells = np.arange(1, 10).reshape(3, 3).repeat(30, 0).repeat(30, 1)
+    lines = np.zeros((90, 90), bool)
+    lines[29::30] = lines[:, 29::30] = True
     scores = evaluate_instances([cells], [lines])
     assert (scores.target, scores.n_true, scores.average_precision) == ("membranes", 9, 1)
     assert evaluate_instances([cells], [255 * np.uint8(~lines)]).average_precision == 1
+    for numbered in cells, cells * ~lines:
+        assert evaluate_instances([cells], [numbered]).target == "membranes"
     assert evaluate_instances([cells], [~lines], target="objects").average_precision < 1
 
 
 def test_a_crowded_mask_is_no_drawing_of_membranes():
     crowd = np.tile(np.pad(np.ones((50, 50), bool), 6), (3, 3))
-    ids, target = read_objects([crowd])
-    assert (target, ids[0].max()) == ("objects", 9)
+    for label in crowd, ndimage.label(crowd)[0]:
+        ids, target = read_objects([label])
+        assert (target, ids[0].max()) == ("objects", 9)
 
 
 def test_a_mask_with_pinholes_is_objects_and_its_pieces_are_counted():
