@@ -115,6 +115,8 @@ def _rounds(state: _State, judge: _Judge, certainties: Sequence[float]) -> Itera
         for side in pairs:
             np.maximum.at(best, side, odds)
         joined = pairs[:, (odds > certainty) & (odds == best[pairs[0]])]
+        # A region that ties between two neighbours must not bridge them.
+        joined = joined[:, np.unique(joined[0], return_index=True)[1]]
         links = sparse.coo_array((np.ones(joined.shape[1]), tuple(joined)), (len(graph),) * 2)
         groups = connected_components(links, directed=False)[1]
         yield (state := _State(groups[state.regions], graph.merged(groups)))

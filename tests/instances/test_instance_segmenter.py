@@ -52,14 +52,16 @@ def test_a_part_of_one_image_is_enough():
     assert quick(unlabelled=999).fit([image], [partly]).score(IMAGES, IDS) > 0.8
 
 
-def test_a_mask_of_one_object_and_a_view_of_ones_own_are_learned_and_saved(tmp_path):
+@pytest.mark.parametrize("name", ["views", "backbone"])
+def test_one_object_is_learned_and_saved_with_a_function_of_ones_own(name, tmp_path):
     def negative(image):
         return 255 - image
 
+    own = {"views": [negative], "backbone": lambda image: image[::4, ::4] / 255}[name]
     mask = np.pad(np.ones((20, 20), bool), 14)
     image = np.uint8(60 + 100 * mask + np.random.default_rng(0).normal(0, 5, mask.shape))
-    quick(views=[negative]).fit([image], [mask]).save(tmp_path / "one.h5")
-    found = ls.load(tmp_path / "one.h5", views=[negative]).segment(image[::-1])
+    quick(**{name: own}).fit([image], [mask]).save(tmp_path / "one.h5")
+    found = ls.load(tmp_path / "one.h5", **{name: own}).segment(image[::-1])
     assert evaluate_instances([found], [mask]).f1 == 1
 
 
