@@ -45,6 +45,8 @@ nav:
   - Tutorials:
       - tutorials/boundaries.md
       - tutorials/training.md
+      - tutorials/strokes.md
+      - tutorials/cells.md
       - tutorials/objects.md
       - tutorials/occlusions.md
       - tutorials/comparing.md
@@ -65,6 +67,7 @@ nav:
           - methods/pictorial-structures.md
           - methods/objcut-video.md
           - methods/seeds.md
+          - methods/instances.md
       - Occlusions:
           - methods/occlusions.md
           - methods/occlusion-paper.md
@@ -89,6 +92,7 @@ nav:
       - guides/datasets.md
       - guides/benchmark.md
       - guides/measures.md
+      - guides/label-scores.md
       - guides/compare.md
       - guides/reports.md
       - guides/cache.md
@@ -101,6 +105,7 @@ nav:
       - results/nicrf.md
       - results/objcut.md
       - results/occlusions.md
+      - results/instances.md
       - results/backbones.md
       - results/speed.md
   - Reference:

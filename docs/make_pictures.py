@@ -24,7 +24,14 @@ import learnseg as ls
 from learnseg import boosting, features, grouping, inference, metrics
 from learnseg.cli.demo_picture import _paint_horse as meadow
 from learnseg.cli.occlusion_outputs import draw_occlusions
-from learnseg.datasets import make_gestalt, make_layered_clips, make_shapes, make_walkers
+from learnseg.datasets import (
+    make_cells,
+    make_gestalt,
+    make_layered_clips,
+    make_shapes,
+    make_walkers,
+)
+from learnseg.instances.fragments import find_fragments
 from learnseg.objcut import PictorialStructure
 from learnseg.objcut.video_figures import figures_from_videos
 from learnseg.segmenters import draw_overlay
@@ -366,6 +373,47 @@ def gestalt():
         stimulus = make_gestalt(law, 1)[0]
         panels |= {f'"{law}"': stimulus.image, f'The label of "{law}"': ink(stimulus.label)}
     return panels
+
+
+@picture
+def strokes():
+    page = tutorial("strokes")
+    thick = ndimage.grey_dilation(page.strokes[0], 2)
+    return {
+        "Strokes": tinted(page.images[0], thick),
+        "A new image": np.dstack([page.new] * 3),
+        "Its classes": tinted(page.new, page.found),
+        "Its truth": tinted(page.new, page.truth),
+    }
+
+
+@picture
+def cells():
+    page = tutorial("cells")
+    return {
+        "Nuclei": page.images[3],
+        f"{page.found.max()} found": outlined(page.images[3], page.found),
+        "A tissue": page.tissues[3],
+        f"{page.cells.max()} cells": outlined(page.tissues[3], page.cells),
+    }
+
+
+@picture
+def instances():
+    images, ids = make_cells(4, 128, random_state=1)
+    model = ls.InstanceSegmenter(effort=0.1).fit(images[:3], ids[:3])
+    image = transform.rescale(images[3][:88, :88], 1.5, preserve_range=True).astype(np.uint8)
+    zones, colours = model.segment_proba(image), [[0, 0.8, 0.5], [0, 0.4, 0.7], [1, 0.5, 0]]
+    return {
+        "Image": image,
+        "Core, rim and contact": (zones[..., 1:] @ colours).clip(0, 1),
+        "Fragments": outlined(image, find_fragments(zones)[0]),
+        "Objects": outlined(image, model.segment(image)),
+    }
+
+
+def outlined(image, ids):
+    return tinted(image, ids) * ~segmentation.find_boundaries(ids, mode="inner")[..., None]
 
 
 def save_demo(path):
