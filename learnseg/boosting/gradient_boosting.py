@@ -286,9 +286,8 @@ class _HeldSamples:
         require_both_classes([1 - targets, targets])
         # Their total stays that of the samples held, to which the penalty on leaves is relative.
         unbiased = weights / chances
-        unbiased *= max(weights.sum(dtype=np.float64), len(weights)) / unbiased.sum(
-            dtype=np.float64
-        )
+        total = max(weights.sum(dtype=np.float64), len(weights))
+        unbiased *= total / unbiased.sum(dtype=np.float64)
         bins, edges = bin_features(responses, unbiased, _N_BINS, n_jobs)
         return cls(bins, edges, targets.astype(np.float32), unbiased.astype(np.float32))
 

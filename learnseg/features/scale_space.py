@@ -207,23 +207,13 @@ def _lines(padded: np.ndarray, lines: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def _energies(found: np.ndarray) -> np.ndarray:
-    """From the first plane's responses: its edges, valleys, ridges, and the edges' orientation."""
+    """From the first plane's responses: edges, valleys, ridges, edge orientation and detail."""
     out = np.empty((_N_ENERGIES, found.shape[1], found.shape[2]), np.float32)
     for y in range(found.shape[1]):
-        dx, dy, length, upper, lower = (
-            found[2, y],
-            found[3, y],
-            found[4, y],
-            found[5, y],
-            found[6, y],
-        )
-        edges, valleys, ridges, upright, detail = (
-            out[0, y],
-            out[1, y],
-            out[2, y],
-            out[3, y],
-            out[4, y],
-        )
+        dx, dy, length = found[2, y], found[3, y], found[4, y]
+        upper, lower = found[5, y], found[6, y]
+        edges, valleys, ridges = out[0, y], out[1, y], out[2, y]
+        upright, detail = out[3, y], out[4, y]
         for x in range(len(dx)):
             edges[x] = length[x]
         for x in range(len(dx)):

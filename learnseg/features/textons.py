@@ -57,9 +57,8 @@ def texton_map(grey: np.ndarray, n_textons: int | None = 32, sigma: float = 1.0)
     samples = np.empty((len(_bank(sigma)), _SAMPLES), np.float32)
     for band in bands:
         inside = (chosen >= band.start * width) & (chosen < band.stop * width)
-        samples[:, inside] = responses(band.start, band.stop)[
-            :, chosen[inside] - band.start * width
-        ]
+        places = chosen[inside] - band.start * width
+        samples[:, inside] = responses(band.start, band.stop)[:, places]
     centres = _seeds(samples, n_textons, rng)
     for _ in range(_ROUNDS):
         nearest = nearest_centres(samples, centres)

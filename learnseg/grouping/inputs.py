@@ -45,11 +45,9 @@ class WorkingImage:
         """Check the arrays that a user gave, and reduce them."""
         colours = as_rgb(image)
         shape = colours.shape[:2]
-        lines = (
-            np.zeros(shape, np.float32)
-            if boundaries is None
-            else as_boundary_map(boundaries, shape)
-        )
+        lines = np.zeros(shape, np.float32)
+        if boundaries is not None:
+            lines = as_boundary_map(boundaries, shape)
         size = budget_shape(shape, WORKING_PIXELS)
         strength = cv2.dilate(shrink_boundaries(lines, size), np.ones((3, 3), np.uint8))
         peak = robust_peak(strength)

@@ -28,7 +28,7 @@ from learnseg.grouping.colours import ColourModel
 from learnseg.grouping.hierarchy import basins, merge_regions, merge_small_first
 from learnseg.grouping.inputs import WorkingImage, as_vectors, enlarge_mask, frame_values, shrink
 from learnseg.inference import Energy, graph_cut
-from learnseg.inference.energy import overlap
+from learnseg.inference.energy import pair_slices
 
 _N_SUPERPIXELS = 1200
 MIN_AREA_SHARE = 0.001  # The least share of the image that an object covers.
@@ -173,7 +173,7 @@ class _Superpixels:
         count = int(labels.max()) + 1
         keys, values = [], []
         for axis, step in enumerate(np.eye(2, dtype=int)):
-            one, other = overlap(labels.shape, step)
+            one, other = pair_slices(labels.shape, step)
             apart = labels[one] != labels[other]
             first, second = labels[one][apart], labels[other][apart]
             strength, contrast, front = (
@@ -186,13 +186,9 @@ class _Superpixels:
             np.concatenate(keys), return_inverse=True, return_counts=True
         )
         means = [np.bincount(border, part) / lengths for part in np.concatenate(values, axis=1)]
-        areas, frame_lengths = (
-            np.bincount(labels.ravel()),
-            np.bincount(frame_values(labels), minlength=count),
-        )
-        return cls(
-            labels, areas, frame_lengths, np.column_stack(np.divmod(unique, count)), lengths, *means
-        )
+        frame_lengths = np.bincount(frame_values(labels), minlength=count)
+        pairs = np.column_stack(np.divmod(unique, count))
+        return cls(labels, np.bincount(labels.ravel()), frame_lengths, pairs, lengths, *means)
 
     def means(self, planes: np.ndarray) -> np.ndarray:
         """Average an (h, w, k) array over each region."""
@@ -207,9 +203,8 @@ class _Superpixels:
     @cached_property
     def centres(self) -> np.ndarray:
         """Each region's mean (row, column), in diagonals of the image."""
-        return self.means(np.moveaxis(np.indices(self.labels.shape), 0, 2)) / np.hypot(
-            *self.labels.shape
-        )
+        shape = self.labels.shape
+        return self.means(np.moveaxis(np.indices(shape), 0, 2)) / np.hypot(*shape)
 
     @cached_property
     def frontness(self) -> np.ndarray:
@@ -280,10 +275,8 @@ def _parts(graph: _Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
     inner = graph.pairs[chosen[graph.pairs].all(axis=1)]
     links = sparse.csr_array((np.ones(len(inner)), tuple(inner.T)), shape=(len(chosen),) * 2)
     part = csgraph.connected_components(links, directed=False)[1]
-    areas, frame_lengths = (
-        np.bincount(part, graph.areas * chosen),
-        np.bincount(part, graph.frame_lengths),
-    )
+    areas = np.bincount(part, graph.areas * chosen)
+    frame_lengths = np.bincount(part, graph.frame_lengths)
     # What holds half of the image's edge is background.
     areas[frame_lengths > graph.frame_lengths.sum() / 2] = 0
     largest = np.argsort(-areas, kind="stable")[:4]

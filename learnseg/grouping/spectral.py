@@ -29,8 +29,7 @@ from learnseg.grouping.inputs import (
     robust_peak,
     shrink_boundaries,
 )
-from learnseg.inference.energy import overlap
-from learnseg.io.predictions import as_soft_map
+from learnseg.inference.energy import pair_slices
 
 _PIXELS_TOGETHER = 1024
 # Half a pixel's diagonal: a thinner line could slip through a diagonal contour.
@@ -151,7 +150,7 @@ def intervening_contours(boundaries: ArrayLike, radius: int = 5, scale: float = 
     """
     if radius < 1 or not scale > 0:
         raise ValueError("radius must be at least 1, and scale positive")
-    openness = np.exp(np.clip(as_soft_map(boundaries), 0, 1, dtype=np.float32) / -np.float32(scale))
+    openness = np.exp(as_boundary_map(boundaries) / -np.float32(scale))
     height, width = openness.shape
     # The floor keeps the graph connected. The zero padding cuts links that leave the image.
     framed = np.pad(np.maximum(openness, np.float32(1e-8)), radius + 1)
@@ -195,7 +194,7 @@ def repulsive_contours(occlusions: ArrayLike, radius: int = 5) -> Affinities:
     between = intervening_contours(lines, radius, scale=1.0)
     weights = np.zeros_like(between.weights)
     for weight, openness, offset in zip(weights, between.weights, between.offsets, strict=True):
-        one, other = overlap(lines.shape, offset)
+        one, other = pair_slices(lines.shape, offset)
         excess = np.log(openness[one]) + np.maximum(lines[one], lines[other])
         weight[one] = np.where(excess < -1e-6, excess, 0)
     return Affinities(between.offsets, weights)

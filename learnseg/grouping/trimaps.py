@@ -29,12 +29,7 @@ from learnseg.grouping.inputs import (
     robust_peak,
 )
 from learnseg.grouping.proposals import MIN_AREA_SHARE, check_max_objects
-from learnseg.inference import (
-    FOUR_NEIGHBOURS,
-    Energy,
-    belief_propagation,
-    contrast_weights,
-)
+from learnseg.inference import FOUR_NEIGHBOURS, Energy, belief_propagation, contrast_weights
 from learnseg.inference.smoothing import contrast_cut
 
 UNKNOWN = -1
@@ -255,11 +250,8 @@ def _swaths(
     distances, nearest = ndimage.distance_transform_edt(~edges, return_indices=True)
     vectors = np.moveaxis(front[tuple(nearest)], 2, 0)
     along, certainty = ((np.indices(edges.shape) - nearest) * vectors).sum(0), np.hypot(*vectors)
-    near = (
-        (distances > gap)
-        & (distances <= gap + width)
-        & (certainty > _LEAST_CONFIDENCE * certainty.max())
-    )
+    is_sure = certainty > _LEAST_CONFIDENCE * certainty.max()
+    near = is_sure & (distances > gap) & (distances <= gap + width)
     # Past the end of a boundary, pixels are on neither side.
     square_on = 0.7 * distances * certainty
     return near & (along > square_on), near & (along < -square_on)

@@ -30,6 +30,8 @@ class Energy:
         Tables or Potts weights: one for all pairs, one a link, or one for each link at each pixel.
         With a truncated prior, its ceilings.
     truncated : TruncatedPrior or None
+    lists : tuple of ndarray
+        A truncated prior's pairs by label, as `TruncatedPrior.lists` gives them.
 
     Examples
     --------
@@ -42,7 +44,7 @@ class Energy:
     links: np.ndarray
     pairwise: np.ndarray
     truncated: TruncatedPrior | None = None
-    _lists: tuple[np.ndarray, ...] = field(default=(), init=False, repr=False)
+    lists: tuple[np.ndarray, ...] = field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
         unary, pairwise = _costs(self.unary, "unary"), _costs(self.pairwise, "pairwise")
@@ -62,7 +64,7 @@ class Energy:
             if self.is_grid or len(prior.ceilings) != len(links):
                 raise ValueError(f"the prior needs a graph of {len(prior.ceilings)} edges")
             object.__setattr__(self, "pairwise", prior.ceilings)
-            object.__setattr__(self, "_lists", prior.lists(self.n_labels))
+            object.__setattr__(self, "lists", prior.lists(self.n_labels))
 
     @classmethod
     def grid(
@@ -166,11 +168,6 @@ class Energy:
         """Whether `pairwise` holds Potts weights."""
         return self.pairwise.ndim == 1 and self.truncated is None
 
-    @property
-    def lists(self) -> tuple[np.ndarray, ...]:
-        """A truncated prior's pairs by label, as `TruncatedPrior.lists` gives them."""
-        return self._lists
-
     def dense(self) -> "Energy":
         """Return the same energy with tables in place of a truncated prior."""
         if self.truncated is None:
@@ -192,7 +189,7 @@ class Energy:
         nodes = np.arange(self.n_nodes).reshape(self.shape)
         edges, rows = [np.empty((0, 2), np.int64)], [np.empty(0, np.int64)]
         for link, offset in enumerate(self.links):
-            first, second = (nodes[part].ravel() for part in overlap(self.shape, offset))
+            first, second = (nodes[part].ravel() for part in pair_slices(self.shape, offset))
             edges.append(np.column_stack([first, second]))
             rows.append(link * link_step + first * pixel_step)
         return np.concatenate(edges), np.concatenate(rows)
@@ -271,7 +268,7 @@ class Result:
         return len(self.changes)
 
 
-def overlap(shape: tuple[int, ...], offset: np.ndarray) -> list[tuple[slice, ...]]:
+def pair_slices(shape: tuple[int, ...], offset: np.ndarray) -> list[tuple[slice, ...]]:
     """Return the slices of the first and of the second pixels of an offset's pairs."""
     return [
         tuple(slice(max(0, -d), max(0, n - max(0, d))) for n, d in zip(shape, step, strict=True))

@@ -66,8 +66,8 @@ class GraphMessages:
         self.heard = np.zeros((len(ends), energy.n_labels))
 
     def sweep(self, backwards: bool, damping: float) -> float:
-        # Leaves first and then root first, which solves a tree in two sweeps.
         """Send every message once, and return the largest change."""
+        # Leaves first and then root first, which solves a tree in two sweeps.
         order = self.order if backwards else self.order[::-1].copy()
         change = _sweep(order, self.unary, self.heard, *self._graph(), self.maximise, damping)
         if np.isnan(change):
@@ -91,7 +91,7 @@ class GraphMessages:
             labels = np.empty(len(beliefs), np.int64)
             self.draw(np.empty((0, len(labels))), labels)
             return labels, marginals, None
-        free_energy = _free_energy(self.unary, self.heard, *self._graph(), False) + self.constant
+        free_energy = _free_energy(self.unary, self.heard, *self._graph()) + self.constant
         return beliefs.argmin(axis=1), marginals, -float(free_energy) * UNIT
 
     def draw(self, chances: np.ndarray, labels: np.ndarray) -> bool:
@@ -395,7 +395,6 @@ def _free_energy(
     costs: np.ndarray,
     potts: bool,
     lists: tuple[np.ndarray, ...],
-    maximise: bool,
 ) -> float:
     """Bethe's free energy: that of every pair, less each node's as often as it is overcounted."""
     starts, _, replies, rows, is_second = slots
@@ -407,15 +406,13 @@ def _free_energy(
         _leave_one_out(unary[node], heard, first, last, known[first:last])
         alone = np.inf
         for label in range(len(sent)):
-            alone = _either(alone, beliefs[node, label], maximise)
+            alone = _either(alone, beliefs[node, label], False)
         total += (1 - (last - first)) * alone
     for slot in range(len(heard)):
         if is_second[slot]:
-            _send_along(
-                known[slot], costs, potts, lists, rows[slot], is_second[slot], maximise, sent
-            )
+            _send_along(known[slot], costs, potts, lists, rows[slot], is_second[slot], False, sent)
             pair = np.inf
             for label in range(len(sent)):
-                pair = _either(pair, sent[label] + known[replies[slot], label], maximise)
+                pair = _either(pair, sent[label] + known[replies[slot], label], False)
             total += pair
     return total

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from learnseg._checks import check_image, full_scale, without_alpha
 from learnseg.inference.cuts import graph_cut
-from learnseg.inference.energy import Energy, Result, check_offsets, overlap
+from learnseg.inference.energy import Energy, Result, check_offsets, pair_slices
 from learnseg.inference.propagation import belief_propagation
 
 FOUR_NEIGHBOURS = ((0, 1), (1, 0))
@@ -134,7 +134,7 @@ def contrast_weights(image: ArrayLike, offsets: ArrayLike = EIGHT_NEIGHBOURS) ->
     weights = np.zeros((len(offsets), *image.shape[:2]), np.float32)
     pairs = []
     for weight, offset in zip(weights, offsets, strict=True):
-        first, second = overlap(weight.shape, offset)
+        first, second = pair_slices(weight.shape, offset)
         pairs.append(weight[first])
         for plane in planes:
             pairs[-1] += np.square(plane[first] - plane[second])

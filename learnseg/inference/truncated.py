@@ -47,11 +47,8 @@ class TruncatedPrior:
     ceilings: np.ndarray
 
     def __init__(self, pairs: ArrayLike, costs: ArrayLike, ceilings: ArrayLike) -> None:
-        given, costs, ceilings = (
-            np.asarray(pairs),
-            np.array(costs, float),
-            np.array(ceilings, float),
-        )
+        given = np.asarray(pairs)
+        costs, ceilings = np.array(costs, float), np.array(ceilings, float)
         if given.size and (given.shape[1:] != (3,) or given.dtype.kind not in "iu"):
             raise ValueError(f"pairs must be integers (k, 3), not {given.dtype} {given.shape}")
         pairs = given.reshape(-1, 3).astype(np.int64, order="C")

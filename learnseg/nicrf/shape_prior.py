@@ -56,17 +56,15 @@ class ShapePrior:
         cls, descriptors: np.ndarray, masks: np.ndarray, folds: list[list[int]]
     ) -> tuple["ShapePrior", np.ndarray]:
         """Return the prior, and for each sample the mask predicted without its fold."""
-        axes, modes = (
-            _principal(descriptors, _CODE_SIZE),
-            _principal(masks.reshape(len(masks), -1), _MODES),
-        )
+        flat = masks.reshape(len(masks), -1)
+        axes, modes = _principal(descriptors, _CODE_SIZE), _principal(flat, _MODES)
         codes = (descriptors - axes[0]) @ axes[1:].T
         scale = np.sqrt(np.square(codes).sum(axis=1).mean()) + 1e-3
         axes[1:] /= scale
         codes /= scale
         chosen = np.random.default_rng(0).permutation(len(codes))[:_CENTRES]
         inputs = _expand(codes, codes[chosen]).astype(float)
-        targets = (masks.reshape(len(masks), -1) - modes[0]) @ modes[1:].T
+        targets = (flat - modes[0]) @ modes[1:].T
         gram, moments = inputs.T @ inputs + _RIDGE * np.eye(inputs.shape[1]), inputs.T @ targets
         held_out = np.empty_like(targets)
         for fold in folds:

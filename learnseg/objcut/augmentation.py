@@ -96,10 +96,8 @@ def _random_poses(
             limb += [other] * (above in limb)
         offsets = points_of(figure.parts[limb].max(axis=0)) - joint
         axis = np.angle(offsets.mean())
-        rotation, (length, width) = (
-            rng.normal(0, _SWING),
-            np.exp(rng.normal([0.08, 0.02], [0.15, 0.1])),
-        )
+        rotation = rng.normal(0, _SWING)
+        length, width = np.exp(rng.normal([0.08, 0.02], [0.15, 0.1]))
         if joints[parent][0] == parent and abs(np.cos(axis)) > 0.8:
             droop = rng.uniform(0.6, _MOST_DROOP) if rng.random() < 0.35 else 0
             rotation = np.sign(np.cos(axis)) * (droop or rng.uniform(-_MOST_RISE, 0.3))

@@ -26,10 +26,10 @@ from learnseg.segmenters.base import Patch
 from learnseg.segmenters.objects import TrainingObject
 from learnseg.segmenters.windows import (
     CanonicalWindow,
+    box_iou,
     check_window,
     jittered,
     median_aspect,
-    overlap,
     widened,
 )
 
@@ -215,7 +215,7 @@ class Locator:
             found.append(Candidate(box, placement.mirrored, float(score), float(root_score)))
         kept: list[Candidate] = []
         for one in sorted(found, key=lambda one: -one.score):
-            if all(overlap(one.box, other.box) < 0.55 for other in kept):
+            if all(box_iou(one.box, other.box) < 0.55 for other in kept):
                 kept.append(one)
         return kept
 
@@ -252,7 +252,7 @@ class Locator:
         return [
             self._features(pixels, self.root.box(placement), placement.mirrored)
             for placement in self.root.find(pixels, _SHORTLIST)[0]
-            if truth is None or overlap(self.root.box(placement), truth) < 0.45
+            if truth is None or box_iou(self.root.box(placement), truth) < 0.45
         ]
 
 
@@ -290,7 +290,8 @@ def _positives(
                 corner = rng.uniform(0.1, 0.9, 2) * (other.shape[1::-1] - size)
                 ground = canonical.crop(other, (*corner, *(corner + size)))
                 share = canonical.crop(one.mask, box)[..., None]
-                crop, inside = (share * crop + (1 - share) * ground).astype(np.uint8), inside | True
+                crop = (share * crop + (1 - share) * ground).astype(np.uint8)
+                inside = np.ones_like(inside)
             yield crop, inside
 
 

@@ -2,25 +2,20 @@
 
 One typical silhouette is cut into a trunk and limbs along its skeleton. Shape context carries those
 parts to every other mask, where they are rotated about their joints until they cover it. This is
-our own addition: the paper learns its parts from video, as `video_figures` does.
-
-References
-----------
-S. Belongie, J. Malik and J. Puzicha. Shape matching and object recognition using shape contexts.
-IEEE PAMI 24(4), 2002.
+our own addition: OBJ CUT learns its parts from video, as `video_figures` does.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-import cv2
 import numpy as np
 from scipy import ndimage
 from skimage.graph import MCP_Geometric
 from skimage.segmentation import watershed
 
 from learnseg._checks import require
+from learnseg.features.geometry import resized
 from learnseg.features.views import in_three_channels
 from learnseg.objcut.geometry import (
     UNIT,
@@ -28,9 +23,11 @@ from learnseg.objcut.geometry import (
     crop_half_size,
     dilated,
     distance_inside,
+    from_row_col,
     mean_under,
     origin_of,
     points_of,
+    to_row_col,
     to_xy,
     working_roi,
 )
@@ -155,10 +152,7 @@ def _shrunk(image: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray
     if excess <= 1:
         return image, mask
     size = np.ceil(np.array(mask.shape[::-1]) / excess).astype(int)
-    image, share = (
-        cv2.resize(a, size, interpolation=cv2.INTER_AREA) for a in (image, mask * np.float32(1))
-    )
-    return image, share >= 0.5
+    return resized(image, size), resized(mask * np.float32(1), size) >= 0.5
 
 
 def _reference_skeleton(crops: np.ndarray) -> _Skeleton:
@@ -187,7 +181,7 @@ def _cut_limbs(mask: np.ndarray) -> _Skeleton:
         medial = MCP_Geometric(np.where(mask, 1 / (depth + 0.5) ** 2, -1))
         medial.find_costs(sources)
         path = np.array(medial.traceback(np.unravel_index(lengths.argmax(), mask.shape)))
-        points = path[:, 1] + 1j * path[:, 0] - origin_of(mask)
+        points = from_row_col(path) - origin_of(mask)
         parent = markers[tuple(path[0])] - 1
         jointed = abs(np.diff(points)).sum() > _SHORTEST_JOINTED
         ends = [0, _sharpest_bend(points), len(path) - 1] if jointed else [0, len(path) - 1]
@@ -222,7 +216,7 @@ class _SkeletonFit:
         warp = match_shapes(outline_points(skeleton.part_map >= 0), outline_points(mask)).warp
         self.positions, self.factors = np.zeros(count, complex), np.ones(count, complex)
         for part, (own,) in enumerate(self.samples):
-            moved = warp(to_xy(own + skeleton.joints[part] + origin)[:, ::-1]) @ [1j, 1] - origin
+            moved = from_row_col(warp(to_row_col(own + skeleton.joints[part] + origin))) - origin
             centred = own - own.mean()
             factor = (np.vdot(centred, moved) + 1) / (np.vdot(centred, centred) + 1)
             self.factors[part] = np.clip(abs(factor), 0.85, 1.15) * np.exp(1j * np.angle(factor))

@@ -14,7 +14,7 @@ from learnseg.features.geometry import Box
 from learnseg.io.storage import storable
 from learnseg.objcut.roots import oriented_edges
 from learnseg.objcut.shapes import Proposals, Shape, ShapeModel, Views
-from learnseg.segmenters.windows import CanonicalWindow
+from learnseg.segmenters.windows import CanonicalWindow, shifted_and_scaled
 
 _POINTS = 160
 _MOST_EXEMPLARS = 200
@@ -22,8 +22,8 @@ _CELL = 3
 _EDGE_WINDOW = CanonicalWindow(32 * _CELL, 32 * _CELL, 0.15, 0.15)
 _MASK_WINDOW = CanonicalWindow(40, 40, 0.15, 0.15)
 # Each box is also tried shifted and scaled, by these shares of its size.
-_BOX_PERTURBATIONS = [(*shift, 1.0) for shift in product((0, -0.04, 0.04), repeat=2)]
-_BOX_PERTURBATIONS += [(0, 0, 0.92), (0, 0, 1.08)]
+_BOX_MOVES = [(*shift, 1.0) for shift in product((0, -0.04, 0.04), repeat=2)]
+_BOX_MOVES += [(0, 0, 0.92), (0, 0, 1.08)]
 _OUTLINE_WEIGHT, _OVERLAP_WEIGHT = 50.0, 50.0
 
 
@@ -82,12 +82,8 @@ class Exemplars(ShapeModel):
 
     def propose(self, pixels: np.ndarray, views: Views | None = None) -> Proposals:
         views = views or Views()
-        corners = np.reshape(views.box or (0, 0, *pixels.shape[1::-1]), (2, 2))
-        centre, size = corners.mean(axis=0), corners[1] - corners[0]
-        boxes = [
-            tuple(np.ravel(centre + size * (x, y) + np.outer((-0.5, 0.5), size * scale)).tolist())
-            for x, y, scale in _BOX_PERTURBATIONS
-        ]
+        given = views.box or (0, 0, pixels.shape[1], pixels.shape[0])
+        boxes = [shifted_and_scaled(given, move[:2], move[2]) for move in np.array(_BOX_MOVES)]
         edges = np.array([_edge_descriptor(_EDGE_WINDOW.crop(pixels, box)) for box in boxes])
         return _ExemplarProposals(
             self, pixels.shape[:2], boxes, edges @ self._templates[0].T, views
@@ -134,9 +130,8 @@ class _ExemplarProposals(Proposals):
     ) -> None:
         self._model, self._size, self._boxes = model, size, boxes
         self.score = float(correlations.max())
-        self._log_likelihoods = _OUTLINE_WEIGHT * correlations + self._overlap_term(
-            views.probability
-        )
+        on_map = self._overlap_term(views.probability)
+        self._log_likelihoods = _OUTLINE_WEIGHT * correlations + on_map
 
     def best(self, labelling: np.ndarray | None = None) -> Shape:
         return self._shape(int(np.argmax(self._log_posterior(labelling))), 1.0)

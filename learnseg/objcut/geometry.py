@@ -37,10 +37,10 @@ class Placement:
     mirrored: bool = False
 
     @classmethod
-    def of(cls, mask: np.ndarray, mirrored: bool = False) -> "Placement":
+    def of(cls, mask: np.ndarray) -> "Placement":
         """Return the placement of the figure that a mask shows."""
         points = points_of(mask)
-        return cls(complex(points.mean()), len(points) ** 0.5 / UNIT, mirrored)
+        return cls(complex(points.mean()), len(points) ** 0.5 / UNIT)
 
     def to_image(self, points: np.ndarray) -> np.ndarray:
         return self.centre + self.scale * (-np.conj(points) if self.mirrored else points)
@@ -95,12 +95,8 @@ def mean_under(
     origin = complex(width // 2 + 0.5, height // 2 + 0.5)
     means = np.empty(len(positions))
     for pose in range(len(positions)):
-        total, position, factor, exemplar = (
-            0.0,
-            positions[pose] + origin,
-            factors[pose],
-            exemplars[pose],
-        )
+        position, factor, exemplar = positions[pose] + origin, factors[pose], exemplars[pose]
+        total = 0.0
         for index in range(points.shape[1]):
             point = position + factor * points[exemplar, index]
             row = min(max(int(point.imag), 0), height - 1)
@@ -128,12 +124,8 @@ def mean_along(
     origin = complex(width // 2 + 0.5, height // 2 + 0.5)
     means = np.empty(len(positions))
     for pose in range(len(positions)):
-        total, position, factor, exemplar = (
-            0.0,
-            positions[pose] + origin,
-            factors[pose],
-            exemplars[pose],
-        )
+        position, factor, exemplar = positions[pose] + origin, factors[pose], exemplars[pose]
+        total = 0.0
         for index in range(points.shape[1]):
             point = position + factor * points[exemplar, index]
             # Adding 8 * count keeps the value positive, so that `int` rounds down.
@@ -198,7 +190,9 @@ def rigid_motion(
 
 def nearest_known(unknown: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the index that replaces each `unknown` pixel of an image by the nearest other one."""
-    return tuple(ndimage.distance_transform_edt(unknown, None, False, True))
+    return tuple(
+        ndimage.distance_transform_edt(unknown, return_distances=False, return_indices=True)
+    )
 
 
 def dilated(mask: np.ndarray, side: int = 3) -> np.ndarray:

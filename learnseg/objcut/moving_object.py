@@ -143,13 +143,11 @@ def _cut_frames(
         backgrounds = [
             (background, cameras[t] @ to_first) for t, background in references.items() if t != time
         ]
-        odds = _background_subtraction(pixels, backgrounds) + 1.5 * (
-            blur(beliefs[time][box], 1) - 0.4
-        )
+        odds = _background_subtraction(pixels, backgrounds)
+        odds = odds + 1.5 * (blur(beliefs[time][box], 1) - 0.4)
         if appearance is not None:
-            shares = appearance.predict_proba(_colour_and_texture(pixels).reshape(odds.size, -1))[
-                :, 1
-            ]
+            table = _colour_and_texture(pixels).reshape(odds.size, -1)
+            shares = appearance.predict_proba(table)[:, 1]
             odds += 0.7 * logit(shares.clip(0.03, 0.97)).reshape(odds.shape)
         odds[~near[time][box]] = -20
         weights = _SMOOTHNESS * (0.1 + contrast_weights(pixels))

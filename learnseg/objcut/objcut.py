@@ -9,8 +9,10 @@ minimised by expectation maximisation::
 
 `obj_cut` is that algorithm. The shape model is a layered pictorial structure (`structure`), learnt
 from masks (`dissection`) or video (`video_figures`), or a set of whole outlines (`exemplars`).
-`ObjCut` first finds where the object is (`detection`), and by default adds learned boundaries and a
-pixel classifier to the energy (`appearance`). Those two steps are our own.
+
+Two steps are our own. Every configuration, `ObjCut.paper()` too, first finds the object's box
+(`detection`). The default then adds BEL's boundaries and the pixel classifier of an embedded NICRF
+to the energy (`appearance`). These maps are the `Views` that `obj_cut` takes.
 
 References
 ----------

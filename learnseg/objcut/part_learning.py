@@ -1,12 +1,8 @@
 """Learn a pictorial structure's parts from their masks in model coordinates.
 
 `learn_geometry` finds the tree of parts, their exemplars and the ranges of their poses.
-`learn_textons` and `learn_appearance` add each part's texture and the weights of its cues. The
-paper gives the model but not these steps, which are our reconstruction.
-
-References
-----------
-M. P. Kumar, P. H. S. Torr and A. Zisserman. OBJ CUT. CVPR, 2005.
+`learn_textons` and `learn_appearance` add each part's texture and the weights of its cues.
+OBJ CUT gives the model but not these steps, which are our reconstruction.
 """
 
 from collections.abc import Sequence

@@ -6,11 +6,7 @@
    poses. Its pairwise terms are the robust truncated prior.
 
 A *gain* is a crop of the log likelihood that covering each pixel earns. It is positive where the
-object is likely, and is our own addition to the paper's outline and texture scores.
-
-References
-----------
-M. P. Kumar, P. H. S. Torr and A. Zisserman. OBJ CUT. CVPR, 2005.
+object is likely, and is our own addition to OBJ CUT's outline and texture scores.
 """
 
 from collections.abc import Callable, Sequence
@@ -220,11 +216,8 @@ class Cues:
         if views.probability is not None:
             given = placement.crop(views.probability.astype(np.float32), half_size)
             probability += _VIEWS_WEIGHT * (given - probability)
-        return cls(
-            chamfer(edges),
-            textons,
-            np.where(in_image, probability, _OUTSIDE_PROBABILITY).astype(np.float32),
-        )
+        probability = np.where(in_image, probability, _OUTSIDE_PROBABILITY).astype(np.float32)
+        return cls(chamfer(edges), textons, probability)
 
     def measure(self, part: Part, poses: Poses) -> np.ndarray:
         """Return each pose's `CUES`, as (n, 5)."""
@@ -317,11 +310,8 @@ def _exemplar_variants(part: Part, poses: Poses) -> tuple[np.ndarray, ...]:
     for top, members in groups.items():
         table[top] = np.resize(members, width)
     scales = np.exp(np.array([[0], [-1], [1]]) * part.pose[1, 2])
-    return (
-        table[poses.exemplars, None],
-        poses.positions[:, None, None],
-        poses.factors[:, None, None] * scales,
-    )
+    positions, factors = poses.positions[:, None, None], poses.factors[:, None, None]
+    return table[poses.exemplars, None], positions, factors * scales
 
 
 def _subgrid_variants(poses: Poses) -> tuple[np.ndarray, ...]:

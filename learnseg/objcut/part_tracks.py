@@ -305,9 +305,8 @@ class PartTracks:
             places = rotations[:, None] * (points - joint) + pivots[:, None]
             errors = _colour_error(values_at(self.track.colours[time], places), self._colours[part])
             costs = np.minimum(errors - values_at(other_errors, places), 0) + 0.3 * errors
-            costs += values_at(outside, places).clip(0, 4) / 4 + _ACCELERATION_COST * np.abs(
-                places - steady
-            )
+            off_mask = values_at(outside, places).clip(0, 4) / 4
+            costs += off_mask + _ACCELERATION_COST * np.abs(places - steady)
             total = costs.mean(axis=1)
             if parent != part:
                 total += _JOINT_COST * (np.abs(pivots - parent_joint) - 2).clip(0)
@@ -339,9 +338,8 @@ def depth_layers(occlusions: np.ndarray) -> np.ndarray:
     [0, 1, 2]
     """
     above = np.eye(len(occlusions), dtype=bool)
-    for upper, lower in zip(
-        *np.unravel_index(np.argsort(-occlusions, None), occlusions.shape), strict=True
-    ):
+    for pair in np.argsort(-occlusions, None):
+        upper, lower = divmod(pair, len(occlusions))
         if occlusions[upper, lower] >= _LEAST_EVIDENCE and not above[lower, upper]:
             above |= np.outer(above[:, upper], above[lower])
     np.fill_diagonal(above, False)

@@ -17,7 +17,7 @@ from scipy import linalg
 
 from learnseg._checks import require, require_table
 from learnseg._jit import kernel
-from learnseg.features.geometry import Box, resized
+from learnseg.features.geometry import Box, as_box, resized
 from learnseg.io.storage import storable
 from learnseg.objcut.geometry import (
     UNIT,
@@ -31,7 +31,7 @@ from learnseg.objcut.geometry import (
     to_xy,
 )
 from learnseg.segmenters.objects import TrainingObject
-from learnseg.segmenters.windows import overlap
+from learnseg.segmenters.windows import box_iou
 
 # Features
 N_ORIENTATIONS = 8
@@ -142,13 +142,13 @@ class RootTemplate:
                     placement = Placement(complex(*corner + stride * (x, y)), scale, bool(mirrored))
                     found.append((float(scores[row, column]), placement))
         bonus = [
-            _HINT_WEIGHT * overlap(self.box(p), hint) if hint is not None else 0 for _, p in found
+            _HINT_WEIGHT * box_iou(self.box(p), hint) if hint is not None else 0 for _, p in found
         ]
         kept: list[tuple[float, Placement]] = []
         for index in np.argsort(-np.add([score for score, _ in found], bonus), kind="stable"):
             score, one = found[index]
             same_facing = (other for _, other in kept if other.mirrored == one.mirrored)
-            if all(overlap(self.box(one), self.box(other)) < 0.65 for other in same_facing):
+            if all(box_iou(self.box(one), self.box(other)) < 0.65 for other in same_facing):
                 kept.append((score, one))
             if len(kept) == count:
                 break
@@ -157,8 +157,7 @@ class RootTemplate:
     def box(self, placement: Placement) -> Box:
         """The mean figure's box in the image."""
         corners = to_xy(placement.to_image(self.extent[::2] + 1j * self.extent[1::2]))
-        x0, y0, x1, y1 = map(float, (*corners.min(axis=0), *corners.max(axis=0)))
-        return x0, y0, x1, y1
+        return as_box(np.sort(corners, axis=0))
 
     def place(self, box: Box, mirrored: bool) -> Placement:
         """The placement at which the mean figure fills a box."""
@@ -173,10 +172,9 @@ class RootTemplate:
         """Yield each level's scale, padded cells, first window centre and window stride."""
         size = np.array(pixels.shape[1::-1])
         fits = size / (self.extent[2:] - self.extent[:2])
-        largest = max(_LARGEST * fits.min(), size.max() * self.zoom / _LONGEST_LEVEL)
-        smallest = max(
-            _SMALLEST * fits.min(), size.max() * self.zoom / _LONGEST_LEVEL, _FINEST_SCALE
-        )
+        least = size.max() * self.zoom / _LONGEST_LEVEL
+        largest = max(_LARGEST * fits.min(), least)
+        smallest = max(_SMALLEST * fits.min(), least, _FINEST_SCALE)
         count = 1 + max(int(np.log(largest / smallest) / np.log(_SCALE_STEP)), 0)
         window = np.array(self.weights.shape[:0:-1])
         for scale in largest / _SCALE_STEP ** np.arange(count)[::-1]:
@@ -217,7 +215,7 @@ class RootTemplate:
         self, pixels: np.ndarray, truth: Placement, rng: np.random.Generator
     ) -> np.ndarray:
         found = self.find(pixels, 8)[0]
-        wrong = [p for p in found if overlap(self.box(p), self.box(truth)) < 0.45][:4]
+        wrong = [p for p in found if box_iou(self.box(p), self.box(truth)) < 0.45][:4]
         other = rotated_at_random(pixels, rng)
         windows = [self._features_at(pixels, one) for one in wrong]
         return np.array(windows + [self._features_at(other, one) for one in self.find(other, 4)[0]])

@@ -1,11 +1,6 @@
 """Shape contexts: which point of one outline is which point of another.
 
 Points are (row, column). Matching ignores position and size, but not rotation or mirroring.
-
-References
-----------
-S. Belongie, J. Malik and J. Puzicha. Shape matching and object recognition using shape contexts.
-IEEE PAMI 24(4), 2002.
 """
 
 from dataclasses import dataclass

@@ -10,6 +10,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from learnseg.features.geometry import Box, as_box
 from learnseg.objcut.geometry import distance_inside
 
 _SUBPIXEL_BITS = 4
@@ -132,11 +133,10 @@ class Shape:
     weight: float = 1.0
 
     @property
-    def box(self) -> tuple[float, float, float, float]:
+    def box(self) -> Box:
         """``(x0, y0, x1, y1)`` around all parts. It may reach outside the image."""
         points = np.concatenate(self.outlines)
-        x0, y0, x1, y1 = map(float, (*points.min(axis=0), *(points.max(axis=0) + 1)))
-        return x0, y0, x1, y1
+        return as_box(np.array([points.min(axis=0), points.max(axis=0) + 1], float))
 
     @cached_property
     def part_map(self) -> np.ndarray:
@@ -181,4 +181,4 @@ class Views:
 
     boundaries: np.ndarray | None = None
     probability: np.ndarray | None = None
-    box: tuple[float, float, float, float] | None = None
+    box: Box | None = None

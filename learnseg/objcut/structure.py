@@ -2,10 +2,6 @@
 
 `PictorialStructure.from_figures` lists the steps of learning one, which `part_learning` holds.
 `PartProposals` lists the steps of matching it to an image, which `part_matching` holds.
-
-References
-----------
-M. P. Kumar, P. H. S. Torr and A. Zisserman. OBJ CUT. CVPR, 2005.
 """
 
 from collections.abc import Sequence
@@ -31,7 +27,7 @@ from learnseg.objcut.part_matching import SOLVERS, TEXTURE_SIZE, Cues, PartField
 from learnseg.objcut.parts import N_TEXTONS, Figure, Links, Part, Poses, parents_first
 from learnseg.objcut.roots import RootTemplate
 from learnseg.objcut.shapes import Proposals, Shape, ShapeModel, Views
-from learnseg.segmenters.windows import overlap
+from learnseg.segmenters.windows import box_iou
 
 _MOST_FIGURES = 400
 _MOST_PARTS = 64
@@ -178,9 +174,8 @@ class PictorialStructure(ShapeModel):
         require(shown.any(), "the figures' parts are too small to learn from")
         layers = np.rint(np.median([figure.layers for figure in figures], axis=0))[shown]
         crops, silhouettes = crops[:, shown], crops.max(axis=1)
-        occupancy = cv2.GaussianBlur(silhouettes.mean(axis=0, dtype=np.float32), (0, 0), 1.5).clip(
-            0, 1
-        )
+        mean_mask = silhouettes.mean(axis=0, dtype=np.float32)
+        occupancy = cv2.GaussianBlur(mean_mask, (0, 0), 1.5).clip(0, 1)
         textons = learn_textons(images, placements, half_size, rng)
         cues = [Cues.read(f.image, at, Views(), occupancy, textons) for f, at in pairs]
         untextured, links = learn_geometry(crops, layers)
@@ -325,7 +320,7 @@ class PartProposals(Proposals):
         root, box, probability = self._model.root, self._views.box, self._views.probability
         roots = list(zip(self._roots, self.box_scores.tolist(), strict=True))
         if box is not None:
-            roots = [one for one in roots if overlap(root.box(one[0]), box) > _LEAST_OVERLAP]
+            roots = [one for one in roots if box_iou(root.box(one[0]), box) > _LEAST_OVERLAP]
         roots = [one for one in roots if one[1] >= roots[0][1] - _ROOT_MARGIN]
         best = {at.mirrored: (at, score) for at, score in roots[::-1]}
         # A probability map or a box gives the position. Only the root gives the facing.

@@ -1,12 +1,8 @@
 """Learn parts and layers from unlabelled video.
 
 `moving_object` segments the object in each frame, and `part_tracks` cuts it into rigid parts and
-orders them in depth. Shape context puts the parts of different clips in correspondence. The paper
+orders them in depth. Shape context puts the parts of different clips in correspondence. OBJ CUT
 names these ideas, and the steps are our reconstruction.
-
-References
-----------
-M. P. Kumar, P. H. S. Torr and A. Zisserman. OBJ CUT. CVPR, 2005.
 """
 
 from collections.abc import Iterator, Sequence

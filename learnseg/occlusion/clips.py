@@ -15,11 +15,7 @@ from learnseg.features.geometry import budget_zoom, zoomed
 from learnseg.features.intensity import fit_window
 from learnseg.features.views import brightness
 from learnseg.io.clips import Clip
-from learnseg.labels import (
-    annotator_maps,
-    ignored_pixels,
-    soft_labels,
-)
+from learnseg.labels import annotator_maps, ignored_pixels, soft_labels
 from learnseg.labels.sets import interpret_as_lines
 from learnseg.pixels import InputFormat
 
@@ -148,10 +144,8 @@ def labelled_clips(clips: Any, labels: Any, fronts: Any, ignore: Any) -> Sequenc
 def _read(clip: Clip, label: Any, front: Any, ignore: Any, target: str) -> LabelledClip:
     # Clips that start alike are one scene, which cross-validation must keep together.
     group = crc32(np.ascontiguousarray(clip.frames[0]).data)
-    clip, marks = (
-        nearby_frames(clip),
-        np.asarray(np.mean(soft_labels(label, target), axis=0), np.float32),
-    )
+    clip = nearby_frames(clip)
+    marks = np.asarray(np.mean(soft_labels(label, target), axis=0), np.float32)
     shape = clip.frames[0].shape[:2]
     require(marks.shape == shape, f"its frames have shape {shape} but its label {marks.shape}")
     ignored = ignored_pixels(label, target, ignore)

@@ -356,9 +356,8 @@ def _filled_speeds(speeds: np.ndarray, ambiguity: np.ndarray, edges: np.ndarray)
     walls = cv2.resize(cv2.dilate(edges, _square(2)), speeds.shape[::-1])
     passage = np.exp(-0.1 - 12 * walls)
     weights = np.square(1.02 - ambiguity) * np.exp(-15 * blur(walls, 1.5))
-    return domain_transform_filter(speeds * weights, passage) / domain_transform_filter(
-        weights, passage
-    )
+    sums, totals = (domain_transform_filter(one, passage) for one in (speeds * weights, weights))
+    return sums / totals
 
 
 def _scaled_speeds(speeds: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
 """Occlusion boundaries in video: where one surface passes in front of another.
 
-Stein and Hebert, "Local detection of occlusion boundaries in video", 2006, and their project page,
-"Detecting & Using Object Boundaries". The two sides of a painted edge move together, and those of
-an occlusion do not. So a classifier that sees an edge's appearance and the motion on both its sides
-can tell them apart. The edge itself moves with the nearer surface, the figure, and not the ground.
+Stein and Hebert, "Local detection of occlusion boundaries in video", BMVC 2006, and their project
+page, "Detecting & Using Object Boundaries". The two sides of a painted edge move together, and
+those of an occlusion do not. So a classifier that sees an edge's appearance and the motion on both
+its sides can tell them apart. The edge itself moves with the nearer surface, the figure.
 
 `find_occlusions` lists the steps. Steps 3 to 6 are the model's, and there are two models.
 
@@ -15,6 +15,9 @@ The published method is `OcclusionDetector.paper()`, whose model is a `LocalMode
    The sides disagree if their velocities differ by more than the covariances allow (side_flow.py).
 5. Boundaries. Boosted trees classify each edge pixel by its appearance, its motion, or both.
 6. Front. It is the side that the edge moves with, pooled round the contour. It is not learned.
+
+Our version also uses the dense flow of step 2: it steadies the frames, starts Lucas–Kanade, and
+gives some of the motion cues.
 
 The default is our own design, whose model is a `DenseModel` (dense.py):
 
@@ -123,7 +126,7 @@ class OcclusionDetector(Saveable):
 
     References
     ----------
-    Stein and Hebert, "Local detection of occlusion boundaries in video", 2006.
+    Stein and Hebert, "Local detection of occlusion boundaries in video", BMVC 2006.
 
     Examples
     --------

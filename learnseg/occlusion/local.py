@@ -1,7 +1,7 @@
 """The published detector: edge pixels, classified by their appearance and the motion beside them.
 
-Stein and Hebert, "Local detection of occlusion boundaries in video", 2006. `detector.py` lists the
-steps. The edges come from `half_spheres.py`, and the motion on their sides from `side_flow.py`.
+Stein and Hebert, "Local detection of occlusion boundaries in video", BMVC 2006. `detector.py` lists
+the steps. The edges come from `half_spheres.py`, and the motion on their sides from `side_flow.py`.
 """
 
 from collections.abc import Iterable
@@ -220,11 +220,7 @@ class LocalCues:
             around = _pool_along_edges(np.column_stack([*alike, arrows]), points, shape, sigma)
             cues += [*around.T[:4], lengths(around[:, 4:])]
         own = _read(coarse, points)
-        cues += [
-            lengths(own) / top_speed,
-            np.abs(_dot(own, normals)) / top_speed,
-            abs(speed) / top_speed,
-        ]
+        cues += [one / top_speed for one in (lengths(own), abs(_dot(own, normals)), abs(speed))]
         looks = _appearance(clip.frames[clip.reference], strength, points, angle, n_jobs)
         tables = looks, np.column_stack(cues), normals, slips, votes
         return cls(np.array(shape), points, *(table.astype(np.float32) for table in tables))
@@ -288,12 +284,8 @@ def _side_cues(flows: SideFlows, normals: np.ndarray, top_speed: float) -> list[
     return [
         *(np.log1p(flows.disagreement), slip, slip / top_speed, np.abs(_dot(difference, normals))),
         *(speeds[:, 0], speeds[:, 1], variances.max(axis=1), variances.min(axis=1)),
-        *(
-            noise[:, 0],
-            noise[:, 1] / noise[:, 0],
-            abs(flows.front),
-            flows.edge_mismatch.min(axis=1),
-        ),
+        *(noise[:, 0], noise[:, 1] / noise[:, 0]),
+        *(abs(flows.front), flows.edge_mismatch.min(axis=1)),
     ]
 
 

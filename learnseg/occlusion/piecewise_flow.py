@@ -25,6 +25,7 @@ NEIGHBOURS = np.ones((3, 3), np.uint8)
 _PASSES = 2  # Over all superpixels, forward and backward in turn.
 _SAMPLES = 14  # The pixels that are matched in each.
 _SMOOTHNESS = 3.0
+_SAME_MOTION = 0.3  # Pixels. A motion this near to one that was tried is skipped.
 # In grey levels: the most that one pixel's error counts, and the error of one outside the frame.
 _MAX_ERROR, _OUTSIDE_ERROR = np.float32(14), np.float32(4)
 _THIRD = np.float32(1 / 3)
@@ -203,21 +204,14 @@ def _adopt_motions(
             best, least = superpixel, np.inf
             for link in range(firsts[superpixel] - 1, firsts[superpixel + 1]):
                 donor = superpixel if link < firsts[superpixel] else neighbours[link]
-                if (
-                    donor != superpixel
-                    and min(
-                        _flow_distance(flows, donor, superpixel), _flow_distance(flows, donor, best)
-                    )
-                    < 0.3
-                ):
-                    continue
+                if donor != superpixel:
+                    from_own = _flow_distance(flows, donor, superpixel)
+                    if min(from_own, _flow_distance(flows, donor, best)) < _SAME_MOTION:
+                        continue
                 cost = 0.0
                 for other in range(firsts[superpixel], firsts[superpixel + 1]):
-                    cost += (
-                        _SMOOTHNESS
-                        * borders[other]
-                        * min(_flow_distance(flows, donor, neighbours[other]), 8)
-                    )
+                    jump = min(_flow_distance(flows, donor, neighbours[other]), 8)
+                    cost += _SMOOTHNESS * borders[other] * jump
                 if cost < least:
                     better, worse = _match_errors(frames, columns, rows, count, flows, donor)
                     cost += size * (0.9 * better + 0.1 * worse)
@@ -231,9 +225,8 @@ def _adopt_motions(
 @kernel
 def _flow_distance(flows: np.ndarray, one: int, other: int) -> float:
     """How far two superpixels' flows differ in the farthest frame."""
-    return abs(flows[one, -1, 0] - flows[other, -1, 0]) + abs(
-        flows[one, -1, 1] - flows[other, -1, 1]
-    )
+    across = abs(flows[one, -1, 0] - flows[other, -1, 0])
+    return across + abs(flows[one, -1, 1] - flows[other, -1, 1])
 
 
 @kernel

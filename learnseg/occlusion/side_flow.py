@@ -1,7 +1,7 @@
 """The motion on each side of an edge, how sure it is, and whether the two sides agree.
 
-Stein and Hebert, "Local detection of occlusion boundaries in video", 2006. Each side's patch is
-sheared through time to follow the edge, and Lucas–Kanade over all frames finds what motion is left.
+Stein and Hebert, "Local detection of occlusion boundaries in video", BMVC 2006. Each side's patch
+is sheared through time to follow the edge, and Lucas–Kanade over all frames finds the motion left.
 """
 
 from collections.abc import Sequence
@@ -104,7 +104,7 @@ def estimate_side_flows(
 
     References
     ----------
-    Stein and Hebert, "Local detection of occlusion boundaries in video", 2006.
+    Stein and Hebert, "Local detection of occlusion boundaries in video", BMVC 2006.
 
     Examples
     --------

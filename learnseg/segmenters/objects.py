@@ -17,7 +17,7 @@ from learnseg.fingerprints import Fingerprints
 from learnseg.labels.sets import cleaned_set, read_alone, survey_labels
 from learnseg.labels.values import marks, value_kind
 from learnseg.pixels.input_format import InputFormat
-from learnseg.segmenters.windows import check_window, describe_window, overlap, split_input, widened
+from learnseg.segmenters.windows import box_iou, check_window, describe_window, split_input, widened
 
 # How far, as a share of its size, a loose window may miss a part of its object.
 _SLACK = 0.2
@@ -124,7 +124,7 @@ def object_mask(label: Any, window: Any, shape: tuple[int, ...]) -> np.ndarray:
     if window is None or ids.dtype == bool or not ids.any():
         return ids.astype(bool, copy=False)
     box = check_window(window, shape)
-    return ids == 1 + np.argmax([overlap(own, box) for own in tight_windows(ids)])
+    return ids == 1 + np.argmax([box_iou(own, box) for own in tight_windows(ids)])
 
 
 def training_mask(label: Any, window: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -119,10 +119,8 @@ def _cut(
 
 def _read_seeds(seeds: Any, shape: tuple[int, ...]) -> list[np.ndarray]:
     """Return the object's seeds and the background's."""
-    (inside,), unlabelled = (
-        annotator_maps(seeds, "scribbles"),
-        ignored_pixels(seeds, "scribbles", None),
-    )
+    (inside,) = annotator_maps(seeds, "scribbles")
+    unlabelled = ignored_pixels(seeds, "scribbles", None)
     assert unlabelled is not None
     if inside.shape != shape:
         raise ValueError(f"the seeds have shape {inside.shape}, but the image {shape}")

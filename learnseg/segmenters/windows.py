@@ -160,7 +160,7 @@ def widened(box: Box, share: float, top_share: float | None = None) -> Box:
     return x0 - across, y0 - down, x1 + across, y1 + down
 
 
-def overlap(first: Box, second: Box) -> float:
+def box_iou(first: Box, second: Box) -> float:
     """Two boxes' intersection over their union."""
     width = max(min(first[2], second[2]) - max(first[0], second[0]), 0)
     shared = width * max(min(first[3], second[3]) - max(first[1], second[1]), 0)
