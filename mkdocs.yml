@@ -43,6 +43,7 @@ plugins:
 nav:
   - index.md
   - Tutorials:
+      - tutorials/napari.md
       - tutorials/boundaries.md
       - tutorials/training.md
       - tutorials/strokes.md

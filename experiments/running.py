@@ -26,6 +26,7 @@ SHIPPED = ROOT / "learnseg" / "shipped"
 # For each optional need, a module that shows it to be met, and how to meet it.
 NEEDS = {
     "deep": ("transformers", 'the extra "deep": pip install -e ".[deep]"'),
+    "napari": ("napari", 'the extra "napari", and a screen: pip install -e ".[napari]"'),
     "socp": ("clarabel", 'the extra "socp": pip install -e ".[socp]"'),
     "experiments": ("psutil", 'the extra "experiments": pip install -e ".[experiments]"'),
     "pyEdgeEval": ("pyEdgeEval", "pyEdgeEval: pip install pyEdgeEval"),

@@ -15,7 +15,7 @@ def demo(
     overwrite: Overwrite = False,
     jobs: Jobs = -1,
 ) -> None:
-    """Run the shipped models on sample images, and train a detector."""
+    """Learn from a few labels, run the shipped models on sample images, and score a detector."""
     from learnseg.cli.demo_picture import make_rows, save_gallery
     from learnseg.io.outputs import Claim, OutputFolder
 

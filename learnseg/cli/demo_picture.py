@@ -14,10 +14,13 @@ from skimage import data
 
 from learnseg.cli.messages import say
 from learnseg.cli.occlusion_outputs import draw_occlusions
-from learnseg.datasets import make_shapes
+from learnseg.datasets import make_cells, make_shapes
 from learnseg.edges import BEL, Canny
+from learnseg.instances import InstanceSegmenter
 from learnseg.io import write_image
 from learnseg.registry import load
+from learnseg.segmenters import draw_overlay
+from learnseg.semantic import SemanticSegmenter
 
 Panel = tuple[str, np.ndarray]
 
@@ -25,6 +28,18 @@ Panel = tuple[str, np.ndarray]
 _WIDTH, _GAP, _TITLE, _CAPTION = 13, 0.08, 0.42, 0.3
 _BLACK_QUANTILE = 0.99
 
+# Each stroke's class, and its points as (x, y): glands, the stroma between them, and empty space.
+_STROKES = (
+    (1, [(40, 120), (130, 190), (230, 170)]),
+    (1, [(350, 40), (420, 120), (400, 240)]),
+    (1, [(40, 250), (110, 350), (100, 470)]),
+    (2, [(120, 255), (200, 330), (215, 450)]),
+    (2, [(225, 295), (290, 250), (340, 295)]),
+    (2, [(485, 40), (490, 220), (425, 340)]),
+    (3, [(10, 320), (25, 370), (15, 470)]),
+    (3, [(305, 60), (340, 130), (368, 180)]),
+)
+_EFFORT, _CELL_IMAGES = 0.5, 3
 _TRAINING_IMAGES, _TEST_IMAGES, _SHAPES_SIZE = 8, 4, (96, 128)
 _CAMERAMAN_WINDOW = (2, 60, 330, 510)
 _WINDOW_COLOUR, _OUTLINE_COLOUR = (0, 114, 178), (255, 140, 0)
@@ -37,6 +52,7 @@ def make_rows(jobs: int) -> dict[str, list[Panel]]:
         f"{_TEST_IMAGES} others"
     )
     return {
+        "Classes and cells, learned just now from a few labels": _learn_from_few(jobs),
         "Boundaries in photographs": _detect_in_photographs(jobs),
         learned: _learn_shapes(jobs),
         "Objects and depth order": _find_objects(jobs),
@@ -72,6 +88,30 @@ def save_gallery(path: Path, rows: Mapping[str, Sequence[Panel]]) -> None:
 
 def _aspect(image: np.ndarray) -> float:
     return image.shape[1] / image.shape[0]
+
+
+def stroked_tissue() -> tuple[np.ndarray, np.ndarray]:
+    """A stained section, and a few strokes on each of its three kinds of area."""
+    image = data.immunohistochemistry()
+    strokes = np.zeros(image.shape[:2], np.uint8)
+    for value, points in _STROKES:
+        cv2.polylines(strokes, [np.array(points)], False, (value,), 7)
+    return image, strokes
+
+
+def _learn_from_few(jobs: int) -> list[Panel]:
+    say("Learning three classes from strokes.")
+    tissue, strokes = stroked_tissue()
+    classes = SemanticSegmenter(unlabelled=0, effort=_EFFORT, n_jobs=jobs).fit([tissue], [strokes])
+    say(f"Learning to count cells from {_CELL_IMAGES} generated images.")
+    (image, *others), (truth, *ids) = make_cells(_CELL_IMAGES + 1, random_state=0)
+    cells = InstanceSegmenter(effort=_EFFORT, n_jobs=jobs).fit(others, ids).segment(image)
+    return [
+        (f"{len(_STROKES)} strokes", draw_overlay(tissue, strokes)),
+        ("Their classes", draw_overlay(tissue, classes.segment(tissue))),
+        (f"A new image of {len(np.unique(truth)) - 1} generated cells", np.dstack([image] * 3)),
+        (f"{cells.max()} found, after {_CELL_IMAGES} labelled images", draw_overlay(image, cells)),
+    ]
 
 
 def _detect_in_photographs(jobs: int) -> list[Panel]:

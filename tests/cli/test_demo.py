@@ -10,6 +10,7 @@ def test_the_demo_needs_no_download_and_learning_beats_the_baseline(tmp_path, mo
     monkeypatch.delattr(pooch.Pooch, "fetch")
     monkeypatch.setattr("learnseg.cli.demo_picture._TRAINING_IMAGES", 2)
     monkeypatch.setattr("learnseg.cli.demo_picture._SHAPES_SIZE", (64, 64))
+    monkeypatch.setattr("learnseg.cli.demo_picture._EFFORT", 0.02)
     assert main(["demo", "-o", str(tmp_path)]) == 0
     shown = capsys.readouterr()
     canny, learned = map(float, re.findall(r"ODS (\d\.\d+)", shown.out))
