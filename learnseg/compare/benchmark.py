@@ -92,7 +92,7 @@ def open_benchmark(
     if options.limit is not None and options.limit < 1:
         raise ValueError(f"the limit must be at least 1, not {options.limit}")
     if task is None and target == "auto" and data.task in (None, *LABEL_TASKS):
-        implied = set(kinds) or {data.task}
+        implied: set[str | None] = {*kinds} or {data.task}
         task = implied.pop() if len(implied) == 1 and implied <= set(LABEL_TASKS) else None
     labelled, target = label_task(task, target)
     task = labelled or task

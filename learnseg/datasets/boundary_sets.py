@@ -25,7 +25,7 @@ def load_roads(manifest: Manifest, folder: Path, split: str) -> Dataset:
     )
 
 
-PUBLISHED = read_manifest("bsds500-published")
+PUBLISHED: Manifest = read_manifest("bsds500-published")
 
 
 def load_published_curves(root: PathLike | None = None) -> dict[str, tuple[np.ndarray, np.ndarray]]:

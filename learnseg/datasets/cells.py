@@ -55,7 +55,7 @@ def _nuclei(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray
         angle, radii = rng.uniform(0, np.pi), _RADIUS * rng.uniform((0.9, 0.7), (1.4, 1))
         axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
         box = tuple(slice(max(int(c) - 12, 0), min(int(c) + 13, size)) for c in centre)
-        distance = np.linalg.norm((np.dstack(np.mgrid[box]) - centre) @ axes / radii, axis=2)
+        distance = np.linalg.norm((np.dstack([*np.mgrid[box]]) - centre) @ axes / radii, axis=2)
         ids[box][distance < nearest[box]] = number
         nearest[box] = np.minimum(nearest[box], distance)
     own = rng.uniform(0.55, 1, len(centres) + 1)[ids]

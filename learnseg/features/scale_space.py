@@ -61,7 +61,8 @@ def filter_octaves(
         One for each octave from `first`. The planes' means come first, and in octave 0 the
         planes themselves before those.
     """
-    octaves, pooled = [], []
+    octaves = []
+    pooled: list[np.ndarray] = []
     for number in range(first, N_OCTAVES):
         smooth = [_blur(plane) for plane in planes]
         values = smooth if number else [*planes, *smooth]

@@ -25,7 +25,7 @@ def crowd(
     free = [one for k, box in boxes.items() if (one := _cut_out(pixels, ids, k, box))]
     hosts = rng.permutation(list(boxes))[:_MOST_COPIES] if free else ()
     for number, host in enumerate(hosts, int(ids.max()) + 1):
-        turns = rng.integers(4)
+        turns = int(rng.integers(4))
         patch, mask, opacity = (np.rot90(part, turns) for part in free[rng.integers(len(free))])
         if place := _place_beside(boxes[host], mask, crowded, rng):
             empty = crowded[place] == 0

@@ -208,7 +208,8 @@ class InstanceSegmenter(Saveable):
         check_is_fitted(self)
         self.check_unchanged()
         model = self._with_machine()
-        found, complete = model.segment_proba(image), partial(_all_zones, model.classes_)
+        found: Any = model.segment_proba(image)
+        complete = partial(_all_zones, model.classes_)
         if not is_lazy(image):
             return complete(found, image)
         blocks = image.reshape(*image.shape[:2], -1).rechunk((*found.chunks[:2], -1))

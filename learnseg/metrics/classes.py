@@ -174,7 +174,7 @@ def _check_class_count(classes: Classes, holder: str) -> None:
 
 def warn_about_values(confusion: NDArray, names: Sequence[str], who: str) -> None:
     """Warn if a class seems to have another value in the predictions than in the truth."""
-    *predicted, others = confusion.any(axis=0)
+    *predicted, others = confusion.sum(axis=0) > 0
     if others and not all(predicted):
         warnings.warn(
             f"{who} never give the class {names[predicted.index(False)]}, but give values that "

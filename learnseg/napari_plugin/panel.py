@@ -59,19 +59,17 @@ class Panel(Container):
 
         def choices(_: Any) -> list[tuple[str, Layer]]:
             own = [layer for layer, _ in getattr(self, "_shown", {}).values()]
-            found = [one for one in self.viewer.layers if isinstance(one, kinds)]
+            found: list[Layer] = [one for one in self.viewer.layers if isinstance(one, kinds)]
             return [(one.name, one) for one in found if one not in own]
 
         return choices
 
     def show_labels(self, name: str, labels: np.ndarray, over: Layer) -> None:
         """Show a result in place of the last one, unless the user has painted on that."""
-        layer, shown = self._shown.get(name, (None, None))
-        if layer in self.viewer.layers and layer.ndim == labels.ndim == over.ndim:
-            layer = layer if np.array_equal(layer.data, shown) else None
-        else:
-            layer = None
-        if layer is None:
+        last: tuple[Any, Any] = self._shown.get(name, (None, None))
+        layer, shown = last
+        reusable = layer in self.viewer.layers and np.array_equal(layer.data, shown)
+        if not reusable or layer.ndim != labels.ndim:
             layer, selected = (
                 Labels(labels, name=name, opacity=0.4),
                 set(self.viewer.layers.selection),

@@ -69,7 +69,8 @@ class Exposure:
         centre, spread = (one[:, None, None].astype(exact) for one in (self.centre, self.spread))
         planes = np.empty((len(mixing), *pixels.shape[:2]), np.float32)
         for rows in blocks(len(pixels), _STRIP_VALUES // pixels[0].size + 1):
-            values = (np.moveaxis(pixels[rows], 2, 0).astype(exact, order="C") - centre) / spread
+            strip: np.ndarray = np.moveaxis(pixels[rows], 2, 0).astype(exact, order="C")
+            values = (strip - centre) / spread
             values = values.clip(-1e6, 1e6, out=values).astype(np.float32, copy=False)
             values /= np.sqrt(1 + np.square(values / _LIMIT))
             planes[:, rows] = values if len(values) == 1 else np.tensordot(mixing, values, 1)

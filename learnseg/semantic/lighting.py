@@ -90,7 +90,7 @@ def _bearable_lighting(
 ) -> float:
     """Return the greatest share of the usual relighting that leaves the classes' colours apart."""
     for strength in _STRENGTHS:
-        changes = (draw_lighting(strength, *one.shape, rng) for one in planes)
+        changes = (draw_lighting(strength, len(one), one.shape[1], rng) for one in planes)
         relit = [
             one * gains + offsets for one, (gains, offsets) in zip(planes, changes, strict=True)
         ]

@@ -334,7 +334,7 @@ class SemanticSegmenter(Saveable):
         pixels, exposure = self._matched(image), exposure or self.measure_exposure(image)
         planes, parts = self._view_planes(pixels), parts or self._tiles(pixels.shape)
         picture = self.input_format_.prepare(pixels, limits) if self.encoder_ else pixels
-        result = np.empty((*pixels.shape[:2], *depth), dtype)
+        result: np.ndarray = np.empty((*pixels.shape[:2], *depth), dtype)
         threads = thread_count(self.n_jobs)
         at_once = min(threads, len(parts), 2)
 
@@ -421,7 +421,7 @@ class SemanticSegmenter(Saveable):
             CustomView.fit(name, function, pictures, as_cache(self.cache))
             for name, function in name_views(self.views).items()
         )
-        votes, weights = np.transpose(stroked)
+        votes, weights = np.array(stroked).T
         return colours, bool(np.average(votes, weights=weights) > 0.5)
 
     def _labelled_fields(
