@@ -62,6 +62,7 @@ nav:
           - methods/baselines.md
           - methods/backbones.md
           - methods/regions.md
+      - methods/classes.md
       - Objects:
           - methods/nicrf.md
           - methods/objcut.md
@@ -102,6 +103,7 @@ nav:
       - results/index.md
       - results/benchmark.md
       - results/bel.md
+      - results/few-labels.md
       - results/pb.md
       - results/nicrf.md
       - results/objcut.md

@@ -17,7 +17,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 from scipy import ndimage
-from skimage import color, data, segmentation, transform
+from skimage import color, data, feature, segmentation, transform
 from sklearn.datasets import make_circles
 
 import learnseg as ls
@@ -111,6 +111,21 @@ def boundaries():
     image, edges = halved(data.coffee()), ls.load("edges")
     soft, thin = edges.detect(image, thin=False), edges.detect(image)
     return {"Image": image, "Soft map": ink(soft), "Thinned map": ink(thin)}
+
+
+@picture
+def classes():
+    image = data.immunohistochemistry()[:384, :384]
+    strokes = np.zeros(image.shape[:2], np.uint8)
+    for value, stain in enumerate(np.moveaxis(color.rgb2hed(image), 2, 0)[[2, 0]], 1):
+        # A few dots where each stain is strong, and where there is none.
+        smooth = ndimage.gaussian_filter(stain, 3)
+        strokes[tuple(feature.peak_local_max(smooth, 25, num_peaks=12).T)] = value
+    pale = ndimage.gaussian_filter(image.mean(axis=2), 3)
+    strokes[tuple(feature.peak_local_max(pale, 25, num_peaks=12).T)] = 3
+    strokes = segmentation.expand_labels(strokes, 4)
+    found = ls.SemanticSegmenter(unlabelled=0).fit([image], [strokes]).segment(image)
+    return {"Image": image, "Dots": tinted(image, strokes), "Classes": tinted(image, found)}
 
 
 @picture
