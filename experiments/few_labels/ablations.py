@@ -24,9 +24,8 @@ VARIANTS = {
     },
     "strokes": {
         "Everything": ({}, None),
-        "No guesses between strokes": ({}, ("strokes._spread", lambda probabilities, field: -1)),
+        "No guesses between strokes": ({}, ("strokes.best_class", lambda scores: -1)),
         "No correction for shares": ({}, ("strokes._PRIOR_POWER", 0)),
-        "No smoothing of guesses": ({}, ("strokes._SMOOTHED_SHARE", 0)),
     },
 }
 

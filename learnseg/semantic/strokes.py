@@ -3,10 +3,10 @@
 Strokes lie in the middles of regions, and give a rare class as many pixels as a common one. So a
 model of the strokes alone has never seen a border, and finds too much of a rare class.
 
-1. Fit one stage on the strokes, with tiny ones enlarged, and run it on their images.
+1. Spread the strokes over pixels of their colour, where that is safe. Fit one stage on them.
 2. Estimate each class's true share of the pixels, and correct the scores for it: Saerens, Latinne
    and Decaestecker, "Adjusting the outputs of a classifier to new a priori probabilities", 2002.
-3. Smooth the probabilities, and spread the strokes, as far as the image's edges.
+3. Give each unlabelled pixel its best class.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from learnseg._parallel import thread_map
-from learnseg.features.filters import blur, derivatives, domain_transform_filter, magnitude
+from learnseg.features.filters import blur
 from learnseg.semantic.copies import DRAWN, NO_DATA, UNLABELLED, Field, count_classes
 from learnseg.semantic.recipe import Recipe
 from learnseg.semantic.stages import best_class, class_scores, fit_stages, softmax
@@ -29,9 +29,8 @@ _PRIOR_POWER = 1.7
 _ABSENT = np.float32(3)
 # A class with fewer pixels than this also takes those of its colour within so many of them.
 _DOTS, _GROWTH = 300, 20
-_SMOOTHED_SHARE, _STROKE_WEIGHT = 0.7, 10
-# Smoothing reaches so many pixels, and falls to a third across a slope of this many spreads.
-_REACH, _HOLDING_SLOPE = 20, 0.1
+# A colour is a class's own if its strokes have it, and others lack it, but for this share.
+_EXCEPTIONS = 0.03
 
 
 def are_strokes(classes: np.ndarray) -> bool:
@@ -56,7 +55,7 @@ def complete_strokes(
     n_jobs: int | None,
 ) -> list[Field]:
     """Return the fields with a guess at each unlabelled pixel, and with strokes marked `DRAWN`."""
-    grown = _grow_dots(fields, n_classes)
+    grown = _grow(fields, n_classes)
     stages = fit_stages(grown, n_classes, recipe, rng, n_jobs)
     order = rng.permutation(len(fields))
     areas = np.array([fields[index].classes.size for index in order])
@@ -75,33 +74,50 @@ def complete_strokes(
         if index in chosen:
             absent = count_classes(field.classes, n_classes)[:, None, None] == 0
             own = offsets - _ABSENT * (absent & (np.count_nonzero(~absent) > 1))
-            guesses = _spread(softmax(scores[chosen.index(index)] + own), field)
+            guesses = best_class(scores[chosen.index(index)] + own)
             classes = np.where(classes == UNLABELLED, guesses, classes)
         return replace(field, classes=classes)
 
     return list(thread_map(complete, range(len(fields)), n_jobs))
 
 
-def _grow_dots(fields: Sequence[Field], n_classes: int) -> list[Field]:
-    """Enlarge tiny strokes, or a model would know them by their noise."""
-    counts = np.sum([count_classes(field.classes, n_classes) for field in fields], axis=0)
-    if counts.min() >= _DOTS:
-        return list(fields)
-    values = np.hstack([field.planes[:, field.classes >= 0] for field in fields])
+def _grow(fields: Sequence[Field], n_classes: int) -> list[Field]:
+    """Give a class all pixels of a colour that is its own, and tiny strokes those nearby.
+
+    The first shows a model where the borders are. Without the second, it would know tiny strokes
+    by their noise.
+    """
+
+    def colours(field: Field) -> np.ndarray:
+        return np.dstack([blur(plane, 0.7) for plane in field.planes])
+
+    values = np.vstack([colours(field)[field.classes >= 0] for field in fields])
     drawn = np.concatenate([field.classes[field.classes >= 0] for field in fields])
-    means = np.array([values[:, drawn == k].mean(axis=1) for k in range(n_classes)])
-    gaps = np.sort(np.linalg.norm(means[:, None] - means, axis=2))[:, 1]
-    grown, square = [], np.ones((2 * _GROWTH + 1,) * 2, np.uint8)
-    for field in fields:
-        classes, smooth = field.classes.copy(), np.dstack([blur(p, 0.7) for p in field.planes])
-        for k in np.flatnonzero(counts < _DOTS):
-            near = (cv2.dilate((field.classes == k).view(np.uint8), square) > 0) & (
-                classes == UNLABELLED
-            )
-            alike = np.linalg.norm(smooth[near] - means[k], axis=1) < gaps[k] / 4
-            classes[near] = np.where(alike, k, UNLABELLED)
-        grown.append(replace(field, classes=classes))
-    return grown
+    means = np.array([values[drawn == k].mean(axis=0) for k in range(n_classes)])
+    radii = np.sort(np.linalg.norm(means[:, None] - means, axis=2))[:, 1] / 4
+
+    def alike(found: np.ndarray, k: int) -> np.ndarray:
+        return np.linalg.norm(found - means[k], axis=1) < radii[k]
+
+    # How many of each class's pixels have each class's colour.
+    counts = np.bincount(drawn)
+    matches = np.array([np.bincount(drawn, alike(values, k)) / counts for k in range(n_classes)])
+    is_own = (np.abs(matches - np.eye(n_classes)) < _EXCEPTIONS).all(axis=1) & (counts >= _DOTS)
+    growing, square = (
+        np.flatnonzero(is_own | (counts < _DOTS)),
+        np.ones((2 * _GROWTH + 1,) * 2, "u1"),
+    )
+
+    def grow(field: Field) -> Field:
+        classes, found = field.classes.copy(), colours(field)
+        for k in growing:
+            free = classes == UNLABELLED
+            if not is_own[k]:
+                free &= cv2.dilate((field.classes == k).view(np.uint8), square) > 0
+            classes[free] = np.where(alike(found[free], k), k, UNLABELLED)
+        return replace(field, classes=classes)
+
+    return list(map(grow, fields) if len(growing) else fields)
 
 
 def estimate_shares(probabilities: np.ndarray, sampled: np.ndarray) -> np.ndarray:
@@ -112,15 +128,3 @@ def estimate_shares(probabilities: np.ndarray, sampled: np.ndarray) -> np.ndarra
         # Somebody drew each class, so none may dwindle to nothing.
         shares = 0.99 * (corrected / corrected.sum(axis=0)).mean(axis=1) + 0.01 * sampled
     return shares
-
-
-def _spread(probabilities: np.ndarray, field: Field) -> np.ndarray:
-    """The best class at each pixel, after smoothing that stops at the edges of the brightness."""
-    slope = magnitude(*derivatives(field.planes[0], 1.0))
-    passage = np.exp(-1 / _REACH - (slope / _HOLDING_SLOPE).clip(0, 10))
-    drawn = field.classes >= 0
-    weights = domain_transform_filter(np.where(drawn, np.float32(_STROKE_WEIGHT), 1), passage)
-    for k, plane in enumerate(probabilities):
-        votes = np.where(drawn, (field.classes == k) * np.float32(_STROKE_WEIGHT), plane)
-        plane += _SMOOTHED_SHARE * (domain_transform_filter(votes, passage) / weights - plane)
-    return best_class(probabilities)

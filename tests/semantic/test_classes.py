@@ -142,6 +142,15 @@ def test_ignored_and_missing_pixels_are_left_out():
     assert np.isfinite(gappy.segment_proba(np.where(hidden, np.nan, NEW))).all()
 
 
+@pytest.mark.parametrize("width", [1, 5])
+def test_strokes_far_from_plain_borders_still_find_them(width):
+    truth = np.tile(np.repeat(np.uint8([1, 2, 3]), 60), (80, 1))
+    image = np.random.default_rng(0).normal(np.take([0, 65, 100, 205], truth), 5)
+    strokes = truth * (np.abs(np.arange(180) % 60 - 30) < width / 2)
+    found = quick(unlabelled=0, effort=0.3).fit([image], [strokes]).segment(image)
+    assert np.mean(found == truth) > (0.985 if width > 1 else 0.9)
+
+
 def test_tiny_strokes_on_one_large_image():
     truth = regions(0, (100, 1500), 2)
     image = np.random.default_rng(0).normal(100 + 50.0 * truth, 5)
