@@ -156,9 +156,7 @@ class InstanceSegmenter(Saveable):
         require(marked, "the labels hold no object")
 
         # 2. Learn the zones of pixels, also on copies in which more objects touch.
-        zones = self._fit_zones(images, ids, target, self.effort, rng)
-        if zones is None:
-            raise ValueError("the labels hold a single object, and no background")
+        zones = self._main_zones(images, ids, target, rng)
 
         # 3. Map each half of the images with a model of the other half.
         maps: list[tuple[np.ndarray, np.ndarray]] = []
@@ -173,6 +171,27 @@ class InstanceSegmenter(Saveable):
             merger = fit_merger(maps, rng)
         self.target_, self.zones_, self.merger_ = target, zones, merger
         self.seen_ = Fingerprints.of(images, self.n_jobs)
+        return self
+
+    def refit_zones(
+        self, images: Sequence[Any], labels: Sequence[Any], ignore: Sequence[Any] | None = None
+    ) -> Self:
+        """After a correction of the labels, learn the pixel model again and keep the merging.
+
+        Parameters
+        ----------
+        images, labels, ignore
+            As for `fit`, which takes several times as long.
+
+        Returns
+        -------
+        self
+        """
+        check_is_fitted(self)
+        self.check_unchanged()
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        images, ids, target = self._read(images, labels, ignore, self.target_)
+        self.zones_ = self._main_zones(images, ids, target, rng)
         return self
 
     def segment(self, image: Any) -> np.ndarray:
@@ -264,6 +283,18 @@ class InstanceSegmenter(Saveable):
         ids, target = read_objects(labels, ignore, target, unlabelled=self.unlabelled)
         known = LazySequence(lambda i: known_labels(images[i], ids[i], i), range(len(images)))
         return images, known, target
+
+    def _main_zones(
+        self,
+        images: Sequence[Any],
+        ids: Sequence[np.ndarray],
+        target: str,
+        rng: np.random.Generator,
+    ) -> SemanticSegmenter:
+        zones = self._fit_zones(images, ids, target, self.effort, rng)
+        if zones is None:
+            raise ValueError("the labels hold a single object, and no background")
+        return zones
 
     def _fit_zones(
         self,

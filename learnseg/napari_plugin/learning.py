@@ -1,6 +1,7 @@
 """The tool that learns classes or objects from what is painted on a labels layer."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,17 +26,19 @@ _HINTS = {
     "Instances": "Fill a few objects with labels from 2 up, and paint their surroundings with 1.",
 }
 # The efforts with which a correction shows in about two seconds.
-_QUICK = {"Classes": 0.35, "Instances": 0.05}
+_QUICK = {"Classes": 0.35, "Instances": 0.04}
 
 
 class LearningPanel(Panel):
     """Trains on the paint, shows the result as a layer, and saves the model."""
 
     def __init__(self, viewer: Viewer) -> None:
-        self.viewer, self.model = viewer, None
+        self.viewer = viewer
+        self.model: Any = None
+        self._settings: Any = None
         self.images = Select(label="Image", choices=self.layers_of(Image))
         self.images.tooltip = "Several layers are the channels of one image."
-        self.images.native.setMaximumHeight(80)
+        self.images.max_height = 64
         self.paint = ComboBox(label="Paint", choices=self.layers_of(Labels))
         self.find = ComboBox(label="Find", choices=list(_HINTS))
         self.training = ComboBox(label="Training", choices=["Quick", "Thorough"])
@@ -55,15 +58,17 @@ class LearningPanel(Panel):
         paint, *_ = [painted_on(layer, self.paint.value) for layer in layers]
         require(paint.any(), f"{self.paint.value.name} is blank. {_HINTS[kind]}")
         effort = _QUICK[kind] if self.training.value == "Quick" else 1.0
+        settings = kind, effort, list(map(id, layers))
+        corrected = copy(self.model) if settings == self._settings and effort < 1 else None
 
         def show(outcome: tuple[Any, np.ndarray]) -> str:
-            self.model, found = outcome
+            (self.model, found), self._settings = outcome, settings
             self.save.enabled = True
             self.show_labels(kind.lower(), found, layers[0])
             count = found.max() if kind == "Instances" else len(self.model.classes_)
             return f"Found {count} {kind.lower()}. Paint over the mistakes, and train again."
 
-        return partial(_learn, kind, list(map(layer_array, layers)), paint, effort), show
+        return partial(_learn, kind, list(map(layer_array, layers)), paint, effort, corrected), show
 
     def _save(self) -> None:
         dialog = QFileDialog(self.native, "Save the model", filter="learnseg models (*.h5)")
@@ -84,9 +89,12 @@ class LearningPanel(Panel):
 
 
 def _learn(
-    kind: str, channels: Sequence[Any], paint: np.ndarray, effort: float
+    kind: str, channels: Sequence[Any], paint: np.ndarray, effort: float, corrected: Any
 ) -> tuple[Any, np.ndarray]:
-    """Train on the slices that hold paint, and segment every slice."""
+    """Train on the slices that hold paint, and segment every slice.
+
+    `corrected` is None, or the model that the same images gave before the paint changed.
+    """
 
     def plane(place: tuple[int, ...]) -> np.ndarray:
         return np.dstack([np.asarray(channel[(*place, ...)]) for channel in channels])
@@ -102,7 +110,10 @@ def _learn(
         require((paint == _BACKGROUND).any() and paint.max() > _BACKGROUND, _HINTS[kind])
         # Objects that do not touch may share a label.
         ids = [label(np.where(one == _BACKGROUND, 0, one)) for one in strokes]
-        model = InstanceSegmenter(target="objects", effort=effort).fit(images, ids, unpainted)
+        if corrected is None:
+            model = InstanceSegmenter(target="objects", effort=effort).fit(images, ids, unpainted)
+        else:
+            model = corrected.refit_zones(images, ids, unpainted)
     found = (model.segment(plane(place)) for place in track(places, "Segmenting"))
     stack = link_instances(found) if kind == "Instances" else np.stack(list(found))
     return model, stack.reshape(paint.shape)

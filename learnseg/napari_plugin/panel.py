@@ -35,14 +35,18 @@ class Panel(Container):
         self.viewer = viewer
         self.start = PushButton(text=action)
         self.cancel = PushButton(text="Cancel", enabled=False)
-        self.progress = ProgressBar(visible=False, label="")
-        self.status = Label(value=hint, label="")
+        self.progress = ProgressBar(visible=False)
+        self.status = Label(value=hint)
         # Messages quote the names of layers and files, which are not markup.
         self.status.native.setTextFormat(Qt.TextFormat.PlainText)
         self.status.native.setWordWrap(True)
         self._stop: Event | None = None
         self._shown: dict[str, tuple[Labels, np.ndarray]] = {}
-        super().__init__(widgets=[*inputs, self.start, self.cancel, self.progress, self.status])
+        self.status.native.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.status.min_height = 120
+        controls = [self.start, self.cancel, self.progress, self.status]
+        super().__init__(widgets=[Container(widgets=inputs), *controls], labels=False)
+        self.native.layout().addStretch()
         self.start.changed.connect(self._start)
         self.cancel.changed.connect(self._cancel)
 

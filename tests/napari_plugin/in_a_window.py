@@ -121,12 +121,18 @@ def test_instances(viewer):
     viewer.add_image(image)
     some = np.isin(ids, np.unique(ids[:96])) & (ids > 0)
     around = binary_dilation(some, iterations=6) & (ids == 0)
-    viewer.add_labels(np.where(some, ids + 1, around))
+    paint = viewer.add_labels(np.where(some, ids + 1, around))
     panel.find.value = "Instances"
     message = run(panel)
     found = viewer.layers["instances"].data
     assert message.startswith(f"Found {found.max()} instances")
     assert evaluate_instances([found], [ids]).f1 > 0.8
+
+    first = panel.model
+    paint.data = ids.astype(int) + 1
+    run(panel)
+    assert panel.model.merger_ is first.merger_ and panel.model.zones_ is not first.zones_
+    assert evaluate_instances([viewer.layers["instances"].data], [ids]).f1 > 0.8
 
 
 def test_errors_are_messages(viewer, tmp_path):
