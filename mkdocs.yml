@@ -43,11 +43,11 @@ plugins:
 nav:
   - index.md
   - Tutorials:
+      - tutorials/strokes.md
+      - tutorials/cells.md
       - tutorials/napari.md
       - tutorials/boundaries.md
       - tutorials/training.md
-      - tutorials/strokes.md
-      - tutorials/cells.md
       - tutorials/objects.md
       - tutorials/occlusions.md
       - tutorials/comparing.md
