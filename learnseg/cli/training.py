@@ -1,5 +1,6 @@
 """The work of `learnseg train`: reading the data for each kind of method, and fitting to it."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,7 +27,7 @@ from learnseg.labels import (
     marked_pixels,
     soft_labels,
 )
-from learnseg.labels.arrays import annotator_arrays
+from learnseg.labels.arrays import annotator_arrays, label_name
 from learnseg.labels.sets import interpret_as_lines
 from learnseg.occlusion.clips import REACH
 from learnseg.registry import Method
@@ -78,8 +79,7 @@ def _train_detector(model: Any, method: Method, options: TrainingOptions) -> Non
         # Resolved here, where an ambiguous label can be called by its file's name.
         wanted = next((t for t in (options.target, own_target) if t != "auto"), data.target)
         model.set_params(target=interpret_labels(data.labels, data.ignore, wanted, data.ids).target)
-    say(f"Training {method.name} on {_count(len(data), 'image')} from {data.name}.")
-    model.fit(data.images, data.labels, **({} if data.ignore is None else {"ignore": data.ignore}))
+    _fit_images(model, method, data)
 
 
 def _train_segmenter(model: Any, method: Method, options: TrainingOptions) -> None:
@@ -137,8 +137,18 @@ def _train_on_labels(model: Any, method: Method, options: TrainingOptions) -> No
         _refuse_two_targets(model.target, options)
         model.set_params(target=options.target)
     data = for_label_task(_open_images(method, options), method.kind)
+    _fit_images(model, method, data)
+
+
+def _fit_images(model: Any, method: Method, data: Dataset) -> None:
+    """Fit, and call the items in an error by their files' names, which `fit` does not know."""
     say(f"Training {method.name} on {_count(len(data), 'image')} from {data.name}.")
-    model.fit(data.images, data.labels, **({} if data.ignore is None else {"ignore": data.ignore}))
+    ignore = {} if data.ignore is None else {"ignore": data.ignore}
+    try:
+        model.fit(data.images, data.labels, **ignore)
+    except ValueError as error:
+        named = re.sub(r"\blabels\[(\d+)]", lambda k: label_name(int(k[1]), data.ids), str(error))
+        raise ValueError(named) from error
 
 
 # For each kind of method: refuse the options that do not apply, read the data, and fit.

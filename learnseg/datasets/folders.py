@@ -8,12 +8,13 @@ from learnseg._lazy import LazySequence
 from learnseg.datasets.dataset import Dataset
 from learnseg.io import read_image
 from learnseg.io.files import PathLike
+from learnseg.io.folders import SPLITS, subfolders
 from learnseg.io.label_folders import open_labels
 from learnseg.io.legend import LabelOptions
 
 logger = logging.getLogger("learnseg")
 
-_SPLITS = ("train", "val", "test")
+_KINDS = ("images", "labels", "ignore")
 
 
 def load_folders(
@@ -102,10 +103,14 @@ def load_own_dataset(
 def _layout(folder: Path) -> dict[str | None, dict[str, Path]]:
     """Each split's subfolders by name; under None if the folder is not divided."""
     top = _subfolders(folder)
-    if not any(split in top for split in _SPLITS):
-        return {None: top}
+    if not any(split in top for split in SPLITS):
+        # YOLO has images/train/ and labels/train/.
+        below = {kind: _subfolders(top[kind]) for kind in _KINDS if kind in top}
+        splits = [s for s in SPLITS if all(s in below.get(kind, ()) for kind in _KINDS[:2])]
+        by_split = {s: {kind: one[s] for kind, one in below.items() if s in one} for s in splits}
+        return {**by_split} or {None: top}
     layout: dict[str | None, dict[str, Path]] = {
-        split: _subfolders(top[split]) for split in _SPLITS if split in top
+        split: _subfolders(top[split]) for split in SPLITS if split in top
     }
     if "images" in top and "labels" in top:
         raise ValueError(f"{folder} has both images/ and {next(iter(layout))}/; keep one layout")
@@ -113,4 +118,4 @@ def _layout(folder: Path) -> dict[str | None, dict[str, Path]]:
 
 
 def _subfolders(folder: Path) -> dict[str, Path]:
-    return {entry.name.lower(): entry for entry in sorted(folder.iterdir()) if entry.is_dir()}
+    return {entry.name.lower(): entry for entry in subfolders(folder)}

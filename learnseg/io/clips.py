@@ -1,7 +1,6 @@
 """Clips, which are short runs of video frames, and folders of clips with their labels."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from learnseg.io.files import PathLike
-from learnseg.io.folders import IMAGE_SUFFIXES, list_files, stem_key
+from learnseg.io.folders import IMAGE_SUFFIXES, list_files, name_key, stem_key, subfolders
 from learnseg.io.frames import VIDEO_SUFFIXES, read_frames
 
 
@@ -62,7 +61,7 @@ def list_clips(folder: PathLike) -> list[Path]:
         At least one, each for `read_frames`.
     """
     clips = list_files(folder, VIDEO_SUFFIXES)
-    clips += [entry for entry in _subfolders(folder) if list_files(entry, IMAGE_SUFFIXES)]
+    clips += [entry for entry in subfolders(folder) if list_files(entry, IMAGE_SUFFIXES)]
     if not clips:
         raise ValueError(f"{folder} holds no videos and no folders of frames")
     return clips
@@ -83,11 +82,11 @@ def pair_frames(clips: list[Path], labels: PathLike) -> dict[tuple[Path, int], P
     """
     by_name: dict[str, Path] = {}
     for clip in clips:
-        if (rival := by_name.setdefault(_key(clip_name(clip)), clip)) != clip:
+        if (rival := by_name.setdefault(name_key(clip_name(clip)), clip)) != clip:
             raise ValueError(f"{rival} and {clip} have the same name; rename one")
     named = [(file, *_split(file, by_name)) for file in list_files(labels)]
-    for folder in _subfolders(labels):
-        named += [(file, _key(folder.name), stem_key(file)) for file in list_files(folder)]
+    for folder in subfolders(labels):
+        named += [(file, name_key(folder.name), stem_key(file)) for file in list_files(folder)]
     if not named:
         raise ValueError(f"{labels} holds no labels; {_NAMING}")
     stems = {
@@ -106,15 +105,6 @@ def pair_frames(clips: list[Path], labels: PathLike) -> dict[tuple[Path, int], P
         if (rival := pairs.setdefault((clip, number), file)) != file:
             raise ValueError(f"{rival} and {file} label the same frame; keep one")
     return dict(sorted(pairs.items()))
-
-
-def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def _subfolders(folder: PathLike) -> list[Path]:
-    entries = sorted(Path(folder).iterdir())
-    return [one for one in entries if one.is_dir() and not one.name.startswith((".", "__MAC"))]
 
 
 def _split(file: Path, names: dict[str, Path]) -> tuple[str, str]:

@@ -259,7 +259,12 @@ def _unread(files: str) -> ValueError:
 
 
 def _decode_array(file: Path) -> Raster:
-    array = np.load(file, mmap_mode="r", allow_pickle=False)
+    try:
+        array = np.load(file, mmap_mode="r", allow_pickle=False)
+    except ValueError as error:
+        if "Python objects" in str(error):
+            raise _unread("pickled objects, as in Cellpose's _seg.npy,") from None
+        raise
     is_stack = array.ndim == 3 and array.shape[2] > _MOST_CHANNELS and len(array) != array.shape[1]
     if array.ndim not in (2, 3) or is_stack:
         raise ValueError(

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from os.path import commonprefix
 from pathlib import Path
 
+from learnseg.io.class_names import NAME_LISTS
 from learnseg.io.decoding import (
     IMAGE_SUFFIXES,
     PAGE_ENDING,
@@ -18,10 +19,12 @@ from learnseg.io.decoding import (
 )
 from learnseg.io.files import PathLike, reading
 from learnseg.io.legend import ask
+from learnseg.io.shapes import is_drawing, read_drawing
 
 logger = logging.getLogger("learnseg")
 
 READABLE_SUFFIXES = IMAGE_SUFFIXES | {".mat"}
+SPLITS = ("train", "val", "test")
 
 # LabelMe, YOLO and Pascal VOC.
 SHAPE_SUFFIXES = frozenset({".json", ".txt", ".xml"})
@@ -89,7 +92,8 @@ def pair_files(
 
     A label's name starts with its image's stem, less any words that all the images share:
     ``a.png``, ``a_mask.png`` or ``a.jpg.png`` for ``a.jpg``, and ``21_manual1.gif`` for
-    ``21_training.tif``. An image's several labels are numbered, or lie in a subfolder each. TIFF
+    ``21_training.tif``. An image's several labels are numbered, or lie in a subfolder each, or all
+    in a subfolder of its name. Images and labels may both be divided into the same subfolders. TIFF
     stacks are paired slice by slice, as ``a.tif/a_page001.tif`` and so on, which the readers take.
 
     Parameters
@@ -140,8 +144,9 @@ def find_partners(
     """
     if folder.is_file() and partner_folder.is_file():
         return _pair_slices(folder, partner_folder), []
-    files = [file for file in with_slices(list_files(folder)) if file not in leaving]
-    shared = folder.samefile(partner_folder)
+    files, shared = list_files(folder), folder.samefile(partner_folder)
+    files = with_slices(files or _nested_files(folder, partner_folder))
+    files = [file for file in files if file not in leaving]
     beside = _labels_among(files, ending) if shared else set()
     files = [file for file in files if file not in beside]
     if not files:
@@ -157,15 +162,23 @@ def find_partners(
 
     partners: dict[str, list[Path]] = {stem: [] for stem in by_stem}
     strays = []
-    for place in [partner_folder] if shared else _label_folders(partner_folder):
+    places = [partner_folder] if shared else _label_folders(partner_folder)
+    one_each = _are_one_an_image(places[1:], by_stem)
+    for place in places:
         maps = with_slices(_listed(place, READABLE_SUFFIXES))
         maps = [
             f for f in maps if _ends(f, ending) and f not in leaving and (f in beside or not shared)
         ]
-        # Beside masks, such files are notes. Those that belong to no image are lists of names.
-        shapes = [] if maps else [f for f in _listed(place, SHAPE_SUFFIXES) if _ends(f, ending)]
-        left = assign_partners(maps or shapes, partners, loose=True, several=several)
-        strays += left if maps else []
+        if one_each and place != partner_folder:
+            partners.get(name_key(place.name), strays).extend(maps)
+            continue
+        shapes = [f for f in _listed(place, SHAPE_SUFFIXES) if _ends(f, ending)]
+        # Beside masks, such files are notes, unless the "masks" are the photographs they describe.
+        if maps and not _describes_one_of(shapes, maps):
+            strays += assign_partners(maps, partners, loose=True, several=several)
+        else:
+            left = assign_partners(shapes, partners, loose=True, several=several)
+            strays += (file for file in left if file.name not in NAME_LISTS and is_drawing(file))
     alone = [by_stem[stem] for stem in by_stem if not partners[stem]]
     if alone:
         owners = _Owners(by_stem, loose=True)
@@ -176,6 +189,40 @@ def find_partners(
     if any(split_slice(file)[1] is not None for file in alone + strays):
         _refuse_damaged_stacks(alone + strays)
     return [(file, partners[stem]) for stem, file in by_stem.items()], strays
+
+
+def _nested_files(folder: Path, partner_folder: Path) -> list[Path]:
+    """The images in subfolders, such as Cityscapes' cities, if the labels have the same ones."""
+    groups = {place.name: list_files(place) for place in subfolders(folder)}
+    names = [name for name, files in groups.items() if files]
+    mirrored = all((partner_folder / name).is_dir() for name in names)
+    is_divided = any(name.lower() in SPLITS for name in names)
+    if names and mirrored and not is_divided and not folder.samefile(partner_folder):
+        return [file for files in groups.values() for file in files]
+    if groups and not _unread(folder):
+        raise ValueError(
+            f"{folder} holds no images, only subfolders such as {next(iter(names or groups))}/; "
+            "name one of them, or gather the images in one folder"
+        )
+    return []
+
+
+def _are_one_an_image(places: list[Path], stems: Collection[str]) -> bool:
+    """Whether each subfolder holds the masks of the image that it is named after."""
+    if 2 * sum(name_key(place.name) in stems for place in places) <= len(places):
+        return False
+    # Annotators may be numbered as the images are, but they name their files after those.
+    listed = [frozenset(map(stem_key, _listed(place, READABLE_SUFFIXES))) for place in places]
+    if not all(name in stems for names in listed for name in names):
+        return True
+    return len(places) >= len(stems) and len(set(listed)) > 1
+
+
+def _describes_one_of(shapes: list[Path], pictures: list[Path]) -> bool:
+    """LabelMe saves its files beside the photographs, and names those in them."""
+    names = {name_key(picture.name) for picture in pictures}
+    some = [file for file in shapes if file.suffix.lower() == ".json"][:3]
+    return any(name_key(read_drawing(file).image) in names for file in filter(is_drawing, some))
 
 
 def _ends(file: Path, ending: str | None) -> bool:
@@ -214,14 +261,24 @@ def _entries(folder: PathLike) -> list[Path]:
     return sorted(visible, key=_natural_order)
 
 
+def subfolders(folder: PathLike) -> list[Path]:
+    """A folder's subfolders in natural order, less hidden ones."""
+    return [entry for entry in _entries(folder) if entry.is_dir()]
+
+
 def _natural_order(path: Path) -> tuple[list[int | str], str]:
     parts = re.split(r"(\d+)", stem_key(path))
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
 
 
 def stem_key(path: Path) -> str:
-    """The stem, whatever its case and however the file system spells accents."""
-    return unicodedata.normalize("NFC", path.stem).casefold()
+    """The `name_key` of a file's stem."""
+    return name_key(path.stem)
+
+
+def name_key(name: str) -> str:
+    """A name, whatever its case and however the file system spells accents."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def annotator_groups(folder: Path) -> list[list[Path]]:
@@ -232,7 +289,7 @@ def annotator_groups(folder: Path) -> list[list[Path]]:
 def _label_folders(folder: Path) -> list[Path]:
     if _listed(folder, READABLE_SUFFIXES):
         return [folder]
-    return [folder, *(entry for entry in _entries(folder) if entry.is_dir())]
+    return [folder, *subfolders(folder)]
 
 
 def _split_page(stem: str) -> tuple[str, str]:

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from os.path import commonprefix
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from learnseg.io.class_names import NAME_LISTS
 from learnseg.io.coco import is_coco, listed_files, listed_image
 from learnseg.io.decoding import decode, is_grey, split_slice, with_slices
 from learnseg.io.files import PathLike, reading
-from learnseg.io.folders import find_partners, list_files, refuse_unpaired, stem_key
+from learnseg.io.folders import find_partners, list_files, name_key, refuse_unpaired, stem_key
 from learnseg.io.labels import Canvas, read_labels, read_maps
 from learnseg.io.legend import LabelOptions, with_legend
 from learnseg.io.matlab import is_matlab
@@ -100,7 +100,10 @@ def _pair(
             read_drawing(labels)
         several = options.several is not None
         pairs, strays = find_partners(files, labels, ending=options.ending, several=several)
-        if coco is None or any(set(partners) - {coco} for _, partners in pairs):
+        if coco is None:
+            return pairs, strays
+        photographs = set() if options.ending else {file.name for file in listed_files(coco)}
+        if any(f != coco and f.name not in photographs for _, some in pairs for f in some):
             return pairs, strays
     assert coco is not None
     images = with_slices(list_files(files) if files.is_dir() else [files])
@@ -132,12 +135,13 @@ class _Reader:
 
     def _part(self, file: Path, image: Path) -> str:
         """Its subfolder's name, or its name's ending: ``a_car_2.png`` is a car."""
-        if (folder := split_slice(file)[0].parent) != self.parts_in:
-            return folder.name
-        name, own = (split_slice(one)[0].stem for one in (file, image))
-        shared = commonprefix([name.lower(), own.lower()])  # noqa: RUF071
-        ending = name[len(shared) :].strip(" ._-")
-        return re.sub(r"[ ._-]\d+$", "", ending)
+        file, image = split_slice(file)[0], split_slice(image)[0]
+        is_images_own = name_key(file.parent.name) in (stem_key(image), name_key(image.parent.name))
+        if file.parent != self.parts_in and not is_images_own:
+            return file.parent.name
+        words, own = re.findall(r"[ ._-]*[^ ._-]+", file.stem), re.split("[ ._-]+", stem_key(image))
+        ending = "".join(dropwhile(lambda word: name_key(word.strip(" ._-")) in own, words))
+        return re.sub(r"(^|[ ._-])\d+$", "", ending).strip(" ._-")
 
 
 def prediction_canvases(predictions: Path, images: PathLike | None) -> Callable[[Path], Canvas]:

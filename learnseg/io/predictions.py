@@ -9,7 +9,7 @@ from PIL import Image
 from learnseg._checks import MAX_VALUES, check_image
 from learnseg.io.decoding import decode, is_grey
 from learnseg.io.files import PathLike, atomic_write, reading
-from learnseg.io.images import shown_pixels
+from learnseg.io.images import masked_pixels, shown_pixels
 from learnseg.io.matlab import cell_maps, is_matlab, pick, read_variables
 
 _ROUNDING = 1e-6  # How far arithmetic may carry a probability outside [0, 1].
@@ -75,7 +75,9 @@ def read_prediction(path: PathLike) -> np.ndarray | list[np.ndarray]:
                 return cell_maps(value)
             return np.ascontiguousarray(check_ucm(value)[2::2, 2::2]) if name == "ucm2" else value
         raster = decode(file)
-        image = np.atleast_3d(shown_pixels(raster))
+        # Nothing is found where a file says that it has no data. Any other NaN is a fault.
+        pixels = shown_pixels(raster) if raster.nodata is None else masked_pixels(raster)
+        image = np.atleast_3d(np.ma.filled(pixels, 0))
     if raster.lossy:
         raise ValueError(
             f"{path}: the map is saved as JPEG or lossy WebP, whose ripples count as false "

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 from xml.etree import ElementTree
 
@@ -56,6 +56,7 @@ class Drawing:
     relative: bool = False  # Boxes are in shares of the image's sides.
     upright: bool = False  # Its tools show photographs turned by their EXIF tags.
     layered: bool = True  # Later shapes lie in front. Otherwise the smaller ones do.
+    image: str = ""  # The name of its photograph's file, if it says.
 
     def objects(self) -> list[Shape]:
         """The objects, each with one box around all its pieces."""
@@ -164,7 +165,8 @@ def _read_labelme(file: Path) -> Drawing:
         draw = partial(_draw_labelme, kind, points, one.get("mask"))
         shapes.append(Shape(name, box_around(points), draw, group=one.get("group_id")))
     size = _size(content.get("imageHeight"), content.get("imageWidth"))
-    return Drawing(shapes, size, upright=True)
+    image = PureWindowsPath(content.get("imagePath") or "").name
+    return Drawing(shapes, size, upright=True, image=image)
 
 
 def _draw_labelme(kind: str, points: np.ndarray, patch: str | None, size: Size) -> np.ndarray:

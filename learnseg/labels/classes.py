@@ -123,8 +123,8 @@ def read_classes(
     if survey.options.background is not None:
         raise ValueError("classes have no background; leave a page out as unlabelled")
     require(survey.options.shades is None, "shades applies to lines and masks, not to classes")
-    if unlabelled is not None:
-        survey.require(unlabelled, "void")
+    for page in as_classes(unlabelled):
+        survey.require(page, "unlabelled")
     numbers = _numbers_of_names(survey)
     named: dict[Any, str | None] = {}
     colours = {}

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from PIL import ImageColor
+from skimage.measure import label as number_pieces
 
 from learnseg.io.legend import Legend, ask, legend_of, with_legend
 from learnseg.io.paint import (
@@ -141,14 +142,17 @@ class Survey:
             return True
         if not ((values >= DARKEST_INK) & (values < 255)).any() and values[-1] <= 255:
             return False
-        return self.meaning in _LINES or len(values) > FEW_COLOURS or are_blends(levels)
+        if self.meaning in _LINES or are_blends(levels):
+            return True
+        # Spots fill no region either, but each has a value to itself, whereas ripples repeat.
+        return len(values) > FEW_COLOURS and number_pieces(levels).max() > 2 * len(values)
 
     def name(self, tally: Tally) -> str:
         return label_name(tally.item, self.names)
 
     def require(self, wanted: Any, option: str) -> None:
         """Refuse a class that no label holds. A void number need not occur, though."""
-        if option == "void" and isinstance(_parse(wanted), Real):
+        if option in ("void", "unlabelled") and isinstance(_parse(wanted), Real):
             return
         if not any(matches(tally, wanted).any() for tally in self.tallies):
             known = dict.fromkeys(_spell(t, v) for t in self.tallies for v in t.values[:50])

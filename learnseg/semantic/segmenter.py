@@ -52,7 +52,7 @@ from learnseg.semantic.exposure import MOST_PLANES, Exposure, sample_bands, sele
 from learnseg.semantic.lighting import Swatches, choose_lighting
 from learnseg.semantic.recipe import RECIPES, Colours
 from learnseg.semantic.stages import best_class, class_scores, fit_stages, softmax
-from learnseg.semantic.strokes import are_strokes, complete_strokes
+from learnseg.semantic.strokes import are_strokes, complete_strokes, warn_of_a_page
 
 logger = logging.getLogger("learnseg")
 
@@ -179,6 +179,7 @@ class SemanticSegmenter(Saveable):
         # 1. Number the classes.
         new.legend_, indices = read_classes(labels, ignore, unlabelled=self.unlabelled)
         _check_class_count(new.legend_)
+        warn_of_a_page(indices, new.legend_.names)
         with one_blas_thread():
             # 2. Learn how to turn channels, views and a backbone's maps into planes.
             colours, from_strokes = new._fit_inputs(images, indices, rng)

@@ -9,6 +9,7 @@ model of the strokes alone has never seen a border, and finds too much of a rare
 3. Give each unlabelled pixel its best class.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,6 +21,8 @@ from learnseg.features.filters import blur
 from learnseg.semantic.copies import DRAWN, NO_DATA, UNLABELLED, Field, count_classes
 from learnseg.semantic.recipe import Recipe
 from learnseg.semantic.stages import best_class, class_scores, fit_stages, softmax
+
+logger = logging.getLogger("learnseg")
 
 # Of larger sets, tiles of about so many pixels get guesses. The others keep just their strokes.
 _GUESSED_PIXELS = 2_500_000
@@ -45,6 +48,32 @@ def are_strokes(classes: np.ndarray) -> bool:
     meeting = labelled & (cv2.dilate(classes, square) > classes)
     open_ended = labelled & (cv2.erode(classes, square) < 0)
     return bool(np.count_nonzero(meeting) < 0.25 * np.count_nonzero(open_ended))
+
+
+def warn_of_a_page(labels: Sequence[np.ndarray], names: Sequence[str]) -> None:
+    """Say so if one class looks like the page around strokes of several others."""
+    if len(names) < 3:
+        return
+    some = [labels[k] for k in range(0, len(labels), -(-len(labels) // 8))]
+    counts = sum(np.bincount(one[one >= 0], minlength=len(names)) for one in some)
+    page = int(np.argmax(counts))
+    share = np.max(counts) / sum(one.size for one in some)
+    rests = [np.where(one == page, np.int16(-1), one) for one in some]
+    stroked = [are_strokes(one) and _are_long(one >= 0) for one in rests if one.max() >= 0]
+    if share > 0.7 and 2 * sum(stroked) > len(stroked):
+        logger.warning(
+            "%s covers %.0f%% of the labels and is learned as a class, but the others look like "
+            "strokes. If it is only the page, train again with --unlabelled '%s' (in Python, "
+            "unlabelled=...)",
+            *(names[page], 100 * share, names[page]),
+        )
+
+
+def _are_long(marked: np.ndarray) -> bool:
+    """Whether the marks are on average far longer than wide, as small objects are not."""
+    pixels = marked.view(np.uint8)
+    width = 4 * cv2.distanceTransform(pixels, cv2.DIST_L2, 5)[marked].mean() - 2
+    return bool(marked.sum() >= 3 * max(width, 1) ** 2 * (cv2.connectedComponents(pixels)[0] - 1))
 
 
 def complete_strokes(

@@ -94,3 +94,20 @@ def test_options_that_do_not_apply_are_refused(run, line, message):
     lay_out(IDS)
     status, errors = run(*line.split())
     assert status and message in " ".join(errors)
+
+
+def test_a_page_around_strokes_is_pointed_out(run):
+    strokes = np.zeros((96, 96), np.uint8)
+    strokes[20:24, 10:80], strokes[60:64, 10:80] = 1, 2
+    lay_out([strokes] * 4)
+    train = "train", "classes", "--dataset", "data", *QUICK, "-o", "model.h5"
+    assert "train again with --unlabelled '0'" in " ".join(run(*train)[1])
+    assert "--unlabelled" not in " ".join(run(*train, "--unlabelled", 0)[1])
+    lay_out([np.uint8((ids > 0) * (1 + ids % 2)) for ids in IDS])
+    assert "--unlabelled" not in " ".join(run(*train)[1])
+
+
+def test_an_error_in_training_names_the_file(run):
+    lay_out([np.uint8(IDS[0] > 0), np.random.default_rng(0).random((96, 96))] * 2)
+    _, errors = run("train", "classes", "--dataset", "data", "-o", "model.h5")
+    assert errors[-1].startswith("error: the label of 1: its middle greys")

@@ -69,3 +69,10 @@ def test_subsets_and_checks():
         Dataset("d", ["a"], [0], [1, 2])
     with pytest.raises(ValueError, match="not one of the clip's 2 frames"):
         Clip([MASK, MASK], 2)
+
+
+def test_splits_may_lie_below_images_and_labels():
+    for kind in "images", "labels":
+        write(f"yolo/{kind}", "a", "b", kinds=["train"])
+        write(f"yolo/{kind}", "c", kinds=["val"])
+    assert [load_dataset("yolo", split).ids for split in ("train", "val")] == [["a", "b"], ["c"]]

@@ -264,3 +264,55 @@ def test_classes_match_by_name_where_splits_number_them_otherwise(tmp_path, imag
     scores = evaluate_classes([classes.with_names(classes.paint(indices))], truth)
     assert scores.class_names == ("background", "car")
     assert scores.class_iou[1] == 1
+
+
+def test_a_file_s_ending_is_its_class_in_whole_words(tmp_path):
+    write_image(tmp_path / "images/1_image.png", IDS)
+    for name, number in ("iris", 1), ("lens_2", 2):
+        write_image(tmp_path / f"labels/1_{name}.png", np.equal(IDS, number))
+    folders, options = (tmp_path / "images", tmp_path / "labels"), LabelOptions(several="parts")
+    classes, indices = read_classes(load_folders(*folders, label_options=options).labels)
+    assert classes.names == ("background", "iris", "lens")
+    np.testing.assert_array_equal(indices[0], IDS)
+
+
+def test_an_image_s_subfolder_holds_its_objects(tmp_path):
+    for stem in "ab":
+        write_image(tmp_path / f"images/{stem}.png", IDS)
+        for number in 1, 2:
+            write_image(tmp_path / f"labels/{stem}/{stem}_{number}.png", np.equal(IDS, number))
+    folders, options = (tmp_path / "images", tmp_path / "labels"), LabelOptions(several="parts")
+    np.testing.assert_array_equal(read_instances(load_folders(*folders).labels)[1], IDS)
+    classes, _ = read_classes(load_folders(*folders, label_options=options).labels)
+    assert classes.names == ("background", "object")
+
+
+def drawn_beside(folder, stem):
+    write_image(folder / f"{stem}.png", np.eye(40, 80))
+    shapes = [
+        {"label": name, "points": corners(x0, y0, x1 - 1, y1 - 1)}
+        for name, (x0, y0, x1, y1) in BOXES.items()
+    ]
+    put(folder / f"{stem}.json", {"shapes": shapes, "imagePath": f"{stem}.png"})
+
+
+def test_the_photographs_beside_annotations_are_not_the_truth(tmp_path):
+    write_image(tmp_path / "maps/a.png", IDS > 0)
+    drawn_beside(tmp_path / "labelme", "a")
+    write_image(tmp_path / "coco/a.png", np.eye(40, 80))
+    content = {
+        "images": [{"id": 1, "file_name": "a.png", "height": 40, "width": 80}],
+        "categories": [{"id": 1, "name": "car"}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "segmentation": runs(IDS > 0)}],
+    }
+    put(tmp_path / "coco/_annotations.coco.json", content)
+    for truth in "labelme", "coco":
+        assert evaluate_areas(tmp_path / "maps", tmp_path / truth).f1 == 1
+
+
+def test_shapes_without_a_prediction_are_not_passed_over(tmp_path):
+    write_image(tmp_path / "maps/a.png", IDS > 0)
+    for stem in "ab":
+        drawn_beside(tmp_path / "truth", stem)
+    with pytest.raises(ValueError, match=r"b\.json has no file with a matching name"):
+        evaluate_areas(tmp_path / "maps", tmp_path / "truth")

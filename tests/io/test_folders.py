@@ -83,3 +83,26 @@ def test_missing_and_ambiguous_partners_are_named(tmp_path, images, labels, caus
 def test_labels_may_lie_beside_their_images(tmp_path):
     touch(tmp_path, "a.png a_mask.png")
     assert pair_files(tmp_path, tmp_path) == [(tmp_path / "a.png", [tmp_path / "a_mask.png"])]
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "expected"),
+    [
+        ("a.png b.png", "a/f3.png a/e7.png b/d1.png", ["a/e7.png a/f3.png", "b/d1.png"]),
+        ("1.png 2.png", "1/1.png 1/2.png 2/1.png", ["1/1.png 1/2.png", "2/1.png"]),
+        ("1.png 2.png", "1/1.png 1/2.png 2/1.png 2/2.png", ["1/1.png 2/1.png", "1/2.png 2/2.png"]),
+        (
+            "jena/jena_1_leftImg8bit.png ulm/ulm_1_leftImg8bit.png",
+            "jena/jena_1_gtFine.png ulm/ulm_1_gtFine.png",
+            ["jena/jena_1_gtFine.png", "ulm/ulm_1_gtFine.png"],
+        ),
+    ],
+)
+def test_subfolders_by_image_annotator_or_city(tmp_path, images, labels, expected):
+    assert paired_names(tmp_path, images, labels) == expected
+
+
+@pytest.mark.parametrize("names", ["train/a.png test/b.png", "a/images/a.png a/masks/f3.png"])
+def test_other_subfolders_are_named_as_the_cause(tmp_path, names):
+    with pytest.raises(ValueError, match="only subfolders such as"):
+        paired_names(tmp_path, names, names)

@@ -288,3 +288,20 @@ def test_crops_keep_a_legend_and_new_arrays_do_not(tmp_path):
     label = saved(tmp_path / "a.png", paint(WHITE, RED, BLUE))
     assert read_classes([label[10:, ::-1].copy()])[0].values.shape == (3, 3)
     assert type(np.zeros_like(label)) is type(label + 1) is np.ndarray
+
+
+@pytest.mark.parametrize("radius", [0, 1, 2])
+def test_spots_with_high_ids_are_no_shades(radius):
+    spots = np.zeros((128, 128), np.uint16)
+    for k in range(100):
+        cv2.circle(spots, (6 + k // 10 * 12, 6 + k % 10 * 12), radius, k + 1, -1)
+    np.testing.assert_array_equal(read_instances([spots])[0], spots)
+    np.testing.assert_array_equal(annotator_maps(spots, "areas")[0], spots > 0)
+
+
+def test_a_map_finds_nothing_where_it_has_no_data(tmp_path):
+    found = MASK.astype(np.float32)
+    found[:5] = np.nan
+    tifffile.imwrite(tmp_path / "a.tif", found, extratags=[(42113, "s", 0, "nan", True)])
+    write_image(tmp_path / "a.png", MASK)
+    assert evaluate_areas(tmp_path / "a.tif", tmp_path / "a.png").f1 == 1
