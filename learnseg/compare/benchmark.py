@@ -27,12 +27,14 @@ from learnseg.io.digests import digest
 from learnseg.io.files import PathLike
 from learnseg.io.folders import annotator_groups, assign_partners, list_files, stem_key
 from learnseg.io.label_folders import read_area_prediction
+from learnseg.io.legend import legend_of
 from learnseg.io.matlab import is_matlab
 from learnseg.io.predictions import HIERARCHY_FOLDER
 from learnseg.labels import AREA_TARGETS, Classes, LabelOptions, describe_target, interpret_labels
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.labels.objects import LABEL_TASKS, label_task
 from learnseg.labels.predictions import area_maps
+from learnseg.labels.survey import as_classes
 from learnseg.metrics import Protocol, resolve_protocol
 from learnseg.metrics.boundaries import count_image
 from learnseg.metrics.classes import count_classes
@@ -102,6 +104,7 @@ def open_benchmark(
         target = "areas"
     elif target == "auto" and regions and data.target == "auto" and data.segmentations is None:
         target = "regions"
+    stored = _as_stored(data, target, task)
     data = with_target(data, target, task)
     for option in options.given():
         if option in BOUNDARIES.options and option not in TASKS[str(data.task)].options:
@@ -116,8 +119,8 @@ def open_benchmark(
     scoring = Scoring(
         str(data.task), data.target, protocol, regions, data.window_kind, options.crispness
     )
-    scored = data.subset(_covered(data, folders)) if options.subset else data
-    scored, truth = scored.subset(slice(options.limit)), None
+    covered = _covered(data, folders) if options.subset else slice(None)
+    scored, truth = data.subset(covered).subset(slice(options.limit)), None
     if labelled:
         truth = LabelTruth.of(scored, labelled, target)
         scoring = replace(scoring, target=truth.target, classes=truth.classes)
@@ -125,7 +128,7 @@ def open_benchmark(
         scored,
         scoring,
         n_jobs,
-        data,
+        stored,
         options.suppress,
         options.label_options,
         options.allow_seen,
@@ -140,7 +143,7 @@ class Benchmark:
     data: Dataset
     scoring: "Scoring"
     n_jobs: int | None
-    whole: Dataset  # Of which `data` may be a subset.
+    whole: Dataset  # Of which `data` may be a subset, with the labels as their files hold them.
     suppress: Any = "auto"
     label_options: LabelOptions | None = None
     allow_seen: bool = False
@@ -166,7 +169,11 @@ class Benchmark:
 
     @cached_property
     def digests(self) -> "DataDigests":
-        return DataDigests(self.data, self.n_jobs)
+        stored = self.whole
+        if self.subset_of:
+            places = {item: place for place, item in enumerate(stored.ids)}
+            stored = stored.subset(places[item] for item in self.data.ids)
+        return DataDigests(self.data, self.n_jobs, stored)
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
@@ -271,18 +278,27 @@ class DataDigests:
     Attributes
     ----------
     truth : str
-        Of the labels, ignore masks and windows.
+        Of the labels, ignore masks and windows as they are `stored`, since records outlive the
+        rules for reading them, and of the options that keep some of the classes.
     whole : str
         Of everything that a method or a score can depend on.
     """
 
-    def __init__(self, data: Dataset, n_jobs: int | None) -> None:
+    def __init__(self, data: Dataset, n_jobs: int | None, stored: Dataset | None = None) -> None:
+        files = data if stored is None else stored
+
         def of_item(index: int) -> list[str]:
             def part(*columns: Any) -> str:
                 return digest(*(None if c is None else _in_memory(c[index]) for c in columns))
 
-            truth = part(data.labels, data.ignore, data.windows)
-            return [part(data.images), truth, part(data.clips, data.segmentations)]
+            label = files.labels[index]
+            truth = part({index: label}, files.ignore, files.windows)
+            legend = legend_of(label[0] if isinstance(label, list) else label)
+            chosen = [as_classes(legend.options.categories), as_classes(legend.options.void)]
+            truth = digest(truth, chosen) if any(chosen) else truth
+            read = None if data.labels is files.labels else part(data.labels, data.ignore)
+            rest = digest(part(data.clips, data.segmentations), read, legend)
+            return [part(data.images), truth, rest]
 
         rows = list(thread_map(of_item, range(len(data)), n_jobs))
         self.truth = digest([row[1] for row in rows])
@@ -313,10 +329,9 @@ class PredictionFolder:
 
 def with_target(data: Dataset, target: str, task: str | None) -> Dataset:
     """Decide what the labels mean, and with that the task unless it is given."""
+    data = _as_stored(data, target, task)
     if task in LABEL_TASKS:
-        return replace(for_label_task(data, str(task)), target=target)
-    if target == "regions" and data.segmentations is not None:
-        data = replace(data, labels=data.segmentations)
+        return replace(data, target=target)
     wanted = target = data.target if target == "auto" else target
     if wanted == "auto" or wanted != data.target:
         labels, ignore, target = interpret_labels(
@@ -331,6 +346,15 @@ def with_target(data: Dataset, target: str, task: str | None) -> Dataset:
             'the target "outline" scores the boundaries of masks'
         )
     return replace(data, target=target, task=task)
+
+
+def _as_stored(data: Dataset, target: str, task: str | None) -> Dataset:
+    """Of a set with several kinds of truth, take the one that is asked for as its labels."""
+    if task in LABEL_TASKS:
+        return for_label_task(data, str(task))
+    if target == "regions" and data.segmentations is not None:
+        return replace(data, labels=data.segmentations)
+    return data
 
 
 def with_options(data: Dataset, options: LabelOptions | None) -> Dataset:

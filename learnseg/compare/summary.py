@@ -334,7 +334,10 @@ def _mismatch(one: Run, other: Run) -> str | None:
         return f"their protocols differ in {setting}"
     if one.data_digest and other.data_digest and one.data_digest != other.data_digest:
         return "their labels, ignore masks or windows differ"
-    same_lines = one.task == "boundaries" and one.data_digest and other.data_digest
-    if same_lines and not np.array_equal(one.counts["truth"], other.counts["truth"]):
-        return "their protocols differ in 'thin_truth': only one of them thinned the labels"
+    same_files = one.data_digest and other.data_digest and "truth" in one.counts
+    if same_files and not np.array_equal(one.counts["truth"], other.counts["truth"]):
+        return (
+            "they read the same labels differently: with another void or background, or with "
+            "protocols that differ in 'thin_truth'"
+        )
     return None

@@ -7,7 +7,8 @@ import pytest
 
 import learnseg as ls
 from learnseg.compare import Run
-from learnseg.datasets import make_cells
+from learnseg.compare.benchmark import DataDigests
+from learnseg.datasets import load_dataset, make_cells
 from learnseg.io import write_image
 from learnseg.metrics import evaluate_instances
 
@@ -111,3 +112,14 @@ def test_an_error_in_training_names_the_file(run):
     lay_out([np.uint8(IDS[0] > 0), np.random.default_rng(0).random((96, 96))] * 2)
     _, errors = run("train", "classes", "--dataset", "data", "-o", "model.h5")
     assert errors[-1].startswith("error: the label of 1: its middle greys")
+
+
+def test_a_record_knows_its_truth_by_the_files_and_the_chosen_classes(run):
+    lay_out([np.uint8(ids > 0) + 1 for ids in IDS])
+    compare = "compare", "--dataset", "data", "--target", "areas", "-j", 1
+    assert run(*compare, "p=data/test/labels", "-o", "all")[0] == 0
+    stored = DataDigests(load_dataset("data", "test"), 1).truth
+    assert Run.load("all/runs/p.json").data_digest == stored
+    beside = *compare, "old=all/runs/p.json", "data/test/labels"
+    assert "in its labels" in run(*beside, "--category", 1, "-o", "one")[1][-1]
+    assert "read the same labels differently" in run(*beside, "--background", 2, "-o", "two")[1][-1]
