@@ -7,6 +7,7 @@ from functools import partial
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from scipy import ndimage
 from skimage import color, data
@@ -188,6 +189,18 @@ def test_the_record_of_a_folder_of_maps_tells_eval_and_compare(bel, tmp_path, mo
     (tmp_path / "data/labels/1.png").unlink()
     assert main(["eval", "maps", "data/labels", "--skip-unlabelled"]) == 0
     assert "‡" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("form", ["tiff", "png"])
+def test_only_the_seen_slices_of_a_stack_are_marked(bel, form, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    bel.save("mine.h5")
+    tifffile.imwrite("stack.tif", np.array([IMAGES[2], IMAGES[1], IMAGES[3]]), photometric="rgb")
+    for page, number in enumerate([2, 1, 3], 1):
+        write_image(f"labels/stack_page00{page}.png", LABELS[number])
+    assert main(["edges", "stack.tif", "-o", "maps", "--model", "mine.h5", "--format", form]) == 0
+    assert main(["eval", "maps", "labels"]) == 1
+    assert "1 of the 3 items, such as stack_page002." in capsys.readouterr().err
 
 
 def test_the_held_out_score_is_of_whole_unseen_images_and_costs_no_label(monkeypatch, caplog):

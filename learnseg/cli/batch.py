@@ -173,16 +173,16 @@ class Batch:
         """Write an input's results from its good windows; then raise for the bad ones."""
         first, claim = next(slices), self._claims[source]
         errors, empty = [], []
-        seen: list[bool] = []
+        seen: dict[str, bool] = {}
         if len(source.slices) > 1:
             slices = iter(track(slices, source.file.name, len(source.slices) - 1))
         elif 0 < len(first.found.errors) == len(self._windows.get(first.path, ())):
             _raise_all(first.found.errors)
-        with self._folder.writing(claim, first.orientation, lambda: any(seen)) as drafts:
+        with self._folder.writing(claim, first.orientation, partial(_seen_slices, seen)) as drafts:
             writer = ResultWriter(self.command, source, self._predictor, drafts)
             for one in chain([first], slices):
                 writer.add(one)
-                seen += seen_by(self._predictor.model, [one.image]).tolist()
+                seen[one.path.stem] = seen_by(self._predictor.model, [one.image])[0]
                 errors += one.found.errors
                 empty += one.found.empty
             rows = writer.finish()
@@ -298,6 +298,12 @@ def _open(file: Path, formats: Collection[Format]) -> Input:
         raise ValueError(f"{file}: its slices differ in size, so use --format png")
     as_tiff = Format.TIFF in formats or (form.needs_tiff and Format.PNG not in formats)
     return Input(file, slices, form, formats or [Format.TIFF if as_tiff else Format.PNG], as_tiff)
+
+
+def _seen_slices(seen: Mapping[str, bool], name: str) -> list[int]:
+    """A file of results is named after its one slice, or else holds them all."""
+    stem = Path(name).stem
+    return [i for i, one in enumerate([seen[stem]] if stem in seen else seen.values()) if one]
 
 
 def _identify(file: Path) -> list[str]:

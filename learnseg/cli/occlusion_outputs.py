@@ -56,7 +56,7 @@ class OcclusionFiles:
 
     def write(self, number: int, encoded: list[bytes], seen: bool) -> None:
         """Save a frame's files. With the first, the clip's outdated ones all go."""
-        with self.output.writing(self._claim, seen=lambda: seen) as drafts:
+        with self.output.writing(self._claim, seen=lambda _: [0] * seen) as drafts:
             for name, content in zip(self.names(number), encoded, strict=True):
                 with atomic_write(drafts / name) as stream:
                     stream.write(content)

@@ -80,7 +80,7 @@ class _Entry:
     recipe: str | None = None
     keys: list[str] = field(default_factory=list)
     orientation: int = 1
-    seen: bool = False
+    seen: list[int] = field(default_factory=list)
 
 
 class OutputFolder:
@@ -152,21 +152,23 @@ class OutputFolder:
 
     @contextmanager
     def writing(
-        self, claim: Claim, orientation: int = 1, seen: Callable[[], bool] = bool
+        self, claim: Claim, orientation: int = 1, seen: Callable[[str], list[int]] = lambda _: []
     ) -> Iterator[Path]:
         """Yield an empty folder, whose files become the item's results if the block finishes.
 
         The first time for each claim, the item's outdated files go too. `orientation` is the EXIF
-        code by which the source was turned upright. `seen` tells at the end whether the model was
-        trained on the source.
+        code by which the source was turned upright. `seen` gives at the end, for a file's name, the
+        indices of its slices whose source the model was trained on.
         """
         with self._drafts() as drafts:
             yield drafts
             files = sorted(file for file in drafts.rglob("*") if file.is_file())
             checksums = {file.relative_to(drafts).as_posix(): file_digest(file) for file in files}
             entries = [
-                replace(self._entry(claim, *version), orientation=orientation, seen=seen())
-                for version in checksums.items()
+                replace(
+                    self._entry(claim, name, checksum), orientation=orientation, seen=seen(name)
+                )
+                for name, checksum in checksums.items()
             ]
             with self._record.locked():
                 # Checked again: a person or another process may have written in the meantime.
@@ -314,8 +316,8 @@ def source_orientation(result: Path) -> int:
 
 def made_from_seen(result: Path) -> bool:
     """Whether a file of results, or a slice of one, is of an image that its model learned from."""
-    file = split_slice(result)[0]
-    seen = {entry.checksum for entry in _versions(file) if entry.seen}
+    file, index = split_slice(result)
+    seen = {one.checksum for one in _versions(file) if one.seen and index in (None, *one.seen)}
     return bool(seen) and file_digest(file) in seen
 
 
