@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing import current_process
 from typing import TypeVar
 
+import numpy as np
 from joblib import effective_n_jobs
 
 Item = TypeVar("Item")
@@ -13,6 +14,10 @@ Result = TypeVar("Result")
 
 # Enough queued work to ride out one slow item, and little enough to bound memory.
 _QUEUED_PER_THREAD = 4
+
+# Once glibc has seen a block this large freed, it keeps one item's memory for the next. Faulting it
+# in again would take a fifth of the fast detector's time, and a seventh of the benchmark's.
+np.empty(30_000_000, np.uint8)
 
 
 def thread_count(n_jobs: int | None) -> int:

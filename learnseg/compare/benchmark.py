@@ -40,7 +40,7 @@ from learnseg.metrics.boundaries import count_image
 from learnseg.metrics.classes import count_classes
 from learnseg.metrics.counts import is_segmentation_list
 from learnseg.metrics.instances import count_instances
-from learnseg.metrics.protocols import Tolerance, as_applied
+from learnseg.metrics.protocols import Tolerance, as_applied, implied_target
 
 logger = logging.getLogger("learnseg")
 
@@ -104,6 +104,8 @@ def open_benchmark(
         target = "areas"
     elif target == "auto" and regions and data.target == "auto" and data.segmentations is None:
         target = "regions"
+    elif not labelled and data.target == "auto":
+        target = implied_target(options.protocol, target)
     stored = _as_stored(data, target, task)
     data = with_target(data, target, task)
     for option in options.given():
@@ -184,7 +186,8 @@ class Benchmark:
         """Related items share a number: as the data set says, or by their ids and their look."""
         if self.data.groups is not None:
             return merge_groups(self.data.groups)
-        return merge_groups(groups_by_id(self.data.name, self.data.ids), self.fingerprints.series())
+        public = self.data.name if self.data.credit else ""  # A user's folder may be called cars.
+        return merge_groups(groups_by_id(public, self.data.ids), self.fingerprints.series())
 
     def check_unseen(self, subject: str, seen: Sequence[bool]) -> list[str]:
         """Return the ids of the items that a method learned from, if that is allowed."""
@@ -295,6 +298,8 @@ class DataDigests:
             truth = part({index: label}, files.ignore, files.windows)
             legend = legend_of(label[0] if isinstance(label, list) else label)
             chosen = [as_classes(legend.options.categories), as_classes(legend.options.void)]
+            if files.task == "instances":  # No count would show that the background differs.
+                chosen += filter(None, [as_classes(legend.options.background)])
             truth = digest(truth, chosen) if any(chosen) else truth
             read = None if data.labels is files.labels else part(data.labels, data.ignore)
             rest = digest(part(data.clips, data.segmentations), read, legend)

@@ -47,11 +47,12 @@ def open_methods(methods: Any) -> list[NamedMethod]:
         raise ValueError("there are no methods to compare")
     names, taken = {method.name for method in opened}, set()
     for index, method in enumerate(opened):
-        name, number = method.name, 1
-        while name in taken or (number > 1 and name in names):
+        # Tables mark a published row, so it may have the name of a measured one.
+        name, number, is_published = method.name, 1, isinstance(method.source, Published)
+        while (name, is_published) in taken or (number > 1 and name in names):
             number += 1
             name = f"{method.name} ({number})"
-        taken.add(name)
+        taken.add((name, is_published))
         opened[index] = method._replace(name=name)
     return opened
 

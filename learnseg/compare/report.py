@@ -220,7 +220,8 @@ class Report:
         if summary.confusions:
             by_class = iou_table(summary.class_names, summary.confusions)
             table += f"\nIoU by class:\n{format_table(*by_class)}"
-        return "\n".join([one_line(summary.subject()), "", table, *summary.notes()])
+        protocol = [f"Protocol: {one_line(summary.protocol())}."] if summary.protocol() else []
+        return "\n".join([one_line(summary.subject()), "", table, *protocol, *summary.notes()])
 
     def __repr__(self) -> str:
         return f"<Report of {[run.name for run in self.runs]} on {self.runs[0].dataset}>"

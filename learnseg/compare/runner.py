@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from learnseg.compare.baselines import find_baselines
+from learnseg.compare.baselines import find_baselines, offer_baselines
 from learnseg.compare.benchmark import BenchmarkOptions, open_benchmark
 from learnseg.compare.methods import NamedMethod, open_methods
 from learnseg.compare.published import Published
@@ -153,9 +153,11 @@ def compare_methods(
     folders = [method.source for method in methods if isinstance(method.source, Path)]
     kinds = {s.task if isinstance(s, Run) else kind_of(s) or "" for _, s, *_ in methods} - {""}
     benchmark = open_benchmark(dataset, options, n_jobs, folders, kinds)
+    taken = {one.name for one in methods if not isinstance(one.source, Published)}
     if baselines:
-        taken = {method.name for method in methods}
         methods += [one for one in find_baselines(benchmark, baselines) if one.name not in taken]
+    else:
+        offer_baselines(benchmark, taken)
     _check_curves_and_suppression(methods, benchmark.scoring.task, suppress)
     results = _Results(methods, folder, pretrained, overwrite)
     results.claim_files(benchmark.data.name, benchmark.data.split or "")

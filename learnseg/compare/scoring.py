@@ -26,7 +26,7 @@ from learnseg.compare.training import inputs_for, with_threads
 from learnseg.compare.workers import Workers, one_thread_each
 from learnseg.fingerprints import seen_by
 from learnseg.io.digests import digest
-from learnseg.io.legend import Label
+from learnseg.io.legend import Label, legend_of
 from learnseg.io.outputs import made_from_seen
 from learnseg.io.records import describe_environment
 from learnseg.labels import AREA_TARGETS
@@ -267,7 +267,7 @@ def _finds_lines(method: Any) -> bool:
 
 def _prediction_digest(prediction: Any, regions: Any) -> str | None:
     try:
-        return digest(prediction, regions)
+        return digest(prediction, regions, repr(legend_of(prediction)))
     except TypeError:  # It is no array, and counting it will say what is wrong.
         return None
 

@@ -119,7 +119,8 @@ class Summary:
 
     def protocol(self) -> str:
         """How predictions were scored."""
-        settings = self.best.protocol
+        # A record of version 0.1.0 does not say that its truth was thinned.
+        settings = max((s.run.protocol for s in self.standings), key=lambda p: "thin_truth" in p)
         parts = [settings["name"]] if "name" in settings else []
         if "target" in settings and self.task.name != "masks":
             parts.append(f"labels as {settings['target']}")

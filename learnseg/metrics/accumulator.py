@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from learnseg._parallel import thread_map
+from learnseg.labels import LabelOptions
+from learnseg.labels.arrays import annotator_arrays
 from learnseg.metrics.boundaries import (
     BoundaryScores,
     CountedImage,
@@ -15,8 +17,14 @@ from learnseg.metrics.boundaries import (
     pool_images,
 )
 from learnseg.metrics.counts import TARGETS, check_shapes
-from learnseg.metrics.inputs import as_soft_map, look_thick, map_traits
-from learnseg.metrics.protocols import Protocol, Thresholds, Tolerance, resolve_protocol
+from learnseg.metrics.inputs import as_soft_map, line_up, look_thick, map_traits
+from learnseg.metrics.protocols import (
+    Protocol,
+    Thresholds,
+    Tolerance,
+    implied_target,
+    resolve_protocol,
+)
 
 _DECIDING_MAPS = 8
 _MOST_WAITING = 64  # A network whose maps are all blank must not fill the memory.
@@ -29,12 +37,13 @@ class BoundaryAccumulator:
 
     Parameters
     ----------
-    protocol, tolerance, thresholds, crispness
+    protocol, tolerance, thresholds, crispness, label_options
         As in `evaluate_boundaries`.
     suppress : str or bool, default "auto"
         As in `evaluate_boundaries`, but "auto" decides by the first eight maps that are not blank.
-    target : {"lines", "outline", "regions"}, default "lines"
-        What the truth shows.
+    target : {"auto", "lines", "outline", "regions"}, default "auto"
+        What the truth shows. "auto" is "lines", but refuses a first batch that looks like anything
+        else.
     n_jobs : int, default -1
         The number of threads among which a batch is shared; -1 for every core.
 
@@ -55,16 +64,19 @@ class BoundaryAccumulator:
         tolerance: Tolerance | None = None,
         thresholds: Thresholds | None = None,
         suppress: bool | str = "auto",
-        target: str = "lines",
+        target: str = "auto",
         crispness: bool = False,
         n_jobs: int | None = -1,
+        label_options: LabelOptions | None = None,
     ) -> None:
-        if target not in TARGETS:
-            raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
+        if target not in ("auto", *TARGETS):
+            raise ValueError(f"target must be one of auto, {', '.join(TARGETS)}, not {target!r}")
         self._asked = resolve_protocol(
             protocol, tolerance=tolerance, thresholds=thresholds, suppress=suppress
         )
         self._is_auto = suppress == "auto" and not self._asked.suppress
+        self._first_target, self._options = implied_target(protocol, target), label_options
+        target = "lines" if target == "auto" else target
         self._settings: dict[str, Any] = {"target": target, "crispness": crispness}
         self._n_jobs = n_jobs
         self.reset()
@@ -94,19 +106,22 @@ class BoundaryAccumulator:
             The images' names; by default their positions. An image whose name came before is
             scored once, so a distributed sampler's repeats do no harm.
         """
-        maps, labels = _batch(predictions), list(map(_annotators, _batch(truths)))
-        masks = [None] * len(maps) if ignore is None else list(map(_annotators, _batch(ignore)))
-        names = [names] if isinstance(names, str) else names
-        for what, items in ("truths", labels), ("ignore masks", masks), ("names", names):
-            if items is not None and len(items) != len(maps):
-                raise ValueError(f"there are {len(maps)} predictions but {len(items)} {what}")
         maps = [
             as_soft_map(one[0] if one.ndim == 3 and len(one) == 1 else one)
-            for one in map(_array, maps)
+            for one in map(_array, _batch(predictions))
         ]
-        for soft_map, label in zip(maps, labels, strict=True):
-            check_shapes(soft_map, label[0])
-        self._add(list(zip(maps, labels, masks, strict=True)))
+        names = [names] if isinstance(names, str) else names
+        if names is not None and len(names) != len(maps):
+            raise ValueError(f"there are {len(maps)} predictions but {len(names)} names")
+        labels = list(map(_annotators, _batch(truths)))
+        masks = None if ignore is None else list(map(_annotators, _batch(ignore)))
+        target = self._settings["target"] if self._names else self._first_target
+        images = line_up(maps, labels, masks, target, options=self._options)
+        items = list(zip(maps, images.truths, images.ignore, strict=True))
+        for soft_map, label, mask in items:
+            for plane in (*annotator_arrays(label), *(_annotators(mask) or ())):
+                check_shapes(soft_map, plane)
+        self._add(items)
         self._names += [None] * len(maps) if names is None else map(str, names)
 
     def merge(self, *others: "BoundaryAccumulator") -> "BoundaryAccumulator":

@@ -32,12 +32,11 @@ from learnseg.metrics.inputs import (
     warn_about_truth,
 )
 from learnseg.metrics.protocols import (
-    DRAWN,
-    THINNED,
     Protocol,
     Thresholds,
     Tolerance,
     as_applied,
+    implied_target,
     resolve_protocol,
 )
 from learnseg.metrics.suppression import map_crispness
@@ -369,13 +368,9 @@ def evaluate_boundaries(
     settings = resolve_protocol(
         protocol, tolerance=tolerance, thresholds=thresholds, suppress=suppress
     )
-    if target == "auto" and str(protocol).lower().removesuffix(THINNED) in DRAWN:
-        target = "lines"
+    target = implied_target(protocol, target)
     images = line_up(predictions, truths, ignore, target, subset=subset, options=label_options)
     total = len(images.names)
-    # Once a block this large has been freed, glibc keeps each image's memory for the next. Asking
-    # the system for it anew would take a seventh of the time.
-    np.empty(30_000_000, np.uint8)
 
     def count_all(protocol: Protocol) -> list[CountedImage]:
         count = partial(count_image, protocol=protocol, target=images.target, crispness=crispness)

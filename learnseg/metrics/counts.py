@@ -232,6 +232,8 @@ def sweep_levels(
 ) -> NDArray[np.int64]:
     """The three counts of `match_changing_map` for `thin(levels >= k)`, k = 1, ..., `top`."""
     check_shapes(levels, truths[0])
+    if not levels.any():  # As for most classes of an image.
+        return np.zeros((3, top), np.int64)
     changes, starts = (skeleton_changes if thin else _level_changes)(levels, top)
     if ignored is not None:  # After thinning, so that the mask's edge does not bend the lines.
         kept = np.flatnonzero(~ignored.ravel()[changes])
@@ -244,9 +246,8 @@ def _level_changes(levels: Any, top: int) -> tuple[NDArray, NDArray]:
     """`skeleton_changes` with no thinning."""
     pixels = np.flatnonzero(levels > 0)
     steps = (top - levels.ravel()[pixels]).astype(np.min_scalar_type(top))
-    return pixels[np.argsort(steps, kind="stable")], np.r_[
-        0, np.bincount(steps, minlength=top).cumsum()
-    ]
+    starts = np.r_[0, np.bincount(steps, minlength=top).cumsum()]
+    return pixels[np.argsort(steps, kind="stable")], starts
 
 
 def check_shapes(prediction: NDArray, truth: NDArray) -> None:

@@ -97,8 +97,8 @@ def _threshold_values(thresholds: Thresholds) -> tuple[float, ...]:
 
 
 # The truth of these sets is pictures of lines, which need not be one pixel wide.
-DRAWN = ("biped", "multicue", "brind", "uded")
-_TOLERANCES = {"bsds": 0.0075, "nyud": 0.011} | dict.fromkeys(DRAWN, 0.0075)
+_DRAWN = ("biped", "multicue", "brind", "uded")
+_TOLERANCES = {"bsds": 0.0075, "nyud": 0.011} | dict.fromkeys(_DRAWN, 0.0075)
 PROTOCOLS = {
     name: Protocol(name, tolerance, _threshold_values(99), thin_truth=False)
     for name, tolerance in _TOLERANCES.items()
@@ -126,8 +126,8 @@ def resolve_protocol(
     thresholds : int or sequence of float, optional
         A count N stands for k / (N + 1), k = 1, ..., N.
     suppress : {"standard", "rcf", "rcf-nyud", "hessian", "none"} or bool, optional
-        The non-maximum suppression, if not the protocol's. True is "standard". Under "nyud",
-        "rcf" means "rcf-nyud".
+        The non-maximum suppression, if not the protocol's. True is "standard". With the
+        tolerance of "nyud", "rcf" means "rcf-nyud".
 
     Returns
     -------
@@ -147,13 +147,19 @@ def resolve_protocol(
         changed = replace(changed, tolerance=value, unit=unit)
     if thresholds is not None:
         changed = replace(changed, thresholds=_threshold_values(thresholds))
-    if suppress == "rcf" and base.name.removesuffix(THINNED) == "nyud":
+    if suppress == "rcf" and changed.tolerance == _TOLERANCES["nyud"]:
         suppress = "rcf-nyud"
     return replace(
         changed,
         name=base.name if changed == base else "custom",
         suppress=base.suppress if suppress is None or suppress == "auto" else suppress,
     )
+
+
+def implied_target(protocol: str | Protocol | None, target: str) -> str:
+    """Settle the target "auto", if the protocol's truth is known to be lines of any width."""
+    name = protocol.name if isinstance(protocol, Protocol) else str(protocol).lower()
+    return "lines" if target == "auto" and name.removesuffix(THINNED) in _DRAWN else target
 
 
 def as_applied(protocol: Protocol, truth_thinned: bool) -> Protocol:

@@ -18,10 +18,6 @@ ALIGNMENT = 16
 # Each megapixel in progress takes up to a few hundred megabytes; further threads share a tile.
 _MOST_PIXELS_AT_ONCE = 3 * 1024**2
 
-# Once glibc has seen a block this large freed, it keeps the memory of one image's planes for the
-# next image. Otherwise faulting it in again takes a fifth of the fast detector's time.
-np.empty(30_000_000, np.uint8)
-
 Slices = tuple[slice, slice]
 
 

@@ -11,6 +11,7 @@ from learnseg import compare_methods, evaluate_boundaries
 from learnseg.compare import Report, Run, baselines, plot_precision_recall
 from learnseg.compare.published import read_published
 from learnseg.datasets import Dataset, load_dataset, make_shapes
+from learnseg.labels import LabelOptions
 
 IMAGES, TRUTHS = make_shapes(3, 64, random_state=0)
 DATA = Dataset("shapes", list("abc"), IMAGES, TRUTHS, "lines")
@@ -108,3 +109,51 @@ def test_anyones_curve_is_a_published_row_with_its_own_style(tmp_path):
     files[1].write_text("0.5 0.5 0.9\n")
     with pytest.raises(ValueError, match="expected rows of recall"):
         read_published(files[1])
+
+
+@pytest.mark.parametrize(("task", "option"), [("classes", "void"), ("instances", "background")])
+def test_other_label_options_are_other_labels_to_a_rerun_and_a_record(task, option, tmp_path):
+    bands = np.uint8([0, 1, 2, 255]).repeat(16)[:, None].repeat(64, axis=1)
+    data, method = Dataset("bands", ["a"], IMAGES[:1], [bands]), {"m": lambda image: bands % 255}
+    [first] = compare_methods(method, data, task=task, output=tmp_path).runs
+    options = {"task": task, "label_options": LabelOptions(**{option: 2})}
+    [resumed] = compare_methods(method, data, output=tmp_path, **options).runs
+    assert resumed.scores == compare_methods(method, data, **options).runs[0].scores != first.scores
+    with pytest.raises(ValueError, match="differ"):
+        compare_methods([first], data, **options)
+
+
+def test_a_curve_may_share_its_name_with_a_measured_method(maps, tmp_path):
+    evaluate_boundaries(THICK, TRUTHS).write_berkeley_files(tmp_path / "curves/theirs")
+    report = compare_methods([maps, tmp_path / "curves/theirs/eval_bdry_thr.txt"], DATA)
+    assert [row["method"] for row in report.table(published=True)] == ["theirs", "theirs"]
+
+
+def test_compare_reads_a_protocol_as_eval_does_and_prints_it(maps):
+    thick = [ndimage.binary_dilation(one) for one in TRUTHS]
+    report = compare_methods(
+        [maps], replace(DATA, labels=thick, target="auto"), protocol="biped+thinned-truth"
+    )
+    assert "Protocol: biped+thinned-truth, labels as lines" in str(report)
+    settings = {"protocol": "nyud", "thresholds": 9, "suppress": "rcf"}
+    assert compare_methods([maps], DATA, **settings).runs[0].suppression == "rcf-nyud"
+    assert evaluate_boundaries(THICK, TRUTHS, **settings).protocol.suppress == "rcf-nyud"
+
+
+def test_a_set_of_ones_own_is_not_grouped_as_the_public_one_of_its_name():
+    data = replace(DATA, name="cars", ids=["IMG_1", "IMG_2", "IMG_3"])
+    assert compare_methods(["sobel"], data).runs[0].groups == [0, 1, 2]
+
+
+def test_baselines_that_fit_are_offered_and_keep_their_times(tmp_path, monkeypatch, caplog):
+    data = replace(DATA, credit="Someone")
+    [canny] = compare_methods(["canny"], data).runs
+    replace(canny, clock="", elapsed_seconds=None).save(tmp_path / "paper/shapes/canny.json")
+    monkeypatch.setattr(baselines, "RECORDS", tmp_path)
+    with caplog.at_level("INFO", "learnseg"):
+        compare_methods(["sobel"], data, protocol="nyud")
+        joined = compare_methods(["sobel"], data, baselines=True)
+        assert "--baselines" not in caplog.text
+        compare_methods(["sobel"], data, limit=2)
+    assert "canny" in caplog.text and "--baselines" in caplog.text
+    assert joined.table()[1]["seconds"] == np.median(canny.seconds)

@@ -7,6 +7,7 @@ import pytest
 from scipy import ndimage
 
 from learnseg.datasets import make_shapes
+from learnseg.labels import LabelOptions
 from learnseg.metrics import BoundaryAccumulator, evaluate_boundaries
 
 TRUTHS = np.array(make_shapes(11, 48, random_state=0)[1], bool)
@@ -61,3 +62,29 @@ def test_a_refused_batch_adds_nothing():
         accumulator.compute()
     with pytest.raises(ValueError, match="differ in tolerance"):
         accumulator.merge(BoundaryAccumulator(protocol="nyud"))
+
+
+LINE = np.zeros((2, 1, 40, 40), np.float32)
+LINE[..., 20, :] = 1
+BESIDE = np.roll(LINE, 5, axis=2)
+
+
+@pytest.mark.parametrize(
+    ("truth", "doubt", "options"),
+    [
+        (0.6 * LINE + 0.2 * BESIDE, "mean of annotators", LabelOptions(shades="majority")),
+        (LINE + 2 * BESIDE, "3 classes", LabelOptions(void=2)),
+    ],
+)
+def test_truth_as_training_loaders_give_it_is_not_guessed_at(truth, doubt, options):
+    with pytest.raises(ValueError, match=doubt):
+        BoundaryAccumulator().update(LINE, truth)
+    accumulator = BoundaryAccumulator(label_options=options)
+    for _ in range(2):
+        accumulator.update(LINE, truth, np.roll(LINE, 9, axis=2))
+    assert pickle.loads(pickle.dumps(accumulator)).compute().ods == 1
+
+
+def test_masks_are_not_taken_for_lines():
+    with pytest.raises(ValueError, match="filled areas"):
+        BoundaryAccumulator().update(LINE, LINE.cumsum(axis=2))
