@@ -17,7 +17,9 @@ PAGES = {
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
 EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
-PACKAGES = sorted({path.parent.name for path in ROOT.glob("learnseg/*/__init__.py")} - {"cli"})
+PACKAGES = sorted(
+    {path.parent.name for path in ROOT.glob("learnseg/*/__init__.py")} - {"cli", "napari_plugin"}
+)
 CITED_BOOSTERS = ["AdaBoost", "Cascade", "GradientBoosting", "ProbabilisticBoostingTree"]
 CITED_FUNCTIONS = [
     "discover_objects",

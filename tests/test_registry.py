@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import learnseg
@@ -48,7 +49,7 @@ def test_a_registered_method_is_loaded_compared_and_trained(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("cv2.setNumThreads", lambda count: None)
     write_image("images/a.png", images[0])
-    write_image("masks/a.png", images[0][..., 0] > images[0][..., 0].mean())
+    write_image("masks/a.png", np.pad(np.ones((24, 24), bool), 12))
     line = "train mean --images images --labels masks --whole-image -o mean.h5"
     assert main(line.split()) == 0
     assert isinstance(load("mean.h5"), learnseg.MeanMask)

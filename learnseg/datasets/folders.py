@@ -42,6 +42,7 @@ def load_folders(
 
     Examples
     --------
+    >>> import numpy as np
     >>> from learnseg.io import write_image
     >>> for folder in "images", "labels":
     ...     write_image(f"{folder}/a.png", np.eye(8))

@@ -95,8 +95,8 @@ def test_a_still_clip_says_so(run):
 def test_mistakes_are_named(run, arguments, message):
     status, lines = run(*arguments.split())
     assert status > 0
-    assert len(lines) == 1
-    assert message in lines[0]
+    (error,) = [line for line in lines if not line.startswith("warning: skipped")]
+    assert message in error
     assert not Path("out").exists()
 
 

@@ -17,6 +17,7 @@ def detector(monkeypatch):
         return (np.diff(image, append=image[:, -1:]) != 0) * np.float32(0.8)
 
     model = SimpleNamespace(target_="lines", detect=detect, set_params=lambda **_: model)
+    model.working_zoom = lambda shape: 1
     monkeypatch.setattr("learnseg.cli.edges.load_for", lambda command, name: model)
     return model
 

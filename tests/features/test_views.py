@@ -34,7 +34,7 @@ def test_each_gabor_filter_prefers_its_own_grating():
     for index in range(8):
         wavelength, angle = (4, 8)[index // 4], index % 4 * np.pi / 4
         phase = 2 * np.pi / wavelength * (x * np.cos(angle) + y * np.sin(angle))
-        energies = compute_views(0.5 + 0.1 * np.sin(phase), ["gabor"])[:, 20:40, 20:40]
+        energies = compute_views(np.uint8(128 + 25 * np.sin(phase)), ["gabor"])[:, 20:40, 20:40]
         assert energies.mean(axis=(1, 2)).argmax() == index
         assert np.ptp(energies[index]) < 8
 

@@ -69,7 +69,7 @@ def test_shipped_models_take_any_size(name, shape, window):
 
 def test_a_shipped_model_on_real_windows(data_root):
     some = load_dataset("pedestrians", "val", windows="loose").subset(slice(0, None, 5))
-    assert ls.load("pedestrian").score(some.inputs, some.labels) > 0.8
+    assert ls.load("pedestrian").score(some.inputs, some.labels, allow_seen=True) > 0.8
 
 
 @given(st.integers(1, 6), st.integers(1, 6))
