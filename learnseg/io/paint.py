@@ -19,6 +19,7 @@ _BLEND_TOLERANCE = 0.012
 # A picture with no more colours than this has no soft edges.
 FEW_COLOURS = 16
 _MOST_RESTORED = 64
+_MOST_RIPPLE = 14
 
 
 def label_values(raster: Raster) -> np.ndarray:
@@ -157,7 +158,9 @@ def _colour_values(colour: np.ndarray, lossy: bool) -> np.ndarray:
         return with_legend(numbers, painted=True)
     colours = _without_seams(colour, _with_thin_inks(colour, _solids(colour)))
     nearest, distance = _nearest(colour, colours)
-    if len(colours) > _MOST_RESTORED or np.mean(distance <= COLOUR_TOLERANCE) < 0.6:
+    # Damage lies along borders, whereas a photograph strays from its main colours everywhere.
+    strays = np.mean(distance <= COLOUR_TOLERANCE) < 0.6 or np.median(distance) > _MOST_RIPPLE
+    if len(colours) > _MOST_RESTORED or strays:
         raise ValueError(
             "this looks like a photograph, not like a label with one colour a class; "
             "save the paint alone, as PNG"

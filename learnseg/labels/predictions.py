@@ -48,6 +48,8 @@ def _is_numbered(prediction: Any) -> bool | None:
     except (TypeError, ValueError):  # Scoring will say what is wrong with it.
         return False
     legend = legend_of(array)
+    if legend.inexact:  # A program writes exact colours, so this is a photograph or a heat map.
+        return False
     if legend.painted or legend.palette or legend.objects is not None:
         return True
     values = np.unique(array)
