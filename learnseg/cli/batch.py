@@ -13,11 +13,10 @@ from learnseg import __version__
 from learnseg._checks import missing_pixels
 from learnseg._parallel import thread_count, thread_map
 from learnseg._progress import track
-from learnseg.cli.messages import report_error, say
+from learnseg.cli.messages import report_error, say, some_of
 from learnseg.cli.options import Format
 from learnseg.cli.predictors import Prediction, Predictor, Strengths
 from learnseg.cli.results import Input, ResultWriter, Slice
-from learnseg.cli.windows import some_of
 from learnseg.fingerprints import seen_by
 from learnseg.io import IMAGE_SUFFIXES, atomic_write, list_files
 from learnseg.io.coco import RESULTS

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -101,7 +101,7 @@ def evaluate(
     )
     scorer = _SCORERS[task or ("areas" if target in AREA_TARGETS else "boundaries")]
     if scorer.options is not None:
-        _refuse_options(request, str(task), scorer.options)
+        _refuse_options(request, task or target, scorer.options)
     if output is None and overwrite:
         raise typer.BadParameter("it needs --output", param_hint="--overwrite")
     if output is not None:
@@ -201,7 +201,6 @@ def _score_areas(request: _Request) -> Scored:
     from learnseg.metrics import evaluate_areas
     from learnseg.metrics.masks import AREA_THRESHOLD
 
-    _refuse_boundary_options(request, request.target)
     scores = evaluate_areas(
         request.predictions,
         request.truth,
@@ -219,7 +218,6 @@ def _score_areas(request: _Request) -> Scored:
 def _score_labels(task: str, request: _Request) -> Scored:
     from learnseg.cli.label_scores import score_labels
 
-    _refuse_boundary_options(replace(request, per_image=False), task)
     folders = request.predictions, request.truth
     reading = {"ignore": request.ignore, "label_options": request.label_options}
     return *score_labels(task, *folders, request.target, request.per_image, **reading), []
@@ -231,15 +229,17 @@ class _Scorer(NamedTuple):
     score: Callable[[_Request], Scored]
     record_kind: str
     tables: list[str]
-    options: tuple[str, ...] | None = None  # Those that apply, unless `score` checks them itself.
+    options: tuple[str, ...] | None = None  # Those that apply, if not all do.
 
 
 _LABELS = "an option for labels"
+_READING = "--ignore", "--target", _LABELS
+_BY_IMAGE = *_READING, "--per-image"
 _SCORERS = {
     "boundaries": _Scorer(_score_boundaries, "boundary-scores", _BOUNDARY_FILES),
-    "areas": _Scorer(_score_areas, "area-scores", []),
-    "classes": _Scorer(partial(_score_labels, "classes"), "class-scores", []),
-    "instances": _Scorer(partial(_score_labels, "instances"), "instance-scores", []),
+    "areas": _Scorer(_score_areas, "area-scores", [], _READING),
+    "classes": _Scorer(partial(_score_labels, "classes"), "class-scores", [], _BY_IMAGE),
+    "instances": _Scorer(partial(_score_labels, "instances"), "instance-scores", [], _BY_IMAGE),
     "masks": _Scorer(
         score_masks, "mask-scores", [], ("--protocol", "--tolerance", "--ignore", _LABELS)
     ),
@@ -251,10 +251,6 @@ _SCORERS = {
     ),
     "davis": _Scorer(score_davis, "davis-scores", [], ("--protocol", "--subset", "--per-image")),
 }
-
-
-def _refuse_boundary_options(request: _Request, scored: str) -> None:
-    _refuse_options(request, scored, ("--ignore", "--target", _LABELS))
 
 
 def _refuse_options(request: _Request, scored: str, allowed: tuple[str, ...]) -> None:

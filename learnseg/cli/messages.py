@@ -5,7 +5,7 @@ import io
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -48,6 +48,12 @@ def printing_any_text() -> Iterator[None]:
 def say(message: str) -> None:
     """Print one line on standard error."""
     print(" ".join(line.strip() for line in message.splitlines()), file=sys.stderr, flush=True)
+
+
+def some_of(names: Sequence[object]) -> str:
+    """The first few of a list, for a message."""
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(map(str, names[:3])) + more
 
 
 def report_error(error: Exception, subject: object = None) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from learnseg.cli import options
-from learnseg.cli.messages import say
+from learnseg.cli.messages import say, some_of
 from learnseg.cli.options import Format, load_for, model_option
 from learnseg.cli.windows import (
     Annotations,
@@ -15,7 +15,6 @@ from learnseg.cli.windows import (
     WindowsFile,
     WindowSource,
     parse_window,
-    some_of,
 )
 
 

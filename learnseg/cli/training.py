@@ -11,8 +11,8 @@ import typer
 
 from learnseg._lazy import LazySequence
 from learnseg._temporaries import scratch_folder
-from learnseg.cli.messages import say
-from learnseg.cli.windows import WindowSource, some_of, window_error
+from learnseg.cli.messages import say, some_of
+from learnseg.cli.windows import WindowSource, window_error
 from learnseg.datasets import Dataset, load_dataset, load_folders
 from learnseg.datasets.dataset import for_label_task
 from learnseg.io import read_frames, read_labels

@@ -1,14 +1,14 @@
 """The options that give windows, and each image's share of them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from learnseg.cli.messages import say
+from learnseg.cli.messages import say, some_of
 
 if TYPE_CHECKING:
     from learnseg.io.coco import CocoIndex
@@ -122,12 +122,6 @@ def window_error(detection: "Detection", shape: tuple[int, ...]) -> str | None:
     except ValueError as error:
         return f"{detection.place}: {error}"
     return None
-
-
-def some_of(names: Sequence[object]) -> str:
-    """The first few of a list, for a message."""
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return ", ".join(map(str, names[:3])) + more
 
 
 def _with_ids(

@@ -19,11 +19,13 @@ def yolo_names(label: Path) -> dict[int, str]:
     if file is None:
         return {}
     with naming(file):
-        names: Any = _lines(file)
+        names: Any
         if file.suffix == ".yaml":
             import yaml
 
-            names = (yaml.safe_load(read_text(file)) or {}).get("names", [])
+            names = (yaml.safe_load(file.read_bytes()) or {}).get("names", [])
+        else:
+            names = _lines(file)
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         return {int(number): str(name) for number, name in pairs}
 

@@ -144,6 +144,8 @@ def find_partners(
     """
     if folder.is_file() and partner_folder.is_file():
         return _pair_slices(folder, partner_folder), []
+    if folder.exists() and partner_folder.exists() and folder.is_dir() != partner_folder.is_dir():
+        raise ValueError(f"{folder} and {partner_folder} must be two folders or two files")
     files, shared = list_files(folder), folder.samefile(partner_folder)
     files = with_slices(files or _nested_files(folder, partner_folder))
     files = [file for file in files if file not in leaving]
@@ -152,14 +154,7 @@ def find_partners(
     if not files:
         _refuse_unread(_unread(folder))
         raise ValueError(f"{folder} holds no images")
-    by_stem: dict[str, Path] = {}
-    for file in files:
-        if by_stem.setdefault(stem_key(file), file) != file:
-            raise ValueError(
-                f"{by_stem[stem_key(file)]} and {file} have the same stem; keep one"
-                + ", or say with --ending which is the label" * shared
-            )
-
+    by_stem = files_by_stem(files, ", or say with --ending which is the label" * shared)
     partners: dict[str, list[Path]] = {stem: [] for stem in by_stem}
     strays = []
     places = [partner_folder] if shared else _label_folders(partner_folder)
@@ -189,6 +184,15 @@ def find_partners(
     if any(split_slice(file)[1] is not None for file in alone + strays):
         _refuse_damaged_stacks(alone + strays)
     return [(file, partners[stem]) for stem, file in by_stem.items()], strays
+
+
+def files_by_stem(files: Iterable[Path], hint: str = "") -> dict[str, Path]:
+    """Map each `stem_key` to its file, and refuse two files that share one."""
+    by_stem: dict[str, Path] = {}
+    for file in files:
+        if (rival := by_stem.setdefault(stem_key(file), file)) != file:
+            raise ValueError(f"{rival} and {file} have the same stem; keep one{hint}")
+    return by_stem
 
 
 def _nested_files(folder: Path, partner_folder: Path) -> list[Path]:

@@ -16,7 +16,7 @@ from PIL import Image
 from learnseg._lazy import LazySequence
 from learnseg.io.decoding import is_tiff, stack_sizes, tiff_slices, with_slices
 from learnseg.io.files import PathLike, reading
-from learnseg.io.folders import IMAGE_SUFFIXES, list_files, stem_key
+from learnseg.io.folders import IMAGE_SUFFIXES, files_by_stem, list_files
 from learnseg.io.images import read_image
 from learnseg.io.video import (
     MAX_FRAMES,
@@ -140,11 +140,7 @@ def _folder_files(folder: Path) -> list[Path]:
     files = list_files(folder, IMAGE_SUFFIXES)
     if not files:
         raise ValueError(f"{folder} holds no images; name one video, or one folder of frames")
-    by_stem: dict[str, Path] = {}
-    for file in files:
-        if (rival := by_stem.setdefault(stem_key(file), file)) != file:
-            raise ValueError(f"{rival} and {file} have the same stem; keep one")
-    return files
+    return list(files_by_stem(files).values())
 
 
 def _stack_slices(stack: Path) -> list[Path]:

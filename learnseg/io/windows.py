@@ -6,7 +6,6 @@ import io
 import logging
 import math
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +26,7 @@ from learnseg.io.folders import (
     SHAPE_SUFFIXES,
     assign_partners,
     list_files,
+    name_key,
     stem_key,
 )
 from learnseg.io.orientation import swaps_sides, upright_window
@@ -125,7 +125,7 @@ def match_names(names: Iterable[str], images: Iterable[Path], base: Path) -> dic
 
 
 def _folded(name: str) -> PurePosixPath:
-    return PurePosixPath(unicodedata.normalize("NFC", name).casefold().replace("\\", "/"))
+    return PurePosixPath(name_key(name).replace("\\", "/"))
 
 
 def _is_another_file(name: str, image: Path, base: Path) -> bool:

@@ -14,7 +14,7 @@ from learnseg._lazy import LazySequence
 from learnseg.io.legend import VOID, legend_of
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.labels.classes import read_instances
-from learnseg.labels.sets import Cleaner, survey_labels
+from learnseg.labels.sets import Cleaner, read_alone, some_items, survey_labels
 from learnseg.labels.survey import Survey, as_classes
 from learnseg.labels.targets import line_pixels
 from learnseg.labels.values import marks, value_kind
@@ -24,8 +24,6 @@ OBJECT_TARGETS = {
     "objects": "objects, one for each id or each piece of a mask",
     "membranes": "membranes, and each area that they enclose as a cell",
 }
-# Enough labels to tell what all of them are.
-_SAMPLED = 24
 
 
 def label_task(task: str | None, target: str) -> tuple[str | None, str]:
@@ -58,7 +56,7 @@ def read_objects(
     if target != "objects":
         drawings = Cleaner(survey_labels(labels, ignore, "lines", names))
         items = range(len(drawings.survey.labels))
-        sample = items[:: -(-len(items) // _SAMPLED)]
+        sample = some_items(items)
         if _have_two_values(drawings.survey):
             if target == "membranes" or _enclose(drawings.read(item)[0][0] for item in sample):
                 return LazySequence(partial(_cells, drawings), items), "membranes"
@@ -125,9 +123,11 @@ def _cells(drawings: Cleaner, item: int) -> np.ndarray:
 def predicted_objects(prediction: Any) -> np.ndarray:
     """Return a program's ids as they are, or the connected pieces of its mask."""
     array = whole_numbers(prediction)
-    if array.min() >= 0 and (array[array != 0] == array.max()).all():
-        return ndimage.label(array, np.ones((3, 3)))[0]
-    return np.maximum(array, 0)
+    if legend_of(array).painted:  # Its page may be white.
+        (array,), _ = read_alone(array, "instances")
+    array = np.maximum(array, 0)
+    is_mask = (array[array != 0] == array.max()).all()
+    return ndimage.label(array, np.ones((3, 3)))[0] if is_mask else array
 
 
 def whole_numbers(prediction: Any) -> np.ndarray:

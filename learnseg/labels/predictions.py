@@ -64,8 +64,9 @@ def _is_numbered(prediction: Any) -> bool | None:
     # Ids fill flat regions that end in a step, whereas a faint probability fades out.
     levels = np.asarray(array, np.int64)
     steps = np.abs(np.diff(levels, append=levels[:, -1:]))
-    if np.mean(steps[levels > 0] == 0) < 0.5 or 2 * steps.max() < ids[-1]:
+    if 2 * steps.max() < ids[-1]:
         return False
-    # Above half the range, only objects that are counted up one by one are ids.
+    is_flat = np.mean(steps[levels > 0] == 0) >= 0.5
+    # Tiny objects, and those above half the range, are ids if they are counted up one by one.
     counted = 2 * len(ids) > ids[-1] and number_pieces(levels).max() < 2 * len(ids)
-    return bool(2 * int(ids[-1]) < white or counted)
+    return bool((is_flat and 2 * int(ids[-1]) < white) or counted)

@@ -27,7 +27,6 @@ from learnseg.labels.values import DARKEST_INK, strength, value_kind
 _MASKS = ("areas", "outline", "instances", "objects")
 # Void that is narrower than this is a rim, drawn along an outline in place of its exact course.
 _RIM = 15
-# Enough labels to tell what all of them are.
 _SAMPLED = 24
 
 
@@ -252,12 +251,14 @@ def _closed_rims(ids: np.ndarray, void: np.ndarray, target: str) -> tuple[np.nda
     return np.where(filled, ids[tuple(nearest)], ids), rim
 
 
-def _sample(survey: Survey) -> list[int]:
-    """Some of the images in which something is marked."""
-    items = sorted(
-        {tally.item for tally in survey.tallies if len(tally.values) > 1 or tally.shaded}
-    )
+def some_items(items: Sequence[int]) -> Sequence[int]:
+    """Enough of a set's items to tell what all of them are."""
     return items[:: max(1, -(-len(items) // _SAMPLED))]
+
+
+def _sample(survey: Survey) -> Sequence[int]:
+    """Some of the images in which something is marked."""
+    return some_items(sorted({t.item for t in survey.tallies if len(t.values) > 1 or t.shaded}))
 
 
 def _refuse_classes(survey: Survey) -> None:
@@ -332,10 +333,9 @@ def join_parts(survey: Survey) -> Survey:
     items = [item for item, count in files.items() if count > 1]
     several, meaning = survey.options.several, survey.meaning
     if several is None and items and meaning not in ("regions", "segments", "scribbles"):
-        sample = items[:: -(-len(items) // _SAMPLED)]
         if meaning == "objects":
             several = "parts"
-        elif np.mean([_agreement(survey, item) for item in sample]) < 0.25:
+        elif np.mean([_agreement(survey, item) for item in some_items(items)]) < 0.25:
             several = "parts" if meaning == "instances" else _ask_about_files(survey, items[0])
     if several != "parts":
         return survey

@@ -59,6 +59,11 @@ def nearby_frames(clip: Clip) -> Clip:
             f"frame {number} has {frame.shape[1]}×{frame.shape[0]} pixels, "
             f"but the reference has {width}×{height}",
         )
+        channels = np.atleast_3d(frame).shape[2]
+        require(
+            channels in (1, 3),
+            f"occlusions need grey or RGB frames, but these have {channels} channels; keep one",
+        )
     # All frames are scaled alike. Otherwise a change of scale would look like one in the scene.
     as_colour = InputFormat(3, fit_window(frames))
     pixels = [np.ascontiguousarray(as_colour.prepare(frame)) for frame in frames]

@@ -18,6 +18,7 @@ import numpy as np
 
 from learnseg._parallel import thread_map
 from learnseg.features.filters import blur
+from learnseg.labels.sets import some_items
 from learnseg.semantic.copies import DRAWN, NO_DATA, UNLABELLED, Field, count_classes
 from learnseg.semantic.recipe import Recipe
 from learnseg.semantic.stages import best_class, class_scores, fit_stages, softmax
@@ -54,7 +55,7 @@ def warn_of_a_page(labels: Sequence[np.ndarray], names: Sequence[str]) -> None:
     """Say so if one class looks like the page around strokes of several others."""
     if len(names) < 3:
         return
-    some = [labels[k] for k in range(0, len(labels), -(-len(labels) // 8))]
+    some = [labels[k] for k in some_items(range(len(labels)))[::3]]
     counts = sum(np.bincount(one[one >= 0], minlength=len(names)) for one in some)
     page = int(np.argmax(counts))
     share = np.max(counts) / sum(one.size for one in some)

@@ -34,3 +34,10 @@ def test_stacks_are_detected_scored_and_compared_slice_by_slice(run):
     for folder in "maps", "stacked":
         stored = PredictionFolder(Path(folder), data.ids, scoring)
         assert (stored.read(1)[0] == expected[1]).all()
+
+
+def test_occlusions_name_the_channels_that_they_cannot_use(run):
+    frames = np.random.default_rng(0).integers(0, 4000, (3, 2, 40, 40), np.uint16)
+    tifffile.imwrite("clip.tif", frames, imagej=True, metadata={"axes": "TCYX"})
+    status, errors = run("occlusions", "clip.tif", "-o", "maps")
+    assert status == 1 and "grey or RGB frames, but these have 2 channels" in errors[-1]

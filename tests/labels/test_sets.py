@@ -18,6 +18,7 @@ from learnseg.labels import (
     read_classes,
     read_instances,
 )
+from learnseg.labels.objects import predicted_objects
 from learnseg.metrics import evaluate_areas, evaluate_boundaries
 from learnseg.segmenters.objects import training_objects
 
@@ -305,3 +306,14 @@ def test_a_map_finds_nothing_where_it_has_no_data(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", found, extratags=[(42113, "s", 0, "nan", True)])
     write_image(tmp_path / "a.png", MASK)
     assert evaluate_areas(tmp_path / "a.tif", tmp_path / "a.png").f1 == 1
+
+
+def test_predicted_objects_may_be_tiny_on_a_white_page_or_beside_nodata():
+    spots = np.zeros((60, 60), np.uint16)
+    spots[::6, ::6] = np.arange(1, 101).reshape(10, 10)
+    assert evaluate_areas([spots], [spots > 0]).f1 == 1
+    beside_nodata = np.ma.masked_array(spots > 0, np.eye(60, k=1))
+    assert predicted_objects(beside_nodata).max() == 100
+    on_white = predicted_objects(np.uint8([WHITE, RED, GREEN])[IDS])
+    np.testing.assert_array_equal(on_white > 0, MASK)
+    assert len(np.unique(on_white)) == 3
