@@ -63,6 +63,15 @@ def headline(scores):
     return {"ODS": scores.ods, "OIS": scores.ois, "AP": scores.ap}
 
 
+def calibration(maps, truths):
+    """Sort pixels into ten bins by probability: each bin's mean, true rate and share of them."""
+    found, true = (np.concatenate([np.ravel(one) for one in some]) for some in (maps, truths))
+    bins = np.minimum(found * 10, 9).astype(int)
+    counts = np.bincount(bins)
+    means = [np.bincount(bins, one)[counts > 0] / counts[counts > 0] for one in (found, true)]
+    return {"predicted": means[0], "observed": means[1], "share": counts[counts > 0] / len(bins)}
+
+
 def ratio(seconds, unit):
     """None if `unit` was too short to measure: Windows counts processor time in steps of 16 ms."""
     return seconds / unit if unit else None

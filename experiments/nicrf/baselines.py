@@ -49,6 +49,18 @@ def scores(run):
     run.record("nicrf/scores", rows)
 
 
+def classifier(run):
+    """The shipped models with no belief propagation, which leaves their pairs no say."""
+    row = {}
+    for name, dataset in DATASETS.items():
+        model = run.load(name).set_params(n_iterations=0)
+        for windows in "tight", "loose":
+            data = run.data(dataset, "test", quick=1, windows=windows)
+            score = model.score(data.inputs, data.labels, allow_seen=run.quick)
+            row[f"{dataset.title()}, {windows}"] = score
+    run.record("nicrf/scores.without-crf", {"NICRF(), classifier alone": row})
+
+
 def speed(run):
     """Training uses --jobs, and the timing one thread."""
     rows = {}
@@ -67,4 +79,4 @@ def speed(run):
 
 
 if __name__ == "__main__":
-    main(__doc__, {"scores": scores, "speed": speed})
+    main(__doc__, {"scores": scores, "classifier": classifier, "speed": speed})
