@@ -46,7 +46,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Plot:
-    """A picture. `draw` returns its Figure, unless an experiment has plotted it by `name`."""
+    """A picture. `draw` returns its Figure or Axes, unless an experiment plotted it by `name`."""
 
     name: str
     caption: str
@@ -54,7 +54,7 @@ class Plot:
 
     def png(self):
         def laid_out():
-            figure = self.draw()
+            figure = self.draw().figure
             figure.draw_without_rendering()  # So that it is cropped to its final layout.
             return figure
 
