@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from learnseg.datasets import Dataset, load_dataset
 from learnseg.datasets.dataset import for_label_task
 from learnseg.fingerprints import Fingerprints, merge_groups, seen_error
 from learnseg.grouping import segment_regions
-from learnseg.io import read_labels, read_prediction, read_regions
+from learnseg.io import read_image, read_labels, read_prediction, read_regions
 from learnseg.io.clips import Clip
 from learnseg.io.decoding import with_slices
 from learnseg.io.digests import digest
@@ -386,16 +386,21 @@ def _open_data(dataset: PathLike | Dataset, options: BenchmarkOptions) -> Datase
         raise ValueError(f"{data.name} has no items")
     if options.ignore is None:
         return data
-    return replace(data, ignore=_joined_masks(data, options.ignore))
+    return replace(data, ignore=_joined_masks(data, options.ignore, options.label_options))
 
 
-def _joined_masks(data: Dataset, ignore: Any) -> Sequence[Any]:
+def _joined_masks(data: Dataset, ignore: Any, options: LabelOptions | None) -> Sequence[Any]:
     """For each item a list of the given masks and the set's own, or None."""
     if isinstance(ignore, str | os.PathLike):
         files = _files_by_item(Path(ignore), data.ids)
         if not any(files):
             raise ValueError(f"{ignore} holds no ignore masks for the items of {data.name}")
-        masks: Sequence[Any] = LazySequence(lambda some: read_labels(some) or None, files)
+        # Masks are turned with their photographs, as labels are.
+        from_files = getattr(data.images, "function", None) is read_image
+        images = getattr(data.images, "keys", ()) if from_files else [None] * len(data)
+        read = partial(read_labels, drawn_on=options.drawn_on if options and from_files else None)
+        pairs = list(zip(files, images, strict=True))
+        masks: Sequence[Any] = LazySequence(lambda pair: read(*pair) or None, pairs)
     else:
         masks = check_sequence(ignore, "ignore")
     if len(masks) != len(data):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import learnseg as ls
 from learnseg.compare import Run
@@ -123,3 +124,16 @@ def test_a_record_knows_its_truth_by_the_files_and_the_chosen_classes(run):
     beside = *compare, "old=all/runs/p.json", "data/test/labels"
     assert "in its labels" in run(*beside, "--category", 1, "-o", "one")[1][-1]
     assert "read the same labels differently" in run(*beside, "--background", 2, "-o", "two")[1][-1]
+
+
+def test_compare_turns_ignore_masks_with_their_photographs(run):
+    rows, half_turn = np.arange(60)[:, None].repeat(60, axis=1), Image.Exif()
+    half_turn[274] = 3
+    for folder, mask in ("data/labels", rows < 20), ("ignore", rows >= 40), ("maps", rows >= 0):
+        write_image(f"{folder}/a.png", mask)
+    Path("data/images").mkdir()
+    Image.fromarray(np.uint8(rows)).save("data/images/a.jpg", exif=half_turn)
+    reading = "--target", "areas", "--drawn-on", "stored", "--background", 0, "--ignore", "ignore"
+    status, errors = run("compare", "maps", "--dataset", "data", *reading, "-o", "report")
+    assert status == 0, errors
+    assert Run.load("report/runs/maps.json").scores["f1"] == pytest.approx(2 / 3)
