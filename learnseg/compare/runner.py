@@ -9,7 +9,7 @@ from typing import Any
 
 from learnseg.compare.baselines import find_baselines, offer_baselines
 from learnseg.compare.benchmark import BenchmarkOptions, open_benchmark
-from learnseg.compare.methods import NamedMethod, open_methods
+from learnseg.compare.methods import NamedMethod, is_built_in, open_methods
 from learnseg.compare.published import Published
 from learnseg.compare.report import Report, report_claims
 from learnseg.compare.resume import FOLDER, ResumeFolder
@@ -153,9 +153,11 @@ def compare_methods(
     folders = [method.source for method in methods if isinstance(method.source, Path)]
     kinds = {s.task if isinstance(s, Run) else kind_of(s) or "" for _, s, *_ in methods} - {""}
     benchmark = open_benchmark(dataset, options, n_jobs, folders, kinds)
-    taken = {one.name for one in methods if not isinstance(one.source, Published)}
+    # A user's folder or model that is called "edges" does not stand for our method of that name.
+    taken = {n for n, s, file in methods if isinstance(s, Run) or (is_built_in(s) and not file)}
     if baselines:
-        methods += [one for one in find_baselines(benchmark, baselines) if one.name not in taken]
+        stored = [one for one in find_baselines(benchmark, baselines) if one.name not in taken]
+        methods = open_methods(methods + stored)
     else:
         offer_baselines(benchmark, taken)
     _check_curves_and_suppression(methods, benchmark.scoring.task, suppress)

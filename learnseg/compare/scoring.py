@@ -154,6 +154,8 @@ class MethodScorer:
             counts[name] = np.array(column)
         if scoring.task == "boundaries" and not counts["truth"].any():
             raise ValueError("the truth marks no boundary in any image, so there is no recall")
+        if scoring.task == "instances" and not counts["n_true"].any():
+            raise ValueError("the truth holds no object in any image, so there is no recall")
         if scoring.classes is not None:
             who = f"the predictions of {self.name}"
             warn_about_values(counts["confusion"].sum(axis=0), scoring.classes.names, who)

@@ -335,8 +335,10 @@ def _mismatch(one: Run, other: Run) -> str | None:
         return f"their protocols differ in {setting}"
     if one.data_digest and other.data_digest and one.data_digest != other.data_digest:
         return "their labels, ignore masks or windows differ"
-    same_files = one.data_digest and other.data_digest and "truth" in one.counts
-    if same_files and not np.array_equal(one.counts["truth"], other.counts["truth"]):
+    of_truth = (
+        one.counts.keys() & {"truth", "n_true"} if one.data_digest and other.data_digest else ()
+    )
+    if not all(np.array_equal(one.counts[name], other.counts[name]) for name in of_truth):
         return (
             "they read the same labels differently: with another void or background, or with "
             "protocols that differ in 'thin_truth'"

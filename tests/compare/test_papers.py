@@ -56,6 +56,9 @@ def test_baselines_join_and_a_mismatch_is_named(maps, tmp_path, monkeypatch):
     monkeypatch.setattr(baselines, "RECORDS", tmp_path / "records")
     joined = compare_methods([maps], replace(DATA, name="my copy"), baselines=True, limit=2)
     assert joined.runs[1].scores == compare_methods(["canny"], DATA, limit=2).runs[0].scores
+    namesake = compare_methods({"canny": maps}, DATA, baselines=True)
+    assert [run.name for run in namesake.runs] == ["canny", "canny (2)"]
+    assert len(compare_methods(["canny"], DATA, baselines=True).runs) == 1
     with pytest.raises(ValueError, match=r"'tolerance' \(0.0075 against 0.011\)"):
         compare_methods([maps], DATA, baselines=True, protocol="nyud")
     with pytest.raises(ValueError, match="labels"):
@@ -111,16 +114,19 @@ def test_anyones_curve_is_a_published_row_with_its_own_style(tmp_path):
         read_published(files[1])
 
 
-@pytest.mark.parametrize(("task", "option"), [("classes", "void"), ("instances", "background")])
+@pytest.mark.parametrize(
+    ("task", "option"),
+    [("classes", {"void": 2}), ("instances", {"background": 2}), ("instances", {"void": "none"})],
+)
 def test_other_label_options_are_other_labels_to_a_rerun_and_a_record(task, option, tmp_path):
     bands = np.uint8([0, 1, 2, 255]).repeat(16)[:, None].repeat(64, axis=1)
     data, method = Dataset("bands", ["a"], IMAGES[:1], [bands]), {"m": lambda image: bands % 255}
     [first] = compare_methods(method, data, task=task, output=tmp_path).runs
-    options = {"task": task, "label_options": LabelOptions(**{option: 2})}
+    options = {"task": task, "label_options": LabelOptions(**option)}
     [resumed] = compare_methods(method, data, output=tmp_path, **options).runs
     assert resumed.scores == compare_methods(method, data, **options).runs[0].scores != first.scores
     with pytest.raises(ValueError, match="differ"):
-        compare_methods([first], data, **options)
+        compare_methods([first, method], data, **options)
 
 
 def test_a_curve_may_share_its_name_with_a_measured_method(maps, tmp_path):
@@ -157,3 +163,11 @@ def test_baselines_that_fit_are_offered_and_keep_their_times(tmp_path, monkeypat
         compare_methods(["sobel"], data, limit=2)
     assert "canny" in caplog.text and "--baselines" in caplog.text
     assert joined.table()[1]["seconds"] == np.median(canny.seconds)
+
+
+def test_finding_nothing_in_truth_without_objects_is_no_perfect_score():
+    blank = np.zeros((64, 64), np.uint8)
+    with pytest.raises(ValueError, match="no object"):
+        compare_methods(
+            [lambda image: blank], Dataset("own", ["a"], IMAGES[:1], [blank]), task="instances"
+        )
