@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy import ndimage
@@ -12,6 +13,7 @@ import learnseg as ls
 from experiments.few_labels.peers import trained_forest, trained_unet
 from experiments.measuring import peak_gigabytes, timed
 from experiments.running import main
+from learnseg._lazy import LazySequence
 from learnseg.datasets import make_cells
 from learnseg.features.filters import blur
 from learnseg.grouping.hierarchy import basins, merge_regions
@@ -23,25 +25,27 @@ processor_timed = partial(timed, clock=time.process_time)
 
 
 def distance_watersheds(nucleus):
-    """Yield the usual split of a mask at each setting: seeds at peaks of the depth, no specks."""
-    for threshold in 0.3, 0.5, 0.7:
-        mask = nucleus > threshold
+    """The usual split of a mask, at each setting: seeds at the peaks of depth, and no specks."""
+
+    def split(setting):
+        mask = nucleus > setting[0]
         depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(mask), 1)
-        for spacing in 3, 5, 7, 10:
-            peaks = peak_local_max(depth, spacing, labels=1 * mask, exclude_border=False)
-            seeds = np.zeros(mask.shape, np.int32)
-            seeds[tuple(peaks.T)] = np.arange(1, len(peaks) + 1)
-            ids = watershed(-depth, seeds, mask=mask)
-            yield ids * (np.bincount(ids.ravel()) >= 15)[ids]
+        peaks = peak_local_max(depth, setting[1], labels=1 * mask, exclude_border=False)
+        seeds = np.zeros(mask.shape, np.int32)
+        seeds[tuple(peaks.T)] = np.arange(1, len(peaks) + 1)
+        ids = watershed(-depth, seeds, mask=mask)
+        return ids * (np.bincount(ids.ravel()) >= 15)[ids]
+
+    return LazySequence(split, list(product((0.3, 0.5, 0.7), (3, 5, 7, 10))))
 
 
 def agglomerations(membrane):
-    """Yield a watershed's basins, merged by the mean of their borders up to each threshold."""
+    """A watershed's basins, merged by the mean of their borders up to each threshold."""
     membrane = np.ascontiguousarray(membrane, np.float32)
     pieces, count = basins(blur(membrane, 1.5))
     tree = merge_regions(pieces, count, membrane)
-    for threshold in np.arange(1, 20) / 20:
-        yield 1 + tree.cut(np.count_nonzero(tree.levels <= threshold))[pieces]
+    counts = [np.count_nonzero(tree.levels <= threshold) for threshold in np.arange(1, 20) / 20]
+    return LazySequence(lambda n_merges: 1 + tree.cut(n_merges)[pieces], counts)
 
 
 # For each task: the usual separation, the score that chooses its setting, and our map for it.
@@ -60,7 +64,7 @@ def tuned_separation(run, task, marked):
     val = run.data(f"few-{task}", "val")
     settings = zip(*(separate(marked(image)) for image in val.images), strict=True)
     best = np.argmax([getattr(evaluate_instances(s, val.instances), headline) for s in settings])
-    return lambda image: list(separate(marked(image)))[best]
+    return lambda image: separate(marked(image))[best]
 
 
 def trained(run, task):
