@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import cv2
 import numpy as np
+from scipy import ndimage
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -48,6 +49,8 @@ logger = logging.getLogger("learnseg")
 _MOST_COPIED = 16
 # The merger also sees a part of each at these sizes.
 _ZOOMS, _ZOOMED_SIDE = (0.7, 1.5, 2.2), 400
+# It sees membranes fade under this much noise, as a share of the image's deviation, and blur.
+_SPOILINGS = ((0.5, 0.3), (0.8, 1.5))
 # The pixel model sees objects at half to twice their size. A membrane keeps its width.
 _LOG_ZOOM = {"objects": 0.7, "membranes": 0.25}
 # These are the pixel model's, and may change after fit.
@@ -389,10 +392,11 @@ def _busiest_part(image: Any, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _held_out_maps(
     model: SemanticSegmenter, image: Any, ids: np.ndarray, target: str, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield zones and true ids: of the image, of a crowded copy, and of parts at other sizes."""
+    """Yield zones and ids: of the image, of crowded or spoiled copies, and of zoomed parts."""
     exposure, (pixels, ids) = model.measure_exposure(image), _busiest_part(image, ids)
     if target == "membranes":  # A cell may end anywhere in its membrane.
         views = [(pixels, ids := np.where(ids == 0, np.int32(VOID), ids))]
+        views += [(_spoiled(pixels, *amounts, rng), ids) for amounts in _SPOILINGS]
     else:
         views = [(pixels, ids), crowd(pixels, ids, rng)]
     for zoom in _ZOOMS if ids.max() > 0 else ():
@@ -405,3 +409,11 @@ def _held_out_maps(
     for picture, wanted in views:
         zones = _all_zones(model.classes_, model.segment_proba(picture, exposure), picture)
         yield zones.astype(np.float16), wanted
+
+
+def _spoiled(
+    pixels: np.ndarray, noise: float, sigma: float, rng: np.random.Generator
+) -> np.ndarray:
+    values = ndimage.gaussian_filter(pixels.astype(np.float32), (sigma, sigma, 0))
+    values += noise * pixels.std(axis=(0, 1)) * rng.standard_normal(pixels.shape, np.float32)
+    return values.clip(pixels.min(), pixels.max()).astype(pixels.dtype)
