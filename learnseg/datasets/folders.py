@@ -108,8 +108,10 @@ def _layout(folder: Path) -> dict[str | None, dict[str, Path]]:
         # YOLO has images/train/ and labels/train/.
         below = {kind: _subfolders(top[kind]) for kind in _KINDS if kind in top}
         splits = [s for s in SPLITS if all(s in below.get(kind, ()) for kind in _KINDS[:2])]
-        by_split = {s: {kind: one[s] for kind, one in below.items() if s in one} for s in splits}
-        return {**by_split} or {None: top}
+        by_split: dict[str | None, dict[str, Path]] = {
+            s: {kind: one[s] for kind, one in below.items() if s in one} for s in splits
+        }
+        return by_split or {None: top}
     layout: dict[str | None, dict[str, Path]] = {
         split: _subfolders(top[split]) for split in SPLITS if split in top
     }

@@ -16,7 +16,7 @@ def object_zones(ids: np.ndarray) -> np.ndarray:
     An object's core is what lies deeper than half its greatest depth, so that small objects have
     cores and large ones have wide rims. A contact is within two pixels of another object.
     """
-    depth = cv2.distanceTransform(np.uint8(~_near_two(ids, 0, _NEIGHBOURS)), cv2.DIST_L2, 5) + 1
+    depth = cv2.distanceTransform((~_near_two(ids, 0, _NEIGHBOURS)).view("u1"), cv2.DIST_L2, 5) + 1
     inside = ids > 0
     greatest = np.zeros(max(ids.max(), 0) + 1, np.float32)
     np.maximum.at(greatest, ids[inside], depth[inside])
@@ -29,7 +29,7 @@ def object_zones(ids: np.ndarray) -> np.ndarray:
 def cell_zones(ids: np.ndarray) -> np.ndarray:
     """`object_zones` for cells whose drawn membranes are 0: those are contacts, the rest cores."""
     between = (ids == 0) | _near_two(ids, 1, _NEARBY)
-    return np.select([ids < 0, between], np.int8([-1, CONTACT]), np.int8(CORE))
+    return np.select([ids < 0, between], [np.int8(-1), np.int8(CONTACT)], np.int8(CORE))
 
 
 def _near_two(ids: np.ndarray, least: int, window: np.ndarray) -> np.ndarray:

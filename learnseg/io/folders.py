@@ -156,7 +156,7 @@ def find_partners(
         raise ValueError(f"{folder} holds no images")
     by_stem = files_by_stem(files, ", or say with --ending which is the label" * shared)
     partners: dict[str, list[Path]] = {stem: [] for stem in by_stem}
-    strays = []
+    strays: list[Path] = []
     places = [partner_folder] if shared else _label_folders(partner_folder)
     one_each = _are_one_an_image(places[1:], by_stem)
     for place in places:

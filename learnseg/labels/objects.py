@@ -103,12 +103,12 @@ def _fill_the_image(ids: np.ndarray) -> bool:
         return True
     left, right = ids[:, :-1], ids[:, 1:]
     lower = np.minimum(left, right)[left != right]
-    return 10 * np.count_nonzero(lower > 0) < np.count_nonzero(lower == 0) and _is_thin(gaps)
+    return bool(10 * np.count_nonzero(lower > 0) < np.count_nonzero(lower == 0)) and _is_thin(gaps)
 
 
 def _is_thin(lines: np.ndarray) -> bool:
     """Whether the lines are under a third as deep as what lies between them."""
-    own, other = (cv2.distanceTransform(np.uint8(m), cv2.DIST_L2, 5)[m] for m in (lines, ~lines))
+    own, other = (cv2.distanceTransform(m.view("u1"), cv2.DIST_L2, 5)[m] for m in (lines, ~lines))
     return bool(3 * own.mean() < other.mean())
 
 

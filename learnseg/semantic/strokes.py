@@ -144,7 +144,7 @@ def _grow(fields: Sequence[Field], n_classes: int) -> list[Field]:
             free = classes == UNLABELLED
             if not is_own[k]:
                 free &= cv2.dilate((field.classes == k).view(np.uint8), square) > 0
-            classes[free] = np.where(alike(found[free], k), k, UNLABELLED)
+            classes[free] = np.where(alike(found[free], int(k)), k, UNLABELLED)
         return replace(field, classes=classes)
 
     return list(map(grow, fields) if len(growing) else fields)
