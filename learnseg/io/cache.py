@@ -116,7 +116,8 @@ class FeatureCache:
         if stored is not None:
             # Only bytes that passed their checksum get here: damage can crash or hang HDF5.
             with h5py.File(io.BytesIO(stored), "r") as file:
-                return {label: dataset[...] for label, dataset in file.items()}
+                # In older h5py, the file itself lists its arrays by name and not in order.
+                return {label: dataset[...] for label, dataset in file["/"].items()}
         arrays = _checked(compute())
         try:
             self._store.write(key, _as_hdf5(arrays))

@@ -334,7 +334,7 @@ def test_micrometres_from_ome_zarr_and_from_imagej(segment):
     group = zarr.create_group(
         "a.zarr", attributes={"multiscales": [{"axes": axes, "datasets": [level]}]}
     )
-    group.create_array("0", data=IMAGE)
+    group["0"] = IMAGE
     notes = "ImageJ=1.54f\nunit=µm\n".encode()
     tifffile.imwrite("b.tif", IMAGE, description=notes, metadata=None, resolution=(2, 2))
     segment("classes", "a.zarr", "b.tif", *formats("tiff", "csv"))

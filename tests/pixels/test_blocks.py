@@ -158,7 +158,7 @@ def test_slides_open_with_their_channels_last(tmp_path, kind):
         level = {"path": "0", "coordinateTransformations": [{"scale": [1] * 5}]}
         pyramid = {"axes": [{"name": axis} for axis in "tczyx"], "datasets": [level]}
         group = zarr.create_group(path, attributes={"ome": {"multiscales": [pyramid]}})
-        group.create_array("0", data=np.moveaxis(image, 2, 0)[None, :, None])
+        group["0"] = np.moveaxis(image, 2, 0)[None, :, None]
     elif kind == "planar":
         tifffile.imwrite(path, np.moveaxis(image, 2, 0), photometric="rgb", planarconfig="separate")
     else:
