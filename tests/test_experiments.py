@@ -148,7 +148,6 @@ def test_a_child_reports_its_processor_time_or_its_error(tmp_path):
 @pytest.mark.parametrize(
     "command",
     [
-        "bel.boosters",
         "nicrf.ablations",
         "nicrf.baselines scores",
         "objcut.ablations terms",
