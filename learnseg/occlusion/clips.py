@@ -12,7 +12,7 @@ import numpy as np
 from learnseg._checks import check_sequence, require, without_alpha
 from learnseg._lazy import LazySequence
 from learnseg.features.geometry import budget_zoom, zoomed
-from learnseg.features.intensity import fit_window
+from learnseg.features.intensity import IntensityRange, fit_window
 from learnseg.features.views import brightness
 from learnseg.io.clips import Clip
 from learnseg.labels import annotator_maps, ignored_pixels, soft_labels
@@ -65,9 +65,14 @@ def nearby_frames(clip: Clip) -> Clip:
             f"occlusions need grey or RGB frames, but these have {channels} channels; keep one",
         )
     # All frames are scaled alike. Otherwise a change of scale would look like one in the scene.
-    as_colour = InputFormat(3, fit_window(frames))
+    as_colour = InputFormat(3, shared_window(frames))
     pixels = [np.ascontiguousarray(as_colour.prepare(frame)) for frame in frames]
     return Clip(pixels, clip.reference - first)
+
+
+def shared_window(frames: Sequence[np.ndarray]) -> IntensityRange | None:
+    """`fit_window`, without the cost of measuring frames that have 8 bits already."""
+    return None if all(frame.dtype == np.uint8 for frame in frames) else fit_window(frames)
 
 
 @dataclass(frozen=True)
