@@ -1,6 +1,7 @@
 """Closed regions, eigenvectors and objects from boundary maps."""
 
 from learnseg.grouping.colours import ColourModel
+from learnseg.grouping.cut_outs import cut_out
 from learnseg.grouping.hierarchy import (
     MergeTree,
     RegionHierarchy,
@@ -9,6 +10,8 @@ from learnseg.grouping.hierarchy import (
     segment_regions,
 )
 from learnseg.grouping.linking import link_instances
+from learnseg.grouping.mattes import soft_mattes
+from learnseg.grouping.patchwise import patch_crf
 from learnseg.grouping.proposals import Proposal, propose_objects
 from learnseg.grouping.spectral import (
     Affinities,
@@ -17,7 +20,7 @@ from learnseg.grouping.spectral import (
     repulsive_contours,
     spectral_embedding,
 )
-from learnseg.grouping.trimaps import UNKNOWN, cut_out, make_trimap, patch_crf, soft_mattes
+from learnseg.grouping.trimaps import UNKNOWN, make_trimap
 
 __all__ = [
     "UNKNOWN",
