@@ -16,7 +16,7 @@ from experiments.running import main
 from learnseg._lazy import LazySequence
 from learnseg.datasets import make_cells
 from learnseg.features.filters import blur
-from learnseg.grouping.hierarchy import basins, merge_regions
+from learnseg.grouping.watershed import basins, merge_regions
 from learnseg.instances.zones import BACKGROUND, CONTACT
 from learnseg.metrics import evaluate_instances
 

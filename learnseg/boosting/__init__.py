@@ -2,7 +2,8 @@
 
 from learnseg.boosting.base import BinaryModel, Booster
 from learnseg.boosting.classifiers import AdaBoost, Cascade, ProbabilisticBoostingTree
-from learnseg.boosting.gradient_boosting import Forest, GradientBoosting
+from learnseg.boosting.forest import Forest
+from learnseg.boosting.gradient_boosting import GradientBoosting
 from learnseg.boosting.pools import ArraySource, Chunk, FeatureSource
 from learnseg.boosting.tree import StumpTree
 

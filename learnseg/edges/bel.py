@@ -5,7 +5,7 @@ Dollár, Tu and Belongie, "Supervised learning of edges and object boundaries", 
 BEL decides whether a pixel lies on a boundary from the patch around it. It is told nothing about
 edges: boosting picks, from thousands of Haar features of many views of the image, those that
 predict the labels. `_boundary_map` lists the steps of detection, `BEL.fit` those of training, and
-`plan_stages` the architecture.
+`stages.plan_stages` the architecture.
 
 The paper has one stage, which classifies every pixel from upright features with a probabilistic
 boosting tree. Our default classifies only the maxima of the gradient, turns the features with the
@@ -16,7 +16,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
@@ -31,11 +31,10 @@ from learnseg._lazy import LazySequence
 from learnseg.backbones import BackboneView, learn_view
 from learnseg.boosting.pools import OneClassError
 from learnseg.edges.detector import LearnedDetector
+from learnseg.edges.ridges import ridges_from_candidates, ridges_from_pixels
+from learnseg.edges.stages import plan_stages
 from learnseg.edges.training import LabelledImages, candidate_shortfall, holdout_score
-from learnseg.features.filters import blur
 from learnseg.features.geometry import zoomed
-from learnseg.grouping import segment_regions
-from learnseg.grouping.hierarchy import BSDS_SHAPE, FULL_SHARE
 from learnseg.io.cache import CacheLike, as_cache
 from learnseg.labels import AREA_TARGETS, describe_target
 from learnseg.persistence import same_value
@@ -72,7 +71,7 @@ from learnseg.pixels.training import (
 def _boundary_map(bel: "BEL", tile: np.ndarray, n_jobs: int) -> np.ndarray:
     """Return the soft map of a uint8 image or a tile of one. `detect` then thins it."""
     cache, scales = as_cache(bel.cache), bel._scales()
-    total = np.zeros(tile.shape[:2], np.float32)
+    maps = []
     for scale in scales:
         # 1. Views are planes that each bring out one cue: brightness, colour, gradients and so on.
         #    The user's own and a backbone's are given; built-in ones are computed as they are read.
@@ -90,11 +89,11 @@ def _boundary_map(bel: "BEL", tile: np.ndarray, n_jobs: int) -> np.ndarray:
         if bel.sites_ == "candidates":
             found = ridges_from_candidates(found, bel.closure, bel.closure_step)
         elif bel.target_ not in AREA_TARGETS:
-            found = _ridges_from_pixels(found, exact=bel.tolerance < 1)
-        total += cv2.resize(found, total.shape[::-1])
+            found = ridges_from_pixels(found, exact=bel.tolerance < 1)
+        maps.append(found if scale == 1 else cv2.resize(found, tile.shape[1::-1]))
 
     # 4. The scales are averaged.
-    return total / np.float32(len(scales))
+    return maps[0] if len(maps) == 1 else sum(maps) / np.float32(len(maps))
 
 
 logger = logging.getLogger("learnseg")
@@ -677,85 +676,5 @@ class BEL(LearnedDetector):
             self.view_.open(self.backbone, self.device)
 
 
-@dataclass(frozen=True)
-class StageSpec:
-    """One stage of the architecture.
-
-    Attributes
-    ----------
-    output : {"marks", "areas"}
-        The map that it writes: what the labels mark, or the insides of outlined objects.
-    sites : {"candidates", "grid", "all"}
-        It classifies the maxima of the gradient, every second row and column, or every pixel.
-    contexts : tuple of str
-        What it reads of earlier stages' maps, from `learnseg.pixels.contexts.CONTEXTS`.
-    settled : float
-        It skips the sites that the stage before put this near to 0 or 1.
-    """
-
-    output: str
-    sites: str
-    contexts: tuple[str, ...] = ()
-    settled: float = 0.0
-
-
-def plan_stages(
-    target: str, on_candidates: bool, n_stages: int, cues: Sequence[str], settled: float
-) -> list[StageSpec]:
-    """Return the stages that suit what the labels mean and where they lie."""
-    if n_stages == 1:
-        return [StageSpec("marks", sites="candidates" if on_candidates else "all")]
-
-    # Finding the objects first says more about where their outlines are than any patch does.
-    areas = ("areas", "appearance") if target == "outline" else ()
-    objects = [StageSpec("areas", sites="grid", contexts=seen) for seen in ((), areas) if areas]
-
-    if on_candidates:
-        first = StageSpec("marks", sites="candidates", contexts=areas)
-        later = replace(first, contexts=(*areas, "edges", *cues), settled=settled)
-        return [*objects, first, *[later] * (n_stages - 1)]
-
-    # Only the last stage needs full resolution. Lines are also followed across their gaps.
-    seen = ("marks",) if target in AREA_TARGETS else (*areas, "marks", "continuation")
-    first = StageSpec("marks", sites="grid", contexts=areas)
-    middle = StageSpec("marks", sites="grid", contexts=seen)
-    last = StageSpec("marks", sites="all", contexts=seen, settled=settled / 4)
-    return [*objects, first, *[middle] * (n_stages - 1), last]
-
-
 def _contexts(custom: Sequence[CustomView], view: BackboneView | None) -> list[ExternalFeatures]:
     return [one.context for one in (*custom, view) if one]
-
-
-def ridges_from_candidates(
-    verdicts: np.ndarray, closure: float, step: int, frame: tuple[int, ...] = BSDS_SHAPE
-) -> np.ndarray:
-    """Blur verdicts that are zero off the candidates, and mix in the closed borders they imply.
-
-    The borders are found on every `step`-th pixel. A region is small, and its border weaker, in
-    relation to the image, but to no more of it than the shape `frame`.
-    """
-    # Dividing by the density makes a slanted line as high as a straight one, which fills a third.
-    density = blur((verdicts > 0).astype(np.float32), 1)
-    ridges = blur(verdicts, 1) / np.maximum(density, np.float32(0.33), out=density)
-    if not closure:
-        return ridges
-    sigma = step**-0.75
-    sampled = ridges[::step, ::step].clip(0, 1)
-    area = min(sampled.size, len(range(0, frame[0], step)) * len(range(0, frame[1], step)))
-    borders = blur(segment_regions(sampled, FULL_SHARE * area).boundaries, sigma)
-    # A border lies at its pixel's lower right corner.
-    enlarging = np.array([[step, 0, step // 2], [0, step, step // 2]], float)
-    if step > 1:
-        borders = cv2.warpAffine(borders, enlarging, ridges.shape[::-1])
-    return cv2.addWeighted(ridges, 1 - closure, borders, closure * np.sqrt(2 * np.pi) * sigma, 0)
-
-
-def _ridges_from_pixels(verdicts: np.ndarray, exact: bool) -> np.ndarray:
-    """Blur verdicts on every pixel. `exact` ones are about that very pixel, not a line nearby."""
-    ridges = blur(verdicts, 1)
-    if not exact:
-        return ridges
-    # An annotator's line could be on any of about five pixels across the ridge.
-    missed = 1 - ridges
-    return 1 - missed * np.square(np.square(missed))

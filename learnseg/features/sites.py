@@ -1,6 +1,7 @@
 """Sites: the pixels to classify, each with the direction that features are steered to."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 @dataclass(frozen=True)
 class Sites:
-    """Pixels in raster order, with a unit normal `(cosine, sine)` along columns and rows."""
+    """Pixels, with a unit normal `(cosine, sine)` along columns and rows."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -44,17 +45,18 @@ class Sites:
 
     def beside(self, distance: int, shape: tuple[int, ...]) -> "Sites":
         """Return the sites moved along their normals, but not out of an image of `shape`."""
-        rows, columns = (
-            (start + np.rint(distance * step).astype(np.int32)).clip(0, size - 1)
-            for start, step, size in (
-                (self.rows, self.sine, shape[0]),
-                (self.columns, self.cosine, shape[1]),
-            )
-        )
+        rows = _moved(self.rows, self.sine, np.float32(distance), shape[0])
+        columns = _moved(self.columns, self.cosine, np.float32(distance), shape[1])
         return Sites(rows, columns, self.cosine, self.sine)
 
     def _flat(self, width: int) -> np.ndarray:
-        return np.multiply(self.rows, width, dtype=np.intp) + self.columns
+        if width not in self._flat_by_width:
+            self._flat_by_width[width] = np.multiply(self.rows, width, dtype=np.intp) + self.columns
+        return self._flat_by_width[width]
+
+    @cached_property
+    def _flat_by_width(self) -> dict[int, np.ndarray]:
+        return {}
 
     @classmethod
     def marked(cls, mask: np.ndarray, cosine: np.ndarray, sine: np.ndarray) -> "Sites":
@@ -90,6 +92,14 @@ def _tensor(slopes: list[Slopes]) -> np.ndarray:
         gain = _COLOUR_GAIN if index else _ONE
         _add_products(across.ravel(), down.ravel(), gain, *tensor.reshape(3, -1))
     return tensor
+
+
+@kernel
+def _moved(starts: np.ndarray, steps: np.ndarray, distance: np.float32, size: int) -> np.ndarray:
+    ends = np.empty(len(starts), np.int32)
+    for i in range(len(ends)):
+        ends[i] = min(max(starts[i] + np.int32(np.rint(distance * steps[i])), 0), size - 1)
+    return ends
 
 
 @kernel

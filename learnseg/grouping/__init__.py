@@ -2,13 +2,7 @@
 
 from learnseg.grouping.colours import ColourModel
 from learnseg.grouping.cut_outs import cut_out
-from learnseg.grouping.hierarchy import (
-    MergeTree,
-    RegionHierarchy,
-    basins,
-    merge_regions,
-    segment_regions,
-)
+from learnseg.grouping.hierarchy import RegionHierarchy, segment_regions
 from learnseg.grouping.linking import link_instances
 from learnseg.grouping.mattes import soft_mattes
 from learnseg.grouping.patchwise import patch_crf
@@ -21,6 +15,7 @@ from learnseg.grouping.spectral import (
     spectral_embedding,
 )
 from learnseg.grouping.trimaps import UNKNOWN, make_trimap
+from learnseg.grouping.watershed import MergeTree, basins, merge_regions
 
 __all__ = [
     "UNKNOWN",

@@ -25,8 +25,8 @@ from scipy.spatial.distance import cdist
 from learnseg.features.filters import blur, derivatives
 from learnseg.features.geometry import mask_box
 from learnseg.grouping.colours import ColourModel
-from learnseg.grouping.hierarchy import basins, merge_regions, merge_small_first
 from learnseg.grouping.inputs import WorkingImage, as_vectors, enlarge_mask, frame_values, shrink
+from learnseg.grouping.watershed import basins, merge_regions, merge_small_first
 from learnseg.inference import Energy, graph_cut
 from learnseg.inference.energy import pair_slices
 

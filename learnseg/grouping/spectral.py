@@ -22,13 +22,13 @@ from learnseg._jit import kernel
 from learnseg._parallel import shares, thread_each
 from learnseg.features.filters import blur
 from learnseg.features.geometry import budget_shape
-from learnseg.grouping.hierarchy import basins
 from learnseg.grouping.inputs import (
     as_boundary_map,
     resize_labels,
     robust_peak,
     shrink_boundaries,
 )
+from learnseg.grouping.watershed import basins
 from learnseg.inference.energy import pair_slices
 
 _PIXELS_TOGETHER = 1024

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from learnseg.grouping.hierarchy import FULL_SHARE, merge_regions, segment_regions
+from learnseg.grouping.hierarchy import FULL_SHARE, segment_regions
 from learnseg.grouping.inputs import (
     as_boundary_map,
     as_vectors,
@@ -18,6 +18,7 @@ from learnseg.grouping.inputs import (
     robust_peak,
 )
 from learnseg.grouping.proposals import MIN_AREA_SHARE, check_max_objects
+from learnseg.grouping.watershed import merge_regions
 
 UNKNOWN = -1
 _MAX_LABEL = 32

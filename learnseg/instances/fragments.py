@@ -8,7 +8,7 @@ import numpy as np
 
 from learnseg._jit import kernel
 from learnseg.features.filters import blur
-from learnseg.grouping.hierarchy import basins
+from learnseg.grouping.watershed import basins
 from learnseg.instances.zones import BACKGROUND, CONTACT, CORE, RIM
 
 _SMOOTHING = 1.0

@@ -14,10 +14,10 @@ import numpy as np
 from learnseg._checks import require
 from learnseg._parallel import thread_map
 from learnseg.boosting import Chunk, GradientBoosting
-from learnseg.boosting.gradient_boosting import Forest
+from learnseg.boosting.forest import Forest
 from learnseg.boosting.pools import ArraySource, OneClassError
 from learnseg.edges import BEL
-from learnseg.edges.bel import ridges_from_candidates
+from learnseg.edges.ridges import ridges_from_candidates
 from learnseg.edges.shipped import quick_detector
 from learnseg.features.filters import blur
 from learnseg.features.sites import Sites

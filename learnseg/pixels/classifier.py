@@ -29,6 +29,7 @@ from learnseg.pixels.features import SteeredFeatures, UprightFeatures
 _STEERING_SCALE = 8.0
 
 _SITES_TOGETHER = 40_000
+_STRIP = 64
 # Half precision holds nothing between this and zero, which would mean "not a site".
 _LEAST = 1e-7
 
@@ -121,6 +122,9 @@ class Stage:
         # The sites to classify. Those that the stage before settled keep its answer.
         sites, is_open = design.sites(scene)
         chosen = np.flatnonzero(is_open)
+        if design.siting == "candidates":  # Taken in strips, they share what the processor caches.
+            strips = (sites.columns.take(chosen) // _STRIP).astype(np.uint16)
+            chosen = chosen.take(np.argsort(strips, kind="stable"))
         found = sites.read(scene.maps[design.output]) if design.settled else np.zeros(len(sites))
         # Their Haar features, which are computed only as the booster asks for them.
         source = design.features.source(scene, sites, chosen, n_jobs)

@@ -20,7 +20,7 @@ from learnseg.features.filters import blur
 from learnseg.features.pyramid import N_LEVELS, halve
 from learnseg.features.sites import Sites
 from learnseg.features.views import ChannelCache, compute_plane, list_planes
-from learnseg.grouping.hierarchy import MergeTree, basins, merge_regions
+from learnseg.grouping.watershed import MergeTree, basins, merge_regions
 from learnseg.io.storage import storable
 
 # Gives `(H, W)` or halved uint8 planes, and arrays with a value from 0 to 255 for each site.
@@ -177,9 +177,13 @@ def _distances(
 ) -> np.ndarray:
     """For each view, the summed differences between the means of pairs of regions."""
     distances = np.zeros((len(_DESCRIBED_BY), len(one)), np.float32)
-    for plane, view in enumerate(view_of_plane):
-        for pair in range(len(one)):
-            distances[view, pair] += abs(means[one[pair], plane] - means[other[pair], plane])
+    for pair in range(len(one)):
+        first, second, total = np.uint64(one[pair]), np.uint64(other[pair]), np.float32(0)
+        for plane in range(len(view_of_plane)):  # A view's planes follow one another.
+            if plane and view_of_plane[plane] != view_of_plane[plane - 1]:
+                total = np.float32(0)
+            total += abs(means[first, plane] - means[second, plane])
+            distances[np.uint64(view_of_plane[plane]), pair] = total
     return distances
 
 

@@ -14,7 +14,8 @@ from learnseg._checks import require
 from learnseg._parallel import thread_map
 from learnseg.features import HaarPool, HaarSource, haar_pool, integral_images
 from learnseg.features.sites import Sites
-from learnseg.features.steered import Group, SteeredPool, SteeredSource, steered_pool
+from learnseg.features.steered import Group, SteeredPool, steered_pool
+from learnseg.features.steered_source import Program, SteeredSource
 from learnseg.features.views import VIEWS, compute_plane, full_planes, list_planes
 from learnseg.io.storage import storable
 from learnseg.pixels.contexts import ExternalFeatures, StageInputs, find_context
@@ -55,7 +56,7 @@ class SteeredFeatures:
     def __post_init__(self) -> None:
         contexts = list(map(find_context, self.contexts))
         n_planes = _count_planes(self.views, self.n_channels, self.contexts)
-        require((self.pool.maps_read[0][:, 0] < n_planes).all(), "a plane is missing")
+        require((self.pool.planes_read < n_planes).all(), "a plane is missing")
         require(self.pool.n_cues == sum(context.n_cues for context in contexts), "a cue is missing")
 
     @classmethod
@@ -104,14 +105,20 @@ class SteeredFeatures:
         found = list(thread_map(lambda context: context.compute(scene, sites), contexts, n_jobs))
         context_planes = [plane for planes, _ in found for plane in planes]
         cues = [cue.take(chosen) for _, cues in found for cue in cues]
-        cue_table = np.clip(cues, 0, 255).astype(np.uint8).reshape(len(cues), len(chosen))
+        cue_table = np.empty((len(cues), len(chosen)), np.uint8)
+        for row, cue in zip(cue_table, cues, strict=True):
+            row[:] = cue if cue.dtype == np.uint8 else cue.clip(0, 255)
 
         def plane(index: int) -> np.ndarray:
             if index < len(self._planes):
                 return compute_plane(scene.channels, self._planes[index])
             return context_planes[index - len(self._planes)]
 
-        return SteeredSource(self.pool, plane, scene.shape, sites[chosen], cue_table, n_jobs)
+        return SteeredSource(self._program, plane, scene.shape, sites[chosen], cue_table, n_jobs)
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program.of(self.pool)
 
     @cached_property
     def _planes(self) -> list[tuple[str, tuple]]:

@@ -9,18 +9,19 @@ from scipy.special import expit, logit
 from sklearn.datasets import make_classification
 
 from learnseg.boosting import ArraySource, Chunk, Forest, GradientBoosting
-from learnseg.boosting.gradient_boosting import N_LEAVES, N_SPLITS, leaves_as_bytes
+from learnseg.boosting.forest import N_LEAVES, N_SPLITS, leaves_as_bytes
 
 
-@given(st.integers(0, 999), st.sampled_from([1, 33, 3100]), st.sampled_from([np.uint8, np.float64]))
+@given(st.integers(0, 999), st.sampled_from([1, 33, 4300]), st.sampled_from([np.uint8, np.float64]))
 def test_the_forest_matches_walking_down_each_tree(seed, n_samples, dtype):
+    repeats = 2 ** (seed % 4)  # As in the padding of a shallow tree.
     rng = np.random.default_rng(seed)
     X = rng.integers(256, size=(n_samples, 9)).astype(dtype)
     forest = Forest(
         np.array([1, 4, 5, 8]),
         rng.integers(4, size=(3, N_SPLITS)),
         rng.integers(510, size=(3, N_SPLITS)) / 2,
-        *leaves_as_bytes(rng.normal(size=(3, N_LEAVES))),
+        *leaves_as_bytes(rng.normal(size=(3, N_LEAVES // repeats)).repeat(repeats, axis=1)),
         0.3,
     )
     total, samples = forest.bias, np.arange(n_samples)

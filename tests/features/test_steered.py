@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from learnseg.features.pyramid import HALVINGS, level_sizes, write_levels
+from learnseg.features.pyramid import HALVINGS, STACKED, level_sizes, write_levels
 from learnseg.features.sites import Sites
-from learnseg.features.steered import N_FACTS, Group, Mount, Op, SteeredSource, steered_pool
+from learnseg.features.steered import N_FACTS, Group, Mount, Op, steered_pool
+from learnseg.features.steered_source import Program, SteeredSource
 
 OPERATIONS = {
     Op.MEAN: lambda a, b: (a + b + 1) // 2,
@@ -18,18 +19,15 @@ POOL = steered_pool([Group(range(4), [1, 2], True), Group([4, 5], range(7))], 1,
 
 def obvious_box(planes, sites, level, across, along, mount, plane):
     shape, angle = planes[0].shape, np.arctan2(sites.sine, sites.cosine)
-    means = np.empty((len(planes), level_sizes(shape)[level]), np.uint8)
-    for one, cells in zip(planes, means, strict=True):
-        write_levels(one, shape, np.array([level]), cells)
+    means = np.empty((level_sizes(shape)[level], STACKED), np.uint8)
+    write_levels(planes, shape, np.array([level]), means)
     if mount == Mount.TURNING:
         plane = (plane + np.rint(angle / (np.pi / 4)).astype(int)) % 4
     offset = (across + 1j * along) * np.exp(1j * angle * (mount != Mount.UPRIGHT))
     rows = (sites.rows + np.rint(offset.imag).astype(int)).clip(0, shape[0] - 1)
     columns = (sites.columns + np.rint(offset.real).astype(int)).clip(0, shape[1] - 1)
     step = 2 ** HALVINGS[level]
-    return means.reshape(len(planes), -(-shape[0] // step), -1)[
-        plane, rows // step, columns // step
-    ]
+    return means.reshape(-(-shape[0] // step), -1, STACKED)[rows // step, columns // step, plane]
 
 
 def random_scene(seed, shape, n_sites):
@@ -42,7 +40,7 @@ def random_scene(seed, shape, n_sites):
 
 
 def responses(pool, planes, sites, cues):
-    source = SteeredSource(pool, planes.__getitem__, planes[0].shape, sites, cues)
+    source = SteeredSource(Program.of(pool), planes.__getitem__, planes[0].shape, sites, cues)
     return source.responses(np.arange(len(pool)), np.arange(len(sites)))
 
 
@@ -57,6 +55,15 @@ def test_responses_match_an_obvious_interpreter(shape, n_sites):
     np.testing.assert_array_equal(found[N_FACTS:], [values[i] for i in POOL.outputs[N_FACTS:]])
     sides = [sites.rows, sites.columns, shape[0] - 1 - sites.rows, shape[1] - 1 - sites.columns]
     np.testing.assert_array_equal(found[0], np.min(sides, axis=0).clip(0, 15))
+
+
+def test_planes_beyond_one_stack_are_read():
+    planes, sites, cues = random_scene(0, (20, 30), 50)
+    many = np.concatenate([planes + shift for shift in range(7)])
+    pool = steered_pool([Group([plane], [1, 3]) for plane in range(len(many))], 1)
+    last = steered_pool([Group([0], [1, 3])], 1)
+    expected = responses(last, many[-1:], sites, cues)[N_FACTS + 1 :]
+    np.testing.assert_array_equal(responses(pool, many, sites, cues)[-len(expected) :], expected)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from learnseg.grouping import basins, merge_regions
-from learnseg.grouping.hierarchy import merge_small_first
+from learnseg.grouping.watershed import merge_small_first
 
 
 def borders(labels, strength):
