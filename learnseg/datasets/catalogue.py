@@ -19,14 +19,20 @@ from learnseg.datasets.dataset import Dataset
 from learnseg.datasets.few_labels import FEW_LABEL_TASKS, load_few_labels
 from learnseg.datasets.folders import is_own_dataset, load_own_dataset
 from learnseg.datasets.manifest import Manifest, read_manifest, require_folder
-from learnseg.datasets.object_sets import load_cars, load_cows, load_horses, load_pedestrians
+from learnseg.datasets.object_sets import (
+    load_cars,
+    load_cows,
+    load_ecssd,
+    load_horses,
+    load_pedestrians,
+)
 from learnseg.io.files import PathLike
 from learnseg.io.legend import LabelOptions
 from learnseg.metrics.protocols import resolve_protocol
 
 logger = logging.getLogger("learnseg")
 
-_WINDOWED = {"pedestrians": load_pedestrians, "cars": load_cars}
+_WINDOWED = {"pedestrians": load_pedestrians, "cars": load_cars, "ecssd": load_ecssd}
 _LOADERS: dict[str, Callable[[Manifest, Path, str], Dataset]] = {
     "bsds500": load_bsds,
     "bsds300": load_bsds,
@@ -63,7 +69,7 @@ def load_dataset(
     ----------
     name : str or path
         A key of `DATASETS`: "bsds500", "bsds300", "nyud", "biped", "multicue", "multicue-edges",
-        "brind", "uded", "horses", "roads", "pedestrians", "cars",
+        "brind", "uded", "horses", "roads", "pedestrians", "cars", "ecssd",
         "cows", "davis", "middlebury", or a few-label task such as "few-nuclei". Or a folder with
         ``images/``, ``labels/`` and perhaps ``ignore/``, which may be under ``train/``, ``val/``
         and ``test/``.
@@ -74,7 +80,7 @@ def load_dataset(
         A folder with the public set at any depth below it. The default is ``$LEARNSEG_DATA``, or
         else ``~/learnseg-data``.
     windows : {"tight", "loose"}
-        For pedestrians and cars: each object's own box, or one that errs as a detector's would.
+        For a set with windows: each object's own box, or one that errs as a detector's would.
     label_options : LabelOptions, optional
         How to read labels that could mean several things.
 
@@ -97,7 +103,7 @@ def load_dataset(
     if windows not in ("tight", "loose"):
         raise ValueError(f"windows must be tight or loose, not {windows!r}")
     if windows == "loose" and (manifest is None or manifest.name not in _WINDOWED):
-        raise ValueError(f"{name} has no windows; only {' and '.join(_WINDOWED)} have")
+        raise ValueError(f"{name} has no windows; only {', '.join(_WINDOWED)} have")
     if manifest is None:
         return load_own_dataset(Path(name).expanduser(), split, label_options)
     if split is None or split not in manifest.sizes:

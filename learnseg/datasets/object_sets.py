@@ -1,6 +1,8 @@
-"""Public sets of objects: Penn-Fudan pedestrians, Graz-02 cars, Weizmann horses and MSRC cows."""
+"""Public sets of objects: ECSSD, Penn-Fudan, Graz-02 cars, Weizmann horses and MSRC cows."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -89,28 +91,33 @@ def load_pedestrians(manifest: Manifest, folder: Path, split: str, loose: bool =
     images = files_named(folder / "PNGImages", [row["image"] for row in rows])
     masks = files_named(folder / "PedMasks", [f"{row['image']}_mask" for row in rows])
     instances = [(mask, int(row["instance"])) for mask, row in zip(masks, rows, strict=True)]
-    return _objects(manifest.name, rows, images, instances, loose)
+    return _objects(manifest.name, rows, images, LazySequence(read_instance, instances), loose)
 
 
 def load_cars(manifest: Manifest, folder: Path, split: str, loose: bool = False) -> Dataset:
     rows = manifest.rows(split)
     images = files_named(folder, [f"{row['image']}.image" for row in rows])
     masks = files_named(folder, [f"{row['image']}.mask.{row['instance']}" for row in rows])
-    return _objects(manifest.name, rows, images, [(mask, _VISIBLE) for mask in masks], loose)
+    labels = LazySequence(read_instance, [(mask, _VISIBLE) for mask in masks])
+    return _objects(manifest.name, rows, images, labels, loose)
+
+
+def load_ecssd(manifest: Manifest, folder: Path, split: str, loose: bool = False) -> Dataset:
+    rows = manifest.rows(split)
+    ids = [row["image"] for row in rows]
+    masks = folder / ("masks" if (folder / "masks").is_dir() else "ground_truth_mask")
+    labels = LazySequence(read_mask, files_named(masks, ids))
+    return _objects(manifest.name, rows, files_named(folder / "images", ids), labels, loose)
 
 
 def _objects(
-    name: str,
-    rows: list[dict[str, str]],
-    images: list[Path],
-    instances: list[tuple[Path, int]],
-    loose: bool,
+    name: str, rows: list[dict[str, str]], images: list[Path], labels: Sequence[Any], loose: bool
 ) -> Dataset:
     return Dataset(
         name=name,
-        ids=[f"{row['image']}_{row['instance']}" for row in rows],
+        ids=["_".join(row[key] for key in ("image", "instance") if key in row) for row in rows],
         images=LazySequence(read_image, images),
-        labels=LazySequence(read_instance, instances),
+        labels=labels,
         target="outline",
         task="masks",
         windows=[_window(row, "loose_" if loose else "") for row in rows],
