@@ -3,8 +3,7 @@
 Each octave is described at its own resolution, so all of them together cost a third more than the
 first. Cell `i` of octave `n` lies on pixel `i * 2**n`, and values in between are bilinear.
 
-The filters are the local jet of Koenderink and van Doorn (1987), means along short lines, and the
-pooled energies of finer octaves, which describe texture as in Bruna and Mallat's scattering (2013).
+The filters are the local jet of Koenderink and van Doorn (1987), and means along short lines.
 """
 
 from collections.abc import Sequence
@@ -21,9 +20,7 @@ N_OCTAVES = 6
 
 _BINOMIAL = np.array([1, 4, 6, 4, 1], np.float32) / 16
 _WINDOW = np.ones((5, 5), np.uint8)
-_N_JET, _N_LINES, _N_ENERGIES = 8, 4, 5
-# Energies are pooled over this many further octaves.
-_POOLINGS = 3
+_N_JET, _N_LINES = 8, 4
 _LINE_REACH = 5
 _LINES = np.array(
     [
@@ -39,7 +36,7 @@ _HALF, _QUARTER, _TINY = np.float32(0.5), np.float32(0.25), np.float32(1e-12)
 
 
 def filter_octaves(
-    planes: Sequence[np.ndarray], n_shapes: int, n_tones: int, texture: bool, first: int = 0
+    planes: Sequence[np.ndarray], n_shapes: int, n_tones: int, first: int = 0
 ) -> Octaves:
     """Describe float32 planes, whose values vary by about one, at every octave from `first`.
 
@@ -51,8 +48,6 @@ def filter_octaves(
         So many planes come first and get every filter.
     n_tones : int
         So many follow, and get their mean, its slope and its detail. The rest get their mean.
-    texture : bool
-        Whether to pool the energies of the first plane.
     first : int, default 0
 
     Returns
@@ -62,12 +57,11 @@ def filter_octaves(
         planes themselves before those.
     """
     octaves = []
-    pooled: list[np.ndarray] = []
     for number in range(first, N_OCTAVES):
         smooth = [_blur(plane) for plane in planes]
         values = smooth if number else [*planes, *smooth]
         n_tones = min(n_tones, len(planes) - n_shapes)
-        count = len(values) + n_shapes * (3 + _N_JET + _N_LINES) + 2 * n_tones + len(pooled)
+        count = len(values) + n_shapes * (3 + _N_JET + _N_LINES) + 2 * n_tones
         found = np.empty((count, *planes[0].shape), np.float32)
         at = len(values)
         np.stack(values, out=found[:at])
@@ -86,14 +80,7 @@ def filter_octaves(
             elif index < n_shapes + n_tones:
                 _slope(_padded(blurred, 1), found[at])
                 at += 1
-        for index, energy in enumerate(pooled):
-            found[at + index] = energy
         octaves.append(found)
-        if texture:
-            kept = pooled[: _N_ENERGIES * (_POOLINGS - 1)]
-            pooled = [
-                cv2.pyrDown(energy) for energy in (*_energies(found[len(values) - 1 :]), *kept)
-            ]
         planes = [np.ascontiguousarray(plane[::2, ::2]) for plane in smooth]
     return octaves
 
@@ -204,28 +191,6 @@ def _lines(padded: np.ndarray, lines: np.ndarray, out: np.ndarray) -> None:
             values = out[index, y]
             for x in range(width):
                 values[x] = _compress(weight * (values[x] - share * mean[x]))
-
-
-@kernel
-def _energies(found: np.ndarray) -> np.ndarray:
-    """From the first plane's responses: edges, valleys, ridges, edge orientation and detail."""
-    out = np.empty((_N_ENERGIES, found.shape[1], found.shape[2]), np.float32)
-    for y in range(found.shape[1]):
-        dx, dy, length = found[2, y], found[3, y], found[4, y]
-        upper, lower = found[5, y], found[6, y]
-        edges, valleys, ridges = out[0, y], out[1, y], out[2, y]
-        upright, detail = out[3, y], out[4, y]
-        for x in range(len(dx)):
-            edges[x] = length[x]
-        for x in range(len(dx)):
-            valleys[x] = abs(upper[x])
-        for x in range(len(dx)):
-            ridges[x] = abs(lower[x])
-        for x in range(len(dx)):
-            upright[x] = abs(dx[x]) - abs(dy[x])
-        for x in range(len(dx)):
-            detail[x] = abs(found[1, y, x])
-    return out
 
 
 @kernel

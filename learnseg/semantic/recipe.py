@@ -18,16 +18,17 @@ class Recipe:
     n_stages: int = 3
     early_share: float = 0.6
     # The pixels of all copies, those that are sampled from them, and the steps of descent.
-    n_pixels: float = 16e6
-    n_rows: float = 270_000
-    n_steps: float = 11_000
-    widths: tuple[int, ...] = (64, 32)
+    n_pixels: float = 20e6
+    n_rows: float = 330_000
+    n_steps: float = 18_000
+    widths: tuple[int, ...] = (48, 24)
 
     # Coarse filters tell one training image from another, so each octave counts this much less
     # than the one before, against the noise that is added to all inputs.
     falloff: float = 0.6
     context_falloff: float = 0.85
     colour_scale: float = 1.0
+    texture_scale: float = 1.0
     code_scale: float = 0.3
     input_noise: float = 0.3
     # The greatest deviation of the blotches that spoil the scores which a stage learns to mend.
@@ -42,9 +43,9 @@ class Recipe:
     tunes_offsets: bool = True
 
     zoom: float = 0.25
-    turned_share: float = 0.5
+    turned_share: float = 0.3
     blurred_share: float = 0.25
-    noise: float = 0.2
+    noise: float = 0.25
     lighting: float = 0.7
 
     def adapted(self, effort: float, area: int, n_classes: int, colours: Colours) -> "Recipe":
@@ -54,15 +55,19 @@ class Recipe:
         # Many classes have few regions each, whose surroundings a model would learn by heart.
         # If their colours tell them apart, it is to go by those.
         crowding = max(1, n_classes / 6) if colours.error < 0.5 else 1
+        # Texture too can be learned by heart, so it counts only as far as colours fail.
+        need = colours.bears * min(1, 0.1 + colours.error / 0.35) ** 2
         return replace(
             self,
             n_pixels=min(self.n_pixels * effort, 150 * area),
             n_rows=max(self.n_rows * min(effort, 2), 4000, 500 * n_classes),
             n_steps=max(self.n_steps * effort, 200, 40 * n_classes),
             colour_scale=self.colour_scale * crowding,
+            texture_scale=self.texture_scale * need / crowding,
             falloff=self.falloff / crowding**0.6,
             context_falloff=self.context_falloff / crowding**0.3,
             lighting=self.lighting * colours.bears,
+            noise=self.noise * max(colours.bears, 0.4),
         )
 
 
@@ -75,6 +80,7 @@ _FROM_STROKES = Recipe(
     n_steps=1000,
     border_share=0,
     tunes_offsets=False,
+    texture_scale=0.5,
     noise=0.08,
     lighting=0.5,
 )
@@ -88,6 +94,7 @@ _FROM_GUESSES = Recipe(
     border_share=0,
     stroke_share=0.03,
     tunes_offsets=False,
-    noise=0.12,
+    texture_scale=0.5,
+    noise=0.3,
 )
 RECIPES = {"masks": _FROM_MASKS, "strokes": _FROM_STROKES, "guesses": _FROM_GUESSES}

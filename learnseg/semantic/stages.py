@@ -12,7 +12,8 @@ import numpy as np
 
 from learnseg._parallel import thread_map
 from learnseg._progress import track
-from learnseg.features.scale_space import filter_octaves, read_octaves
+from learnseg.features.scale_space import N_OCTAVES, filter_octaves, read_octaves
+from learnseg.features.texture import texture_octaves
 from learnseg.metrics.classes import mean_iou
 from learnseg.pixels.perceptron import Perceptron, fit_perceptron
 from learnseg.semantic.copies import CODE_OCTAVE, DRAWN, Copier, Field
@@ -78,8 +79,9 @@ def fit_stages(
 
 
 def _describe(field: Field) -> Responses:
-    """The filters of the image and the user's views, and then a backbone's codes."""
-    found = list(enumerate(filter_octaves(list(field.planes), 1, _MOST_TONES, texture=True)))
+    """The filters of the image and the user's views, its texture, and a backbone's codes."""
+    octaves = filter_octaves(list(field.planes), 1, _MOST_TONES)
+    found = [*enumerate(octaves), *texture_octaves(octaves, len(field.planes))]
     return found if field.codes is None else [*found, (CODE_OCTAVE, field.codes)]
 
 
@@ -96,7 +98,7 @@ def _context(
         # The first of a few maps follows from the others.
         maps, n_shapes = (maps[1:], len(maps) - 1) if len(maps) <= 3 else (maps, 0)
         n_tones = len(maps) if len(maps) <= _MOST_TONES else 0
-        context = list(enumerate(filter_octaves(maps, n_shapes, n_tones, False, first=1), 1))
+        context = list(enumerate(filter_octaves(maps, n_shapes, n_tones, first=1), 1))
     return context
 
 
@@ -131,16 +133,26 @@ def _sample_rows(
         context = _context(stages, own, 1, spoil)
         own = own if is_last else own[1:]
         table = read_octaves(own + context, *np.divmod(pixels, copy.classes.shape[1]))
-        scales = [np.full(len(found), recipe.falloff ** max(n - 1, 0)) for n, found in own]
-        scales[0][: len(copy.planes)] *= recipe.colour_scale
-        if copy.codes is not None:
-            scales[-1][:] = recipe.code_scale
-        scales += [np.full(len(found), recipe.context_falloff ** (n - 1)) for n, found in context]
-        return table, copy.classes.ravel()[pixels] % DRAWN, weights, np.concatenate(scales)
+        scales = _column_scales(own, context, copy, recipe)
+        return table, copy.classes.ravel()[pixels] % DRAWN, weights, scales
 
     parts = thread_map(rows_of_copy, copier.plan(n_copies, rng), n_jobs)
     tables, classes, weights, scales = zip(*parts, strict=True)
     return np.vstack(tables), np.concatenate(classes), np.concatenate(weights), scales[0]
+
+
+def _column_scales(own: Responses, context: Responses, field: Field, recipe: Recipe) -> np.ndarray:
+    """How much each of the responses is to count."""
+    scales = [recipe.falloff ** max(number - 1, 0) for number in range(own[0][0], N_OCTAVES)]
+    # A backbone knows texture better.
+    texture = recipe.texture_scale * (1 if field.codes is None else 0.3)
+    scales += [texture] * (len(own) - len(scales))
+    if field.codes is not None:
+        scales[-1] = recipe.code_scale
+    scales += [recipe.context_falloff ** (number - 1) for number, _ in context]
+    columns = np.repeat(scales, [len(found) for _, found in own + context])
+    columns[: len(field.planes)] *= recipe.colour_scale
+    return columns
 
 
 def _best_offsets(scores: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ def blurred(plane):
 
 def test_each_octave_has_the_jet_of_its_blurred_plane():
     plane = noise(37, 50)
-    first, *others = filter_octaves([plane], 1, 0, texture=False)
+    first, *others = filter_octaves([plane], 1, 0)
     np.testing.assert_array_equal(first[0], plane)
     for found in first[1:], *others[:2]:
         smooth = blurred(plane)
@@ -49,20 +49,13 @@ def test_lines_are_means_along_eight_directions():
         means.append(ndimage.correlate(plane.astype(float), weights, mode="mirror"))
     means -= np.mean(means, axis=0)
     expected = compressed(np.array([means.max(axis=0), means.min(axis=0), means[0], means[4]]))
-    found = filter_octaves([plane], 1, 0, texture=False)[0]
+    found = filter_octaves([plane], 1, 0)[0]
     np.testing.assert_allclose(found[11:15], expected, atol=1e-4)
-
-
-def test_texture_tells_stripes_of_equal_brightness_apart():
-    stripes = np.tile(np.float32([1, 1, -1, -1]), (64, 16))
-    upright, level = (filter_octaves([p], 1, 0, True)[2][16:] for p in (stripes, stripes.T.copy()))
-    assert upright[8, 8, 8] > 0.3
-    assert level[8, 8, 8] < -0.3
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 33), (45, 64)])
 def test_reading_is_bilinear(shape):
-    octaves = list(enumerate(filter_octaves(list(noise(3, *shape)), 1, 1, texture=True)))
+    octaves = list(enumerate(filter_octaves(list(noise(3, *shape)), 1, 1)))
     places = np.indices(shape).reshape(2, -1)
     expected = [
         ndimage.map_coordinates(plane, places / 2**number, order=1, mode="nearest")

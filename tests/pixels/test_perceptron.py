@@ -41,7 +41,7 @@ def test_the_errors_are_the_slopes_of_the_weighted_cross_entropy():
 @pytest.mark.parametrize("shape", [(1, 1), (3, 2500), (67, 90)])
 def test_maps_are_the_scores_of_each_pixels_row(shape):
     rng = np.random.default_rng(0)
-    octaves = list(enumerate(filter_octaves([rng.standard_normal(shape, "f4")], 1, 0, True)))
+    octaves = list(enumerate(filter_octaves([rng.standard_normal(shape, "f4")], 1, 0)))
     octaves.append((3, octaves[3][1][:2] * 2))
     table = read_octaves(octaves, *np.indices(shape).reshape(2, -1))
     sizes = [(table.shape[1], 8), (8, 5), (5, 3)]
