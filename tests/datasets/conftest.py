@@ -76,6 +76,12 @@ def cars():
         yield f"cars/{row['image']}.mask.{row['instance']}.png", mask
 
 
+def ecssd():
+    for row in rows("ecssd"):
+        yield f"ECSSD/images/{row['image']}.jpg", photograph("JPEG")
+        yield f"ECSSD/ground_truth_mask/{row['image']}.png", encoded(BLOCK * 255)
+
+
 def cows():
     segments = matlab(newseg=BLOCK + 1, newlabels=[[2, 4]])
     for number in range(1, 31):
@@ -109,7 +115,7 @@ def block():
 @pytest.fixture(scope="session")
 def official_files():
     """A function from a set's name to the contents of its files, by path."""
-    makers = bsds500, horses, roads, pedestrians, cars, cows, davis, middlebury
+    makers = bsds500, horses, roads, pedestrians, cars, ecssd, cows, davis, middlebury
     return lambda name: dict({maker.__name__: maker for maker in makers}[name]())
 
 

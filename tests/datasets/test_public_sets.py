@@ -18,6 +18,7 @@ STATED = {
     "roads": ("areas", 40, 20),
     "pedestrians": ("masks", 220, 125),
     "cars": ("masks", 159, 101),
+    "ecssd": ("masks", 522, 174),
     "cows": ("masks", 0, 15),
     "davis": ("boundaries", 16, 11),
     "middlebury": ("boundaries", 12, 12),
@@ -119,7 +120,7 @@ def test_occlusion_truths_match_slow_versions(root):
         np.testing.assert_array_equal(annotator_maps(label, videos.target)[0], label)
 
 
-@pytest.mark.parametrize("name", ["pedestrians", "cars"])
+@pytest.mark.parametrize("name", ["pedestrians", "cars", "ecssd"])
 def test_real_tight_windows_bound_their_masks(data_root, name):
     data = load_dataset(name, "train", data_root).subset(slice(None, None, 4))
     for window, mask in zip(data.windows, data.labels, strict=True):
