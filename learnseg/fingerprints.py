@@ -95,6 +95,12 @@ class Fingerprints:
         """Return for each of `others` whether it is a copy of one of these images."""
         return np.array([len(self._copies(*one)) > 0 for one in others._each()], bool)
 
+    def joined(self, others: "Fingerprints") -> "Fingerprints":
+        """Return these with those of `others` that they do not contain."""
+        new, names = ~self.contain(others), ("hashes", "losses", "shapes", "deep")
+        both = {n: np.concatenate([getattr(self, n), getattr(others, n)[new]]) for n in names}
+        return Fingerprints(**both, shipped_as=self.shipped_as)
+
     def series(self) -> list[int]:
         """Number the images so that copies, and neighbouring frames or slices, share a number."""
         joined = DisjointSet(range(len(self)))

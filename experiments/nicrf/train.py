@@ -11,7 +11,7 @@ QUICK = {"n_cells": 512, "n_samples": 40, "n_rounds": 5}
 
 
 def fit(run, preset, data, **parameters):
-    model = preset(n_jobs=run.jobs, **parameters, **QUICK if run.quick else {})
+    model = preset(finder=False, n_jobs=run.jobs, **parameters, **QUICK if run.quick else {})
     return model.fit(data.inputs, data.labels)
 
 

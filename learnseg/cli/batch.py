@@ -43,19 +43,29 @@ Predict = Callable[[tuple[Any, ...]], Prediction]
 class Batch:
     """The inputs of `edges` or `segment`. Call `claim`, then `run`.
 
+    With no `formats`, each input gets a PNG or a TIFF. It gets those of `also` in any case.
+
     Attributes
     ----------
     inputs : list of Input
         Those that could be opened, of `total`.
     finished : dict
         Each input's claim once its files are written, with its rows for the shared tables.
+    n_objects : dict
+        How many objects a finder found in each finished input.
     failed : bool
     """
 
     def __init__(
-        self, command: str, given: Sequence[Path], output: Path, formats: Collection[Format]
+        self,
+        command: str,
+        given: Sequence[Path],
+        output: Path,
+        formats: Collection[Format],
+        also: Collection[Format] = (),
     ) -> None:
-        self.command, self.output, self.formats = command, output, formats
+        self.command, self.output, self.formats = command, output, {*formats, *also}
+        self.n_objects: dict[Input, int] = {}
         self.inputs: list[Input] = []
         self.finished: dict[Claim, dict[str, list[Row]]] = {}
         self.failed = False
@@ -64,7 +74,7 @@ class Batch:
         self._unopened: dict[Path, Exception] = {}
         for file in self._files:
             try:
-                self.inputs.append(_open(file, formats))
+                self.inputs.append(_open(file, formats, also))
             except (OSError, ValueError) as error:
                 self._unopened[file] = error
         self.total = len(self._files)
@@ -199,7 +209,7 @@ class Batch:
 
     def _note_finished(self, writer: ResultWriter, rows: Any, empty_windows: list[str]) -> None:
         source = writer.source
-        self.finished[self._claims[source]] = rows
+        self.finished[self._claims[source]], self.n_objects[source] = rows, writer.n_objects
         cut = not isinstance(self._predictor, Strengths) or Strengths.CUT_FORMATS & {*self.formats}
         if cut and not writer.found_something:
             self._all_empty.append(source)
@@ -291,12 +301,13 @@ def _gather(inputs: Sequence[Path]) -> list[Path]:
     return list(sources.values())
 
 
-def _open(file: Path, formats: Collection[Format]) -> Input:
+def _open(file: Path, formats: Collection[Format], also: Collection[Format]) -> Input:
     form, slices = zarr_form(file) if is_zarr(file) else read_form(file), with_slices([file])
     if not form.alike and {Format.TIFF, Format.PROBABILITIES} & {*formats}:
         raise ValueError(f"{file}: its slices differ in size, so use --format png")
     as_tiff = Format.TIFF in formats or (form.needs_tiff and Format.PNG not in formats)
-    return Input(file, slices, form, formats or [Format.TIFF if as_tiff else Format.PNG], as_tiff)
+    formats = formats or [Format.TIFF if as_tiff else Format.PNG]
+    return Input(file, slices, form, [*formats, *also], as_tiff)
 
 
 def _seen_slices(seen: Mapping[str, bool], name: str) -> list[int]:

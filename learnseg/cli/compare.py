@@ -58,7 +58,7 @@ def compare(
         ),
     ] = None,
     task: Annotated[
-        str | None, typer.Option(help="boundaries, areas, masks, classes or instances.")
+        str | None, typer.Option(help="boundaries, areas, masks, classes, instances or detections.")
     ] = None,
     protocol: options.ProtocolName = None,
     tolerance: options.Tolerance = None,

@@ -38,7 +38,11 @@ def evaluate(
         Path, typer.Argument(help="Folder of groundTruth files or images, paired by file stem.")
     ],
     task: Annotated[
-        str | None, typer.Option(help="masks, classes or instances, to score label maps.")
+        str | None,
+        typer.Option(
+            help="masks, classes or instances, to score label maps; or detections, for the mask AP "
+            "of COCO results."
+        ),
     ] = None,
     protocol: Annotated[
         str | None,
@@ -70,7 +74,7 @@ def evaluate(
     jobs: options.Jobs = -1,
     label_options: Any = None,
 ) -> None:
-    """Score boundary maps with the Berkeley benchmark, or maps of areas, classes or instances."""
+    """Score boundaries with the Berkeley benchmark, or areas, classes, instances or detections."""
     from learnseg.io import write_record
     from learnseg.io.outputs import Claim, OutputFolder, place_or_content
     from learnseg.labels import AREA_TARGETS
@@ -78,7 +82,9 @@ def evaluate(
     from learnseg.metrics.class_boundaries import CLASS_PROTOCOLS
 
     if task not in (None, "masks", *LABEL_TASKS):
-        raise typer.BadParameter("it is masks, classes or instances", param_hint="--task")
+        raise typer.BadParameter(
+            "it is masks, classes, instances or detections", param_hint="--task"
+        )
     if task != "masks":
         task, target = label_task(task, target)
     if task is None and protocol in ("davis", *CLASS_PROTOCOLS):
@@ -240,6 +246,12 @@ _SCORERS = {
     "areas": _Scorer(_score_areas, "area-scores", [], _READING),
     "classes": _Scorer(partial(_score_labels, "classes"), "class-scores", [], _BY_IMAGE),
     "instances": _Scorer(partial(_score_labels, "instances"), "instance-scores", [], _BY_IMAGE),
+    "detections": _Scorer(
+        partial(_score_labels, "detections"),
+        "detection-scores",
+        [],
+        ("--ignore", "--per-image", _LABELS),
+    ),
     "masks": _Scorer(
         score_masks, "mask-scores", [], ("--protocol", "--tolerance", "--ignore", _LABELS)
     ),

@@ -1,4 +1,4 @@
-"""What `learnseg eval` prints and records for classes and for instances."""
+"""What `learnseg eval` prints and records for classes, instances and detections."""
 
 from dataclasses import fields
 from pathlib import Path
@@ -9,7 +9,13 @@ import numpy as np
 from learnseg.compare.label_tables import confusion_table, iou_table
 from learnseg.compare.tables import format_table
 from learnseg.labels.objects import OBJECT_TARGETS
-from learnseg.metrics import ClassScores, InstanceScores, evaluate_classes, evaluate_instances
+from learnseg.metrics import (
+    ClassScores,
+    InstanceScores,
+    evaluate_classes,
+    evaluate_detections,
+    evaluate_instances,
+)
 
 _INSTANCE_COLUMNS = {
     "n_true": "True",
@@ -19,16 +25,29 @@ _INSTANCE_COLUMNS = {
     "rand_f": "Rand F",
     "vi": "VI",
 }
+_DETECTION_COLUMNS = {"n_true": "True", "n_predicted": "Predicted"} | {
+    "ap50": "AP50",
+    "union_iou": "Union IoU",
+}
 
 
 def score_labels(
     task: str, predictions: Path, truth: Path, target: str, per_image: bool, **reading: Any
 ) -> tuple[dict[str, Any], str]:
-    """Return the record and the text for two folders of classes or of instances."""
+    """Return the record and the text for the predictions and the truth of one of these tasks."""
     if task == "classes":
         classes = evaluate_classes(predictions, truth, **reading)
         rows = [{"mean_iou": None if np.isnan(one) else one} for one in classes.per_image]
         return _finish(classes, _class_lines(classes), rows, {"mean_iou": "Mean IoU"}, per_image)
+    if task == "detections":
+        found = evaluate_detections(predictions, truth, **reading)
+        lines = [
+            f"Objects   {found.n_true} true, {found.n_predicted} predicted",
+            f"Mask AP   {found.ap:.4f}  AP50 {found.ap50:.4f}  AP75 {found.ap75:.4f}",
+            f"Recall    {found.recall:.4f}  at IoU 0.5",
+            f"Union IoU {found.union_iou:.4f}  of the masks that score 0.5 or more",
+        ]
+        return _finish(found, lines, list(found.per_image), _DETECTION_COLUMNS, per_image)
     objects = evaluate_instances(predictions, truth, target=target, **reading)
     lines = _instance_lines(objects)
     return _finish(objects, lines, list(objects.per_image), _INSTANCE_COLUMNS, per_image)

@@ -1,7 +1,7 @@
 """Each kind of model as a function of one image, which a cluster's workers can run too."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from learnseg._checks import is_lazy
 from learnseg.cli.options import Format
 from learnseg.cli.windows import window_error
+from learnseg.finding.segmenter import joint_probabilities
 from learnseg.grouping import segment_regions
 from learnseg.grouping.hierarchy import FULL_SIZE
 from learnseg.io.coco import coco_result, encode_mask
@@ -167,6 +168,37 @@ class WindowMasks(Predictor):
             empty=empty,
             errors=[error for error in errors if error],
         )
+
+
+@dataclass(frozen=True)
+class FoundObjects(Predictor):
+    """A model that finds the objects of its class. Maps number them from the best.
+
+    `listed` gives the images' ids in an annotation file, and `plain` stands for any other image.
+    """
+
+    min_score: float | None
+    listed: Mapping[Path, Detection]
+    plain: Detection
+
+    @property
+    def links(self) -> bool:
+        return True
+
+    def __call__(self, image: np.ndarray, source: Path, windows: Sequence[Detection]) -> Prediction:
+        entry = replace(self.listed.get(source, self.plain), window=check_window(None, image.shape))
+        if error := window_error(entry, image.shape):
+            raise ValueError(error)
+        found = self.model.find(image, self.min_score)
+        ids, entries = np.zeros(image.shape[:2], np.min_scalar_type(len(found))), []
+        for number, one in enumerate(found, 1):
+            ids[one.patch.place][one.patch.mask] = number
+            scored = replace(entry, window=one.window, score=round(one.score, 6))
+            entries.append(
+                _coco_entry(scored, one.patch, source, ids.shape) | {"instance_id": number}
+            )
+        probabilities = joint_probabilities(found, ids.shape) if self.probabilities else None
+        return Prediction(ids, probabilities, entries=entries)
 
 
 def _coco_entry(detection: Detection, patch: Patch, source: Path, shape: tuple[int, ...]) -> Row:

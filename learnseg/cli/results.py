@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from learnseg.cli.options import Format
-from learnseg.cli.predictors import Prediction, Predictor, Strengths
+from learnseg.cli.predictors import FoundObjects, Prediction, Predictor, Strengths
 from learnseg.grouping.linking import Linker
 from learnseg.io import write_image, write_ucm
 from learnseg.io.coco import RESULTS, coco_result, encode_mask
@@ -66,13 +66,18 @@ class ResultWriter:
 
     def __init__(self, command: str, source: Input, predictor: Predictor, drafts: Path) -> None:
         self.command, self.source, self.predictor, self.drafts = command, source, predictor, drafts
-        self.found_something = False
+        self.found_something, self._seen_ids = False, {0}
         self._layers = self._plan_layers()
         self._linker, self._number, self._counted = Linker(), 0, 0
         # Classes and areas lie scattered, and get a row each whatever their number of pieces.
         self._scattered = bool(predictor.classes) or isinstance(predictor, Strengths)
         self._entries: list[Row] = []
         self._rows: list[Row] = []
+
+    @property
+    def n_objects(self) -> int:
+        """How many objects a finder has found. One that goes on through slices counts once."""
+        return len(self._seen_ids) - 1
 
     def names_and_keys(self) -> tuple[list[str], list[str]]:
         """Its files, with any hierarchies that would go stale, and its names in shared tables."""
@@ -94,6 +99,8 @@ class ResultWriter:
             one.found.map[one.missing] = -1 if self.predictor.classes else 0
         if self.predictor.links and self.source.form.axes:
             one = one._replace(found=self._linked(one.found))
+        if isinstance(self.predictor, FoundObjects):
+            self._seen_ids.update(np.unique(one.found.map).tolist())
         self.found_something |= bool(self._marked(one).any())
         for folder, draw, tiff in self._layers:
             if tiff:

@@ -23,7 +23,7 @@ def segment(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="Gets a map for each input.")
     ],
-    model: Annotated[str, model_option("segment")],
+    model: Annotated[str | None, model_option("segment")] = None,
     window: Annotated[
         list[str] | None,
         typer.Option(metavar="X0,Y0,X1,Y1", help="In pixels, for every image; may be repeated."),
@@ -37,21 +37,37 @@ def segment(
     scheduler: options.Scheduler = None,
     jobs: options.Jobs = -1,
 ) -> None:
-    """Segment each image into classes or instances, or cut out the object in each window."""
+    """Segment images into classes or instances, find objects, or cut them from windows."""
     from learnseg.cli.batch import Batch, recipe_of
-    from learnseg.cli.predictors import ClassMaps, InstanceMaps, Predictor, WindowMasks
+    from learnseg.cli.predictors import (
+        ClassMaps,
+        FoundObjects,
+        InstanceMaps,
+        Predictor,
+        WindowMasks,
+    )
     from learnseg.io.outputs import content_digest
-    from learnseg.registry import KINDS, kind_of
+    from learnseg.registry import KINDS, METHODS, kind_of
 
     if window and windows:
         raise typer.BadParameter("give either --window or --windows")
-    source = WindowSource(windows, annotations, categories, min_score)
+    if model is None and not ((window or windows) and "object" in METHODS):
+        raise typer.BadParameter(
+            "name one, or give --window or --windows to cut out any object", param_hint="--model"
+        )
     given, asked = [parse_window(text) for text in window or []], set(formats or ())
-    batch = Batch("segment", inputs, output, asked)
-    segmenter = load_for("segment", model)
+    segmenter = load_for("segment", model := model or "object")
+    finding = not (window or windows) and getattr(segmenter, "finder_", None) is not None
+    if not (window or windows or finding) and getattr(segmenter, "needs_window_", False):
+        raise ValueError(f"{model} cuts an object out of a window; give --window or --windows")
+    source = WindowSource(windows, annotations, categories, min_score, finding)
+    batch = Batch("segment", inputs, output, asked, [Format.COCO] * (finding and not asked))
     kind, probabilities = kind_of(segmenter) or "", Format.PROBABILITIES in asked
     predictor: Predictor
-    if kind == "objects":
+    if finding:
+        entries = source.identify(batch.slices())
+        predictor = FoundObjects(segmenter, probabilities, min_score, *entries)
+    elif kind == "objects":
         # A PNG's ids are the rows of the file of windows. Other formats follow objects instead.
         linked = bool(windows) and Format.PNG not in asked
         numbered = bool(windows) or len(given) > 1
@@ -74,7 +90,10 @@ def segment(
         say(f"warning: images without a window get an empty mask: {some_of(names)}")
     for error in errors:
         say(f"error: {error}")
-    batch.run("Segmenting", jobs, scheduler, found, known_empty=bare)
+    batch.run("Segmenting", jobs, scheduler, found, known_empty=batch.inputs if finding else bare)
+    for one in batch.inputs if finding else ():
+        if (count := batch.n_objects.get(one)) is not None:
+            print(f"{one.file.name}: {count} object{'s' * (count != 1)}")
     if batch.finished:
         empty = f" ({batch.n_empty} empty)" if batch.n_empty else ""
         print(

@@ -17,7 +17,7 @@ from learnseg._parallel import blocks, thread_count
 from learnseg._progress import track
 from learnseg._temporaries import scratch_folder
 from learnseg.cli.options import Format
-from learnseg.cli.predictors import Prediction, Predictor, WindowMasks
+from learnseg.cli.predictors import FoundObjects, Prediction, Predictor, WindowMasks
 from learnseg.cli.results import Input, ResultWriter, Slice
 from learnseg.io.forms import TILE
 from learnseg.io.measurements import measure_regions, pool_rows
@@ -111,7 +111,7 @@ class SlideWriter(ResultWriter):
 
 
 def _refuse_whole_work(source: Input, predictor: Predictor) -> None:
-    if isinstance(predictor, WindowMasks):
+    if isinstance(predictor, WindowMasks | FoundObjects):
         raise ValueError("a model of one object needs an image that fits in memory; crop it first")
     asked = [f"--format {one}" for one in sorted(_WHOLE_FORMATS & {*source.formats})]
     if asked := asked + ["--regions"] * getattr(predictor, "regions", False):

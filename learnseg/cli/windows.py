@@ -31,7 +31,11 @@ Categories = Annotated[
     typer.Option("--category", metavar="NAME|ID", help="Keep these windows; may be repeated."),
 ]
 MinScore = Annotated[
-    float | None, typer.Option(metavar="SCORE", help="Keep windows that score at least this.")
+    float | None,
+    typer.Option(
+        metavar="SCORE",
+        help="Keep windows, or objects that are found, that score at least this.",
+    ),
 ]
 
 
@@ -43,12 +47,35 @@ class WindowSource:
     annotations: Path | None
     categories: list[str] | None
     min_score: float | None
+    finding: bool = False  # Whether a model finds the windows, to which the rest then applies.
 
     def __post_init__(self) -> None:
-        if self.file is None and (
-            self.annotations or self.categories or self.min_score is not None
-        ):
+        filtered = self.annotations or self.categories or self.min_score is not None
+        if filtered and self.file is None and not self.finding:
             raise typer.BadParameter("--annotations, --category and --min-score need --windows")
+        if self.finding and len(self.categories or ()) > 1:
+            raise typer.BadParameter("a model finds one class", param_hint="--category")
+        if self.finding and self.min_score is not None and not 0 < self.min_score < 1:
+            raise typer.BadParameter("it must be over 0 and under 1", param_hint="--min-score")
+
+    def identify(self, images: Collection[Path]) -> tuple[dict[Path, "Detection"], "Detection"]:
+        """What found objects' COCO entries say of each annotated image, and of any other."""
+        from learnseg.io.coco import read_coco_index
+        from learnseg.io.windows import Detection
+
+        plain = Detection(
+            "", str(self.annotations), category=next(iter(self.categories or ()), None)
+        )
+        if self.annotations is None:
+            return {}, plain
+        index, owners = read_coco_index(self.annotations), {str(one): one for one in images}
+        if index.categories and index.with_category(plain).category_id is None:
+            names = some_of([one["name"] for one in index.categories.values()])
+            raise ValueError(
+                f"say with --category which class of {self.annotations} it finds: {names}"
+            )
+        rows = _with_ids([replace(plain, image=n) for n in owners], owners, index, Path())
+        return dict(zip(owners.values(), rows, strict=True)), plain
 
     def read(self, images: Collection[Path]) -> tuple[dict[Path, list["Detection"]], list[str]]:
         """Return each image's windows, and the errors of entries that belong to no image."""

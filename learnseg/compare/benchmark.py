@@ -22,6 +22,7 @@ from learnseg.fingerprints import Fingerprints, merge_groups, seen_error
 from learnseg.grouping import segment_regions
 from learnseg.io import read_image, read_labels, read_prediction, read_regions
 from learnseg.io.clips import Clip
+from learnseg.io.coco import RESULTS, read_scored_masks
 from learnseg.io.decoding import with_slices
 from learnseg.io.digests import digest
 from learnseg.io.files import PathLike
@@ -39,6 +40,7 @@ from learnseg.metrics import Protocol, resolve_protocol
 from learnseg.metrics.boundaries import count_image
 from learnseg.metrics.classes import count_classes
 from learnseg.metrics.counts import is_segmentation_list
+from learnseg.metrics.detections import TrueObjects, count_detections, scored_masks
 from learnseg.metrics.instances import count_instances
 from learnseg.metrics.protocols import Tolerance, as_applied, implied_target
 
@@ -264,10 +266,12 @@ class Scoring:
             counts = {"confusion": count_classes(prediction, item.truth, self.classes)}
         elif self.task == "instances":
             counts = count_instances(prediction, item.truth, self.target)._asdict()
+        elif self.task == "detections":
+            counts = count_detections(prediction, TrueObjects.of(item.truth))._asdict()
         else:
             counts = TASKS[self.task].count(prediction, item.truth, target=self.target, **settings)
-        is_map = not is_segmentation_list(prediction)
         if self.regions:
+            is_map = not is_segmentation_list(prediction)
             if regions is None:
                 regions = segment_regions(prediction) if is_map else prediction
             truth = item.truth if item.segmentations is None else item.segmentations
@@ -298,7 +302,10 @@ class DataDigests:
             truth = part({index: label}, files.ignore, files.windows)
             legend = legend_of(label[0] if isinstance(label, list) else label)
             chosen = [as_classes(legend.options.categories), as_classes(legend.options.void)]
-            if files.task == "instances":  # No count would show that the background differs.
+            if files.task in (
+                "instances",
+                "detections",
+            ):  # No count would show that the background differs.
                 chosen += filter(None, [as_classes(legend.options.background)])
             truth = digest(truth, chosen) if any(chosen) else truth
             read = None if data.labels is files.labels else part(data.labels, data.ignore)
@@ -314,13 +321,21 @@ class PredictionFolder:
     """Someone else's predictions, one file an item. Other files are left alone."""
 
     def __init__(self, folder: Path, ids: Sequence[str], scoring: Scoring) -> None:
+        self.hierarchies: list[Path] = []
+        if scoring.task == "detections":
+            # Only the maps beside the results, if there are any, tell whether a model saw an image.
+            self.maps = [
+                (some or [folder / RESULTS.name])[0] for some in _files_by_item(folder, ids)
+            ]
+            found = read_scored_masks(folder, ids, others=True)
+            self._contents: Sequence[Any] = LazySequence(scored_masks, found)
+            return
         self.maps, regions = _one_each(folder, ids), scoring.regions
-        self._contents: Sequence[Any] = LazySequence(read_prediction, self.maps)
+        self._contents = LazySequence(read_prediction, self.maps)
         if scoring.target in AREA_TARGETS:
             self._contents = area_maps(LazySequence(read_area_prediction, self.maps))
         elif scoring.task in LABEL_TASKS:
             self._contents = LazySequence(read_labels, self.maps)
-        self.hierarchies: list[Path] = []
         if regions and (folder / HIERARCHY_FOLDER).is_dir():
             self.hierarchies = _one_each(folder / HIERARCHY_FOLDER, ids)
         elif regions and all(map(is_matlab, self.maps)):

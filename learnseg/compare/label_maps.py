@@ -11,6 +11,7 @@ from learnseg.datasets import Dataset
 from learnseg.labels import VOID, Classes
 from learnseg.labels.objects import predicted_objects, read_objects
 from learnseg.metrics.classes import predicted_classes, read_true_classes
+from learnseg.metrics.detections import sure_ids
 from learnseg.metrics.instances import matched_ids
 
 Colour = tuple[int, ...]
@@ -34,7 +35,8 @@ class LabelTruth(NamedTuple):
     @classmethod
     def of(cls, data: Dataset, task: str, target: str) -> "LabelTruth":
         """Read the labels of a data set."""
-        if task == "instances":
+        if task != "classes":
+            target = "objects" if task == "detections" else target
             return cls(*read_objects(data.labels, data.ignore, target, data.ids))
         classes, indices = read_true_classes(data.labels, data.ignore, None, data.ids)
         return cls(indices, task, classes)
@@ -54,7 +56,8 @@ class LabelTruth(NamedTuple):
         if self.classes is not None:
             found = np.where(truth == VOID, VOID, predicted_classes(prediction, self.classes))
             return [_palette(self.classes)[one] for one in (truth, found)]
-        found = predicted_objects(prediction)
+        is_scored = isinstance(prediction, list)
+        found = sure_ids(prediction, truth.shape) if is_scored else predicted_objects(prediction)
         hit, right = matched_ids(found, truth, self.target)
         return [
             _objects(ids, matched, _OBJECT_KEY[wrong], truth == VOID)

@@ -187,7 +187,7 @@ class Report:
         if data is not None and self._predictions is not None:
             if run.task in LABEL_TASKS:
                 target = run.protocol.get("target", "auto")
-                truth = LabelTruth.of(for_label_task(data, run.task), run.task, target)
+                truth = LabelTruth.of(data := for_label_task(data, run.task), run.task, target)
             galleries = {
                 run.name: _best_and_worst(run, data, self._predictions, len(self.runs), truth)
                 for run in self.runs

@@ -82,8 +82,9 @@ def compare_methods(
         As in `load_dataset`.
     limit : int, optional
         Score only this many items, from the first.
-    task : {"boundaries", "areas", "masks", "classes", "instances"}, optional
+    task : {"boundaries", "areas", "masks", "classes", "instances", "detections"}, optional
         By default the data set's, or that of the methods if they find classes or instances.
+        "detections" gives no windows, and scores what is found by mask AP.
     target, protocol, tolerance, thresholds, ignore, crispness
         As in `evaluate_boundaries`; the target and protocol are by default the data set's.
     suppress : str, bool or dict, default "auto"

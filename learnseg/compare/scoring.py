@@ -33,6 +33,7 @@ from learnseg.labels import AREA_TARGETS
 from learnseg.labels.arrays import annotator_arrays
 from learnseg.metrics.classes import warn_about_values
 from learnseg.metrics.counts import is_segmentation_list
+from learnseg.metrics.detections import LOWEST_SCORE, scored_masks
 from learnseg.metrics.inputs import (
     MapTraits,
     as_soft_map,
@@ -154,7 +155,7 @@ class MethodScorer:
             counts[name] = np.array(column)
         if scoring.task == "boundaries" and not counts["truth"].any():
             raise ValueError("the truth marks no boundary in any image, so there is no recall")
-        if scoring.task == "instances" and not counts["n_true"].any():
+        if "n_true" in counts and not counts["n_true"].any():
             raise ValueError("the truth holds no object in any image, so there is no recall")
         if scoring.classes is not None:
             who = f"the predictions of {self.name}"
@@ -237,6 +238,8 @@ class _ItemScorer:
                 start = time.thread_time(), time.perf_counter()
                 found = self._call(given)
                 seconds = [time.thread_time() - start[0], time.perf_counter() - start[1]]
+                if self.scoring.task == "detections":
+                    return scored_masks(found), None, seconds
                 found = found if hasattr(found, "boundaries") else _copied(found)
         except (Exception, SystemExit) as error:
             raise ValueError(f"{item.id}: {type(error).__name__}: {error}") from error
@@ -249,6 +252,8 @@ class _ItemScorer:
     def _call(self, given: Any) -> Any:
         if not is_estimator(self.method):
             return self.method(given)
+        if self.scoring.task == "detections" and hasattr(self.method, "find"):
+            return self.method.find(given, min_score=LOWEST_SCORE)
         found = list(self.method.predict([given]))
         if len(found) != 1:
             raise ValueError(f"predict returned {len(found)} results for a list of one input")

@@ -12,6 +12,14 @@ from learnseg.labels.objects import read_objects
 from learnseg.metrics import BoundaryCounts, Protocol, count_matches, evaluate_classes
 from learnseg.metrics.boundaries import best_points, pool_table, rates
 from learnseg.metrics.classes import mean_iou
+from learnseg.metrics.detections import (
+    DetectionCounts,
+    TrueObjects,
+    count_detections,
+    pool_detections,
+    precision_and_recall,
+    scored_masks,
+)
 from learnseg.metrics.instances import InstanceCounts, count_instances, pool_instances
 from learnseg.metrics.masks import (
     CONTOUR_SCORES,
@@ -326,11 +334,53 @@ class Instances(Task):
         return np.where(objects, 2 * counts["matched"][:, 0] / np.maximum(objects, 1), 1)
 
 
+class Detections(Task):
+    """Objects of one class with scores, found with no windows, under COCO's mask AP."""
+
+    name, headline = "detections", "ap50"
+    titles: ClassVar = {"ap50": "Mask AP50", "ap": "Mask AP", "ap75": "Mask AP75"} | {
+        "recall": "Recall",
+        "union_iou": "Union IoU",
+    }
+    axes: ClassVar = dict.fromkeys(DetectionCounts._fields, 1) | dict.fromkeys(
+        ("scores", "hits", "false_alarms"), 2
+    )
+
+    def count(
+        self,
+        prediction: Any,
+        truth: Any,
+        *,
+        protocol: Protocol = _BSDS,
+        target: str = "objects",
+        ignore: Any = None,
+    ) -> dict[str, Any]:
+        ids = read_objects([truth], [ignore], "objects")[0][0]
+        return count_detections(scored_masks(prediction), TrueObjects.of(ids))._asdict()
+
+    def scores(self, counts: Counts) -> dict[str, float]:
+        pooled = pool_detections(counts)
+        return {name: pooled[name] for name in self.titles}
+
+    def item_scores(self, counts: Counts) -> NDArray:
+        # Where there is no object, there is no AP: finding nothing scores 1, and anything else 0.
+        items = [
+            {name: rows[[i]] for name, rows in counts.items()} for i in range(len(counts["hits"]))
+        ]
+        ap50 = [pool_detections(item)["ap50"] for item in items]
+        return np.where(counts["n_true"], ap50, counts["union_iou"])
+
+    def curve(self, counts: Counts) -> Curve:
+        precision, recall = (np.append(0, rows[0])[::-1] for rows in precision_and_recall(counts))
+        return Curve(recall, precision, 2 * recall * precision / (recall + precision + 1e-12))
+
+
 def _rows(counts: Counts, names: Mapping[str, int]) -> NDArray:
     return np.column_stack([counts[name] for name in names])
 
 
 BOUNDARIES = Boundaries()
 TASKS: dict[str, Task] = {
-    task.name: task for task in (BOUNDARIES, Areas(), Masks(), ClassMaps(), Instances())
+    task.name: task
+    for task in (BOUNDARIES, Areas(), Masks(), ClassMaps(), Instances(), Detections())
 }

@@ -8,10 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
+from learnseg._lazy import LazySequence
 from learnseg.compare.benchmark import Benchmark, DataDigests, with_options, with_target
 from learnseg.compare.methods import (
     NamedMethod,
@@ -23,7 +25,10 @@ from learnseg.compare.methods import (
 from learnseg.compare.resume import ResumeFolder, Trained, estimator_key
 from learnseg.compare.workers import Workers
 from learnseg.datasets import DATASETS, Dataset, load_dataset
+from learnseg.datasets.dataset import for_label_task
+from learnseg.features.geometry import mask_box
 from learnseg.fingerprints import Fingerprints
+from learnseg.labels.objects import read_objects
 
 logger = logging.getLogger("learnseg")
 
@@ -91,7 +96,10 @@ def open_training_data(
         if isinstance(train, Dataset)
         else _training_split(name, dataset, train, scored)
     )
-    data = with_target(data, scored.scoring.target, scored.scoring.task)
+    if scored.scoring.task == "detections":
+        data = _one_item_an_object(data)
+    else:
+        data = with_target(data, scored.scoring.target, scored.scoring.task)
     data = replace(data, segmentations=None)
     fingerprints = Fingerprints.of(data.images, scored.n_jobs)
     scored.check_unseen(f"{name} would be", fingerprints.contain(scored.fingerprints).tolist())
@@ -110,6 +118,26 @@ def with_threads(estimator: Any, n_jobs: int | None) -> Any:
     estimator = copy.copy(estimator)
     estimator.set_params(n_jobs=n_jobs)
     return estimator
+
+
+def _one_item_an_object(data: Dataset) -> Dataset:
+    """What a segmenter learns from: each object with its image and its tight window."""
+    if data.windows is not None:
+        return data
+    data = for_label_task(data, "detections")
+    maps = read_objects(data.labels, data.ignore, "objects", data.ids)[0]
+    objects = [
+        (item, number, mask_box(ids == number))
+        for item, ids in enumerate(maps)
+        for number in np.unique(ids[ids > 0])
+    ]
+    return Dataset(
+        data.name,
+        [f"{data.ids[item]}_{number}" for item, number, _ in objects],
+        LazySequence(lambda one: data.images[one[0]], objects),
+        LazySequence(lambda one: maps[one[0]] == one[1], objects),
+        windows=[window for *_, window in objects],
+    )
 
 
 def _training_split(name: str, dataset: Any, train: str | None, scored: Benchmark) -> Dataset:

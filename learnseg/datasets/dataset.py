@@ -15,7 +15,7 @@ from learnseg.metrics.protocols import DEFAULT_PROTOCOL, Protocol
 
 Window = tuple[int, int, int, int]
 
-_TASKS = ("boundaries", "areas", "masks", "classes", "instances")
+_TASKS = ("boundaries", "areas", "masks", "classes", "instances", "detections")
 _PER_ITEM = (
     *("images", "labels", "ignore", "segmentations", "instances"),
     *("windows", "clips", "masks", "disparities", "groups"),
@@ -45,9 +45,10 @@ class Dataset:
         For each item a mask of pixels to leave out, or None.
     segmentations : sequence or None
         For each image its annotators' regions, if the set has them beside its labels.
-    task : {"boundaries", "areas", "masks", "classes", "instances"} or None
-        What is predicted: thin lines, a class's pixels, one object's mask, every pixel's class, or
-        numbered objects. None if the target is "auto", as only the labels can then tell.
+    task : {"boundaries", "areas", "masks", "classes", "instances", "detections"} or None
+        What is predicted: thin lines, a class's pixels, one object's mask, every pixel's class,
+        numbered objects, or objects with scores. None if the target is "auto", as only the labels
+        can then tell.
     split : str or None
         None if the data is not divided into training and test items.
     protocol : Protocol
@@ -61,7 +62,8 @@ class Dataset:
     disparities : sequence of ndarray, or None
         Each reference view's disparity with its holes filled; larger is nearer (Middlebury).
     instances : sequence of ndarray, or None
-        The labels of the task "instances", if the set has them beside its classes.
+        The labels of the task "instances", if the set has them beside its classes. In a set with
+        windows, all the objects of each item's photograph; those that are no item are void.
     window_kind : {"tight", "loose"}
         Whether the windows err as a detector's would. Records note it.
     groups : sequence or None
@@ -132,17 +134,30 @@ class Dataset:
 
 
 def for_label_task(data: Dataset, task: str) -> Dataset:
-    """Return the data with the labels of the task "classes" or "instances"."""
+    """Return the data with the labels of the task "classes", "instances" or "detections"."""
+    if task == "detections" and data.windows is not None and data.instances is not None:
+        # An object's id is its photograph's, then its own number.
+        last = {item.rpartition("_")[0]: index for index, item in enumerate(data.ids)}
+        data = replace(data.subset(last.values()), ids=list(last), windows=None)
+    elif task == "detections" and data.task == "masks":
+        data = replace(data, instances=LazySequence(numbered_objects, data.labels))
     if data.windows is not None:
         raise ValueError(f"{data.name} labels one object at a time, but {task} need all labelled")
-    if task == "instances" and data.instances is not None:
+    if task != "classes" and data.instances is not None:
         return replace(data, labels=data.instances, task=task)
-    if task == "instances" and data.task == "classes":
+    if task != "classes" and data.task == "classes":
         raise ValueError(f"{data.name} labels classes in this split, and no instances")
     if task == "classes" and data.class_names:
         named = partial(with_legend, names=data.class_names)
         return replace(data, labels=LazySequence(named, data.labels), task=task)
     return replace(data, task=task)
+
+
+def numbered_objects(ids: np.ndarray) -> np.ndarray:
+    """Mark ids as final: each is one object however many pieces it has, and negatives are void."""
+    numbers = np.asarray(ids, np.int16)
+    objects = dict.fromkeys(range(1, numbers.max() + 1), "object")
+    return with_legend(numbers, objects=objects, has_void=True, has_background=True)
 
 
 @dataclass(frozen=True)

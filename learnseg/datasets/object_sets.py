@@ -1,6 +1,7 @@
 """Public sets of objects: ECSSD, Penn-Fudan, Graz-02 cars, Weizmann horses and MSRC cows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 from PIL import Image
 
 from learnseg._lazy import LazySequence
-from learnseg.datasets.dataset import Dataset, Window
+from learnseg.datasets.dataset import Dataset, Window, numbered_objects
 from learnseg.datasets.manifest import Manifest, files_named
 from learnseg.io import read_image, read_labels
 from learnseg.io.files import reading
+from learnseg.io.legend import VOID
 from learnseg.io.matlab import read_variables
 from learnseg.labels import marked_pixels
 
@@ -30,6 +32,19 @@ def read_instance(instance: tuple[Path, int]) -> np.ndarray:
             f"{file} has no pixel of value {number}; it is not the data set's own mask"
         )
     return mask
+
+
+def read_photograph(instances: list[tuple[Path, int]]) -> np.ndarray:
+    """Number these objects of a photograph. All else that its mask files mark is void."""
+    first = instances[0][0]
+    # Graz-02 has a file for each car, and Penn-Fudan one for all.
+    files = first.parent.glob(first.name.partition(".")[0] + ".mask.*")
+    ids = np.where(
+        np.any([np.asarray(read_labels(f)) > 0 for f in {first, *files}], axis=0), VOID, 0
+    )
+    for number, instance in enumerate(instances, 1):
+        ids[read_instance(instance)] = number
+    return numbered_objects(ids)
 
 
 _COW_CLASS = 4
@@ -91,15 +106,14 @@ def load_pedestrians(manifest: Manifest, folder: Path, split: str, loose: bool =
     images = files_named(folder / "PNGImages", [row["image"] for row in rows])
     masks = files_named(folder / "PedMasks", [f"{row['image']}_mask" for row in rows])
     instances = [(mask, int(row["instance"])) for mask, row in zip(masks, rows, strict=True)]
-    return _objects(manifest.name, rows, images, LazySequence(read_instance, instances), loose)
+    return _numbered(manifest.name, rows, images, instances, loose)
 
 
 def load_cars(manifest: Manifest, folder: Path, split: str, loose: bool = False) -> Dataset:
     rows = manifest.rows(split)
     images = files_named(folder, [f"{row['image']}.image" for row in rows])
     masks = files_named(folder, [f"{row['image']}.mask.{row['instance']}" for row in rows])
-    labels = LazySequence(read_instance, [(mask, _VISIBLE) for mask in masks])
-    return _objects(manifest.name, rows, images, labels, loose)
+    return _numbered(manifest.name, rows, images, [(mask, _VISIBLE) for mask in masks], loose)
 
 
 def load_ecssd(manifest: Manifest, folder: Path, split: str, loose: bool = False) -> Dataset:
@@ -108,6 +122,21 @@ def load_ecssd(manifest: Manifest, folder: Path, split: str, loose: bool = False
     masks = folder / ("masks" if (folder / "masks").is_dir() else "ground_truth_mask")
     labels = LazySequence(read_mask, files_named(masks, ids))
     return _objects(manifest.name, rows, files_named(folder / "images", ids), labels, loose)
+
+
+def _numbered(
+    name: str,
+    rows: list[dict[str, str]],
+    images: list[Path],
+    instances: list[tuple[Path, int]],
+    loose: bool,
+) -> Dataset:
+    """A set in which a photograph may hold several objects."""
+    together: dict[Path, list[tuple[Path, int]]] = {}
+    for image, instance in zip(images, instances, strict=True):
+        together.setdefault(image, []).append(instance)
+    data = _objects(name, rows, images, LazySequence(read_instance, instances), loose)
+    return replace(data, instances=LazySequence(read_photograph, [together[i] for i in images]))
 
 
 def _objects(

@@ -12,12 +12,16 @@ from typing import Any
 import numpy as np
 
 from learnseg.io.files import PathLike, atomic_write, file_version, naming, read_json, reading
-from learnseg.io.folders import stem_key
+from learnseg.io.folders import name_key, stem_key
+from learnseg.io.legend import ask
 from learnseg.io.outputs import Table
 from learnseg.io.shapes import Drawing, Shape, box_around, polygon_mask, run_mask
 from learnseg.io.windows import Detection, match_names
 
 _MARK = {"software": "learnseg"}
+
+# A mask as COCO's compressed run lengths.
+Runs = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,104 @@ def _read_catalogue(file: Path, version: object) -> _Catalogue | None:
                 )
             found.annotations.setdefault(str(_whole(one.get("image_id"))), []).append(one)
         return found
+
+
+def read_scored_masks(
+    results: Path, names: Sequence[str], others: bool = False
+) -> list[list[tuple[float, Runs]]]:
+    """Return the (score, mask) pairs of each named image. `others` allows results of more images.
+
+    `results` is a file of COCO results, or a folder that holds one as `segment` writes it.
+    """
+    file, entries = _scored_entries(results)
+    by_stem: dict[str, list[dict[str, Any]]] = {}
+    for one in entries:
+        name = str(one.get("file_name") or f"{one['image_id']}.png")
+        by_stem.setdefault(stem_key(Path(PureWindowsPath(name).name)), []).append(one)
+    stems = [name_key(name) for name in names]
+    if (strays := by_stem.keys() - stems) and not (others and by_stem.keys() & stems):
+        raise ValueError(f"{file} has results for the image {min(strays)}, which has no truth")
+    with naming(file):
+        _one_category(entries, None)
+        return [_scored(by_stem.get(stem, [])) for stem in stems]
+
+
+def read_coco_objects(
+    annotations: Path, results: Path, category: Any
+) -> tuple[dict[str, tuple[Any, ...]], list[list[tuple[float, Runs]]]]:
+    """Return one category's truth by image, as (size, objects, crowds), and the results."""
+    catalogue, (file, entries) = _catalogue(annotations), _scored_entries(results)
+    assert catalogue is not None
+    index = catalogue.index
+    everything = [one for some in catalogue.annotations.values() for one in some]
+    names = {str(_whole(one.get("category_id"))): "" for one in everything}
+    names |= {key: one["name"] for key, one in index.categories.items() if key in names}
+    wanted = {str(one).casefold() for one in np.ravel([] if category is None else category)}
+    chosen = [key for key, name in names.items() if not wanted or wanted & {key, name.casefold()}]
+    if len(chosen) != 1 or len(wanted) > 1:
+        choices = {name or key: f"for its objects of id {key}" for key, name in names.items()}
+        if not choices:
+            raise ValueError(f"{annotations} holds no object, so there is no recall")
+        ask("mask AP is for one category at a time", "category", dict(list(choices.items())[:5]))
+    found: dict[str, list[dict[str, Any]]] = {key: [] for key in index.images}
+    with naming(file):
+        for one in _one_category(entries, chosen[0]):
+            key = str(_whole(one["image_id"]))
+            # Without the annotation file, `segment` names an image by its stem.
+            if "file_name" in one and (image := listed_image(annotations, Path(one["file_name"]))):
+                key = str(image["id"])
+            if key not in found:
+                raise ValueError(f"it has results for the image {key}, which {annotations} lacks")
+            found[key].append(one)
+        # COCO's tools go through the images in the order of their ids, which breaks tied scores.
+        keys = sorted(found, key=lambda key: (len(key), key))
+        scored = [_scored(found[key]) for key in keys]
+    truth = {}
+    with naming(annotations):
+        for key in keys:
+            name, size = (
+                index.images[key]["file_name"],
+                index.with_image(Detection("", ""), key).size,
+            )
+            if size is None:
+                raise ValueError(f"it does not give the size of {name}")
+            kinds: tuple[list[Runs], list[Runs]] = [], []
+            for one in catalogue.annotations.get(key, []):
+                if str(_whole(one.get("category_id"))) == chosen[0]:
+                    if not one.get("segmentation"):
+                        raise ValueError(f"an object of {name} has a box, but no mask")
+                    mask = _segmentation_mask(one["segmentation"], size)
+                    kinds[one.get("iscrowd") in (1, "1")].append(encode_mask(mask, 0, 0, size))
+            truth[name if name not in truth else f"{name} ({key})"] = size, *kinds
+    return truth, scored
+
+
+def _scored_entries(results: Path) -> tuple[Path, list[dict[str, Any]]]:
+    with reading(results / RESULTS.name if results.is_dir() else results) as file:
+        entries = read_json(file)
+        if not isinstance(entries, list):
+            raise ValueError("not COCO results, which are a list of objects")
+        for number, one in enumerate(entries, 1):
+            runs = one.get("segmentation") if isinstance(one, dict) else None
+            if not (isinstance(runs, dict) and runs.keys() >= {"size", "counts"}):
+                raise ValueError(f'entry {number} has no "segmentation" in run lengths')
+            if "image_id" not in one or not _is_number(one.get("score")):
+                raise ValueError(f'entry {number} lacks its "image_id" or its "score"')
+        return file, entries
+
+
+def _one_category(entries: list[dict[str, Any]], wanted: str | None) -> list[dict[str, Any]]:
+    """A model of one class may give it any id. Of several, the truth's is kept."""
+    keys = [str(_whole(one.get("category_id"))) for one in entries]
+    if len(set(keys)) < 2:
+        return entries
+    if wanted is None:
+        raise ValueError("it has several categories; score it against a COCO annotation file")
+    return [one for one, key in zip(entries, keys, strict=True) if key == wanted]
+
+
+def _scored(entries: list[dict[str, Any]]) -> list[tuple[float, Runs]]:
+    return [(float(one["score"]), _compressed(one["segmentation"])) for one in entries]
 
 
 def _segmentation_mask(segmentation: Any, size: tuple[int, int]) -> np.ndarray:

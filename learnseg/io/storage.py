@@ -30,6 +30,7 @@ _PACKAGES = (
     "boosting",
     "edges",
     "segmenters",
+    "finding",
     "nicrf",
     "occlusion",
     "objcut",

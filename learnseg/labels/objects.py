@@ -19,7 +19,7 @@ from learnseg.labels.survey import Survey, as_classes
 from learnseg.labels.targets import line_pixels
 from learnseg.labels.values import marks, value_kind
 
-LABEL_TASKS = ("classes", "instances")
+LABEL_TASKS = ("classes", "instances", "detections")
 OBJECT_TARGETS = {
     "objects": "objects, one for each id or each piece of a mask",
     "membranes": "membranes, and each area that they enclose as a cell",
@@ -27,7 +27,7 @@ OBJECT_TARGETS = {
 
 
 def label_task(task: str | None, target: str) -> tuple[str | None, str]:
-    """Return "classes" or "instances" if the task or the target says so, and its own target."""
+    """Return one of `LABEL_TASKS` if the task or the target says so, and its own target."""
     implied = "instances" if target in OBJECT_TARGETS else target if target in LABEL_TASKS else None
     if not implied and task not in LABEL_TASKS:
         return None, target

@@ -12,6 +12,7 @@ from learnseg.metrics.classes import ClassScores, evaluate_classes
 from learnseg.metrics.contours import boundary_iou, davis_f
 from learnseg.metrics.counts import BoundaryCounts, BoundaryMatch, count_matches, match_boundaries
 from learnseg.metrics.davis import DavisScores, evaluate_davis
+from learnseg.metrics.detections import DetectionScores, evaluate_detections
 from learnseg.metrics.inputs import BoundaryMapWarning
 from learnseg.metrics.instances import InstanceScores, evaluate_instances
 from learnseg.metrics.masks import AreaScores, MaskScores, evaluate_areas, evaluate_masks
@@ -29,6 +30,7 @@ __all__ = [
     "ClassBoundaryScores",
     "ClassScores",
     "DavisScores",
+    "DetectionScores",
     "InstanceScores",
     "MaskScores",
     "OperatingPoint",
@@ -42,6 +44,7 @@ __all__ = [
     "evaluate_class_boundaries",
     "evaluate_classes",
     "evaluate_davis",
+    "evaluate_detections",
     "evaluate_instances",
     "evaluate_masks",
     "evaluate_regions",

@@ -29,8 +29,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state, check_scalar
 
-from learnseg._checks import check_ranges, require, require_table
+from learnseg._checks import check_ranges, check_sequence, require, require_table
 from learnseg.features.geometry import Box, as_box
+from learnseg.finding import FindingSegmenter
 from learnseg.inference import Result
 from learnseg.io.cache import CacheLike
 from learnseg.nicrf.crf import NEIGHBOURHOODS, PairTables, TermWeights, solve
@@ -40,9 +41,9 @@ from learnseg.nicrf.unaries import Settings, Unaries, UnaryMap, relative_box
 from learnseg.persistence import Saveable
 from learnseg.pixels.classifier import Stage
 from learnseg.pixels.input_format import InputFormat
-from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.objects import fingerprints_of, training_objects
-from learnseg.segmenters.windows import CanonicalWindow, check_window, shifted_and_scaled
+from learnseg.segmenters.base import Patch
+from learnseg.segmenters.objects import fingerprints_of, have_windows, training_objects
+from learnseg.segmenters.windows import CanonicalWindow, shifted_and_scaled
 
 
 def segment_window(model: "NICRF", pixels: np.ndarray, window: Box) -> tuple[Patch, "Candidate"]:
@@ -79,7 +80,7 @@ _RANGES = {
 }
 
 
-class NICRF(Segmenter, Saveable):
+class NICRF(FindingSegmenter, Saveable):
     """Segment objects of one class with a CRF whose terms are learned for each place in a window.
 
     `NICRF()` is the accurate configuration, and `NICRF.paper()` the published method. A parameter
@@ -117,6 +118,9 @@ class NICRF(Segmenter, Saveable):
     search_steps : int, default 2
         The most moves of the window; 0 keeps the given one. Pixel unaries move it once, and refuse
         more than the default. If they were fitted with 0, they cannot move it.
+    finder : bool, default True
+        Whether a model that is trained on windows also learns to `find` its objects. Without that
+        it refuses an image with no window. Under 2,000 `n_samples`, the finder gets fewer too.
     backbone : str, path, callable or Backbone, optional
         A frozen network whose features are one more view; see `learnseg.backbones.Backbone`. Only
         for pixel unaries.
@@ -178,6 +182,7 @@ class NICRF(Segmenter, Saveable):
         distance_decay: float = 1.0,
         n_iterations: int = 6,
         search_steps: int = 2,
+        finder: bool = True,
         backbone: Any = None,
         device: str = "cpu",
         cache: CacheLike = None,
@@ -196,6 +201,7 @@ class NICRF(Segmenter, Saveable):
         self.distance_decay = distance_decay
         self.n_iterations = n_iterations
         self.search_steps = search_steps
+        self.finder = finder
         self.backbone = backbone
         self.device = device
         self.cache = cache
@@ -237,6 +243,7 @@ class NICRF(Segmenter, Saveable):
         self
         """
         self.check_parameters()
+        inputs = check_sequence(inputs, "inputs")
         objects, input_format = training_objects(inputs, masks)
         seed = int(check_random_state(self.random_state).randint(2**31))
 
@@ -254,6 +261,9 @@ class NICRF(Segmenter, Saveable):
         self.usual_box_, self.unaries_ = training.usual_box, unaries
         self.pairs_, self.weights_, self.refinement_ = pairs, weights, refinement
         self.seen_ = fingerprints_of(objects)
+        self.needs_window_, self.finder_ = have_windows(inputs), None
+        if self.needs_window_ and self.finder:
+            self.finder_ = self._learn_finder(objects, min(self.n_samples / 2000, 1), seed)
         return self
 
     def analyze(self, image: Any, window: Any = None) -> "WindowAnalysis":
@@ -263,14 +273,14 @@ class NICRF(Segmenter, Saveable):
         ----------
         image : (H, W) or (H, W, C) array
         window : (x0, y0, x1, y1), optional
-            By default the whole image.
+            A model that learned from whole images needs none.
 
         Returns
         -------
         WindowAnalysis
         """
         pixels = self.prepare_image(image)
-        patch, best = segment_window(self, pixels, check_window(window, pixels.shape))
+        patch, best = segment_window(self, pixels, self._window(window, pixels.shape))
         maps = patch.whole_mask(pixels.shape), patch.whole_map(pixels.shape), best.log_odds
         return WindowAnalysis(*maps, best.unary.window, best.likelihood, best.result)
 
@@ -296,7 +306,7 @@ class NICRF(Segmenter, Saveable):
 
     def check_parameters(self) -> None:
         check_ranges(self, _RANGES)
-        for name in "inhomogeneous", "monotonic":
+        for name in "inhomogeneous", "monotonic", "finder":
             check_scalar(getattr(self, name), name, (bool, np.bool_))
         require(self.unaries in tuple(_UNARIES), 'unaries must be "pixels" or "edgelets"')
         require(self.edgelets in ("adaptive", "fixed"), 'edgelets must be "adaptive" or "fixed"')
@@ -307,6 +317,7 @@ class NICRF(Segmenter, Saveable):
             require(value == _DEFAULTS[name], f"{name}={value!r} has no effect {reason}")
 
     def check_fitted_state(self) -> None:
+        self._check_finder()
         kinds: list[Any] = [InputFormat, CanonicalWindow, np.ndarray, tuple(_UNARIES.values())]
         kinds += [PairTables, TermWeights, Stage | None]
         for name, kind in zip(self.fitted_attributes, kinds, strict=True):

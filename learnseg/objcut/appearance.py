@@ -99,7 +99,7 @@ class PixelAppearance(Appearance):
     @classmethod
     def fit(cls, objects: Sequence[TrainingObject], **settings: Any) -> Appearance:
         inputs = [(one.pixels, one.window) for one in objects]
-        return cls(NICRF(**settings).fit(inputs, [one.mask for one in objects]))
+        return cls(NICRF(finder=False, **settings).fit(inputs, [one.mask for one in objects]))
 
     def predict(self, pixels: np.ndarray, box: Box) -> Views:
         """Classify the mirror image, then the image itself in the box of that mask, and average."""

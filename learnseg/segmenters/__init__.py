@@ -1,8 +1,9 @@
 """What object segmenters share: windows, training objects, the base class and two baselines."""
 
-from learnseg.segmenters.base import Patch, Segmenter, draw_overlay
+from learnseg.segmenters.base import Patch, Segmenter
 from learnseg.segmenters.baselines import GrabCut, MeanMask
 from learnseg.segmenters.objects import TrainingObject, training_objects
+from learnseg.segmenters.overlay import draw_overlay
 from learnseg.segmenters.seeds import segment_from_seeds
 from learnseg.segmenters.windows import MAX_WINDOWS, check_window
 

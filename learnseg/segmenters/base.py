@@ -1,8 +1,7 @@
-"""The base of the object segmenters, and the masks, instance maps and pictures that they give."""
+"""The base of the object segmenters, and the masks and instance maps that they give."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from colorsys import hsv_to_rgb
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +13,7 @@ from learnseg._checks import check_sequence
 from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.features.geometry import Box
-from learnseg.features.intensity import fit_window, to_uint8
 from learnseg.fingerprints import check_score
-from learnseg.labels import region_borders
 from learnseg.metrics.masks import mask_iou
 from learnseg.pixels.input_format import InputFormat
 from learnseg.segmenters.objects import check_pairing, images_of, naming_object, object_mask
@@ -24,8 +21,6 @@ from learnseg.segmenters.windows import check_window, check_windows, split_input
 
 # The probability that a contested pixel loses by lying at a window's side and not at its centre.
 _OFF_CENTRE = 0.25
-# Steps of this size around the circle of hues keep any few successive colours apart.
-_GOLDEN = 0.618034
 
 
 class Segmenter(BaseEstimator, ABC):
@@ -40,6 +35,8 @@ class Segmenter(BaseEstimator, ABC):
     ----------
     input_format_ : InputFormat
         The training images' channels and range of values.
+    needs_window_ : bool
+        Whether it learned from tight windows, so that a whole image cannot stand in for one.
     n_jobs : int or None
         How many windows are segmented at once: one, unless the subclass has this parameter.
 
@@ -63,6 +60,7 @@ class Segmenter(BaseEstimator, ABC):
 
     n_jobs: int | None = 1
     input_format_: InputFormat
+    needs_window_ = False
 
     @abstractmethod
     def predict_patch(self, pixels: np.ndarray, window: Box) -> "Patch":
@@ -102,15 +100,15 @@ class Segmenter(BaseEstimator, ABC):
         ----------
         image : (H, W) or (H, W, C) array
         window : (x0, y0, x1, y1), optional
-            By default the whole image.
+            Without one, a model that can `find` objects returns them all, and one that needs
+            windows refuses. Any other takes the whole image as the window.
 
         Returns
         -------
         (H, W) bool array
         """
         pixels = self.prepare_image(image)
-        patch = self.predict_patch(pixels, check_window(window, pixels.shape))
-        return patch.whole_mask(pixels.shape)
+        return self._patch(pixels, window).whole_mask(pixels.shape)
 
     def segment_proba(self, image: Any, window: Any = None) -> np.ndarray:
         """Return each pixel's probability of being the object's, which `segment` cuts at 0.5.
@@ -119,15 +117,14 @@ class Segmenter(BaseEstimator, ABC):
         ----------
         image : (H, W) or (H, W, C) array
         window : (x0, y0, x1, y1), optional
-            By default the whole image.
+            As in `segment`.
 
         Returns
         -------
         (H, W) float32 array
         """
         pixels = self.prepare_image(image)
-        patch = self.predict_patch(pixels, check_window(window, pixels.shape))
-        return patch.whole_map(pixels.shape)
+        return self._patch(pixels, window).whole_map(pixels.shape)
 
     def segment_patches(self, image: Any, windows: Any) -> Iterator["Patch"]:
         """Yield each window's own `Patch`, in order. They may overlap.
@@ -208,6 +205,18 @@ class Segmenter(BaseEstimator, ABC):
         check_score(self, images_of(inputs), allow_seen)
         return float(np.mean(overlaps))
 
+    def _window(self, window: Any, shape: tuple[int, ...]) -> Box:
+        """Check a window, or let the whole image stand in for it if this model allows that."""
+        if window is None and self.needs_window_:
+            raise ValueError(
+                "this model cuts an object out of a window, and none was given; for an object "
+                f"that fills the image, give the window (0, 0, {shape[1]}, {shape[0]})"
+            )
+        return check_window(window, shape)
+
+    def _patch(self, pixels: np.ndarray, window: Any) -> "Patch":
+        return self.predict_patch(pixels, self._window(window, pixels.shape))
+
     def _patches(self, pixels: np.ndarray, windows: list[Box]) -> Iterator["Patch"]:
         n_jobs = self.n_jobs if len(windows) > 1 else 1
         return thread_map(lambda window: self.predict_patch(pixels, window), windows, n_jobs)
@@ -286,36 +295,6 @@ def instance_map(
         won = patch.mask & ((owners == 0) | (claim > rivals))
         owners[won], rivals[won] = index + 1, claim[won]
     return instances
-
-
-def draw_overlay(image: np.ndarray, instances: np.ndarray) -> np.ndarray:
-    """Return an RGB uint8 image in which each instance, or a mask, is tinted and outlined.
-
-    Parameters
-    ----------
-    image : (H, W) or (H, W, C) array
-    instances : (H, W) int or bool array
-        0 for the background, as `segment_instances` and `segment` give it.
-
-    Returns
-    -------
-    (H, W, 3) uint8 array
-
-    Examples
-    --------
-    >>> draw_overlay(np.zeros((8, 8), np.uint8), np.eye(8, dtype=bool)).shape
-    (8, 8, 3)
-    """
-    pixels = to_uint8(image, fit_window([image]))
-    picture = pixels[..., [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]]
-    inside = instances > 0
-    ids = instances[inside].astype(int)
-    hues = np.arange(ids.max(initial=1)) * _GOLDEN % 1
-    colours = np.array([hsv_to_rgb(hue, 0.9, 255) for hue in hues], np.uint8)[ids - 1]
-    # Borders are marked on one side only; turning the map gives the other.
-    outline = region_borders(instances) | region_borders(instances[::-1, ::-1])[::-1, ::-1]
-    picture[inside] = np.where(outline[inside, None], colours, picture[inside] // 2 + colours // 2)
-    return picture
 
 
 def _claim(patch: Patch, window: Box) -> np.ndarray:

@@ -9,12 +9,12 @@ import numpy as np
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from learnseg._checks import check_image, require
+from learnseg._checks import check_image, check_sequence, require
 from learnseg.features.geometry import Box, pixel_spans
 from learnseg.persistence import Saveable
 from learnseg.pixels.input_format import InputFormat
 from learnseg.segmenters.base import Patch, Segmenter
-from learnseg.segmenters.objects import fingerprints_of, training_objects
+from learnseg.segmenters.objects import fingerprints_of, have_windows, training_objects
 from learnseg.segmenters.windows import CanonicalWindow, widened
 
 # The background that GrabCut sees, as shares of the window's width and height.
@@ -125,11 +125,12 @@ class MeanMask(Segmenter, Saveable):
         -------
         self
         """
+        inputs = check_sequence(inputs, "inputs")
         objects, _ = training_objects(inputs, masks)
         grid = CanonicalWindow.around([one.window for one in objects], _CELLS)
         total = sum((grid.crop(one.mask, one.window) for one in objects), np.zeros(grid.shape))
         self.frame_, self.mean_ = grid, (total / len(objects)).clip(0, 1).astype(np.float32)
-        self.seen_ = fingerprints_of(objects)
+        self.seen_, self.needs_window_ = fingerprints_of(objects), have_windows(inputs)
         return self
 
     def check_fitted_state(self) -> None:

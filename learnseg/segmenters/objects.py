@@ -51,7 +51,7 @@ class TrainingObject:
 
 
 def training_objects(
-    inputs: Sequence[Any], masks: Sequence[Any]
+    inputs: Sequence[Any], masks: Sequence[Any], input_format: InputFormat | None = None
 ) -> tuple[Sequence[TrainingObject], InputFormat]:
     """Return the objects, which load whenever they are asked for, and their images' format.
 
@@ -61,6 +61,8 @@ def training_objects(
         A bare image's window is all of it.
     masks : sequence of (H, W) arrays
         Each input's object. Of instance ids, it is the one that best fits the window.
+    input_format : InputFormat, optional
+        A fitted model's format, to which the images are brought. By default they decide it.
 
     Returns
     -------
@@ -89,7 +91,8 @@ def training_objects(
         groups[index] = numbers.setdefault(digest, len(numbers))
         return image
 
-    input_format = InputFormat.of(LazySequence(photograph, range(len(inputs))))
+    own_format = InputFormat.of(LazySequence(photograph, range(len(inputs))))
+    input_format = input_format or own_format
 
     def load(index: int) -> TrainingObject:
         image, window = split_input(inputs[index])
@@ -104,6 +107,11 @@ def training_objects(
 def images_of(inputs: Sequence[Any]) -> Sequence[Any]:
     """Return each input's image, without its window."""
     return LazySequence(lambda index: split_input(inputs[index])[0], range(len(inputs)))
+
+
+def have_windows(inputs: Sequence[Any]) -> bool:
+    """Whether a segmenter's training inputs come with windows, so that it will need them too."""
+    return all(split_input(item)[1] is not None for item in inputs)
 
 
 def fingerprints_of(objects: Sequence[TrainingObject]) -> Fingerprints:

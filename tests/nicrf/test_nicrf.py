@@ -26,7 +26,9 @@ def ellipses(count, seed):
 
 @pytest.fixture(scope="module")
 def model():
-    return NICRF.paper(n_cells=768, n_samples=400, n_rounds=20, n_jobs=1).fit(*ellipses(20, 0))
+    return NICRF.paper(n_cells=768, n_samples=400, n_rounds=20, finder=False, n_jobs=1).fit(
+        *ellipses(20, 0)
+    )
 
 
 def test_learns_from_twenty_objects(model):

@@ -14,7 +14,7 @@ from learnseg.io import read_model, write_model
 from learnseg.nicrf.pixel_unaries import _zoom_to
 from learnseg.segmenters.windows import CanonicalWindow
 
-SMALL = {"n_cells": 512, "n_samples": 60, "n_rounds": 100}
+SMALL = {"finder": False, "n_cells": 512, "n_samples": 60, "n_rounds": 100}
 
 
 def eggs(count, seed, channels=3):

@@ -37,12 +37,12 @@ def test_the_contract(kind):
     assert model.score(INPUTS, [IDS, IDS]) == 1
     assert (model.segment_instances(IMAGE, np.array(WINDOWS)) == IDS).all()
     assert not model.segment_instances(IMAGE, []).any()
-    for window in (None, (-9.5, -3, 33.2, 55), (79, 59, 90, 70), (0, 0, 2, 2), (-700, 0, 1, 60)):
+    for window in ((-9.5, -3, 33.2, 55), (79, 59, 90, 70), (0, 0, 2, 2), (-700, 0, 1, 60)):
         soft, mask = model.segment_proba(IMAGE, window), model.segment(IMAGE, window)
         assert (soft.dtype, mask.dtype) == (np.float32, bool)
         assert ((soft > 0.5) == mask).all()
-        assert (model.predict([(IMAGE, window), IMAGE])[0] == mask).all()
-    assert model.segment(np.zeros((1, 1))).shape == (1, 1)
+        assert (model.predict([(IMAGE, window)])[0] == mask).all()
+    assert model.segment(np.zeros((1, 1)), (0, 0, 1, 1)).shape == (1, 1)
 
 
 def test_grabcut_without_a_window_takes_the_rim_for_background():
