@@ -349,6 +349,28 @@ def depth_layers(occlusions: np.ndarray) -> np.ndarray:
     return layers
 
 
+def with_sides(occlusions: np.ndarray, trunk: int, joined: np.ndarray) -> np.ndarray:
+    """Add what limbs that cross say about the trunk: it lies between them.
+
+    A limb and the trunk overlap in nearly the same patch in every frame, so motion seldom shows
+    their own order. But limbs can swing past each other only on opposite sides of the trunk.
+    Parts that are always `joined`, and hide little of each other, lie on one side.
+
+    Examples
+    --------
+    >>> crossing = np.array([[0, 0, 0], [0, 0, 0.1], [0, -0.1, 0]])
+    >>> depth_layers(with_sides(crossing, 0, np.eye(3, dtype=bool))).tolist()
+    [1, 2, 0]
+    """
+    lead = (occlusions.sum(axis=1) - occlusions[:, trunk]) / 2
+    lead[trunk] = 0
+    lead = (joined & (abs(occlusions) <= 0.6 * abs(lead))) @ lead
+    occlusions = occlusions.copy()
+    occlusions[:, trunk] += lead
+    occlusions[trunk] -= lead
+    return occlusions
+
+
 def joint_tree(part_masks: np.ndarray) -> dict[int, tuple[int, complex]]:
     """Each part's parent, and the x + iy where they meet. Parents come first.
 

@@ -29,7 +29,13 @@ from learnseg.objcut.geometry import (
     warp_similarity,
 )
 from learnseg.objcut.moving_object import moving_masks
-from learnseg.objcut.part_tracks import NormalizedTrack, PartTracks, RigidParts, depth_layers
+from learnseg.objcut.part_tracks import (
+    NormalizedTrack,
+    PartTracks,
+    RigidParts,
+    depth_layers,
+    with_sides,
+)
 from learnseg.objcut.parts import Figure
 from learnseg.objcut.shape_context import Match, match_shapes
 from learnseg.pixels import InputFormat
@@ -113,7 +119,10 @@ def figures_from_videos(
                 parts = tracks.masks(time, masks[time])
                 found.append((frames[time].copy(), parts, (clip, start + time, flipped)))
     used = np.any([parts.any(axis=(1, 2)) for _, parts, _ in found], axis=0)
-    layers = depth_layers(occlusions[np.ix_(used, used)])
+    overlaps = np.array([_overlaps(parts[used]) for _, parts, _ in found])
+    trunk, joined = int(overlaps.sum(axis=0).diagonal().argmax()), (overlaps > 0).mean(axis=0) > 0.9
+    joined |= np.eye(len(joined), dtype=bool)
+    layers = depth_layers(with_sides(occlusions[np.ix_(used, used)], trunk, joined))
     return [VideoFigure(image, parts[used], layers, *origin) for image, parts, origin in found]
 
 
@@ -139,6 +148,19 @@ def watched_frames(clips: Sequence[Any]) -> Sequence[Any]:
     sequences = [_frames_of(clip, "a clip") for clip in clips]
     places = [(frames, time) for frames in sequences for run in _runs(len(frames)) for time in run]
     return LazySequence(lambda place: place[0][place[1]], places)
+
+
+def in_colour(image: Any) -> np.ndarray:
+    """Return any photograph as RGB uint8, reduced as the frames are."""
+    pixels = check_image(image)
+    pixels = InputFormat(3, fit_window([without_alpha(pixels)])).prepare(pixels)
+    return zoomed(np.ascontiguousarray(pixels), budget_zoom(pixels.shape, _WORKING_PIXELS))
+
+
+def _overlaps(parts: np.ndarray) -> np.ndarray:
+    """The pixels that each two parts share. Those that touch share some."""
+    inside = parts[:, parts.any(axis=0)].astype(np.float32)
+    return inside @ inside.T
 
 
 def _frames_of(clip: Any, name: str) -> Sequence[Any]:
