@@ -1,7 +1,8 @@
 """Augment a video's figures with new proportions, poses, coats and backgrounds.
 
 A clip shows one individual in one scene, which a model would otherwise learn by heart. The copies
-use no picture but the clips'. Working images are float32 RGB, with 1 for white.
+use no picture but the clips' and any that the caller lends. Working images are float32 RGB, with 1
+for white.
 """
 
 from collections.abc import Sequence
@@ -12,8 +13,15 @@ from scipy import ndimage
 from scipy.special import expit
 
 from learnseg.features.filters import blur
-from learnseg.features.geometry import mask_box
-from learnseg.objcut.geometry import dilated, points_of, warp_similarity
+from learnseg.features.geometry import Roi, as_box, mask_box
+from learnseg.objcut.geometry import (
+    dilated,
+    distance_inside,
+    largest_piece,
+    meeting_point,
+    points_of,
+    warp_similarity,
+)
 from learnseg.objcut.part_tracks import joint_tree
 from learnseg.objcut.parts import Figure
 
@@ -21,14 +29,22 @@ _ANY_HUE = 0.05  # The probability of a random hue in place of the video's.
 _TILE_TRIES = 12
 _SIDE = 105  # At most, the object has the area of a square of this side.
 _SMALLEST_DILATED = 75**2
-_SWING = 0.13
+_SWING, _STRIDE = 0.13, 0.25  # The spread of a part's turn, and of a leg's, in radians.
+_SHARE_IN_SCENES = 0.65
+_BODY_RADIUS = 0.36  # Of the largest disc that fits in the object.
 _MOST_DROOP, _MOST_RISE = 1.1, 0.6
 
 
 def augment_figures(
-    figures: Sequence[Figure], count: int, rng: np.random.Generator
+    figures: Sequence[Figure],
+    count: int,
+    rng: np.random.Generator,
+    scenes: Sequence[np.ndarray] = (),
 ) -> list[Figure]:
     """Return `count` altered copies of figures, so that a model does not learn one individual.
+
+    They may have more parts, since legs get knees. Most copies stand before parts of the `scenes`,
+    if there are any. These are RGB uint8 images.
 
     Examples
     --------
@@ -40,17 +56,86 @@ def augment_figures(
     # Prefer the widest figures, which show the object from the side.
     boxes = np.array([mask_box(figure.mask) for figure in figures])
     odds = ((boxes[:, 2] - boxes[:, 0]) / (boxes[:, 3] - boxes[:, 1])) ** 9
-    joints = [joint_tree(figure.parts) for figure in figures]
+    figures, parents = _with_whole_legs(figures)
+    joints = [_joints(figure, parents) for figure in figures]
     return [
-        _augmented(figures[index], joints[index], figures, rng)
+        _augmented(figures[index], joints[index], figures, scenes, rng)
         for index in rng.choice(len(figures), count, p=odds / odds.sum())
     ]
+
+
+def recoated(
+    image: np.ndarray, mask: np.ndarray, lender: Figure, rng: np.random.Generator
+) -> np.ndarray:
+    """Return an RGB photograph in which the object wears a random coat in `lender`'s colours."""
+    figure = Figure(image, mask[None], np.zeros(1, int))
+    scene, share = image / np.float32(255), blur(mask.astype(np.float32), 0.7)[..., None]
+    coat = _soiled(_random_coat(figure, rng, _coat_pattern(lender)[1]), mask, scene, rng)
+    return np.rint(255 * (scene + share * (coat - scene)).clip(0, 1)).astype(np.uint8)
+
+
+def _with_whole_legs(figures: Sequence[Figure]) -> tuple[list[Figure], dict[int, int]]:
+    """Give the parts that an object stands on what one clip may fail to show of them.
+
+    A leg starts where it leaves the body. One that is only glimpsed behind another becomes that
+    one's twin, and one that moved as a single piece gets a knee, whose part comes last. Also
+    returns each part's parent, parents first.
+    """
+    whole = max(figures, key=lambda figure: figure.parts.any(axis=(1, 2)).sum())
+    parents = {part: parent for part, (parent, _) in joint_tree(whole.parts).items()}
+    trunk, bodies = next(iter(parents)), [_body(figure.mask) for figure in figures]
+    drops, areas, attached = np.zeros((3, len(whole.parts)))
+    for figure, body in zip(figures, bodies, strict=True):
+        drops += figure.parts[:, mask_box(body)[3] :].any(axis=2).sum(axis=1)
+        areas += figure.parts.sum(axis=(1, 2))
+        attached += (figure.parts & dilated(body)).any(axis=(1, 2)) / len(figures)
+    low = {part: up for part, up in parents.items() if drops[part] > 0.2 * drops.max()}
+    low.pop(trunk, None)
+    twins = {k: up for k, up in low.items() if up in low and areas[k] < areas[up] / 4}
+    legs = [k for k in low if k not in twins and attached[k] > 0.5]
+    twins = {k: up for k, up in twins.items() if up in legs}
+    parents |= dict.fromkeys([*legs, *twins], trunk)
+    stiff = [k for k in [*legs, *twins] if twins.get(k, k) not in parents.values()]
+    changed = []
+    for figure, body in zip(figures, bodies, strict=True):
+        parts, shanks = figure.parts.copy(), []
+        parts[trunk] |= parts[legs].any(axis=0) & body
+        parts[legs] &= ~body
+        parts[list(twins)] = parts[list(twins.values())]
+        for leg in stiff:
+            knee = sum(mask_box(parts[leg])[1::2]) // 2
+            shanks.append(parts[leg] & (np.arange(len(body)) >= knee)[:, None])
+            parts[leg, knee + 1 :] = False
+        layers = np.append(figure.layers, figure.layers[stiff])
+        changed.append(Figure(figure.image, np.array([*parts, *shanks]), layers))
+    return changed, parents | dict(enumerate(stiff, len(whole.parts)))
+
+
+def _body(mask: np.ndarray) -> np.ndarray:
+    """The part of a mask that thick discs cover."""
+    depth = distance_inside(mask)
+    radius = _BODY_RADIUS * depth.max()
+    return mask & (distance_inside(~largest_piece(depth >= radius)) <= radius + 1)
+
+
+def _joints(figure: Figure, parents: dict[int, int]) -> dict[int, tuple[int, complex]]:
+    """Each part that a figure shows, with its parent and the x + iy where the two meet."""
+    joints: dict[int, tuple[int, complex]] = {}
+    for part, parent in parents.items():
+        if figure.parts[part].any():
+            parent = parent if parent in joints else next(iter(joints), part)
+            joints[part] = (
+                parent,
+                meeting_point(figure.parts[part], dilated(figure.parts[parent], 5)),
+            )
+    return joints
 
 
 def _augmented(
     figure: Figure,
     joints: dict[int, tuple[int, complex]],
     figures: Sequence[Figure],
+    scenes: Sequence[np.ndarray],
     rng: np.random.Generator,
 ) -> Figure:
     """Redraw a figure, layer by layer, in a random pose, coat and background."""
@@ -71,8 +156,9 @@ def _augmented(
         body += drawn - drawn[..., 3:] * body
         parts[part] = drawn[..., 3] > 0.5
     mask = parts.max(axis=0)
-    scene = _random_background(figures, mask, rng)
-    image = blur(body[..., :3] + (1 - body[..., 3:]) * scene, rng.uniform(0.2, 0.7))
+    scene = _random_background(figures, scenes, mask, rng)
+    image = _soiled(body[..., :3], mask, scene, rng) + (1 - body[..., 3:]) * scene
+    image = blur(image, rng.uniform(0.2, 0.7))
     image += rng.normal(0, rng.uniform(0, 0.012), (*image.shape[:2], 1))
     if mask.sum() > _SMALLEST_DILATED:  # Drawn masks include the blurred edge, so these do too.
         parts = ndimage.maximum_filter(parts, (1, 3, 3))
@@ -85,6 +171,7 @@ def _random_poses(
     """Each part's 3×3 matrix. Limbs swing a little, and one held out sideways may droop or rise."""
     zoom = min(1, _SIDE / np.sqrt(figure.mask.sum()))
     ground = points_of(figure.mask).imag.max()
+    legginess = rng.uniform(1, 1.5)  # Motion misses feet, which rest on the ground.
     matrices: dict[int, np.ndarray] = {}
     for part, (parent, joint) in joints.items():
         if part == parent:
@@ -103,9 +190,14 @@ def _random_poses(
             rotation = np.sign(np.cos(axis)) * (droop or rng.uniform(-_MOST_RISE, 0.3))
             # A lowered neck stretches.
             length, width = length * (1 + 0.55 * droop), width * rng.uniform(0.8, 1.1)
-        elif joints[parent][0] == parent and np.sin(axis) > 0.7 and rng.random() < 0.7:
-            # Stretch the leg to the ground: from a low viewpoint all feet are level.
-            length *= np.clip((ground - joint.imag) / offsets.imag.max(), 1, 1.8)
+        elif joints[parent][0] == parent and np.sin(axis) > 0.6:
+            axis, rotation, length = np.pi / 2, rotation * _STRIDE / _SWING, legginess * length**0.3
+            if rng.random() < 0.9:  # From a low viewpoint all feet are level.
+                length *= np.clip((ground - joint.imag) / offsets.imag.max(), 1, 2.2)
+        elif np.sin(axis) > 0.7:  # Below a knee.
+            rotation, length = 0.6 * rotation * _STRIDE / _SWING, 1
+        elif joints[parent][0] != parent:  # A head on a neck.
+            rotation, length, width = rotation / 2, (length / 1.2) ** 0.5, (width / 1.1) ** 0.5
         matrices[part] = matrices[parent] @ _affine_about(joint, axis, rotation, length, width)
     return matrices
 
@@ -129,7 +221,7 @@ def _with_round_joint(
     if part == parent:
         return own
     seam = points_of(dilated(own) & figure.parts[parent])
-    radius = np.abs(seam - joint).max(initial=0) / stretch
+    radius = min(np.abs(seam - joint).max(initial=0), 2 * distance_inside(own).max()) / stretch
     disc = np.zeros(own.shape, np.uint8)
     cv2.circle(disc, (round(joint.real), round(joint.imag)), int(0.85 * radius), (1,), -1)
     return own | (disc.view(bool) & figure.parts[parent])
@@ -140,20 +232,32 @@ def _homogeneous_points(mask: np.ndarray) -> np.ndarray:
     return np.array([columns, rows, np.ones(len(rows))])
 
 
-def _random_coat(figure: Figure, rng: np.random.Generator) -> np.ndarray:
-    """Keep an object's shading, under two new colours in its own pattern, in blotches, or plain."""
+def _coat_pattern(figure: Figure) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Split an object's colours in two. Return the first's share of each pixel, and both."""
     image, mask = figure.image / np.float32(255), figure.mask
     centred = image - image[mask].mean(axis=0)
     along = centred @ np.linalg.eigh(centred[mask].T @ centred[mask])[1][:, -1]
     pattern = expit(6 * along / (along[mask].std() + 1e-3))[..., None]
     tones = [np.average(image[mask], 0, side[mask, 0] + 1e-6) for side in (pattern, 1 - pattern)]
+    return pattern, tones
+
+
+def _random_coat(
+    figure: Figure, rng: np.random.Generator, colours: list[np.ndarray] | None = None
+) -> np.ndarray:
+    """Keep an object's shading, under two new colours in its own pattern, in blotches, or plain.
+
+    The new colours are like its own two, or else like the two `colours`.
+    """
+    image, mask = figure.image / np.float32(255), figure.mask
+    pattern, tones = _coat_pattern(figure)
     flat = pattern * tones[0].mean() + (1 - pattern) * tones[1].mean()
     shading = (image.mean(axis=2, keepdims=True) + 0.02) / (flat + 0.02)
     size, rows = np.sqrt(mask.sum()), np.nonzero(mask)[0]
     relative_row = (np.arange(len(mask))[:, None, None] - rows.mean()) / (rows.std() + 1)
     if rng.random() > 0.1:
         field = _smooth_noise(mask.shape, size * rng.uniform(0.08, 0.35), rng)
-        field += rng.uniform(0, 1.4) * relative_row.astype(np.float32) - rng.uniform(0, 2.8)
+        field += rng.uniform(0, 1.4) * relative_row.astype(np.float32) - rng.uniform(-0.6, 2.4)
         # A face or a leg may have a colour of its own.
         own = rng.uniform(1.5, 4, len(figure.parts)) * (rng.random(len(figure.parts)) < 0.25)
         own[figure.parts.sum(axis=(1, 2)).argmax()] = 0
@@ -162,7 +266,7 @@ def _random_coat(figure: Figure, rng: np.random.Generator) -> np.ndarray:
             field += 4 * _edge_facing(mask, 1j * size * rng.uniform(0.06, 0.2))
         pattern = expit(rng.uniform(4, 25) * field)
     # The second colour is the lighter of the object's own, and most often stays light.
-    dark, light = sorted(tones, key=np.mean)
+    dark, light = sorted(colours or tones, key=np.mean)
     first = _tinted(dark if rng.random() < 0.85 else light, 0.08, 0.9, rng)
     second = _tinted(light, 0.3 if rng.random() < 0.2 else 0.75, 1, rng)
     # Sunlight has a colour, leaves deep shade, and shows the grain of the coat.
@@ -175,21 +279,55 @@ def _random_coat(figure: Figure, rng: np.random.Generator) -> np.ndarray:
     return (shading ** rng.uniform(0.25, 1.2) * coat).astype(np.float32)
 
 
-def _random_background(
-    figures: Sequence[Figure], mask: np.ndarray, rng: np.random.Generator
+def _soiled(
+    coat: np.ndarray, mask: np.ndarray, scene: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """A background for `mask`: bands and blots of the figures' backgrounds, and its shadow."""
+    """Maybe bring an object's lower half towards the ground's colour, as dirt and its light do."""
+    rows = np.nonzero(mask)[0]
+    depth = (np.arange(len(mask), dtype=np.float32) - rows.mean()) / (rows.std() + 1)
+    share = expit(rng.uniform(2, 6) * (depth - rng.uniform(-0.3, 1.2))).astype(np.float32)
+    ground = np.average(scene.mean(axis=1), 0, share + 1e-6)
+    own = np.average(coat[mask], 0, share[rows] + 1e-6)
+    change = ((ground + 0.03) / (own + 0.03)).clip(0.2, 2).astype(np.float32)
+    return coat * change ** (share[:, None, None] * float(np.clip(rng.uniform(-0.7, 1.2), 0, 1)))
+
+
+def _random_background(
+    figures: Sequence[Figure],
+    scenes: Sequence[np.ndarray],
+    mask: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """A background for `mask`: bands of scenes or of the figures' backgrounds, and its shadow."""
     height, width = mask.shape
     rows = np.linspace(0, 1, height, dtype=np.float32)[:, None, None]
-    scene = _random_texture(figures, mask.shape, rng)
-    for level in np.sort(rng.uniform(0.05, 0.85, rng.integers(3)))[::-1]:
+    in_scenes = len(scenes) > 0 and rng.random() < _SHARE_IN_SCENES
+
+    def band(far: bool) -> np.ndarray:
+        if in_scenes and (far or rng.random() < 0.6):
+            return _random_view(scenes[int(rng.integers(len(scenes)))], mask.shape, rng)
+        return _random_texture(figures, mask.shape, rng, far)
+
+    scene = band(far=False)
+    for level in np.sort(rng.uniform(0.05, 0.85, rng.integers(in_scenes, 3)))[::-1]:
         waves = rng.uniform(0, 0.2) ** 2 * 5 * _smooth_noise(mask.shape, rng.uniform(20, 90), rng)
         share = expit((level + waves - rows) * rng.uniform(25, 150))
-        scene += share * (_random_texture(figures, mask.shape, rng, far=True) - scene)
+        scene += share * (band(far=True) - scene)
+    if in_scenes:  # Many places are duller than those that people photograph.
+        scene += float(rng.random() ** 2) * (scene.mean(axis=2, keepdims=True) - scene)
     lowest = np.flatnonzero(mask.any(axis=1))[-1]
     squash = np.array([[1, 0, rng.normal(0, 0.1 * width)], [0, 0.1, 0.92 * lowest]])
     shadow = blur(cv2.warpAffine(mask.astype(np.float32), squash, (width, height)), 2)
     return scene * (1 - rng.uniform(-0.5, 0.7, 1).clip(0).astype(np.float32) * shadow[..., None])
+
+
+def _random_view(scene: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """A random part of a photograph, at `shape`."""
+    room = np.array(scene.shape[1::-1])
+    size = np.multiply(shape[::-1], (room / shape[::-1]).min() * rng.uniform(0.3, 1))
+    corner = rng.random(2) * (room - size)
+    roi = Roi(as_box(np.array([corner, corner + size])), (shape[0], shape[1]))
+    return roi.crop(scene) / np.float32(255)
 
 
 def _random_texture(

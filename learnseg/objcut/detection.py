@@ -19,7 +19,7 @@ from learnseg.features.geometry import Box, Roi, as_box, enlarge_and_snap, pixel
 from learnseg.grouping.colours import ColourModel
 from learnseg.io.storage import storable
 from learnseg.objcut.appearance import Appearance
-from learnseg.objcut.geometry import ZOOM_TOLERANCE, Placement, nearest_known, working_roi
+from learnseg.objcut.geometry import ZOOM_TOLERANCE, Placement, working_roi
 from learnseg.objcut.roots import N_ORIENTATIONS, NegativeSampler, RootTemplate, oriented_edges
 from learnseg.objcut.shapes import Shape
 from learnseg.segmenters.base import Patch
@@ -130,7 +130,7 @@ class DetectedObject:
         """Return the shape's nearest part at each pixel of the image's `mask`, and -1 elsewhere."""
         parts = np.full(mask.shape, -1, np.int16)
         region = parts[pixel_spans(self.roi.box, mask.shape)]
-        nearest = shape.part_map[nearest_known(~shape.mask)]
+        nearest = shape.zones.astype(np.int16)
         region[:] = cv2.resize(nearest, region.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         parts[~mask] = -1
         return parts

@@ -46,7 +46,7 @@ _SMALLEST_AREA = 16
 # Cutting the reference silhouette
 _N_CANDIDATES = 24
 _MAX_PARTS = 13
-_TRUNK_RADIUS = 0.7  # Of the largest disc that fits.
+_TRUNK_RADIUS = 0.88  # Of the largest disc that fits.
 _SHORTEST_LIMB = 0.24 * UNIT
 _SHORTEST_JOINTED = 0.42 * UNIT
 
@@ -158,7 +158,7 @@ def _shrunk(image: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def _reference_skeleton(crops: np.ndarray) -> _Skeleton:
     """Among the most typical silhouettes, cut the one with the most separate limbs."""
     typical = np.argsort(np.square(crops - crops.mean(axis=0, dtype=np.float32)).sum(axis=(1, 2)))
-    pool = typical[: max(len(crops) // 2, 3)]
+    pool = typical[: max(len(crops) // 2, _N_CANDIDATES)]
     outline = [(crops[index] ^ ndimage.binary_erosion(crops[index])).sum() for index in pool]
     skeletons = [_cut_limbs(crops[i]) for i in pool[np.argsort(outline)[::-1][:_N_CANDIDATES]]]
     return max(skeletons, key=lambda one: (one.parents.count(0), len(one.parents)))

@@ -216,3 +216,11 @@ def working_roi(box: Box, shape: tuple[int, ...], side: float, largest_zoom: flo
 def distance_inside(mask: np.ndarray) -> np.ndarray:
     """Return each pixel's approximate distance to the nearest one outside a bool mask."""
     return cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_L2, 3)
+
+
+def meeting_point(part: np.ndarray, parent: np.ndarray) -> complex:
+    """Return the middle of where a part meets its parent, or else comes nearest to it."""
+    if not parent.any():
+        parent = part
+    gaps = distance_inside(~parent)[part]
+    return points_of(part)[gaps <= gaps.min()].mean()

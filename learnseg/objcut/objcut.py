@@ -7,8 +7,9 @@ minimised by expectation maximisation::
     E(labels, pose) = sum over pixels     of  colour likelihood + distance to the pose's outline
                     + sum over neighbours of  label prior + contrast
 
-`obj_cut` is that algorithm. The shape model is a layered pictorial structure (`structure`), learnt
-from masks (`dissection`) or video (`video_figures`), or a set of whole outlines (`exemplars`).
+`obj_cut` is that algorithm, and `energy` has its terms. The shape model is a layered pictorial
+structure (`structure`), learnt from masks (`dissection`) or video (`video_figures`), or a set of
+whole outlines (`exemplars`).
 
 Two steps are our own. Every configuration, `ObjCut.paper()` too, first finds the object's box
 (`detection`). The default then adds BEL's boundaries and the pixel classifier of an embedded NICRF
@@ -20,34 +21,33 @@ M. P. Kumar, P. H. S. Torr and A. Zisserman. OBJ CUT. CVPR, 2005.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import expit, logit
 from sklearn.utils import check_random_state
 
-from learnseg._checks import check_ranges, require
+from learnseg._checks import check_ranges, check_sequence, require
+from learnseg._lazy import LazySequence
 from learnseg.edges import BEL
 from learnseg.features.geometry import Box
 from learnseg.features.views import in_three_channels
 from learnseg.fingerprints import Fingerprints
-from learnseg.grouping.colours import ColourModel
-from learnseg.inference.smoothing import contrast_cut, pair_weights
 from learnseg.io.cache import CacheLike
 from learnseg.io.storage import is_of_kind
 from learnseg.nicrf import NICRF
 from learnseg.objcut.appearance import Appearance, BoundaryAppearance, NoAppearance, PixelAppearance
-from learnseg.objcut.augmentation import augment_figures
+from learnseg.objcut.augmentation import augment_figures, recoated
 from learnseg.objcut.detection import DetectedObject, Locator, best_box, extract_roi, negative_score
 from learnseg.objcut.dissection import aligned_objects
+from learnseg.objcut.energy import EnergyWeights, ImageTerms, Labelling, learn_weights
 from learnseg.objcut.exemplars import Exemplars
 from learnseg.objcut.parts import Figure
 from learnseg.objcut.roots import NegativeSampler, RootTemplate
 from learnseg.objcut.shapes import Shape, ShapeModel, Views
 from learnseg.objcut.structure import PictorialStructure
-from learnseg.objcut.video_figures import figures_from_videos, watched_frames
+from learnseg.objcut.video_figures import figures_from_videos, in_colour, watched_frames
 from learnseg.persistence import Saveable
 from learnseg.pixels import InputFormat
 from learnseg.segmenters.base import Patch, Segmenter
@@ -57,16 +57,13 @@ from learnseg.segmenters.objects import (
     tight_windows,
     training_objects,
 )
-from learnseg.segmenters.windows import check_window
+from learnseg.segmenters.windows import check_window, jittered
 
-_EPSILON = 1e-3  # No probability comes nearer than this to 0 or 1.
-_DISTANCE_UNIT = 0.04  # As a share of the square root of the shape's area.
-_DEEPEST, _FARTHEST = 3.0, 8.0  # The shape term is truncated at these distances inside and outside.
-_HISTOGRAM_PIXELS = np.s_[::3, ::3]
-_BOUNDARY_WEIGHT = 4.0
 # With fewer individuals, a pixel classifier learns them by heart and fails on others of the class.
 _FEWEST_INDIVIDUALS = 8
 _MOST_AUGMENTED = 600
+# Learning the weights: the objects held out, those that teach the shapes, and the poses of each.
+_HELD_OUT, _REHEARSED_SHAPES, _REHEARSED_POSES = 24, 60, 4
 _RANGES = {
     "n_samples": (Integral, 1, 1000),
     "n_iterations": (Integral, 1, 50),
@@ -82,94 +79,29 @@ def obj_cut(
     pixels: np.ndarray,
     shape_model: ShapeModel,
     views: Views,
-    weights: "EnergyWeights",
+    weights: EnergyWeights,
     n_samples: int,
     n_iterations: int,
     rng: np.random.Generator,
-) -> "Labelling":
+) -> Labelling:
     """Segment the object in an (H, W, 3) uint8 image. The parameters are described in `ObjCut`."""
     # 1. Match the shape model to the image, which gives a set of putative poses.
-    proposals = shape_model.propose(pixels, views)
-
-    # 2. Build the terms that do not depend on the pose: label prior and contrast.
-    pairwise = pair_weights(pixels, weights.prior, weights.contrast)
-    classifier: np.ndarray | float = 0.0
-    if views.boundaries is not None:
-        pairwise *= np.exp(-_BOUNDARY_WEIGHT * views.boundaries)
-    if views.probability is not None:
-        classifier = logit(views.probability.clip(_EPSILON, 1 - _EPSILON))
-
+    proposals, terms = shape_model.propose(pixels, views), ImageTerms(pixels, views)
     labels: np.ndarray | None = None
     energies = []
     for _ in range(n_iterations):
-        # 3. E-step: sample poses, given the image and the last labelling.
+        # 2. E-step: sample poses, given the image and the last labelling.
         samples = (
             proposals.sample(n_samples, rng, labels) if n_samples > 1 else [proposals.best(labels)]
         )
-        # 4. M-step: only the unaries depend on the pose, so one graph cut on their weighted mean
+        # 3. M-step: only the unaries depend on the pose, so one graph cut on their weighted mean
         #    minimises the expected energy.
-        log_odds = classifier + _expected_unaries(pixels, samples, weights, labels)
-        cut = contrast_cut(log_odds, pairwise)
-        energies.append(float(cut.energy))
-        previous, labels = labels, cut.labels.astype(bool)
-        if not labels.any() or (previous is not None and np.array_equal(previous, labels)):
+        cut = terms.cut(samples, weights, labels)
+        energies += cut.energies
+        if not cut.labels.any() or (labels is not None and np.array_equal(labels, cut.labels)):
             break
-    assert labels is not None
-    return Labelling(labels, log_odds, samples, energies)
-
-
-def _expected_unaries(
-    pixels: np.ndarray,
-    samples: Sequence[Shape],
-    weights: "EnergyWeights",
-    labels: np.ndarray | None = None,
-) -> np.ndarray:
-    """The object's log-odds from shape and colour, averaged over the sampled poses.
-
-    A pose's shape term is linear in the signed distance to its outline. Its colour term compares
-    RGB histograms of the pixels inside and outside it, leaving out those where `labels` disagree.
-    """
-    shape, colours = np.zeros(pixels.shape[:2], np.float32), pixels[_HISTOGRAM_PIXELS]
-    log_ratios = []
-    for sample in samples:
-        unit = _DISTANCE_UNIT * np.sqrt(np.count_nonzero(sample.mask) + 1, dtype=np.float32)
-        distance = (sample.distance / unit).clip(-_DEEPEST, _FARTHEST)
-        shape -= np.float32(sample.weight) * distance
-        # Pixels near the outline count less, since they may be on the wrong side of it.
-        votes = [(0.5 + sign * distance[_HISTOGRAM_PIXELS] / 2).clip(0, 1) ** 2 for sign in (-1, 1)]
-        if labels is not None:
-            votes = [votes[0] * labels[_HISTOGRAM_PIXELS], votes[1] * ~labels[_HISTOGRAM_PIXELS]]
-        figure, ground = (ColourModel.fit(colours, vote).probabilities for vote in votes)
-        log_ratios.append(sample.weight * np.log(figure / ground))
-    # The ratios are summed bin by bin, so that the pixels are looked up only once.
-    ratio = np.sum(log_ratios, axis=0)
-    colour = ratio.max() - ColourModel(np.exp(ratio - ratio.max())).cost(pixels)
-    return weights.shape * shape + weights.colour * colour
-
-
-@dataclass(frozen=True)
-class EnergyWeights:
-    """The weights of the shape term, the colour likelihood, the label prior and the contrast."""
-
-    shape: float
-    colour: float
-    prior: float
-    contrast: float
-
-
-@dataclass(frozen=True, eq=False)
-class Labelling:
-    """The last cut, the unary log-odds and sampled poses behind it, and every cut's energy."""
-
-    labels: np.ndarray
-    log_odds: np.ndarray
-    samples: list[Shape]
-    energies: list[float]
-
-    @property
-    def probabilities(self) -> np.ndarray:
-        """The mean of the label and the unary probability: above 0.5 exactly on the object."""
-        return (self.labels + expit(self.log_odds).clip(_EPSILON, 1 - _EPSILON)) / 2
+        labels, proposals = cut.labels, proposals.following(samples)
+    return replace(cut, energies=energies)
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,12 +155,13 @@ class ObjCut(Segmenter, Saveable):
     unaries : {"pixels", "colours"}, default "pixels"
         Whether BEL's boundaries and a pixel classifier join the colour histograms. The classifier
         is left out if training shows fewer than 8 photographs and there is no backbone.
-    n_samples : int, default 10
+    n_samples : int, default 4
         The poses that each E-step draws; 1 takes the most probable.
     n_iterations : int, default 2
         The most rounds of EM. It stops early if a cut changes nothing or leaves no object.
     shape_weight, colour_weight, smoothness : float, default 1.0
-        Factors on the preset weights of the shape term, the histograms and the pairwise terms.
+        Factors on the learned weights of the shape term, the histograms and the pairwise terms.
+        With the first two at 0 the pixel classifier decides alone, and `segment` seeks no pose.
     threshold : float or None, default 0.0
         The detection score above which the object is present. None takes it to be in every image.
     n_copies : int, default 2000
@@ -255,6 +188,8 @@ class ObjCut(Segmenter, Saveable):
         What gives boundaries and pixel probabilities.
     appearance_ : NICRF, BEL or None
         The estimator inside `unaries_`.
+    weights_ : EnergyWeights
+        Learned on held-out objects, or preset if there are fewer than 8 photographs.
     clutter_score_ : float
         A score that images without the object seldom exceed. It is subtracted from detections'.
     seed_ : int
@@ -277,7 +212,7 @@ class ObjCut(Segmenter, Saveable):
     stored_version = 2
     fitted_attributes: ClassVar[tuple[str, ...]] = (
         *("input_format_", "locator_", "shapes_", "unaries_"),
-        *("clutter_score_", "seed_"),
+        *("weights_", "clutter_score_", "seed_"),
     )
     shapes_: ShapeModel
     unaries_: Appearance
@@ -287,7 +222,7 @@ class ObjCut(Segmenter, Saveable):
         *,
         shapes: str = "parts",
         unaries: str = "pixels",
-        n_samples: int = 10,
+        n_samples: int = 4,
         n_iterations: int = 2,
         shape_weight: float = 1.0,
         colour_weight: float = 1.0,
@@ -351,7 +286,7 @@ class ObjCut(Segmenter, Saveable):
         if found is None:
             parts = np.full(size, -1, np.int16)
             return ObjectAnalysis(parts >= 0, score, [], np.empty(0), parts, np.empty(0))
-        result = self._cut(found)
+        result = self._cut(found, with_poses=True)
         mask = found.patch(result.probabilities).whole_mask(size)
         parts = found.part_map(result.samples[0], mask)
         samples = [found.shape_in_image(sample) for sample in result.samples]
@@ -371,13 +306,15 @@ class ObjCut(Segmenter, Saveable):
             return score, None
         return score, extract_roi(pixels, window, best.box)
 
-    def _cut(self, found: DetectedObject) -> Labelling:
+    def _cut(self, found: DetectedObject, with_poses: bool = False) -> Labelling:
         views = self.unaries_.predict(found.pixels, found.box)
-        # The other terms weigh less beside a pixel classifier's log-odds.
-        preset = (0.5, 1.0, 0.5, 4.0) if views.probability is None else (0.1, 0.15, 0.1, 1.0)
-        factors = self.shape_weight, self.colour_weight, self.smoothness, self.smoothness
-        weights = EnergyWeights(*(a * b for a, b in zip(preset, factors, strict=True)))
-        rng = np.random.default_rng(self.seed_)
+        factors = self.shape_weight, self.colour_weight, self.smoothness
+        weights, rng = self.weights_.times(*factors), np.random.default_rng(self.seed_)
+        if not (self.shape_weight or self.colour_weight):
+            # No term needs a pose. The learned weights were shared with those that do.
+            weights = EnergyWeights.plain(views.probability is not None).times(*factors)
+            if not with_poses:
+                return ImageTerms(found.pixels, views).cut([], weights)
         return obj_cut(
             found.pixels, self.shapes_, views, weights, self.n_samples, self.n_iterations, rng
         )
@@ -405,7 +342,14 @@ class ObjCut(Segmenter, Saveable):
         self.seen_ = fingerprints_of(objects)
         return self
 
-    def fit_video(self, clips: Sequence[Any], *, names: Sequence[str] | None = None) -> Self:
+    def fit_video(
+        self,
+        clips: Sequence[Any],
+        *,
+        names: Sequence[str] | None = None,
+        scenes: Sequence[Any] = (),
+        relatives: tuple[Sequence[Any], Sequence[Any]] | None = None,
+    ) -> Self:
         """Learn a class from videos of it in motion, with no labels.
 
         Parts come from rigid motion, and layers from which part occludes which. The model also sees
@@ -418,6 +362,12 @@ class ObjCut(Segmenter, Saveable):
             The first decides the parts, so it should be the clearest.
         names : sequence of str, optional
             What errors call the clips.
+        scenes : sequence of images, optional
+            Photographs of any places, before which the copies stand. By default they stand before
+            patches of the clips.
+        relatives : (inputs, masks), optional
+            Marked photographs of a class with a similar build, as `fit` takes them. They teach the
+            pixel classifier alone, most of them repainted in the colours of the clips' object.
 
         Returns
         -------
@@ -427,18 +377,30 @@ class ObjCut(Segmenter, Saveable):
         self.check_parameters()
         n_augmented = min(self.n_copies // 4, _MOST_AUGMENTED)
         variant = self._appearance_variant(n_augmented, used=("n_copies",))
+        require(
+            relatives is None or variant is PixelAppearance,
+            "relatives do not apply: no pixel classifier is trained",
+        )
+        related = training_objects(*relatives)[0] if relatives is not None else []
+        scenes = [
+            in_colour(one) for one in (check_sequence(scenes, "scenes") if len(scenes) else ())
+        ]
         clips = list(clips) if isinstance(clips, Iterator) else clips
         real = figures_from_videos(clips, names=names, n_jobs=self.n_jobs)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        # About one real figure is kept for eight augmented ones.
-        step = -(-8 * len(real) // n_augmented)
-        figures = [*real[::step], *augment_figures(real, n_augmented, rng)]
-        objects = [
-            TrainingObject(one.image, tight_windows(one.mask)[0], one.mask, index)
-            for index, one in enumerate(figures)
+        figures = augment_figures(real, n_augmented, rng, scenes)
+        objects = _as_objects([(one.image, one.mask) for one in figures], 0)
+        # About one real frame is kept for eight copies. Most relatives wear the class's coats.
+        others = [(one.image, one.mask) for one in real[:: -(-8 * len(real) // n_augmented)]]
+        others += [
+            (recoated(one.pixels, one.mask, real[0], rng) if index % 4 else one.pixels, one.mask)
+            for index, one in enumerate(aligned_objects(related) if related else [])
         ]
-        self._fit(objects, figures, variant, InputFormat(3, None))
-        self.seen_ = Fingerprints.of(watched_frames(clips))
+        self._fit(
+            objects, figures, variant, InputFormat(3, None), _as_objects(others, len(objects))
+        )
+        lent = [*scenes, *(one.pixels for one in related)]
+        self.seen_ = Fingerprints.of(_chained(watched_frames(clips), lent))
         return self
 
     def _fit(
@@ -447,23 +409,72 @@ class ObjCut(Segmenter, Saveable):
         figures: Sequence[Figure] | None,
         variant: type[Appearance],
         input_format: InputFormat,
+        others: Sequence[TrainingObject] = (),
     ) -> None:
-        """Learn the shape model, the detector, the appearance, and the detection threshold."""
+        """Learn the shape model, the detector, the appearance, the threshold and the weights.
+
+        `figures`, if known, are the objects' parts. `others` teach the pixel classifier alone.
+        """
         seed = int(check_random_state(self.random_state).randint(2**31))
         shapes, root = self._fit_shapes(objects, figures, seed)
         negatives = NegativeSampler(objects)
         locator = Locator.learn(root, objects, negatives, seed, self.n_jobs)
-        unaries = variant.fit(
+        unaries = self._fit_appearance(variant, [*objects, *others], seed)
+        score = negative_score(objects, negatives, locator, unaries, seed, self.n_jobs)
+        weights = self._fit_weights(objects, figures, variant, others, seed)
+        self.shapes_, self.locator_, self.unaries_, self.weights_ = (
+            shapes,
+            locator,
+            unaries,
+            weights,
+        )
+        self.clutter_score_, self.seed_, self.input_format_ = score, seed, input_format
+
+    def _fit_weights(
+        self,
+        objects: list[TrainingObject],
+        figures: Sequence[Figure] | None,
+        variant: type[Appearance],
+        others: Sequence[TrainingObject],
+        seed: int,
+    ) -> EnergyWeights:
+        """Weigh the terms on objects that a smaller model, fitted to the rest, has not seen."""
+        preset, rng = EnergyWeights.preset(variant is PixelAppearance), np.random.default_rng(seed)
+        photographs = np.array([one.group for one in objects])
+        shuffled = rng.permutation(np.unique(photographs))
+        if len(shuffled) < _FEWEST_INDIVIDUALS:
+            return preset
+        # A small set is halved, and each half is held out in turn.
+        ample = len(shuffled) >= 2 * _HELD_OUT
+        trials = []
+        for fold in [shuffled[:_HELD_OUT]] if ample else np.array_split(shuffled, 2):
+            held = np.isin(photographs, fold)
+            rest = rng.permutation(np.flatnonzero(~held))
+            few = rest[:_REHEARSED_SHAPES]
+            parts = None if figures is None else [figures[index] for index in few]
+            shapes = self._fit_shapes([objects[index] for index in few], parts, seed)[0]
+            known = [*(objects[index] for index in rest), *others]
+            unaries = self._fit_appearance(variant, known, seed, shrink=4)
+            for one in (objects[index] for index in np.flatnonzero(held)[:_HELD_OUT]):
+                whole, box = check_window(None, one.mask.shape), jittered(one.window, rng, 0.5)
+                found = extract_roi(one.pixels, whole, box)
+                views = unaries.predict(found.pixels, found.box)
+                poses = shapes.propose(found.pixels, views).sample(_REHEARSED_POSES, rng)
+                truth = found.roi.crop(one.mask) > 0.5
+                trials.append((ImageTerms(found.pixels, views), poses, truth))
+        return learn_weights(trials, preset)
+
+    def _fit_appearance(
+        self, variant: type[Appearance], objects: list[TrainingObject], seed: int, shrink: int = 1
+    ) -> Appearance:
+        return variant.fit(
             objects,
-            n_samples=self.n_copies,
-            n_rounds=self.n_rounds,
+            n_samples=max(self.n_copies // shrink, 16),
+            n_rounds=-(-self.n_rounds // shrink),
             random_state=seed,
             n_jobs=self.n_jobs,
             **self._backbone_settings(),
         )
-        score = negative_score(objects, negatives, locator, unaries, seed, self.n_jobs)
-        self.shapes_, self.locator_, self.unaries_ = shapes, locator, unaries
-        self.clutter_score_, self.seed_, self.input_format_ = score, seed, input_format
 
     def _fit_shapes(
         self, objects: list[TrainingObject], figures: Sequence[Figure] | None, seed: int
@@ -535,7 +546,7 @@ class ObjCut(Segmenter, Saveable):
             require(self.cache is None, "cache applies only to a backbone")
 
     def check_fitted_state(self) -> None:
-        kinds = InputFormat, Locator, ShapeModel, Appearance, float, int
+        kinds = InputFormat, Locator, ShapeModel, Appearance, EnergyWeights, float, int
         for name, kind in zip(ObjCut.fitted_attributes, kinds, strict=True):
             require(is_of_kind(getattr(self, name), kind), f"bad {name}")
         require(self.seed_ >= 0, "bad seed_")
@@ -559,7 +570,22 @@ class ObjCut(Segmenter, Saveable):
         if not (isinstance(model, NICRF) and model.pretrained):
             parameters["backbone"] = None
         state["unaries_"] = variants[type(model)](model)
+        state["weights_"] = EnergyWeights.plain(isinstance(model, NICRF))
         return parameters, state
+
+
+def _as_objects(
+    pairs: list[tuple[np.ndarray, np.ndarray]], first_group: int
+) -> list[TrainingObject]:
+    return [
+        TrainingObject(image, tight_windows(mask)[0], mask, group)
+        for group, (image, mask) in enumerate(pairs, first_group)
+    ]
+
+
+def _chained(*sequences: Sequence[Any]) -> Sequence[Any]:
+    places = [(one, index) for one in sequences for index in range(len(one))]
+    return LazySequence(lambda place: place[0][place[1]], places)
 
 
 def _check_channels(input_format: InputFormat) -> None:

@@ -18,8 +18,8 @@ from learnseg.objcut.geometry import (
     HalfSize,
     Placement,
     dilated,
-    distance_inside,
     mean_under,
+    meeting_point,
     origin_of,
     points_of,
     to_xy,
@@ -56,7 +56,7 @@ def learn_geometry(crops: np.ndarray, layers: np.ndarray) -> tuple[list[Part], L
     joints = np.full(present.shape, np.nan, complex)
     for figure, part in np.argwhere(present):
         parent = grown[figure, parents[part]] if parents[part] >= 0 else grown[figure, part]
-        joints[figure, part] = _joint(grown[figure, part], parent) - origin
+        joints[figure, part] = meeting_point(grown[figure, part], parent) - origin
     joints = np.where(present, joints, np.nanmean(joints, axis=0))
     logs = np.zeros(present.shape, complex)
     for part, seen in enumerate(present.T):
@@ -171,14 +171,6 @@ def _linked_pairs(parents: list[int], joints: np.ndarray) -> np.ndarray:
             nearest = siblings[abs(joints[siblings] - joints[part]).argmin()]
             edges.add((min(part, nearest), max(part, nearest)))
     return np.array(sorted(edges), np.int64).reshape(-1, 2)
-
-
-def _joint(part: np.ndarray, parent: np.ndarray) -> complex:
-    """The middle of where a part meets its parent, or else comes nearest to it."""
-    if not parent.any():
-        parent = part
-    gaps = distance_inside(~parent)[part]
-    return points_of(part)[gaps <= gaps.min()].mean()
 
 
 def _log_factors(masks: np.ndarray, joints: np.ndarray, rotates: bool) -> np.ndarray:

@@ -207,12 +207,11 @@ class Cues:
         crop, in_image = crop_image(pixels, placement, half_size)
         edges = oriented_edges(crop) * in_image[..., None]
         textons = _texton_map(describe_texture(crop, edges), texton_centres)
-        strength = edges.sum(axis=2)
-        edges /= (strength + 1.5 * cv2.blur(strength, (9, 9)) + 8)[..., None]
+        edges = relative_edges(edges)
         probability = _colour_posterior(crop, in_image, occupancy)
         if views.boundaries is not None:
             boundaries = placement.crop(views.boundaries.astype(np.float32), half_size)
-            edges += _VIEWS_WEIGHT * (_oriented_boundaries(boundaries) - edges)
+            edges += _VIEWS_WEIGHT * (oriented_boundaries(boundaries) - edges)
         if views.probability is not None:
             given = placement.crop(views.probability.astype(np.float32), half_size)
             probability += _VIEWS_WEIGHT * (given - probability)
@@ -326,7 +325,13 @@ def _texton_map(descriptors: np.ndarray, texton_centres: np.ndarray) -> np.ndarr
     return nearest_centres(points, texton_centres.astype(np.float32)).reshape(descriptors.shape[:2])
 
 
-def _oriented_boundaries(boundaries: np.ndarray) -> np.ndarray:
+def relative_edges(edges: np.ndarray) -> np.ndarray:
+    """Divide oriented edges by the contrast nearby."""
+    strength = edges.sum(axis=2)
+    return edges / (strength + 1.5 * cv2.blur(strength, (9, 9)) + 8)[..., None]
+
+
+def oriented_boundaries(boundaries: np.ndarray) -> np.ndarray:
     """Split a boundary map into orientation channels by the direction of its own gradient."""
     boundaries = (boundaries / max(float(np.quantile(boundaries, 0.98)), 0.05)).clip(0, 1)
     slopes = oriented_edges(np.repeat((255 * boundaries).astype(np.uint8)[..., None], 3, axis=2))

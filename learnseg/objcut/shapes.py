@@ -4,7 +4,7 @@ A `ShapeModel` finds `Proposals`, the putative poses in an image. EM samples `Sh
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -14,6 +14,7 @@ from learnseg.features.geometry import Box, as_box
 from learnseg.objcut.geometry import distance_inside
 
 _SUBPIXEL_BITS = 4
+_DEPTH_UNIT = 0.04
 
 
 class ShapeModel(ABC):
@@ -97,6 +98,20 @@ class Proposals(ABC):
             Repeats are merged. The weights sum to 1, and the heaviest shape is first.
         """
 
+    def following(self, samples: list["Shape"]) -> "Proposals":
+        """Return the proposals for EM's next round. By default they are these again.
+
+        Parameters
+        ----------
+        samples : list of Shape
+            What `sample` or `best` gave in this round.
+
+        Returns
+        -------
+        Proposals
+        """
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class Shape:
@@ -158,6 +173,39 @@ class Shape:
         mask = self.mask
         signed = distance_inside(~mask) - distance_inside(mask) + mask - np.float32(0.5)
         return signed.clip(-sum(self.size), sum(self.size))
+
+    @cached_property
+    def depth(self) -> np.ndarray:
+        """(H, W) float32: the distance inside the outline, in 25ths of the root of the area."""
+        unit = _DEPTH_UNIT * np.sqrt(np.count_nonzero(self.mask) + 1, dtype=np.float32)
+        return -self.distance / unit
+
+    @cached_property
+    def zones(self) -> np.ndarray:
+        """(H, W) int: the part that is seen at each pixel, or else nearest to it."""
+        mask = self.mask
+        if not mask.any():
+            return np.zeros(self.size, int)
+        nearest = cv2.distanceTransformWithLabels(
+            (~mask).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+        )[1]
+        return self.part_map[mask].astype(int)[nearest - 1]
+
+    def resized(self, size: tuple[int, ...]) -> "Shape":
+        """Return this pose in a resized copy of its image.
+
+        Parameters
+        ----------
+        size : (height, width)
+
+        Returns
+        -------
+        Shape
+        """
+        zoom = np.divide(size, self.size)[::-1]
+        poses = self.poses * [*zoom, zoom.mean(), 1] + [*(zoom - 1) / 2, 0, 0]
+        outlines = tuple((points + 0.5) * zoom - 0.5 for points in self.outlines)
+        return replace(self, size=(size[0], size[1]), outlines=outlines, poses=poses)
 
 
 @dataclass(frozen=True)

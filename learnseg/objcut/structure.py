@@ -2,21 +2,26 @@
 
 `PictorialStructure.from_figures` lists the steps of learning one, which `part_learning` holds.
 `PartProposals` lists the steps of matching it to an image, which `part_matching` holds.
+`LayeredProposals` then moves the matched parts as they hide one another, by `layered_search`.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
 import numpy as np
+from scipy.special import softmax
 
 from learnseg import inference
 from learnseg._checks import require, require_table
 from learnseg.inference.truncated import KINDS
 from learnseg.io.storage import storable
 from learnseg.objcut.dissection import figures_from_masks
-from learnseg.objcut.geometry import MAX_HALF_SIZE, UNIT, Placement, crop_half_size, to_xy
+from learnseg.objcut.geometry import MAX_HALF_SIZE, UNIT, Placement, crop_half_size, from_xy, to_xy
+from learnseg.objcut.layered_evidence import Evidence, Hypothesis
+from learnseg.objcut.layered_search import Puppet
 from learnseg.objcut.part_learning import (
     is_large_enough,
     learn_appearance,
@@ -44,6 +49,13 @@ _N_POSES = {"bp": 64, "gbp": 64, "socp": 24}  # The cone program grows with thei
 # The log likelihood for covering one model pixel that is certainly the object's.
 _COLOUR_GAIN, _LABEL_GAIN = 0.08, 0.2
 
+_LAYERED_ROOT_WEIGHT = 40.0
+# A map that lacks the legs makes the figure seem smaller and higher, in model pixels, than it is.
+_GROWTH, _SINKING = 1.2, 3j
+_HOT, _COOL = 1.5, 0.4  # The temperatures of a first sweep, and of later ones.
+# Neighbouring pixels are not independent, so differences of log posterior are divided by this.
+_TEMPERING = 30.0
+
 
 @storable(name="PictorialStructure")
 @dataclass(frozen=True, eq=False)
@@ -68,6 +80,10 @@ class PictorialStructure(ShapeModel):
         What finds the best poses: belief propagation, its generalisation, or the cone relaxation.
     prior : {"quadratic", "linear", "potts"}, default "quadratic"
         The form of the truncated prior.
+    layered : bool, default False
+        Whether the poses that those find are then moved, with each pixel explained by its nearest
+        part. Such a model needs no solver where `Views` has a probability map. `from_masks` and
+        `from_figures` set it.
 
     References
     ----------
@@ -89,6 +105,7 @@ class PictorialStructure(ShapeModel):
     textons: np.ndarray
     solver: str = "bp"
     prior: str = "quadratic"
+    layered: bool = False
 
     def __post_init__(self) -> None:
         _check_choices(self.solver, self.prior)
@@ -184,14 +201,19 @@ class PictorialStructure(ShapeModel):
             for i, p in enumerate(untextured)
         ]
         root = RootTemplate.learn(images, masks, rng)
-        return cls(tuple(parts), links, root, occupancy, textons, solver, prior)
+        return cls(tuple(parts), links, root, occupancy, textons, solver, prior, layered=True)
 
     def propose(self, pixels: np.ndarray, views: Views | None = None) -> "PartProposals":
         require(
             pixels.dtype == np.uint8 and pixels.shape[2:] == (3,) and pixels.size,
             "pixels must be an (H, W, 3) uint8 image",
         )
-        return PartProposals(self, np.ascontiguousarray(pixels), views or Views())
+        kind = LayeredProposals if self.layered else PartProposals
+        return kind(self, np.ascontiguousarray(pixels), views or Views())
+
+    @cached_property
+    def _puppet(self) -> Puppet:
+        return Puppet.of(self.parts, self.links)
 
     def draw(self, rng: np.random.Generator | None = None, scale: float = 2.0) -> Shape:
         """Draw a figure from the prior, each part given its parent.
@@ -265,9 +287,12 @@ class _Match:
     cost: float
     energy: inference.Energy
 
+    def chosen(self, labels: np.ndarray) -> list[Poses]:
+        return [poses[i : i + 1] for poses, i in zip(self.field.poses, labels, strict=True)]
+
 
 class PartProposals(Proposals):
-    """The root template's boxes at once; the parts are searched when they are first needed.
+    """The root template's boxes and the parts' poses, each searched when it is first needed.
 
     Attributes
     ----------
@@ -286,9 +311,18 @@ class PartProposals(Proposals):
         if views.box is not None:
             sides = np.diff(np.reshape(views.box, (2, 2)), axis=0)
             require(np.isfinite(sides).all() and (sides > 0).all(), "the box must have an area")
-        self._roots, self.box_scores = model.root.find(pixels, _N_ROOTS, views.box)
-        self.boxes = np.array([model.root.box(one) for one in self._roots])
-        self.score = float(self.box_scores.max()) - _ROOT_THRESHOLD
+
+    @property
+    def boxes(self) -> np.ndarray:
+        return np.array([self._model.root.box(one) for one in self._roots[0]])
+
+    @property
+    def box_scores(self) -> np.ndarray:
+        return self._roots[1]
+
+    @cached_property
+    def score(self) -> float:  # type: ignore[override]
+        return float(self.box_scores.max()) - _ROOT_THRESHOLD
 
     def best(self, labelling: np.ndarray | None = None) -> Shape:
         match = self._match_given(labelling)
@@ -311,14 +345,19 @@ class PartProposals(Proposals):
         )
 
     @cached_property
-    def _match(self) -> _Match:
+    def _roots(self) -> tuple[list[Placement], np.ndarray]:
+        return self._model.root.find(self._pixels, _N_ROOTS, self._views.box)
+
+    @cached_property
+    def _matches(self) -> list[tuple[_Match, float]]:
+        """The parts at each placement, with the root's score there. The best is first."""
         matches = [(self._search(at), score) for at, score in self._placements()]
-        return min(matches, key=lambda pair: pair[0].cost - _ROOT_WEIGHT * pair[1])[0]
+        return sorted(matches, key=lambda pair: pair[0].cost - _ROOT_WEIGHT * pair[1])
 
     def _placements(self) -> list[tuple[Placement, float]]:
         """Return the placements at which to search for parts, with their root scores."""
         root, box, probability = self._model.root, self._views.box, self._views.probability
-        roots = list(zip(self._roots, self.box_scores.tolist(), strict=True))
+        roots = list(zip(self._roots[0], self.box_scores.tolist(), strict=True))
         if box is not None:
             roots = [one for one in roots if box_iou(root.box(one[0]), box) > _LEAST_OVERLAP]
         roots = [one for one in roots if one[1] >= roots[0][1] - _ROOT_MARGIN]
@@ -348,7 +387,7 @@ class PartProposals(Proposals):
 
     def _match_given(self, labelling: np.ndarray | None) -> _Match:
         self._check("labelling", labelling)
-        match = self._match
+        match = self._matches[0][0]
         if labelling is None:
             return match
         half_size = match.gain.shape[1] // 2, match.gain.shape[0] // 2
@@ -358,9 +397,102 @@ class PartProposals(Proposals):
         return _Match(match.placement, match.field, gain, *solved)
 
     def _shape(self, match: _Match, labels: np.ndarray, weight: float = 1.0) -> Shape:
-        chosen = [poses[i : i + 1] for poses, i in zip(match.field.poses, labels, strict=True)]
         height, width = self._pixels.shape[:2]
+        chosen = match.chosen(labels)
         return self._model.shape(chosen, match.placement, (height, width), float(weight))
+
+
+@dataclass(frozen=True, eq=False)
+class _Sample(Shape):
+    hypothesis: Hypothesis | None = None
+
+
+class LayeredProposals(PartProposals):
+    """A population of figures at several placements, which every round of EM moves on."""
+
+    def best(self, labelling: np.ndarray | None = None) -> Shape:
+        return self.sample(1, np.random.default_rng(0), labelling)[0]
+
+    def sample(
+        self, n: int, rng: np.random.Generator, labelling: np.ndarray | None = None
+    ) -> list[Shape]:
+        require(n >= 1, f"n must be at least 1, not {n}")
+        self._check("labelling", labelling)
+        population = self._population
+        # 1. Propose again, where the labelling says that the object is.
+        if labelling is not None and np.count_nonzero(labelling) > UNIT:
+            at = replace(Placement.of(labelling), mirrored=population[0].mirrored)
+            fresh = self._evidence.hypothesis(self._mean_pose, at, population[0].bonus)
+            population = self._evidence.improved([*population[:2], fresh], labelling, _HOT, rng)
+        # 2. Draw figures by their posterior, whatever their placement or facing.
+        shares = np.cumsum(_posterior(population))
+        drawn = [population[i] for i in np.searchsorted(shares, np.arange(n) / n)]
+        if labelling is None and not self._has_map:
+            drawn[1::2] = self._propagated(n // 2, rng)
+        # 3. Move each one's limbs, given the labelling and its own parts' colours.
+        moved = self._evidence.improved(drawn, labelling, _COOL, rng)
+        shapes = map(self._evidence.shape, moved, _posterior(moved).tolist())
+        return [_Sample(**vars(s), hypothesis=one) for s, one in zip(shapes, moved, strict=True)]
+
+    def following(self, samples: list[Shape]) -> Proposals:
+        later = copy(self)
+        own = [one.hypothesis for one in samples if isinstance(one, _Sample) and one.hypothesis]
+        later._population = own or self._population
+        return later
+
+    @cached_property
+    def _has_map(self) -> bool:
+        probability = self._views.probability
+        return probability is not None and np.count_nonzero(probability > 0.5) > UNIT
+
+    def _propagated(self, n: int, rng: np.random.Generator) -> list[Hypothesis]:
+        """The paper's samples: by sum-product belief propagation over the cascade's poses."""
+        (match, _), (_, at, bonus) = self._matches[0], self._starts[0]
+        draws = inference.sample(match.energy, n, rng, max_iter=4) if n else ()
+        return [self._evidence.hypothesis(match.chosen(one), at, bonus) for one in draws]
+
+    @cached_property
+    def _population(self) -> list[Hypothesis]:
+        rng = np.random.default_rng(0)
+        starts = [self._evidence.hypothesis(*start) for start in self._starts]
+        swept = self._evidence.improved(starts, None, _HOT, rng)
+        return self._evidence.improved(swept[:3], None, _COOL, rng)
+
+    @cached_property
+    def _starts(self) -> list[tuple[list[Poses], Placement, float]]:
+        """Poses, their placement and its bonus. The likeliest placement is first."""
+        probability, box = self._views.probability, self._views.box
+        if probability is None or not self._has_map:
+            return [
+                (match.chosen(match.labels), match.placement, _LAYERED_ROOT_WEIGHT * score)
+                for match, score in self._matches
+            ]
+        # On a probability map the mean pose is as good a start as the cascade's, and far quicker.
+        places = [replace(Placement.of(probability > 0.5), mirrored=side) for side in (False, True)]
+        places += [self._model.root.place(box, side) for side in (False, True) if box is not None]
+        places += [
+            Placement(at.centre + _SINKING * at.scale, _GROWTH * at.scale, at.mirrored)
+            for at in places
+        ]
+        return [(self._mean_pose, at, 0.0) for at in places]
+
+    @cached_property
+    def _evidence(self) -> Evidence:
+        model, at = self._model, self._starts[0][1]
+        half_size = model.occupancy.shape[1] // 2, model.occupancy.shape[0] // 2
+        return Evidence(model._puppet, self._pixels, self._views, at, half_size)
+
+    @cached_property
+    def _mean_pose(self) -> list[Poses]:
+        return [
+            Poses(np.bincount(part.prototypes).argmax(keepdims=True), place, np.exp(log_factor))
+            for part in self._model.parts
+            for place, log_factor in [from_xy(part.pose[0].reshape(2, 1, 2))]
+        ]
+
+
+def _posterior(hypotheses: Sequence[Hypothesis]) -> np.ndarray:
+    return softmax([one.score / _TEMPERING for one in hypotheses])
 
 
 def _check_choices(solver: str, prior: str) -> None:

@@ -4,9 +4,11 @@ import cv2
 import numpy as np
 import pytest
 
-from learnseg.objcut import Exemplars, Views
+from learnseg.metrics.masks import mask_iou
+from learnseg.objcut import Exemplars, Shape, Views
 from learnseg.objcut.detection import extract_roi
-from learnseg.objcut.objcut import EnergyWeights, _expected_unaries, obj_cut
+from learnseg.objcut.energy import EnergyWeights, ImageTerms, learn_weights
+from learnseg.objcut.objcut import obj_cut
 
 BOX = 15, 15, 55, 55
 WEDGE = np.pad(np.tri(40, dtype=bool), 15)
@@ -25,10 +27,10 @@ def cut(image, terms=TERMS):
 
 
 def test_the_unaries_are_the_weighted_mean_of_each_samples_own():
-    image = painted(WEDGE)
+    terms, weights = ImageTerms(painted(WEDGE), Views()), replace(TERMS, part_colour=1)
     samples = [MODEL.shape(k, BOX, (70, 70), weight) for k, weight in enumerate((0.5, 0.3, 0.2))]
-    each = [s.weight * _expected_unaries(image, [replace(s, weight=1.0)], TERMS) for s in samples]
-    assert np.allclose(_expected_unaries(image, samples, TERMS), sum(each), atol=1e-4)
+    each = [s.weight * terms.cut([replace(s, weight=1.0)], weights).log_odds for s in samples]
+    assert np.allclose(terms.cut(samples, weights).log_odds, sum(each), atol=1e-4)
 
 
 def test_colour_mends_the_shape_and_shape_rejects_a_far_patch_of_that_colour():
@@ -60,3 +62,33 @@ def test_results_in_the_region_of_interest_lead_back_to_the_image():
     assert (found.shape_in_image(shape).mask != WEDGE).sum() < 0.1 * WEDGE.sum()
     assert np.array_equal(found.part_map(shape, WEDGE), np.where(WEDGE, 0, -1))
     assert np.array_equal(found.patch(found.pixels[..., 0] > 135).whole_mask((70, 70)), WEDGE)
+
+
+def test_a_white_leg_is_kept_though_a_wall_is_white_too():
+    image = np.full((80, 80, 3), (40, 120, 40), np.uint8)
+    image[:28], image[20:40, 10:70], image[40:70, 20:28] = 255, 0, 255
+    boxes = (10, 20, 69, 39), (20, 40, 27, 69)
+    outlines = tuple(np.array([(a, b), (c, b), (c, d), (a, d)], float) for a, b, c, d in boxes)
+    pose, terms = (
+        Shape((80, 80), outlines, np.arange(2), np.ones((2, 4))),
+        ImageTerms(image, Views()),
+    )
+    leg, wall = (60, 24), (14, 40)
+    whole, by_part = terms.colour([pose], None), terms.part_colour([pose], None)
+    assert whole[leg] < 0 < by_part[leg] and by_part[wall] < 0
+
+
+@pytest.mark.parametrize("reliable", ["shape", "classifier"])
+def test_the_weights_favour_the_term_that_was_right_on_held_out_objects(reliable):
+    rng, trials = np.random.default_rng(0), []
+    for _ in range(4):
+        wrong = rng.integers(-9, 10, 2)
+        box = BOX if reliable == "shape" else BOX + np.tile(wrong, 2)
+        guess = np.roll(WEDGE, wrong, (0, 1)) if reliable == "shape" else WEDGE
+        terms = ImageTerms(painted(WEDGE & False), Views(probability=0.1 + 0.8 * guess))
+        trials.append((terms, [MODEL.shape(0, box, (70, 70))], WEDGE))
+    weights = learn_weights(trials, EnergyWeights.preset(True))
+    assert (weights.shape > 2 * weights.classifier) == (reliable == "shape")
+    assert all(
+        mask_iou(terms.cut(poses, weights).labels, WEDGE) > 0.8 for terms, poses, _ in trials
+    )

@@ -151,6 +151,18 @@ def test_a_parameter_that_training_would_not_use_is_refused(unused, message):
         ObjCut(**unused).fit(*zip(ball(0)))
 
 
+def test_a_classifier_alone_seeks_no_pose_until_one_is_asked_for(shipped, monkeypatch):
+    alone, image = copy.copy(shipped).set_params(shape_weight=0, colour_weight=0), horse()[0]
+    found = alone.analyze(image)
+    monkeypatch.setattr(type(alone.shapes_), "propose", None)
+    assert found.samples and np.array_equal(alone.segment(image), found.mask)
+
+
+def test_relatives_are_refused_if_there_is_no_classifier_to_teach():
+    with pytest.raises(ValueError, match="relatives do not apply"):
+        ObjCut.paper().fit_video([None], relatives=tuple(zip(ball(0))))
+
+
 def test_video_training_refuses_an_unused_parameter_before_reading_clips():
     with pytest.raises(ValueError, match="n_rounds does not apply"):
         ObjCut.paper(n_copies=100, n_rounds=5).fit_video([None])
@@ -177,7 +189,7 @@ def test_a_change_that_needs_training_is_refused(balls, change, tmp_path):
 @pytest.mark.parametrize(
     "change",
     [
-        {"n_samples": 1},
+        {"n_samples": 20},
         {"n_iterations": 1},
         {"shape_weight": 3},
         {"colour_weight": 3},
@@ -186,7 +198,8 @@ def test_a_change_that_needs_training_is_refused(balls, change, tmp_path):
     ],
 )
 def test_the_other_parameters_take_effect_on_a_fitted_model(balls, shipped, change):
-    for model, image in (balls, ball(6, radius=30)[0]), (shipped, horse()[0]):
+    posing = copy.copy(shipped).set_params(shape_weight=1, colour_weight=1)
+    for model, image in (balls, ball(6, radius=30)[0]), (posing, horse()[0]):
         before, after = model.analyze(image), copy.copy(model).set_params(**change).analyze(image)
         assert before.energies.tolist() != after.energies.tolist()
 

@@ -82,8 +82,8 @@ def test_samples_are_distinct_weighted_and_repeatable(model, new):
     np.testing.assert_array_equal([s.poses for s in first], [s.poses for s in again])
 
 
-def test_samples_follow_the_labelling(model, new):
-    proposals, rng = model.propose(new[0].image), np.random.default_rng(0)
+def test_the_cascades_samples_follow_the_labelling(model, new):
+    proposals, rng = replace(model, layered=False).propose(new[0].image), np.random.default_rng(0)
     moved = np.roll(new[0].mask, 4, axis=0)
     free, led = (
         sum(s.weight * iou(s.mask, moved) for s in proposals.sample(10, rng, labelling))
@@ -92,11 +92,21 @@ def test_samples_follow_the_labelling(model, new):
     assert led > free + 0.02
 
 
+def test_a_labelling_moves_the_pose_beyond_the_first_proposals(model, new):
+    blank, mask = np.zeros_like(new[0].image), new[0].mask
+    shifted = Views(box=tuple(np.add(tight_windows(mask)[0], (14, 6, 14, 6))))
+    proposals = model.propose(blank, shifted)
+    for _ in range(3):
+        best = proposals.best(mask)
+        proposals = proposals.following([best])
+    assert iou(model.propose(blank, shifted).best().mask, mask) < 0.6 < 0.7 < iou(best.mask, mask)
+
+
 @pytest.mark.parametrize(
     "choice", [{"solver": "gbp"}, {"solver": "socp"}, {"prior": "linear"}, {"prior": "potts"}]
 )
 def test_every_solver_and_prior_finds_the_figure(model, new, choice):
-    views = Views(probability=new[0].mask * 1.0)
+    views = Views(box=tight_windows(new[0].mask)[0])
     shape = replace(model, **choice).propose(new[0].image, views).best()
     assert iou(shape.mask, new[0].mask) > 0.7
 

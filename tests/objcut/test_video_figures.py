@@ -94,7 +94,7 @@ def test_copies_keep_their_parts_and_change_their_colours(figures):
     copies = augment_figures(figures[:3], 12, np.random.default_rng(0))
     for copy in copies:
         assert 0.6 < copy.mask.sum() / figures[0].mask.sum() < 1.8
-        assert len(copy.parts) == len(figures[0].parts)
+        assert len(copy.parts) == len(copies[0].parts) >= len(figures[0].parts)
         assert not copy.mask[[0, -1]].any()
     assert np.ptp([copy.image[copy.mask].mean() for copy in copies]) > 60
 
