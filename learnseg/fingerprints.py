@@ -16,7 +16,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+import scipy
 from sklearn.base import BaseEstimator
 
 from learnseg._checks import require, require_table, without_alpha
@@ -103,7 +103,7 @@ class Fingerprints:
 
     def series(self) -> list[int]:
         """Number the images so that copies, and neighbouring frames or slices, share a number."""
-        joined = DisjointSet(range(len(self)))
+        joined = scipy.cluster.hierarchy.DisjointSet(range(len(self)))
         for index, (hashes, losses, shape, deep) in enumerate(self._each()):
             alike = self._alike(hashes, shape)
             neighbours = alike[(self.shapes[alike] == shape).all(axis=1)]
@@ -203,7 +203,7 @@ def series_name(name: str) -> str:
 
 def merge_groups(*groupings: Sequence[Any]) -> list[int]:
     """Number items from 0, so that two share a number if a chain of shared keys links them."""
-    joined = DisjointSet(range(len(groupings[0])))
+    joined = scipy.cluster.hierarchy.DisjointSet(range(len(groupings[0])))
     for keys in groupings:
         first: dict[Any, int] = {}
         for index, key in enumerate(keys):

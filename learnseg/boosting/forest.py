@@ -77,21 +77,16 @@ class Forest:
         log_odds = np.full(len(samples), self.bias, np.float32)
         for block in blocks(len(samples), _BLOCK):
             responses = source.responses(self.features, samples[block])
-            self.add_leaves(responses, np.arange(len(responses)), 0, log_odds[block])
+            self.add_leaves(responses, np.arange(len(responses)), log_odds[block])
         return probability_of(log_odds / 2)
 
-    def add_leaves(
-        self, table: np.ndarray, rows: np.ndarray, first: int, totals: np.ndarray
-    ) -> None:
-        """Add each tree's leaf to `totals`, which belong to a table's columns from `first` on.
-
-        `rows` are the table's rows of `features`.
-        """
+    def add_leaves(self, table: np.ndarray, rows: np.ndarray, totals: np.ndarray) -> None:
+        """Add each tree's leaf to `totals`, for a table in whose `rows` are the `features`."""
         if table.dtype == np.uint8:
-            _add_in_vectors(np.ascontiguousarray(table), rows, first, *self._for_bytes, totals)
+            _add_in_vectors(np.ascontiguousarray(table), rows, *self._for_bytes, totals)
         else:
             splits = rows[self.splits]
-            _add_by_walking(table, first, splits, self.thresholds, self.leaves, self.units, totals)
+            _add_by_walking(table, splits, self.thresholds, self.leaves, self.units, totals)
 
     @cached_property
     def _for_bytes(self) -> tuple[Any, ...]:
@@ -112,7 +107,6 @@ def leaves_as_bytes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 @kernel
 def _add_by_walking(
     table: np.ndarray,
-    first: int,
     splits: np.ndarray,
     thresholds: np.ndarray,
     leaves: np.ndarray,
@@ -125,7 +119,7 @@ def _add_by_walking(
         nodes[:] = 0
         for _ in range(DEPTH):
             for sample, node in enumerate(nodes):
-                value = table[np.uint64(splits[tree, node]), np.uint64(first + sample)]
+                value = table[np.uint64(splits[tree, node]), sample]
                 nodes[sample] = 2 * node + 1 + (value > thresholds[tree, node])
         for sample, node in enumerate(nodes):
             totals[sample] += units[tree] * np.float32(leaves[tree, node - N_SPLITS])
@@ -135,7 +129,6 @@ def _add_by_walking(
 def _add_in_vectors(
     table: np.ndarray,
     rows: np.ndarray,
-    first: int,
     starts: np.ndarray,
     cuts: np.ndarray,
     leaves: np.ndarray,
@@ -152,10 +145,10 @@ def _add_in_vectors(
         own = totals[offset : offset + _LANES]
         for feature, row in enumerate(rows):
             if len(own) == _LANES:
-                _copy_signed(table, row * table.shape[1] + first + offset, block, feature)
+                _copy_signed(table, row * table.shape[1] + offset, block, feature)
             else:
                 for lane in range(len(own)):
-                    block[feature, lane] = table[row, first + offset + lane] ^ _SIGN
+                    block[feature, lane] = table[row, offset + lane] ^ _SIGN
         for lane in range(len(own)):
             sums[lane] = own[lane]
         for tree in range(len(leaves)):

@@ -13,18 +13,20 @@ import json
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_scalar
 
+from learnseg._jit import kernel
 from learnseg._parallel import blocks, shares, thread_count, thread_each, thread_map
 from learnseg._progress import track
 from learnseg.boosting.base import Booster, ClassWeight
 from learnseg.boosting.forest import DEPTH, N_LEAVES, N_SPLITS, Forest, leaves_as_bytes
 from learnseg.boosting.pools import Pool, require_both_classes
-from learnseg.boosting.stumps import bin_features
+from learnseg.boosting.stumps import bin_in_place, quantile_edges
 from learnseg.boosting.tree import probability_of
 
 _N_BINS = 64
@@ -131,7 +133,7 @@ class GradientBoosting(Booster):
 
     def _affordable_features(self, held: _HeldSamples, rng: np.random.Generator) -> np.ndarray:
         """Meet the budget in steps, each keeping the features that a quick trial used most."""
-        allowed = np.arange(len(held.bins))
+        allowed = np.arange(len(held.edges))
         while self.feature_budget is not None and len(allowed) > self.feature_budget:
             n_trees = _TREES_PER_BATCH * max(2, -(-len(allowed) // self.batch_features))
             gains = self._boost(held, allowed, n_trees, self.batch_samples // 3 + 1, rng)[1]
@@ -149,7 +151,7 @@ class GradientBoosting(Booster):
     ) -> tuple[_Trees, np.ndarray]:
         """Return the trees, and the loss that each feature removed."""
         log_odds = np.full(len(held.targets), held.prior_log_odds, np.float32)
-        gains, (merit, offers) = np.zeros(len(held.bins)), np.zeros((2, len(allowed)))
+        gains, (merit, offers) = np.zeros(len(held.edges)), np.zeros((2, len(allowed)))
         batch_size = min(batch_samples, len(log_odds)) * min(self.batch_features, len(allowed))
         settings = {
             "max_depth": self.max_depth,
@@ -164,7 +166,7 @@ class GradientBoosting(Booster):
             offered = _offer_features(merit, offers, self.batch_features, rng)
             columns = allowed[offered]
             (splits, cuts, leaves, units), batch_gains = _grow_trees(
-                np.array([held.bins[column].take(rows) for column in columns]).T,
+                held.table(rows, columns),
                 held.targets[rows],
                 held.weights[rows] / chances,
                 log_odds[rows],
@@ -172,22 +174,23 @@ class GradientBoosting(Booster):
                 settings,
             )
             batches.append((columns[splits], cuts, leaves, units))
-            self._add_trees(held.bins, batches[-1], log_odds)
+            self._add_trees(held, batches[-1], log_odds)
             gains[columns] += batch_gains
             merit[offered] += batch_gains / max(batch_gains.mean(), 1e-30)
             offers[offered] += 1
         features, cuts, leaves, units = map(np.concatenate, zip(*batches, strict=True))
         return (features, cuts, leaves, units), gains
 
-    def _add_trees(self, bins: np.ndarray, trees: _Trees, log_odds: np.ndarray) -> None:
+    def _add_trees(self, held: _HeldSamples, trees: _Trees, log_odds: np.ndarray) -> None:
         features, cuts, leaves, units = trees
         used, splits = np.unique(features, return_inverse=True)
         forest = Forest(used, splits.reshape(features.shape), 1.0 * cuts, leaves, units, 0.0)
 
         def add(share: slice) -> None:
-            forest.add_leaves(bins, used, share.start, log_odds[share])
+            for part, start in zip(held.parts[share], held.starts[share], strict=False):
+                forest.add_leaves(part, used, log_odds[start : start + part.shape[1]])
 
-        thread_each(add, shares(len(log_odds), self.n_jobs), self.n_jobs)
+        thread_each(add, shares(len(held.parts), self.n_jobs), self.n_jobs)
 
     def check_parameters(self) -> None:
         super().check_parameters()
@@ -202,9 +205,10 @@ class GradientBoosting(Booster):
 
 @dataclass(frozen=True)
 class _HeldSamples:
-    """`bins` and `edges` are as `bin_features` gives them; `weights` undo the draw's bias."""
+    """`parts` hold the bins of the samples from `starts` on; `weights` undo the draw's bias."""
 
-    bins: np.ndarray
+    parts: list[np.ndarray]
+    starts: np.ndarray
     edges: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
@@ -222,20 +226,42 @@ class _HeldSamples:
             return responses, chunk.targets[rows], chunk.weights[rows], chances
 
         drawn = track(thread_map(draw_chunk, range(len(pool)), n_jobs), "Sampling", len(pool))
-        responses, *columns = zip(*drawn, strict=True)
+        parts, *columns = map(list, zip(*drawn, strict=True))
         targets, weights, chances = map(np.concatenate, columns)
         require_both_classes([1 - targets, targets])
         # Their total stays that of the samples held, to which the penalty on leaves is relative.
         unbiased = weights / chances
         total = max(weights.sum(dtype=np.float64), len(weights))
         unbiased *= total / unbiased.sum(dtype=np.float64)
-        bins, edges = bin_features(responses, unbiased, _N_BINS, n_jobs)
-        return cls(bins, edges, targets.astype(np.float32), unbiased.astype(np.float32))
+        edges = quantile_edges(parts, unbiased, _N_BINS, n_jobs)
+        bin_in_place(parts, edges, n_jobs)
+        starts = np.cumsum([0, *(part.shape[1] for part in parts)])
+        return cls(parts, starts, edges, targets.astype(np.float32), unbiased.astype(np.float32))
+
+    def table(self, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Return the `(n_rows, n_features)` bins of some sorted rows."""
+        table = np.empty((len(rows), len(features)), np.uint8)
+        firsts = np.searchsorted(rows, self.starts)
+        for part, start, (first, stop) in zip(
+            self.parts, self.starts, pairwise(firsts), strict=False
+        ):
+            _copy_bins(part, features, rows[first:stop] - start, table[first:stop])
+        return table
 
     @property
     def prior_log_odds(self) -> float:
         positive = np.sum(self.weights * self.targets, dtype=np.float64)
         return float(np.log(positive / np.sum(self.weights * (1 - self.targets), dtype=np.float64)))
+
+
+@kernel
+def _copy_bins(part: np.ndarray, features: np.ndarray, rows: np.ndarray, table: np.ndarray) -> None:
+    for first in range(0, len(rows), 256):
+        for column, feature in enumerate(features):
+            for row in range(first, min(first + 256, len(rows))):
+                table[np.uint64(row), column] = part[
+                    np.uint64(feature), np.uint64(rows[np.uint64(row)])
+                ]
 
 
 def _draw_in_proportion(

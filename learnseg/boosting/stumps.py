@@ -198,22 +198,46 @@ def bin_features(
     edges : (n_features, n_bins) array
         A bin exceeds `b` exactly where its response exceeds `edges[:, b]`. Unused edges are inf.
     """
+    edges = quantile_edges(parts, weights, n_bins, n_jobs)
     starts = np.cumsum([0, *(part.shape[1] for part in parts)])
-    chosen = _representatives(weights)
-    chosen_by_part = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
-    bins = np.empty((len(parts[0]), len(weights)), np.uint8)
-    edges = np.full((len(bins), n_bins), np.inf)
+    bins = np.empty((len(edges), len(weights)), np.uint8)
 
     def bin_share(share: slice) -> None:
-        located = list(zip(parts, starts, chosen_by_part, strict=False))
-        values = np.hstack([part[share].take(picks - start, 1) for part, start, picks in located])
-        values.sort(axis=1)
-        _place_edges(values, edges[share])
-        for part, start, _ in located:
+        for part, start in zip(parts, starts, strict=False):
             _look_up(part[share], edges[share], bins[share], start)
 
     thread_each(bin_share, shares(len(bins), n_jobs), n_jobs)
     return bins, edges
+
+
+def quantile_edges(
+    parts: Sequence[np.ndarray], weights: np.ndarray, n_bins: int, n_jobs: int | None
+) -> np.ndarray:
+    """Return the `edges` of `bin_features` alone."""
+    starts = np.cumsum([0, *(part.shape[1] for part in parts)])
+    chosen = _representatives(weights)
+    chosen_by_part = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
+    edges = np.full((len(parts[0]), n_bins), np.inf)
+
+    def place(share: slice) -> None:
+        located = zip(parts, starts, chosen_by_part, strict=False)
+        values = np.hstack([part[share].take(picks - start, 1) for part, start, picks in located])
+        values.sort(axis=1)
+        _place_edges(values, edges[share])
+
+    thread_each(place, shares(len(edges), n_jobs), n_jobs)
+    return edges
+
+
+def bin_in_place(parts: list[np.ndarray], edges: np.ndarray, n_jobs: int | None) -> None:
+    """Replace each part's responses with their bins, so that both are never held whole."""
+
+    def replace(index: int) -> None:
+        bins = np.empty(parts[index].shape, np.uint8)
+        _look_up(parts[index], edges, bins, np.int64(0))
+        parts[index] = bins
+
+    thread_each(replace, range(len(parts)), n_jobs)
 
 
 def _representatives(weights: np.ndarray) -> np.ndarray:
@@ -245,11 +269,15 @@ def _place_edges(ordered: np.ndarray, edges: np.ndarray) -> None:
 
 @kernel
 def _look_up(responses: np.ndarray, edges: np.ndarray, bins: np.ndarray, start: int) -> None:
-    n_bins = edges.shape[1]
+    n_bins, table = edges.shape[1], np.empty(256, np.uint8)
     for feature in range(len(responses)):
         values, cuts, found = responses[feature], edges[feature], bins[feature, start:]
         if responses.itemsize == 1:
-            table = np.searchsorted(cuts, np.arange(256.0)).astype(np.uint8)
+            below = 0
+            for value in range(256):
+                while below < n_bins and cuts[below] < value:
+                    below += 1
+                table[value] = below
             for sample in range(len(values)):
                 found[sample] = table[np.uint8(values[sample])]
             continue

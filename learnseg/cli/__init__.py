@@ -13,6 +13,7 @@ import typer
 
 from learnseg import __version__
 from learnseg.cli import compare, datasets, demo, edges, evaluate, occlusions, segment, train
+from learnseg.cli.imports import defer_import
 from learnseg.cli.interrupts import INTERRUPTED, end_soon_after_ctrl_c, was_interrupted
 from learnseg.cli.messages import printing_any_text, report_error, showing_log
 
@@ -103,6 +104,8 @@ def _take_over_process() -> None:
     # exit, would take a quarter of a short run.
     gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_PER_FULL)
     atexit.register(gc.freeze)
+    for name in "scipy.stats", "scipy.ndimage", "pandas":
+        defer_import(name)
     logging.getLogger("learnseg.kernels").setLevel(logging.DEBUG)  # Says why a first run waits.
 
 

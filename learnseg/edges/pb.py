@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 import cv2
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import expit, log_expit
 from sklearn.utils import check_scalar
 
@@ -354,7 +354,9 @@ def _logistic_weights(cues: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return value / len(cues), ((expit(scores) - targets) @ design + ridge) / len(cues)
 
     bounds = [*[(0, None)] * cues.shape[1], (None, -0.5)]
-    found = minimize(loss, np.append(np.ones(cues.shape[1]), -4), jac=True, bounds=bounds, tol=1e-9)
+    found = scipy.optimize.minimize(
+        loss, np.append(np.ones(cues.shape[1]), -4), jac=True, bounds=bounds, tol=1e-9
+    )
     return found.x.astype(np.float32)
 
 

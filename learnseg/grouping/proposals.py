@@ -16,11 +16,11 @@ from functools import cached_property
 from numbers import Integral
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import spsolve
-from scipy.spatial.distance import cdist
 
 from learnseg.features.filters import blur, derivatives
 from learnseg.features.geometry import mask_box
@@ -284,7 +284,7 @@ def _parts(graph: _Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
     yield from (part == index for index in largest)
     if len(largest) > 1:
         main, *others = (graph.centres[part == index] for index in largest)
-        near = [cdist(main, other).min() < _GAP for other in others]
+        near = [scipy.spatial.distance.cdist(main, other).min() < _GAP for other in others]
         yield np.isin(part, largest[[True, *near]])
 
 

@@ -13,9 +13,9 @@ from functools import cache, cached_property
 from numbers import Integral
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 from scipy import linalg, sparse
-from scipy.cluster.vq import kmeans, vq
 from scipy.sparse.linalg import eigsh
 
 from learnseg._jit import kernel
@@ -111,7 +111,7 @@ def normalized_cuts(
     points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
     rng = np.random.default_rng(random_state)
     some = rng.choice(points, min(_KMEANS_SAMPLES, len(points)), replace=False)
-    labels = vq(points, kmeans(some, len(values), seed=rng)[0])[0]
+    labels = scipy.cluster.vq.vq(points, scipy.cluster.vq.kmeans(some, len(values), seed=rng)[0])[0]
     _, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
     in_raster_order = firsts.argsort().argsort()[labels] + 1
     return resize_labels(in_raster_order.reshape(vectors.shape[1:]), lines.shape)

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from learnseg._checks import check_image, full_scale, without_alpha
 from learnseg.inference.cuts import graph_cut
 from learnseg.inference.energy import Energy, Result, check_offsets, pair_slices
+from learnseg.inference.potts_messages import potts_marginals
 from learnseg.inference.propagation import belief_propagation
 
 FOUR_NEIGHBOURS = ((0, 1), (1, 0))
 EIGHT_NEIGHBOURS = ((0, 1), (1, 0), (1, 1), (1, -1))
-_ROUNDING = 1e-3
+_ROUNDING, _TOLERANCE = 1e-3, 0.01
 
 
 def smooth_probabilities(
@@ -77,12 +78,17 @@ def smooth_probabilities(
     # Relative to the likeliest class, so that many small probabilities keep their order.
     likeliest = classes.max(axis=2, keepdims=True)
     classes = np.where(likeliest > 0, np.maximum(classes, floor * likeliest), 1)
-    with np.errstate(divide="ignore"):
-        unary = -np.log(classes)
-    energy = Energy.grid(unary, offsets, potts=strength * contrast_weights(image, offsets))
-    marginals = belief_propagation(energy, max_iter=max_iter, tolerance=0.01).marginals
+    weights, marginals = strength * contrast_weights(image, offsets), None
+    if classes.shape[2] > 2:
+        shares = classes / np.where(likeliest > 0, likeliest, 1)
+        marginals = potts_marginals(shares, weights, check_offsets(offsets), max_iter, _TOLERANCE)
+    if marginals is None:
+        with np.errstate(divide="ignore"):
+            energy = Energy.grid(-np.log(classes), offsets, potts=weights)
+        marginals = belief_propagation(energy, max_iter=max_iter, tolerance=_TOLERANCE).marginals
     assert marginals is not None
-    return (marginals[..., 1] if is_single else marginals).astype(np.float32).reshape(given.shape)
+    chosen = marginals[..., 1] if is_single else marginals
+    return chosen.astype(np.float32, order="C").reshape(given.shape)
 
 
 def contrast_cut(unary: ArrayLike, weights: np.ndarray) -> Result:

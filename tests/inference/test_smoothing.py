@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from learnseg.inference import contrast_weights, smooth_probabilities
+from learnseg.inference import Energy, belief_propagation, contrast_weights, smooth_probabilities
 
 
 def scene(n_classes):
@@ -22,6 +22,18 @@ def test_noise_goes_and_thin_parts_stay(n_classes):
     assert (smooth.argmax(axis=2) == truth).mean() > 0.99
     np.testing.assert_allclose(smooth.sum(axis=2), 1, atol=1e-6)
     np.testing.assert_allclose(smooth_probabilities(noisy, image, 0, floor=0), noisy, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("strength", "offsets"),
+    [(0.3, [(0, 1), (1, 0), (1, -1), (-2, 3), (0, 99)]), (40, [(0, 1)]), (400, [(1, 0)])],
+)
+def test_many_classes_get_the_marginals_of_general_belief_propagation(strength, offsets):
+    _, image, noisy = scene(4)
+    weights = strength * contrast_weights(image, offsets)
+    expected = belief_propagation(Energy.grid(-np.log(noisy), offsets, potts=weights)).marginals
+    found = smooth_probabilities(noisy, image, strength, offsets=offsets, floor=0, max_iter=50)
+    np.testing.assert_allclose(found, expected, atol=0.01)
 
 
 def test_a_hard_mask_is_smoothed_in_any_dtype_unless_the_floor_is_zero():
