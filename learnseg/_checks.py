@@ -236,3 +236,10 @@ def over_white(colour: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
     opacity = alpha[..., None] / np.float32(white)
     blend = colour * opacity + white * (1 - opacity)
     return (blend if colour.dtype.kind == "f" else np.rint(blend)).astype(colour.dtype)
+
+
+def paired(images: Any, labels: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+    """Return the images and the labels as sequences of one length."""
+    images, labels = check_sequence(images, "images"), check_sequence(labels, "labels")
+    require(len(images) == len(labels), f"there are {len(images)} images but {len(labels)} labels")
+    return images, labels

@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from multiprocessing import current_process
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from joblib import effective_n_jobs
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -67,3 +69,13 @@ def blocks(length: int, size: int) -> list[slice]:
 def shares(length: int, n_jobs: int | None) -> list[slice]:
     """Cut `range(length)` into one slice a thread."""
     return blocks(length, max(1, -(-length // thread_count(n_jobs))))
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> Any:
+    """The products are too small to share out, and their bits could depend on how they were."""
+    return _libraries().limit(limits=1, user_api="blas")

@@ -18,6 +18,7 @@ VARIANTS = {
     "masks": {
         "Everything": ({}, None),
         "One stage": ({"n_stages": 1}, None),
+        "No texture": ({}, ("stages.texture_octaves", lambda octaves, n_planes: [])),
         "All octaves count alike": ({"falloff": 1, "context_falloff": 1, "input_noise": 0}, None),
         "No relighting, blur or noise": ({"lighting": 0, "blurred_share": 0, "noise": 0}, None),
         "No turns or zooms": ({"turned_share": 0, "zoom": 0}, None),

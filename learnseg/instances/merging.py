@@ -9,7 +9,6 @@ one part of an image does not depend on how large the rest is.
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +28,8 @@ from learnseg.pixels.perceptron import Perceptron, fit_perceptron
 # How sure of a merge each round must be. Training follows them as far as even odds.
 CERTAINTIES = tuple(np.repeat([0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1], 2).tolist())
 _TO_EVEN_ODDS = 12
+# A border with so much contact along it is plain to see.
+_CLEAR_CONTACT = 0.7
 _BORDERS_AT_ONCE = 50_000
 _WIDTH, _ROWS, _STEPS, _NOISE, _LEAST_SPREAD = 32, 40_000, 1500, 0.25, 0.03
 # With fewer examples of false objects, or of true ones, every region is kept.
@@ -48,6 +49,8 @@ class Merger:
         What `borders` must say for a merge, in each round.
     least_area : float
         A region with less than this outside its contacts joins a neighbour in any case.
+    cell_area : float
+        Two regions that both have more never merge across a clear border.
     objects : Perceptron or None
         Whether a region is an object. None if every region is.
     """
@@ -55,12 +58,13 @@ class Merger:
     borders: Perceptron
     certainties: tuple[float, ...]
     least_area: float
+    cell_area: float
     objects: Perceptron | None
 
     def __post_init__(self) -> None:
         rounds = self.certainties
         require(0 < len(rounds) < 100 and 0 < min(rounds) <= max(rounds) < 1, "bad rounds")
-        require(self.least_area >= 0, "bad least area")
+        require(0 <= self.least_area <= self.cell_area, "bad areas")
         for model, count in (self.borders, N_BORDER_CUES), (self.objects, N_REGION_CUES):
             sizes = model and (len(model.weights[0]), len(model.biases[-1]))
             require(sizes in (None, (count, 2)), "a classifier does not fit its cues")
@@ -68,15 +72,27 @@ class Merger:
     def separate(self, zones: np.ndarray) -> np.ndarray:
         """Return `(H, W)` int32 ids, from 1 without gaps, given each zone's probability."""
         fragments, graph = find_fragments(zones)
-        rounds = _rounds(_start(graph), partial(_judge, self.borders), self.certainties)
-        return self._numbers(_last(rounds))[fragments]
+        return self._numbers(_last(self._course(graph)))[fragments]
+
+    def _course(self, graph: RegionGraph) -> Iterator["_State"]:
+        """The state after each round."""
+
+        def judge(state: _State, borders: np.ndarray) -> np.ndarray:
+            # On images unlike its own, the classifier merges across plain membranes too, and few
+            # mistakes cost as much.
+            sums = state.graph.border_sums[borders]
+            is_clear = sums[:, -1] > _CLEAR_CONTACT * sums[:, 0]
+            is_barred = is_clear & (_smaller_areas(state.graph, borders) > self.cell_area)
+            return np.where(is_barred, 0, _judge(self.borders, state, borders))
+
+        return _rounds(_start(graph), judge, self.certainties)
 
     def _numbers(self, state: "_State") -> np.ndarray:
         """Each fragment's object, once specks have joined their neighbours."""
 
         def judge(state: _State, borders: np.ndarray) -> np.ndarray:
-            sums = state.graph.sums[state.graph.sides(borders)[0]]
-            specks, odds = sums[:, 0] - sums[:, -1] < self.least_area, np.zeros(len(borders))
+            specks = _smaller_areas(state.graph, borders) < self.least_area
+            odds = np.zeros(len(borders))
             odds[specks] = 1 + _judge(self.borders, state, borders[specks])
             return odds
 
@@ -100,6 +116,12 @@ _Judge = Callable[[_State, np.ndarray], np.ndarray]
 
 def _start(graph: RegionGraph) -> _State:
     return _State(np.arange(len(graph)), graph)
+
+
+def _smaller_areas(graph: RegionGraph, borders: np.ndarray) -> np.ndarray:
+    """What the smaller side of each border has outside its contacts."""
+    sums = graph.sums[graph.sides(borders)[0]]
+    return sums[:, 0] - sums[:, -1]
 
 
 def _last(states: Iterator[_State]) -> _State:
@@ -161,9 +183,8 @@ def fit_merger(maps: Sequence[tuple[np.ndarray, np.ndarray]], rng: np.random.Gen
         rows += [row for one in examples for row in _border_rows(one, model, typical / 2, rng)]
         model = _fit_classifier(rows, rng)
     assert model is not None
-    judge = partial(_judge, model)
-    courses = [list(_rounds(_start(one.graph), judge, CERTAINTIES)) for one in examples]
-    merger = Merger(model, CERTAINTIES, float(least / 2), None)
+    merger = Merger(model, CERTAINTIES, float(least / 2), float(typical / 2), None)
+    courses = [list(merger._course(one.graph)) for one in examples]
 
     # 3. Learn which regions are no objects.
     rows = list(map(_region_rows, examples, (course[_TO_EVEN_ODDS - 1] for course in courses)))

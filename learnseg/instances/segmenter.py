@@ -25,9 +25,11 @@ from learnseg._checks import (
     is_lazy,
     masking_nan,
     missing_pixels,
+    paired,
     require,
 )
 from learnseg._lazy import LazySequence
+from learnseg._parallel import one_blas_thread
 from learnseg.features.geometry import zoomed
 from learnseg.fingerprints import Fingerprints, check_score
 from learnseg.instances.crowding import crowd
@@ -41,7 +43,8 @@ from learnseg.persistence import Saveable
 from learnseg.pixels.blocks import number_objects
 from learnseg.pixels.custom_views import ViewFunction
 from learnseg.pixels.tiles import busiest_extent
-from learnseg.semantic.segmenter import SemanticSegmenter, known_labels, one_blas_thread, paired
+from learnseg.semantic.copies import known_labels
+from learnseg.semantic.segmenter import SemanticSegmenter
 
 logger = logging.getLogger("learnseg")
 
@@ -49,8 +52,8 @@ logger = logging.getLogger("learnseg")
 _MOST_COPIED = 16
 # The merger also sees a part of each at these sizes.
 _ZOOMS, _ZOOMED_SIDE = (0.7, 1.5, 2.2), 400
-# It sees membranes fade under this much noise, as a share of the image's deviation, and blur.
-_SPOILINGS = ((0.5, 0.3), (0.8, 1.5))
+# It sees membranes fade under noise, as a share of the image's deviation, its grain, and blur.
+_SPOILINGS = ((0.5, 1.2, 0.3), (0.8, 0.3, 1.5))
 # The pixel model sees objects at half to twice their size. A membrane keeps its width.
 _LOG_ZOOM = {"objects": 0.7, "membranes": 0.25}
 # These are the pixel model's, and may change after fit.
@@ -412,8 +415,9 @@ def _held_out_maps(
 
 
 def _spoiled(
-    pixels: np.ndarray, noise: float, sigma: float, rng: np.random.Generator
+    pixels: np.ndarray, noise: float, grain: float, sigma: float, rng: np.random.Generator
 ) -> np.ndarray:
     values = ndimage.gaussian_filter(pixels.astype(np.float32), (sigma, sigma, 0))
-    values += noise * pixels.std(axis=(0, 1)) * rng.standard_normal(pixels.shape, np.float32)
+    grains = ndimage.gaussian_filter(rng.standard_normal(pixels.shape, "f4"), (grain, grain, 0))
+    values += noise * pixels.std(axis=(0, 1)) * grains / np.sqrt(np.mean(grains**2))
     return values.clip(pixels.min(), pixels.max()).astype(pixels.dtype)

@@ -7,10 +7,13 @@ tint. Pixels are sampled from each, more often from rare classes and near border
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import cv2
 import numpy as np
 
+from learnseg._checks import check_image, masking_nan, missing_pixels, require
+from learnseg.features.filters import blur
 from learnseg.semantic.recipe import Recipe
 
 # A backbone's codes have one cell to so many pixels, as that octave has.
@@ -21,6 +24,8 @@ UNLABELLED, NO_DATA, DRAWN = -1, -2, 64
 _SIDE = 224
 _ANCHORS = 64
 _CANDIDATES = 6
+# Optics, demosaicing and compression make noise coarser than a pixel, by about these deviations.
+_GRAINS = 0.1, 0.1, 0.7, 1.3
 _BORDER = np.ones((5, 5), np.uint8)
 
 
@@ -111,6 +116,17 @@ class Copier:
         return pixels[chosen], odds.mean() / odds[chosen]
 
 
+def known_labels(image: Any, classes: np.ndarray, number: int) -> np.ndarray:
+    """An image's classes, which are negative where it has no data."""
+    shape, missing = check_image(masking_nan(image)).shape[:2], missing_pixels(image)
+    require(
+        classes.shape == shape,
+        f"image {number} has {shape[1]}×{shape[0]} pixels, "
+        f"but its label has {classes.shape[1]}×{classes.shape[0]}",
+    )
+    return classes if missing is None else np.where(missing, np.int16(NO_DATA), classes)
+
+
 def count_classes(classes: np.ndarray, n_classes: int) -> np.ndarray:
     """Return the number of pixels of each class."""
     return np.bincount(classes[classes >= 0], minlength=n_classes)
@@ -163,9 +179,10 @@ def _relight(planes: np.ndarray, recipe: Recipe, rng: np.random.Generator) -> No
     planes[0] *= 1 + bend * planes[0] / (2 + np.abs(planes[0]))
     if rng.random() < 0.5:
         level, tinted = recipe.noise * min(rng.exponential(), 4), rng.random() < 0.5
+        noise = _noise(rng.choice(_GRAINS))
         for plane in planes if tinted else planes[:1]:
             top, left = rng.integers(_SIDE, size=2)
-            plane += level * _noise()[top : top + height, left : left + width]
+            plane += level * noise[top : top + height, left : left + width]
     gains, offsets = draw_lighting(recipe.lighting, len(planes), 1, rng)
     planes *= gains[..., None]
     planes += offsets[..., None]
@@ -186,5 +203,6 @@ def draw_lighting(
 
 
 @cache
-def _noise() -> np.ndarray:
-    return np.random.default_rng(0).standard_normal((2 * _SIDE, 2 * _SIDE), np.float32)
+def _noise(grain: float) -> np.ndarray:
+    noise = blur(np.random.default_rng(0).standard_normal((2 * _SIDE,) * 2, np.float32), grain)
+    return noise / noise.std()

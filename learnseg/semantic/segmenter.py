@@ -6,7 +6,6 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from numbers import Real
 from types import NoneType
 from typing import Any, Self
@@ -15,7 +14,6 @@ import cv2
 import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
-from threadpoolctl import ThreadpoolController
 
 from learnseg._checks import (
     check_image,
@@ -23,11 +21,11 @@ from learnseg._checks import (
     check_sequence,
     is_lazy,
     masking_nan,
-    missing_pixels,
+    paired,
     require,
     require_table,
 )
-from learnseg._parallel import thread_count, thread_each, thread_map
+from learnseg._parallel import one_blas_thread, thread_count, thread_each, thread_map
 from learnseg.backbones.view import Encoder, learn_encoder
 from learnseg.fingerprints import Fingerprints, check_score
 from learnseg.io.cache import CacheLike, as_cache
@@ -47,7 +45,13 @@ from learnseg.pixels.input_format import InputFormat
 from learnseg.pixels.perceptron import Perceptron
 from learnseg.pixels.tiles import Tile, tiles
 from learnseg.pixels.training import hold_some
-from learnseg.semantic.copies import CODE_OCTAVE, NO_DATA, UNLABELLED, Field, count_classes
+from learnseg.semantic.copies import (
+    CODE_OCTAVE,
+    UNLABELLED,
+    Field,
+    count_classes,
+    known_labels,
+)
 from learnseg.semantic.exposure import MOST_PLANES, Exposure, sample_bands, select_bands
 from learnseg.semantic.lighting import Swatches, choose_lighting
 from learnseg.semantic.recipe import RECIPES, Colours
@@ -508,13 +512,6 @@ class SemanticSegmenter(Saveable):
             self.encoder_.open(self.backbone, self.device)
 
 
-def paired(images: Any, labels: Any) -> tuple[Sequence[Any], Sequence[Any]]:
-    """Return the images and the labels as sequences of one length."""
-    images, labels = check_sequence(images, "images"), check_sequence(labels, "labels")
-    require(len(images) == len(labels), f"there are {len(images)} images but {len(labels)} labels")
-    return images, labels
-
-
 def _check_class_count(legend: Classes) -> None:
     require(len(legend), "every pixel is ignored or unlabelled")
     require(len(legend) > 1, f"the labels hold a single class, {legend.names[0]}; mark another too")
@@ -523,17 +520,6 @@ def _check_class_count(legend: Classes) -> None:
         f"the labels hold {len(legend)} classes, over the limit of {MOST_CLASSES}; "
         "if they number objects, use InstanceSegmenter",
     )
-
-
-def known_labels(image: Any, classes: np.ndarray, number: int) -> np.ndarray:
-    """An image's classes, which are negative where it has no data."""
-    shape, missing = check_image(masking_nan(image)).shape[:2], missing_pixels(image)
-    require(
-        classes.shape == shape,
-        f"image {number} has {shape[1]}×{shape[0]} pixels, "
-        f"but its label has {classes.shape[1]}×{classes.shape[0]}",
-    )
-    return classes if missing is None else np.where(missing, np.int16(NO_DATA), classes)
 
 
 def _with_codes(field: Field, codes: np.ndarray) -> Field:
@@ -549,13 +535,3 @@ def _with_codes(field: Field, codes: np.ndarray) -> Field:
         cv2.warpAffine(one, matrix, size, None, flags, cv2.BORDER_REPLICATE) for one in planes
     ]
     return replace(field, codes=np.array(warped))
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def one_blas_thread() -> Any:
-    """The products are too small to share out, and their bits could depend on how they were."""
-    return _libraries().limit(limits=1, user_api="blas")

@@ -8,10 +8,12 @@ from scipy import ndimage
 
 from learnseg.datasets import make_cells
 from learnseg.instances.crowding import crowd
+from learnseg.instances.cues import N_BORDER_CUES
 from learnseg.instances.fragments import ANGLES, N_HEIGHTS, N_MOMENTS, find_fragments
-from learnseg.instances.merging import fit_merger
+from learnseg.instances.merging import Merger, fit_merger
 from learnseg.instances.zones import BACKGROUND, CONTACT, CORE, RIM, object_zones
 from learnseg.metrics import evaluate_instances
+from learnseg.pixels.perceptron import Perceptron
 
 
 def noisy_zones(ids, seed):
@@ -100,3 +102,15 @@ def test_objects_do_not_depend_on_how_large_the_rest_of_the_image_is(merger):
     inner = np.s_[8:-8, 8:-8]
     scores = evaluate_instances([among[120:240, 120:240][inner]], [alone[inner]])
     assert scores.average_precision == 1
+
+
+@pytest.mark.parametrize(("contact", "cell_area", "count"), [(1, 50, 2), (0.5, 50, 1), (1, 900, 1)])
+def test_cells_stay_apart_at_a_clear_membrane_whatever_the_classifier_says(
+    contact, cell_area, count
+):
+    weights = np.zeros((N_BORDER_CUES, 1), "f4"), np.zeros((1, 2), "f4")
+    eager = Perceptron(weights, (np.zeros(1, "f4"), np.float32([0, 9])))
+    zones = np.zeros((20, 41, 4), np.float32)
+    zones[..., CONTACT] = contact * np.exp(-(((np.arange(41) - 20) / 4) ** 2))
+    zones[..., CORE] = 1 - zones[..., CONTACT] - np.abs(np.abs(np.arange(41) - 20) - 15) / 1000
+    assert Merger(eager, (0.5,) * 4, 0, cell_area, None).separate(zones).max() == count
