@@ -25,6 +25,7 @@ MODELS = sorted(file.stem for file in FIXTURES.glob("*.h5"))
 SHIPPED = sorted(file.stem.removeprefix("shipped-") for file in FIXTURES.glob("shipped-*.npz"))
 # These share outputs.npz, which also holds their image.
 WITH_ONE_IMAGE = ("bel", "bel-paper", "nicrf-paper", "mean-mask")
+WITH_A_WINDOW = [f"shipped-{name}" for name in ("object", "object-deep", "pedestrian", "car")]
 WITH_WRONG_OUTPUT = ("bel-paper", "bel-cascade", "shipped-edges-paper")
 
 
@@ -40,7 +41,8 @@ def frozen(name):
             return stored["image"], (20, 14, 45, 51), stored[name] / 255
     with np.load(FIXTURES / "inputs.npz") as inputs, np.load(FIXTURES / f"{name}.npz") as outputs:
         (key,) = outputs
-        return inputs[key], None, outputs[key] / 255
+        whole = (0, 0, *inputs[key].shape[1::-1]) if name in WITH_A_WINDOW else None
+        return inputs[key], whole, outputs[key] / 255
 
 
 def wrong_descent(tree, source, samples, node=0):
@@ -93,7 +95,7 @@ def test_a_model_gives_the_same_output_and_can_be_saved_again(name, tmp_path):
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_shipped_model_gives_the_same_output(name):
-    if name == "edges-deep":
+    if "-deep" in name:
         if not os.environ.get("LEARNSEG_HUB"):
             pytest.skip("LEARNSEG_HUB is not set")
         pytest.importorskip("transformers")

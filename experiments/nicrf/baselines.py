@@ -1,13 +1,10 @@
-"""Set NICRF against the published method, GrabCut and the mean mask, for accuracy or speed."""
-
-import time
-from functools import partial
+"""Set NICRF against the published method, GrabCut and the mean mask, for accuracy and speed."""
 
 import cv2
 import numpy as np
 
 import learnseg as ls
-from experiments.measuring import median_seconds
+from experiments.measuring import ratio
 from experiments.nicrf.train import DATASETS, fit
 from experiments.running import main
 
@@ -31,7 +28,7 @@ def shrunk(item, mask, height=60):
 
 
 def scores(run):
-    rows = {}
+    rows, speeds = {}, {}
     for name, dataset in DATASETS.items():
         fitted = methods(run, name)
         for windows in "tight", "loose":
@@ -41,12 +38,20 @@ def scores(run):
             for scored in report.runs:
                 row = rows.setdefault("NICRF()" if scored.name == name else scored.name, {})
                 row[f"{dataset.title()}, {windows}"] = scored.scores["iou"]
+        # Of the loose windows, where the local search has the most to do.
+        seconds = {scored.name: np.median(scored.seconds) for scored in report.runs}
+        for method in name, "nicrf-paper", "grabcut":
+            speeds[f"{dataset}: {method}"] = {
+                "One thread, ms": 1000 * seconds[method],
+                "Times as fast as GrabCut": ratio(seconds["grabcut"], seconds[method]),
+            }
         if name == "pedestrian":
             data = run.data(dataset, "test", quick=1)
             inputs, masks = zip(*map(shrunk, data.inputs, data.labels), strict=True)
             for row, model in zip(rows.values(), fitted.values(), strict=True):
                 row["People 60 px tall"] = model.score(inputs, masks, allow_seen=run.quick)
     run.record("nicrf/scores", rows)
+    run.record("nicrf/speed", speeds)
 
 
 def classifier(run):
@@ -61,22 +66,5 @@ def classifier(run):
     run.record("nicrf/scores.without-crf", {"NICRF(), classifier alone": row})
 
 
-def speed(run):
-    """Training uses --jobs, and the timing one thread."""
-    rows = {}
-    for name, dataset in DATASETS.items():
-        inputs = list(run.data(dataset, "val").inputs[::2])
-        fitted = {k: v.set_params(n_jobs=1) for k, v in methods(run, name).items()}
-        del fitted["mean-mask"]
-        calls = {method: partial(model.predict, inputs) for method, model in fitted.items()}
-        seconds = median_seconds(calls, 1, time.process_time)
-        for method, total in seconds.items():
-            rows[f"{dataset}: {method}"] = {
-                "One thread, ms": 1000 * total / len(inputs),
-                "Times as fast as GrabCut": seconds["grabcut"] / total,
-            }
-    run.record("nicrf/speed", rows)
-
-
 if __name__ == "__main__":
-    main(__doc__, {"scores": scores, "classifier": classifier, "speed": speed})
+    main(__doc__, {"scores": scores, "classifier": classifier})

@@ -5,12 +5,17 @@ Inhomogeneous CRFs", Computer Vision and Image Understanding 115(11), 2011.
 
 A pair's table holds the joint probabilities of its two labels at each level of contrast, as costs.
 At high contrast a pair often prefers different labels, which a graph cut cannot minimise, so the
-field is solved by loopy belief propagation. The published weights are preset, not learned.
+field is solved by loopy belief propagation.
+
+The published weights are preset by distance, and their values are not known. We keep their fall
+with distance, and learn three numbers: how much the pairs weigh, a bias, and a discount. Each joint
+table holds its two cells' priors, so that without the discount a cell would count its prior once
+for every neighbour.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -22,6 +27,7 @@ from learnseg._jit import kernel
 from learnseg._parallel import thread_map
 from learnseg.inference import Energy, Result, belief_propagation
 from learnseg.io.storage import storable
+from learnseg.metrics.masks import mask_iou
 
 # (rows, columns) from a cell to its partner, by distance. A neighbourhood of n has the first n/2.
 _OFFSETS = ((0, 1), (1, 0), (1, 1), (1, -1), (0, 2), (2, 0), (1, 2), (2, 1), (2, -1), (1, -2))
@@ -30,28 +36,39 @@ NEIGHBOURHOODS = (0, 4, 8, 12, 20)
 # Costs are stored as whole multiples of this.
 COST_UNIT = 1 / 16
 
-# The quantiles of contrast between its levels.
-_QUANTILES = (0.3, 0.55, 0.75, 0.87, 0.95)
+# The quantiles of contrast that bound six levels. Other numbers of levels follow the same curve.
+_QUANTILES = (0, 0.3, 0.55, 0.75, 0.87, 0.95, 1)
 _CHROMA_GAIN = np.array([1, 2.5, 2.5], np.float32)
-_CROPS_FOR_TABLES, _CROPS_FOR_WEIGHTS = 2000, 200
+_CROPS_FOR_TABLES = 2000
+CROPS_FOR_WEIGHTS = 100
 # Counts are blurred over this many cells, and get this many more from the table of all places.
 _BLUR, _POOLED = 1.0, 4.0
-# The share of a pair's prior agreement that its unaries have already.
-_KNOWN = 0.65
 # What the preset weights of a cell's pairs add up to, counting each pair once.
 _PRESET_TOTAL = 2.0
-_LARGEST_LEARNED, _LARGEST_STORED = 8.0, 100.0
+_LARGEST_WEIGHT = 100.0
+# Where the search for the log of the pairs' factor, the discount and the bias starts, its first
+# steps, and its limits.
+_START, _STEPS = np.array([-0.3, 0.7, 0]), np.array([-0.8, 0.2, 0.4])
+_BOUNDS = ((-5, 1), (0, 1.5), (-4, 4))
 
 
 def solve(
-    unaries: np.ndarray, pair_costs: np.ndarray, weights: "TermWeights", n_iterations: int
+    unaries: np.ndarray, pairs: "PairCosts", weights: "TermWeights", n_iterations: int
 ) -> Result:
     """Run sum-product belief propagation on (kinds, H, W) log-odds and the pairs' costs."""
     log_odds = weights.log_odds(unaries)
-    scales = (COST_UNIT * weights.pairs).astype(np.float32).reshape(-1, 1, 1, 1, 1)
     unary = np.stack([np.zeros_like(log_odds), -log_odds], axis=-1)
-    energy = Energy.grid(unary, _OFFSETS[: len(pair_costs)], pair_costs * scales)
+    pairwise = pairs.joint - np.float32(weights.discount) * pairs.priors
+    pairwise *= (COST_UNIT * weights.pairs).astype(np.float32).reshape(-1, 1, 1, 1, 1)
+    energy = Energy.grid(unary, _OFFSETS[: len(pairwise)], pairwise)
     return belief_propagation(energy, max_iter=n_iterations, tolerance=0.01)
+
+
+class PairCosts(NamedTuple):
+    """One crop's (offsets, H, W, 2, 2) costs at its own contrasts, and those of the priors."""
+
+    joint: np.ndarray
+    priors: np.ndarray
 
 
 @storable(name="PairTables")
@@ -64,17 +81,24 @@ class PairTables:
     cuts : (offsets, levels - 1) array
         The thresholds between the levels of contrast.
     costs : (offsets, 2, 2, levels, H, W) array
-        In `COST_UNIT`, by the label of a cell and then that of its partner.
+        The negative log of the joint probability in `COST_UNIT`, by the label of a cell and then
+        that of its partner.
+    priors : (offsets, 2, 2, H, W) array or None
+        Likewise for the product of the two cells' priors. Tables from version 0.1.0 have none.
     """
 
     cuts: np.ndarray
     costs: np.ndarray
+    priors: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         require(np.ndim(self.costs) == 6 and 2 * len(self.costs) in NEIGHBOURHOODS, "bad tables")
-        n_offsets, n_cuts = len(self.costs), len(_QUANTILES)
-        require_table("cuts", self.cuts, (n_offsets, n_cuts), float, 0)
-        require_table("costs", self.costs, (n_offsets, 2, 2, n_cuts + 1, *self.shape), int, 0, 255)
+        n_offsets, n_levels = len(self.costs), self.costs.shape[3]
+        require(1 <= n_levels <= 256, "bad levels of contrast")
+        require_table("cuts", self.cuts, (n_offsets, n_levels - 1), float, 0)
+        require_table("costs", self.costs, (n_offsets, 2, 2, n_levels, *self.shape), int, 0, 255)
+        if self.priors is not None:
+            require_table("priors", self.priors, (n_offsets, 2, 2, *self.shape), int, 0, 255)
 
     @classmethod
     def fit(
@@ -84,6 +108,7 @@ class PairTables:
         neighbours: int = 12,
         inhomogeneous: bool = True,
         monotonic: bool = True,
+        n_levels: int = 6,
     ) -> "PairTables":
         """Count labels in (H, W, C) uint8 crops, in random order, and their masks' cells.
 
@@ -92,9 +117,10 @@ class PairTables:
         """
         offsets, shape = _offsets(neighbours // 2), masks.shape[1:]
         some = np.stack([_contrasts(colours(crop), offsets) for crop in crops[:100]])
-        cuts = np.array([np.quantile(some[:, k], _QUANTILES) for k in range(len(offsets))])
-        cuts = cuts.reshape(len(offsets), len(_QUANTILES)).astype(np.float32)
-        counts = np.zeros((len(offsets), 2, 2, len(_QUANTILES) + 1, *shape), np.float32)
+        quantiles = np.interp(np.arange(1, n_levels) * 6 / n_levels, range(7), _QUANTILES)
+        cuts = np.array([np.quantile(some[:, k], quantiles) for k in range(len(offsets))])
+        cuts = cuts.reshape(len(offsets), n_levels - 1).astype(np.float32)
+        counts = np.zeros((len(offsets), 2, 2, n_levels, *shape), np.float32)
         for crop, mask in zip(crops[:_CROPS_FOR_TABLES], masks, strict=False):
             require(crop.shape[:2] == shape, "the crops and the masks differ in size")
             _count(_levels(_contrasts(colours(crop), offsets), cuts), mask > 0.5, offsets, counts)
@@ -105,9 +131,9 @@ class PairTables:
             counts += _POOLED * pooled / pooled.sum(axis=(1, 2), keepdims=True)
         else:
             counts = pooled
-        costs = _costs(joint_probabilities(counts, monotonic), counts)
-        units = np.rint(costs / COST_UNIT).clip(0, 255).astype(np.uint8)
-        return cls(cuts, np.broadcast_to(units, (*units.shape[:4], *shape)).copy())
+        joint, overall = joint_probabilities(counts, monotonic), counts.sum(axis=3)
+        apart = overall.sum(axis=2, keepdims=True) * overall.sum(axis=1, keepdims=True)
+        return cls(cuts, _costs(joint, shape), _costs(apart, shape))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -121,89 +147,100 @@ class PairTables:
     def _by_pair(self) -> np.ndarray:
         return np.ascontiguousarray(self.costs.transpose(0, 4, 5, 3, 1, 2), np.uint8)
 
-    def look_up(self, crop: np.ndarray) -> np.ndarray:
-        """Return the (offsets, H, W, 2, 2) uint8 costs of an (H, W, C) uint8 crop's pairs."""
+    @cached_property
+    def _priors_by_pair(self) -> np.ndarray:
+        priors = np.zeros((1,) * 5) if self.priors is None else self.priors
+        return np.ascontiguousarray(priors.transpose(0, 3, 4, 1, 2), np.float32)
+
+    def look_up(self, crop: np.ndarray) -> PairCosts:
+        """Return the costs of an (H, W, C) uint8 crop's pairs."""
         require(crop.shape[:2] == self.shape, "the crop does not fit the grid")
         levels = _levels(_contrasts(colours(crop), _offsets(len(self.costs))), self.cuts)
         # A pair's four costs move as one word.
         words = self._by_pair.reshape(-1, 4).view(np.uint32).ravel()
         found = words.take(np.arange(0, len(words), self.costs.shape[3]) + levels.ravel())
-        return found.view(np.uint8).reshape(*levels.shape, 2, 2)
+        return PairCosts(found.view(np.uint8).reshape(*levels.shape, 2, 2), self._priors_by_pair)
 
 
 @storable(name="TermWeights")
 @dataclass(frozen=True, eq=False)
 class TermWeights:
-    """A weight for each kind of unary and for each offset's pairs, and a bias for the object."""
+    """The weights of the terms.
+
+    Attributes
+    ----------
+    unaries : (kinds,) array
+    pairs : (offsets,) array
+    bias : float
+        Added to each cell's log-odds.
+    discount : float
+        The share of its cells' priors that is taken off each pair's costs.
+    """
 
     unaries: np.ndarray
     pairs: np.ndarray
     bias: float = 0.0
+    discount: float = 0.0
 
     def __post_init__(self) -> None:
         for name, weights in ("unary", self.unaries), ("pair", self.pairs):
             require_table(
-                f"{name} weights", weights, (np.size(weights),), float, 0, _LARGEST_STORED
+                f"{name} weights", weights, (np.size(weights),), float, 0, _LARGEST_WEIGHT
             )
         require(len(self.unaries) and 2 * len(self.pairs) in NEIGHBOURHOODS, "bad weights")
-        require(abs(self.bias) <= _LARGEST_STORED, "bad bias")
+        require(max(abs(self.bias), abs(self.discount)) <= _LARGEST_WEIGHT, "bad bias or discount")
 
     @classmethod
-    def preset(cls, neighbours: int, decay: float = 1.0, n_unaries: int = 1) -> "TermWeights":
-        """Average the unaries, and weigh pairs by their distance to the power of `-decay`."""
+    def preset(cls, neighbours: int, decay: float = 1.0) -> "TermWeights":
+        """Weigh pairs by their distance to the power of `-decay`."""
         pairs = _DISTANCES[: neighbours // 2] ** -decay
-        return cls(np.full(n_unaries, 1 / n_unaries), _PRESET_TOTAL * pairs / pairs.sum())
+        return cls(np.ones(1), _PRESET_TOTAL * pairs / pairs.sum())
 
     def log_odds(self, unaries: np.ndarray) -> np.ndarray:
         """Blend (kinds, H, W) log-odds into one float32 map."""
         return (np.einsum("k,kyx->yx", self.unaries, unaries) + self.bias).astype(np.float32)
 
 
+class HeldOut(NamedTuple):
+    """Crops with their masks and (1, H, W) log-odds, and the crops and masks of other objects.
+
+    Neither the unaries nor tables counted on the `others` have seen these crops' objects.
+    """
+
+    crops: np.ndarray
+    masks: np.ndarray
+    log_odds: np.ndarray
+    others: tuple[np.ndarray, np.ndarray]
+
+
 def learn_weights(
-    crops: Sequence[np.ndarray],
-    unaries: Sequence[np.ndarray],
-    masks: Sequence[np.ndarray],
+    preset: TermWeights,
+    held_out: HeldOut,
     tables: PairTables,
     n_iterations: int = 6,
     n_jobs: int | None = 1,
 ) -> TermWeights:
-    """Return the weights under which the marginals have the least squared error.
-
-    There is one for each kind of unary, one for the pairs at each distance, and a bias. Each
-    (H, W, C) uint8 crop has (kinds, H, W) log-odds, from classifiers that did not train on its
-    object, and a mask with the object's share of each cell. At most 200 are used, evenly spaced.
-    """
-    require(len(crops) == len(unaries) == len(masks) > 0, "each crop needs unaries and a mask")
-    cases = [
-        (np.reshape(unaries[i], (-1, *tables.shape)), tables.look_up(crops[i]), masks[i])
-        for i in range(0, len(crops), -(-len(crops) // _CROPS_FOR_WEIGHTS))
-    ]
-    n_kinds, n_offsets = len(cases[0][0]), len(tables.offsets)
-    _, firsts, rings = np.unique(_DISTANCES[:n_offsets], return_index=True, return_inverse=True)
+    """Scale the pairs' weights, and set the discount and the bias, for the best mean IoU."""
+    costs = [tables.look_up(crop) for crop in held_out.crops]
 
     def unpack(values: np.ndarray) -> TermWeights:
-        return TermWeights(values[:n_kinds], values[n_kinds:-1][rings], float(values[-1]))
+        log_factor, discount, bias = values.tolist()
+        return replace(
+            preset, pairs=preset.pairs * np.exp(log_factor), discount=discount, bias=bias
+        )
 
-    def loss(values: np.ndarray, iterations: int) -> float:
+    def loss(values: np.ndarray) -> float:
         weights = unpack(values)
 
-        def error(case: tuple[np.ndarray, np.ndarray, np.ndarray]) -> float:
-            log_odds, costs, mask = case
-            marginals = solve(log_odds, costs, weights, iterations).marginals
-            assert marginals is not None
-            return float(np.square(marginals[..., 1] - mask).sum())
+        def overlap(index: int) -> float:
+            labels = solve(held_out.log_odds[index], costs[index], weights, n_iterations).labels
+            return mask_iou(labels > 0, held_out.masks[index] > 0.5)
 
-        # The logarithm makes the stopping rule relative.
-        return float(np.log(sum(thread_map(error, cases, n_jobs)) + 1e-6))
+        return -float(np.mean(list(thread_map(overlap, range(len(costs)), n_jobs))))
 
-    preset = TermWeights.preset(2 * n_offsets, n_unaries=n_kinds)
-    start = np.concatenate([preset.unaries, preset.pairs[firsts] / 2, [0.0]])
-    bounds = [*[(0, _LARGEST_LEARNED)] * (len(start) - 1), (-_LARGEST_LEARNED, _LARGEST_LEARNED)]
-    options = {"eps": 5e-3, "ftol": 2e-5, "maxfun": 20 * len(start), "maxls": 12}
-    # Blend the unaries alone first: with strong pairs, the descent can stall.
-    for iterations in 0, n_iterations:
-        start = minimize(loss, start, (iterations,), "L-BFGS-B", bounds=bounds, options=options).x
-    return unpack(start)
+    simplex = np.vstack([_START, _START + np.diag(_STEPS)])
+    options = {"initial_simplex": simplex, "maxfev": 36, "xatol": np.inf, "fatol": 1e-4}
+    return unpack(minimize(loss, _START, method="Nelder-Mead", bounds=_BOUNDS, options=options).x)
 
 
 def colours(crop: np.ndarray) -> np.ndarray:
@@ -227,30 +264,21 @@ def joint_probabilities(counts: np.ndarray, monotonic: bool) -> np.ndarray:
 
 def isotonic(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The nearest values that never fall along the first axis, by the max-min formula."""
-    n = len(values)
-
-    def mean(span: slice) -> np.ndarray:
-        return np.average(values[span], axis=0, weights=weights[span])
-
-    means = {(i, j): mean(slice(i, j + 1)) for i in range(n) for j in range(i, n)}
-    return np.stack(
-        [
-            np.max([np.min([means[i, j] for j in range(k, n)], 0) for i in range(k + 1)], 0)
-            for k in range(n)
-        ]
-    )
+    zero = np.zeros_like(values[:1], float)
+    sums, totals = (np.concatenate([zero, one]).cumsum(0) for one in (values * weights, weights))
+    result = np.full(values.shape, -np.inf)
+    for first in range(len(values)):
+        means = (sums[first + 1 :] - sums[first]) / (totals[first + 1 :] - totals[first])
+        least_onward = np.minimum.accumulate(means[::-1])[::-1]
+        result[first:] = np.maximum(result[first:], least_onward)
+    return result
 
 
-def _costs(joint: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Turn joint probabilities into costs, without what the unaries already know.
-
-    They know the position's prior, and some smoothness. So a table is divided by a geometric mean
-    of its average over contrasts and of the roots of that average's marginals.
-    """
-    prior = counts.sum(axis=3, keepdims=True) / counts.sum(axis=(1, 2, 3), keepdims=True)
-    apart = np.sqrt(prior.sum(axis=2, keepdims=True) * prior.sum(axis=1, keepdims=True))
-    costs = _KNOWN * np.log(prior) + (1 - _KNOWN) * np.log(apart) - np.log(joint)
-    return costs - costs.min(axis=(1, 2), keepdims=True)
+def _costs(probabilities: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Turn (offsets, 2, 2, ...) probabilities into uint8 costs at each cell; the least is zero."""
+    costs = np.log(probabilities.max(axis=(1, 2), keepdims=True) / probabilities)
+    units = np.rint(costs / COST_UNIT).clip(0, 255).astype(np.uint8)
+    return np.broadcast_to(units, (*units.shape[:-2], *shape)).copy()
 
 
 def _offsets(count: int) -> np.ndarray:

@@ -12,7 +12,8 @@ so the sizes and the rule of growth are a reconstruction.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 import cv2
 import numpy as np
@@ -25,8 +26,8 @@ from learnseg._parallel import thread_each, thread_map
 from learnseg._progress import track
 from learnseg.features.geometry import Box
 from learnseg.io.storage import storable
-from learnseg.nicrf.crf import PairTables, TermWeights, colours
-from learnseg.nicrf.unaries import Settings, UnaryMap, crop_objects, relative_box
+from learnseg.nicrf.crf import HeldOut, PairTables, TermWeights, colours
+from learnseg.nicrf.unaries import Settings, UnaryMap, crop_objects, relative_box, split_for_weights
 from learnseg.pixels.classifier import Stage
 from learnseg.segmenters.objects import TrainingObject
 from learnseg.segmenters.windows import CanonicalWindow, jittered
@@ -53,6 +54,7 @@ _BLOCK = 4
 
 # Crops are dealt into folds of this size. An edgelet grows on one, and its votes are fitted on all.
 _FOLD = 768
+_CROPS_FOR_TRIAL = 3 * _FOLD
 _N_SEEDS = 40
 # How far from its block a seed falls, in cells: most are near, and a few see the whole pose.
 _SEED_DISTANCES = (2.0, 3.0, 6.0, 14.0)
@@ -88,18 +90,29 @@ class EdgeletUnaries:
 
     def predict(self, pixels: np.ndarray, window: Box, settings: Settings) -> UnaryMap:
         """Return the log-odds in one window of an (H, W, C) uint8 image."""
-        grid, votes = self.grid, np.zeros(self.bias.shape, np.float32)
-        crop = grid.crop(pixels, window)
+        crop = self.grid.crop(pixels, window)
+        return UnaryMap(self.grid, window, crop, self.log_odds(crop))
+
+    def log_odds(self, crop: np.ndarray) -> np.ndarray:
+        """Return the (1, H, W) log-odds of a crop that fits the grid."""
+        votes = np.zeros(self.bias.shape, np.float32)
         _vote(edge_planes(crop).ravel(), self.corners, self.points, self.cuts, self.votes, votes)
-        return UnaryMap(grid, window, crop, (self.bias + np.float32(VOTE_UNIT) * votes)[None])
+        return (self.bias + np.float32(VOTE_UNIT) * votes)[None]
 
     @classmethod
     def fit(
         cls, objects: Sequence[TrainingObject], settings: Settings, seed: int
     ) -> tuple["EdgeletUnaries", "EdgeletTraining"]:
-        """Start each cell at its prior, and boost the blocks whose labels vary."""
+        """Crop the objects, and boost on the crops."""
         training = EdgeletTraining(objects, settings, seed)
-        (crops, masks), n_jobs = training.crops(), settings.n_jobs
+        return cls.boost(*training.crops(), settings, seed), training
+
+    @classmethod
+    def boost(
+        cls, crops: np.ndarray, masks: np.ndarray, settings: Settings, seed: int
+    ) -> "EdgeletUnaries":
+        """Start each cell at its prior, and boost the blocks whose labels vary."""
+        n_jobs = settings.n_jobs
         n_rounds, adaptive = settings.n_rounds, settings.edgelets == "adaptive"
         prior = masks.mean(axis=0)
         bias = logit(prior.clip(1e-3, 1 - 1e-3)).astype(np.float32)
@@ -109,7 +122,7 @@ class EdgeletUnaries:
         planes = _planes_by_point(crops[:n_used], n_jobs).reshape(-1, n_folds, n_used // n_folds)
         geometry = _PLANES, _SPACINGS, _TANGENTS, bias.shape[0], bias.shape[1]
 
-        def boost(corner: np.ndarray) -> tuple[np.ndarray, ...]:
+        def boost_block(corner: np.ndarray) -> tuple[np.ndarray, ...]:
             rng, block = np.random.default_rng([seed, *corner]), _block_at(corner)
             seeds = _draw_seeds(corner + (_BLOCK - 1) / 2, bias.shape, n_rounds, adaptive, rng)
             shares = masks[:n_used, *block].reshape(n_folds, -1, _BLOCK**2)
@@ -118,8 +131,8 @@ class EdgeletUnaries:
 
         corners = _unsettled_blocks(prior)
         with threadpool_limits(1, "blas"):
-            blocks = list(track(thread_map(boost, corners, n_jobs), "Edgelets", len(corners)))
-        return cls(bias, corners, *map(np.stack, zip(*blocks, strict=True))), training
+            blocks = list(track(thread_map(boost_block, corners, n_jobs), "Edgelets", len(corners)))
+        return cls(bias, corners, *map(np.stack, zip(*blocks, strict=True)))
 
     @property
     def grid(self) -> CanonicalWindow:
@@ -149,21 +162,28 @@ class EdgeletTraining:
     def __init__(self, objects: Sequence[TrainingObject], settings: Settings, seed: int) -> None:
         grid = CanonicalWindow.around([one.window for one in objects], settings.n_cells)
 
-        def crop(one: TrainingObject, turn: int, rng: np.random.Generator) -> list[np.ndarray]:
+        def crop(one: TrainingObject, turn: int, rng: np.random.Generator) -> tuple[Any, ...]:
             roi = grid.roi(jittered(one.window, rng, settings.jitter * rng.uniform()))
-            return [roi.crop(part)[:, :: -1 if turn % 2 else 1] for part in (one.pixels, one.mask)]
+            facing = np.s_[:, :: -1 if turn % 2 else 1]
+            return roi.crop(one.pixels)[facing], roi.crop(one.mask)[facing], one.group
 
         crops = crop_objects(crop, objects, settings, seed, shuffle=True)
-        self._images, self._masks = map(np.stack, zip(*crops, strict=True))
-        self._distance_decay = settings.distance_decay
+        self._images, self._masks, self._groups = map(np.array, zip(*crops, strict=True))
+        self._settings, self._seed = settings, seed
         boxes = [relative_box(grid.crop(one.mask, one.window) > 0.5) for one in objects]
         self.usual_box = np.mean(boxes, axis=0)
 
     def crops(self) -> tuple[np.ndarray, np.ndarray]:
         return self._images, self._masks
 
-    def fit_weights(self, pairs: PairTables) -> TermWeights:
-        return TermWeights.preset(2 * len(pairs.offsets), self._distance_decay)
+    @cached_property
+    def held_out(self) -> HeldOut:
+        """Boost a second set of unaries, on fewer crops and without some of the photographs."""
+        held, seen = split_for_weights(self._groups.tolist(), self._seed)
+        others = self._images[seen[:_CROPS_FOR_TRIAL]], self._masks[seen[:_CROPS_FOR_TRIAL]]
+        unaries = EdgeletUnaries.boost(*others, self._settings, self._seed)
+        log_odds = np.array([unaries.log_odds(crop) for crop in self._images[held]])
+        return HeldOut(self._images[held], self._masks[held], log_odds, others)
 
     def fit_refinement(self, pairs: PairTables, weights: TermWeights) -> None:
         """The published method has none."""

@@ -10,8 +10,7 @@ each pair of nearby cells has a term of its own, and nonparametric because the t
 |            | Published, `NICRF.paper()`           | Default, `NICRF()`                          |
 |------------|--------------------------------------|---------------------------------------------|
 | Unaries    | Boosted edgelets for each cell       | A shape prior and the pixel classifier      |
-| Pairs      | Label counts against contrast        | The same                                    |
-| Weights    | Preset, falling with distance        | Learned on held-out unaries                 |
+| Pairs      | Joint label counts against contrast  | The same                                    |
 | Bad window | Local search, with a CRF in each     | One move, made by the unaries               |
 | Outline    | The marginals, enlarged              | Classified again at twice the resolution    |
 
@@ -34,10 +33,10 @@ from learnseg.features.geometry import Box, as_box
 from learnseg.finding import FindingSegmenter
 from learnseg.inference import Result
 from learnseg.io.cache import CacheLike
-from learnseg.nicrf.crf import NEIGHBOURHOODS, PairTables, TermWeights, solve
+from learnseg.nicrf.crf import NEIGHBOURHOODS, PairTables, TermWeights, learn_weights, solve
 from learnseg.nicrf.edgelets import EdgeletUnaries
 from learnseg.nicrf.pixel_unaries import PixelUnaries
-from learnseg.nicrf.unaries import Settings, Unaries, UnaryMap, relative_box
+from learnseg.nicrf.unaries import Settings, Training, Unaries, UnaryMap, relative_box
 from learnseg.persistence import Saveable
 from learnseg.pixels.classifier import Stage
 from learnseg.pixels.input_format import InputFormat
@@ -74,6 +73,7 @@ _RANGES = {
     "n_samples": (Integral, 16, 50_000),
     "jitter": (Real, 0, 2),
     "n_rounds": (Integral, 1, 2000),
+    "n_levels": (Integral, 1, 64),
     "distance_decay": (Real, 0, 8),
     "n_iterations": (Integral, 0, 200),
     "search_steps": (Integral, 0, 10),
@@ -90,11 +90,14 @@ class NICRF(FindingSegmenter, Saveable):
     Parameters
     ----------
     unaries : {"pixels", "edgelets"}, default "pixels"
-        The shared pixel classifier, with learned term weights and a refined outline; or a
-        boosted classifier of edgelets for each cell, with preset weights.
+        The shared pixel classifier, with a refined outline; or a boosted classifier of edgelets
+        for each cell.
+    start : {"object", None}, default "object"
+        Whether pixel unaries start from the map of the shipped `object`, which the model then
+        embeds. None learns from your masks alone, which may suit images that are not photographs.
     n_cells : int, default 10000
         About how many cells the grid has, to which windows and their margins are stretched.
-    n_samples : int, default 2000
+    n_samples : int, default 1200
         How many training crops are made from the objects. Pixel unaries make at most 30 of each.
     jitter : float, default 1.0
         The largest error of a training window; 1 is a detector's.
@@ -110,8 +113,10 @@ class NICRF(FindingSegmenter, Saveable):
         Each pair has its own table, rather than one for all pairs at an offset.
     monotonic : bool, default True
         The probability that two labels differ may not fall as contrast rises.
+    n_levels : int, default 6
+        The levels of contrast in each pair's table.
     distance_decay : float, default 1.0
-        A pair's preset weight falls with its distance to this power; 0 weighs all alike. Only for
+        A pair's weight falls with its distance to this power; 0 weighs all alike. Only for
         edgelet unaries with 8 neighbours or more.
     n_iterations : int, default 6
         The most iterations of belief propagation.
@@ -120,7 +125,7 @@ class NICRF(FindingSegmenter, Saveable):
         more than the default. If they were fitted with 0, they cannot move it.
     finder : bool, default True
         Whether a model that is trained on windows also learns to `find` its objects. Without that
-        it refuses an image with no window. Under 2,000 `n_samples`, the finder gets fewer too.
+        it refuses an image with no window. Under 1,200 `n_samples`, the finder gets fewer too.
     backbone : str, path, callable or Backbone, optional
         A frozen network whose features are one more view; see `learnseg.backbones.Backbone`. Only
         for pixel unaries.
@@ -161,7 +166,7 @@ class NICRF(FindingSegmenter, Saveable):
     """
 
     stored_name = "NICRF"
-    stored_version = 2
+    stored_version = 3
     fitted_attributes = (
         *("input_format_", "frame_", "usual_box_"),
         *("unaries_", "pairs_", "weights_", "refinement_"),
@@ -171,14 +176,16 @@ class NICRF(FindingSegmenter, Saveable):
         self,
         *,
         unaries: str = "pixels",
+        start: str | None = "object",
         n_cells: int = 10_000,
-        n_samples: int = 2000,
+        n_samples: int = 1200,
         jitter: float = 1.0,
         edgelets: str = "adaptive",
         n_rounds: int = 400,
         neighbours: int = 8,
         inhomogeneous: bool = True,
         monotonic: bool = True,
+        n_levels: int = 6,
         distance_decay: float = 1.0,
         n_iterations: int = 6,
         search_steps: int = 2,
@@ -190,6 +197,7 @@ class NICRF(FindingSegmenter, Saveable):
         n_jobs: int | None = -1,
     ) -> None:
         self.unaries = unaries
+        self.start = start
         self.n_cells = n_cells
         self.n_samples = n_samples
         self.jitter = jitter
@@ -198,6 +206,7 @@ class NICRF(FindingSegmenter, Saveable):
         self.neighbours = neighbours
         self.inhomogeneous = inhomogeneous
         self.monotonic = monotonic
+        self.n_levels = n_levels
         self.distance_decay = distance_decay
         self.n_iterations = n_iterations
         self.search_steps = search_steps
@@ -210,7 +219,7 @@ class NICRF(FindingSegmenter, Saveable):
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
-        """Return the published method: adaptive edgelets, preset weights and a local search.
+        """Return the published method: adaptive edgelets, joint tables and a local search.
 
         Parameters
         ----------
@@ -249,22 +258,30 @@ class NICRF(FindingSegmenter, Saveable):
 
         # 1. Crop each object many times, in windows that err, and learn the unaries on the crops.
         unaries, training = _UNARIES[self.unaries].fit(objects, self._settings(), seed)
-        # 2. Count each pair's labels against its contrast, in the same crops.
-        pairs = PairTables.fit(
-            *training.crops(), self.neighbours, self.inhomogeneous, self.monotonic
-        )
-        # 3. Preset the terms' weights; or learn them, and then the refinement of the outline.
-        weights = training.fit_weights(pairs)
-        refinement = training.fit_refinement(pairs, weights)
-
-        self.input_format_, self.frame_ = input_format, unaries.grid
-        self.usual_box_, self.unaries_ = training.usual_box, unaries
-        self.pairs_, self.weights_, self.refinement_ = pairs, weights, refinement
-        self.seen_ = fingerprints_of(objects)
+        self._fit_field(unaries, training)
+        self.input_format_, self.seen_ = input_format, fingerprints_of(objects)
         self.needs_window_, self.finder_ = have_windows(inputs), None
         if self.needs_window_ and self.finder:
-            self.finder_ = self._learn_finder(objects, min(self.n_samples / 2000, 1), seed)
+            effort = min(self.n_samples / _DEFAULTS["n_samples"], 1)
+            self.finder_ = self._learn_finder(objects, effort, seed)
         return self
+
+    def _fit_field(self, unaries: Unaries, training: Training) -> None:
+        # 2. Count each pair's labels against its contrast, in the same crops.
+        options = self.neighbours, self.inhomogeneous, self.monotonic, self.n_levels
+        pairs = PairTables.fit(*training.crops(), *options)
+        # 3. Learn how to weigh the terms, on objects that neither kind of term has seen.
+        weights = TermWeights.preset(self.neighbours, self.distance_decay)
+        if self.neighbours:
+            tables = PairTables.fit(*training.held_out.others, *options)
+            weights = learn_weights(
+                weights, training.held_out, tables, self.n_iterations, self.n_jobs
+            )
+        # 4. The default then learns to refine the outline.
+        refinement = training.fit_refinement(pairs, weights)
+
+        self.frame_, self.usual_box_, self.unaries_ = unaries.grid, training.usual_box, unaries
+        self.pairs_, self.weights_, self.refinement_ = pairs, weights, refinement
 
     def analyze(self, image: Any, window: Any = None) -> "WindowAnalysis":
         """Return the mask of one window, with all that led to it.
@@ -309,6 +326,7 @@ class NICRF(FindingSegmenter, Saveable):
         for name in "inhomogeneous", "monotonic", "finder":
             check_scalar(getattr(self, name), name, (bool, np.bool_))
         require(self.unaries in tuple(_UNARIES), 'unaries must be "pixels" or "edgelets"')
+        require(self.start in ("object", None), 'start must be "object" or None')
         require(self.edgelets in ("adaptive", "fixed"), 'edgelets must be "adaptive" or "fixed"')
         known = isinstance(self.neighbours, Integral) and self.neighbours in NEIGHBOURHOODS
         require(known, f"neighbours must be one of {NEIGHBOURHOODS}")
@@ -334,9 +352,12 @@ class NICRF(FindingSegmenter, Saveable):
     def migrate(
         cls, parameters: dict[str, Any], state: dict[str, Any] | None, version: int
     ) -> tuple[dict[str, Any], dict[str, Any] | None]:
-        """Version 1 ignored some parameters. Give them the values that its results stood for."""
-        parameters = _DEFAULTS | parameters
-        if state is not None:
+        """Before version 3 there was no `start`.
+
+        Version 1 ignored some parameters. They get the values that its results stood for.
+        """
+        parameters = _DEFAULTS | {"start": None} | parameters
+        if state is not None and version == 1:
             unaries = state["unaries_"]
             parameters["unaries"] = {kind: name for name, kind in _UNARIES.items()}[type(unaries)]
             parameters["neighbours"] = 2 * len(state["pairs_"].offsets)
@@ -352,12 +373,14 @@ def _without_effect(parameters: dict[str, Any]) -> dict[str, str]:
     """The parameters that the others leave without effect, each with the reason."""
     pixels, neighbours = parameters["unaries"] == "pixels", parameters["neighbours"]
     long_search = parameters["search_steps"] > _DEFAULTS["search_steps"]
+    of_tables = "inhomogeneous", "monotonic", "n_levels"
     rules = [
         (neighbours < 8, ["distance_decay"], "with fewer than 8 neighbours"),
-        (neighbours == 0, ["inhomogeneous", "monotonic", "n_iterations"], "with neighbours=0"),
+        (neighbours == 0, [*of_tables, "n_iterations"], "with neighbours=0"),
+        (parameters["n_levels"] == 1, ["monotonic"], "with one level of contrast"),
         (pixels, ["edgelets", "distance_decay"], 'with unaries="pixels"; see NICRF.paper()'),
         (pixels and long_search, ["search_steps"], 'with unaries="pixels", which move once'),
-        (not pixels, ["backbone"], 'with unaries="edgelets"'),
+        (not pixels, ["start", "backbone"], 'with unaries="edgelets"'),
         (parameters["backbone"] is None, ["device", "cache"], "without a backbone"),
     ]
     return {name: reason for applies, names, reason in rules if applies for name in names}

@@ -2,7 +2,8 @@
 
 A window is cropped at twice the resolution of the CRF's grid, and read at three sizes:
 
-1. Quarter size. A shape prior guesses the whole mask, and a stage of the classifier corrects it.
+1. Quarter size. A network for any class (network.py) and a shape prior for this one each guess
+   the whole mask, and a stage of the classifier corrects their mean.
    The crop then moves so that this rough object lies where the training objects do.
 2. Half size, the CRF's grid. A second prior and stage, which see the rough map, give the unaries.
 3. Full size, after the CRF. A last stage settles the doubtful pixels along the outline.
@@ -11,14 +12,14 @@ Each stage reads the map of the one before, as in Z. Tu, "Auto-context and its a
 high-level vision tasks", CVPR 2008. It learns from maps of models that had not seen the object.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, ClassVar
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
 
 import cv2
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from learnseg._checks import require, require_table
 from learnseg._lazy import LazySequence
@@ -26,16 +27,20 @@ from learnseg._parallel import thread_map
 from learnseg.backbones import Backbone, BackboneView, Network, learn_view
 from learnseg.backbones.view import Tokens
 from learnseg.boosting import GradientBoosting
+from learnseg.boosting.pools import Pool
 from learnseg.edges import BEL
-from learnseg.edges.shipped import edge_plane, quick_detector
+from learnseg.edges.shipped import SHIPPED, edge_plane, quick_detector
 from learnseg.features.filters import blur, domain_transform_filter
 from learnseg.features.geometry import Box, Roi, as_box, enlarge_and_snap, in_fours, resized
 from learnseg.features.sites import Sites
 from learnseg.features.views import ChannelCache
+from learnseg.fingerprints import seen_by
 from learnseg.io.storage import storable
-from learnseg.nicrf.crf import PairTables, TermWeights, learn_weights, solve
+from learnseg.nicrf.crf import HeldOut, PairTables, TermWeights, solve
+from learnseg.nicrf.network import WindowNetwork
 from learnseg.nicrf.shape_prior import ShapePrior, describe, descriptor_size
-from learnseg.nicrf.unaries import Settings, UnaryMap, crop_objects
+from learnseg.nicrf.unaries import Settings, UnaryMap, crop_objects, split_for_weights
+from learnseg.persistence import read_estimator
 from learnseg.pixels import Design, Example, SteeredFeatures
 from learnseg.pixels.classifier import Stage
 from learnseg.pixels.contexts import CONTEXTS, ContextFunction, ExternalFeatures, StageInputs
@@ -70,6 +75,8 @@ class PixelUnaries:
     pull : float
         The share of the way to that box that the training crops moved.
     view : BackboneView or None
+    start : WindowNetwork or None
+        Its map of an object of any class is among the stages' features.
     """
 
     crop_grid: CanonicalWindow
@@ -79,6 +86,7 @@ class PixelUnaries:
     usual: np.ndarray
     pull: float
     view: BackboneView | None = None
+    start: WindowNetwork | None = None
 
     moves_window: ClassVar[bool] = True
 
@@ -92,7 +100,7 @@ class PixelUnaries:
 
         half = crop.halved()
         prior = self.priors[0].predict(half.descriptor())
-        rough = _apply(self.stages[0], half.halved(), prior, prior)
+        rough = _apply(self.stages[0], half.halved(), prior, half.first_map(prior))
 
         crop = crop.moved(_recentred(rough, self.usual, self.pull * bool(settings.search_steps)))
         half, rough = crop.halved(), _zoom_to(crop.box, rough)
@@ -108,8 +116,10 @@ class PixelUnaries:
     ) -> tuple["PixelUnaries", "_PixelTraining"]:
         """Learn the steps of `predict` in turn, each from the held-out maps of the one before."""
         grid = CanonicalWindow.around([one.window for one in objects], 4 * settings.n_cells)
-        detector, pull = quick_detector(), _PULL * bool(settings.search_steps)
-        augment = partial(_augmented, grid, detector, settings.jitter)
+        start, detector = shipped_start() if settings.start else (None, quick_detector())
+        pull = _PULL * bool(settings.search_steps)
+        known = {one.group for one in objects if seen_by(start, [one.pixels])[0]} if start else ()
+        augment = partial(_augmented, grid, detector, start, known, settings.jitter)
         samples = crop_objects(augment, objects, settings, seed, most_each=_MOST_CROPS_EACH)
         training = _PixelTraining(samples, settings, seed)
 
@@ -119,8 +129,8 @@ class PixelUnaries:
         second_prior = training.fit_prior(use_maps=True)
         middle = training.fit_stage(_MIDDLE)
 
-        priors, stages, usual = (first_prior, second_prior), (coarse, middle), training.usual_box
-        return cls(grid, detector, priors, stages, usual.ravel(), pull, training.view), training
+        learned = (first_prior, second_prior), (coarse, middle), training.usual_box.ravel()
+        return cls(grid, detector, *learned, pull, training.view, start), training
 
     @property
     def grid(self) -> CanonicalWindow:
@@ -136,7 +146,7 @@ class PixelUnaries:
             raise ValueError("bad refinement_")
         require(settings.backbone is not None or self.view is None, "its backbone is not named")
         for stage in (*self.stages, refinement):
-            stage.check_inputs(n_channels, [_WINDOW, self.view.context] if self.view else [_WINDOW])
+            stage.check_inputs(n_channels, _external_features(self.view, self.start is not None))
             design = stage.design
             read = {CONTEXTS[c].reads for c in design.features.contexts if isinstance(c, str)}
             require({design.output, *read} == {"areas"}, "a stage is not for areas")
@@ -150,7 +160,8 @@ class PixelUnaries:
         require(0 <= self.pull <= 1, "bad pull")
         height, width = self.crop_grid.shape
         require(height % 4 == width % 4 == 0, "the grid cannot be halved twice")
-        for prior, rough in zip(self.priors, (self.view is not None, True), strict=True):
+        reads_map = bool(self.view or self.start), True
+        for prior, rough in zip(self.priors, reads_map, strict=True):
             size = descriptor_size(height // 2, width // 2, rough)
             require(prior.axes.shape[1] == size, "a shape prior does not fit the grid")
 
@@ -158,8 +169,8 @@ class PixelUnaries:
         roi = self.crop_grid.roi(window)
         image = roi.crop(pixels)
         tokens = self.view.tokens(network, image) if self.view and network else None
-        edges = edge_plane(self.detector, image)
-        return _Crop(image, edges, roi.inside(pixels.shape), tokens=tokens)
+        crop = _Crop.of(image, roi.inside(pixels.shape), self.detector, self.start)
+        return replace(crop, tokens=tokens)
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +191,12 @@ class _PixelMap(UnaryMap):
         if pitch < _SNAP_FROM:
             return patch
         return replace(patch, values=enlarge_and_snap(patch.values, pixels[patch.place], pitch))
+
+
+def shipped_start() -> tuple[WindowNetwork, BEL]:
+    """Return the network of `object`, and the detector whose boundaries it learned to read."""
+    unaries = read_estimator(SHIPPED / "object.h5").unaries_
+    return unaries.start, unaries.detector
 
 
 def _apply(stage: Stage, crop: "_Crop", prior: np.ndarray, previous: np.ndarray) -> np.ndarray:
@@ -218,8 +235,16 @@ def _zoom_to(box: Box, array: np.ndarray) -> np.ndarray:
 
 # What the stages read beside a crop's pixels: the 4 planes and 16 values of `_window_features`.
 _WINDOW = ExternalFeatures("window", 4, 16)
+# The plane of the network that the model starts from.
+_START = ExternalFeatures("start", 1, 0)
 # How far the previous map diffuses over flat areas, in pixels, and how much a boundary stops it.
 _DIFFUSIONS = ((6, 15), (25, 35))
+# A guess's byte is 128 plus its log-odds times this.
+_GUESS_GAIN = 16
+
+
+def _external_features(view: BackboneView | None, started: bool) -> list[ExternalFeatures]:
+    return [_WINDOW, *[_START] * started, *([view.context] if view else [])]
 
 
 @dataclass(frozen=True)
@@ -237,6 +262,8 @@ class _Crop:
         Where it has moved to, in shares of the given window's crop.
     tokens : Tokens, optional
         A backbone's features.
+    guess : uint8 array, optional
+        The log-odds of the network that the model starts from. It is never halved.
     """
 
     image: np.ndarray
@@ -244,6 +271,25 @@ class _Crop:
     inside: np.ndarray
     box: Box = (0, 0, 1, 1)
     tokens: Tokens | None = None
+    guess: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls,
+        image: np.ndarray,
+        inside: np.ndarray,
+        detector: BEL,
+        start: WindowNetwork | None,
+        upside_down: bool = False,
+    ) -> "_Crop":
+        """Find the boundaries in a window's crop, and guess its object."""
+        crop = cls(image, edge_plane(detector, image), inside)
+        if start is None:
+            return crop
+        rows = slice(None, None, -1 if upside_down else 1)
+        turned = (np.ascontiguousarray(part[rows]) for part in (image, crop.edges, inside))
+        log_odds = start.log_odds(*turned)[rows]
+        return replace(crop, guess=cv2.convertScaleAbs((128 + _GUESS_GAIN * log_odds).clip(0)))
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -258,19 +304,39 @@ class _Crop:
         """Return the part under `box`. Pixels that this crop did not cover count as outside."""
         zoom = partial(_zoom_to, box)
         tokens = self.tokens and self.tokens.resampled(zoom)
-        return _Crop(zoom(self.image), zoom(self.edges), zoom(self.inside) > 0.5, box, tokens)
+        guess = None if self.guess is None else zoom(self.guess)
+        planes = zoom(self.image), zoom(self.edges), zoom(self.inside) > 0.5
+        return _Crop(*planes, box, tokens, guess)
+
+    def first_map(self, prior: np.ndarray) -> np.ndarray:
+        """What the coarse stage improves on: the first shape prior's mask, and the guess."""
+        if self.guess is None:
+            return prior
+        return (prior + resized(self._guessed_chances(), prior.shape[::-1])) / 2
+
+    def _guessed_chances(self) -> np.ndarray:
+        assert self.guess is not None
+        chances = expit((np.arange(256, dtype=np.float32) - 128) / _GUESS_GAIN)
+        return resized(cv2.LUT(self.guess, chances), self.size) * self.inside
 
     def descriptor(self, rough: np.ndarray | None = None) -> np.ndarray:
-        """What a shape prior reads. Without a `rough` map, a backbone's guess stands in."""
+        """What a shape prior reads. Without a `rough` map, a network's guess stands in."""
         if rough is None and self.tokens:
             rough = self.tokens.guesses[0] / np.float32(200)
+        elif rough is None and self.guess is not None:
+            rough = self._guessed_chances()
         return describe(ChannelCache(self.image), rough)
 
     def contexts(self, prior: np.ndarray) -> dict[str, ContextFunction]:
         """What a stage reads beside the pixels, given a shape prior's mask."""
         plane = resized(cv2.convertScaleAbs(prior, alpha=255), self.size)
         of_backbone = self.tokens.given if self.tokens else {}
-        return {_WINDOW.name: partial(self._window_features, plane), **of_backbone}
+        own = {_WINDOW.name: partial(self._window_features, plane), _START.name: self._guess_plane}
+        return {**own, **of_backbone}
+
+    def _guess_plane(self, inputs: StageInputs, sites: Sites) -> tuple[list[np.ndarray], list]:
+        assert self.guess is not None
+        return [resized(self.guess, self.size)], []
 
     def _window_features(
         self, prior: np.ndarray, inputs: StageInputs, sites: Sites
@@ -339,6 +405,8 @@ class _Sample:
 def _augmented(
     grid: CanonicalWindow,
     detector: BEL,
+    start: WindowNetwork | None,
+    known: Container[int],
     jitter: float,
     one: TrainingObject,
     turn: int,
@@ -346,7 +414,7 @@ def _augmented(
 ) -> _Sample:
     """Crop an object in a window that errs; bend it, mirror it on odd turns, and maybe blur it."""
     roi = grid.roi(jittered(one.window, rng, jitter * _ERRORS[turn % len(_ERRORS)]))
-    x, y = _bent_places(grid, rng, mirrored=turn % 2 == 1)
+    x, y = bent_places(grid, rng, mirrored=turn % 2 == 1)
     bend = partial(
         cv2.remap, map1=x, map2=y, interpolation=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
     )
@@ -355,11 +423,13 @@ def _augmented(
     if rng.random() < _SHARE_BLURRED:
         small = np.ceil(np.divide(mask.shape[::-1], rng.uniform(2, 4))).astype(int)
         image = resized(resized(image, small.tolist()), mask.shape[::-1])
-    crop = _Crop(image, edge_plane(detector, image), inside > 0.5)
+    # On a photograph that it learned from, the network is too good to learn from. Upside down, it
+    # does about as well as on a new one.
+    crop = _Crop.of(image, inside > 0.5, detector, start, upside_down=one.group in known)
     return _Sample(crop, mask.clip(0, 1).astype(np.float16), one.group)
 
 
-def _bent_places(
+def bent_places(
     grid: CanonicalWindow, rng: np.random.Generator, mirrored: bool
 ) -> list[np.ndarray]:
     """The x and y that each pixel comes from. A window's sides stay, so a tight one stays tight."""
@@ -395,6 +465,18 @@ _BACKBONE_ZOOM = 1.5
 _AMPLE_CROPS = 1800
 
 
+@dataclass
+class _SizedBooster:
+    """Makes a booster for each pool's number of crops, so that a fold costs less than the whole."""
+
+    make: Callable[[int], GradientBoosting]
+    models_: list[Any] = field(default_factory=list)
+
+    def fit_pool(self, pool: Pool) -> Self:
+        self.models_ = self.make(len(pool)).fit_pool(pool).models_
+        return self
+
+
 class _PixelTraining:
     """The training crops, each with its latest held-out `priors` mask and map of the object."""
 
@@ -423,7 +505,8 @@ class _PixelTraining:
         folds = draw_folds(self.groups, _PRIOR_FOLDS, self.rng)
         prior, held_out = ShapePrior.fit(np.array(list(descriptors)), masks, folds)
         self.priors = list(held_out)
-        self.maps = self.maps if use_maps else self.priors
+        if not use_maps:
+            self.maps = list(map(_Crop.first_map, self.halves, self.priors))
         return prior
 
     def fit_stage(self, level: _Level) -> Stage:
@@ -438,13 +521,14 @@ class _PixelTraining:
 
         height, width, n_channels = example(0).image.shape
         maps = [{"areas": resized(one, (width, height)).astype(np.float16)} for one in self.maps]
-        contexts: list[str | ExternalFeatures] = ["areas", "appearance", _WINDOW]
+        contexts: list[str | ExternalFeatures] = ["areas", "appearance"]
+        contexts += _external_features(self.view, self.settings.start is not None)
         contexts += ["outline"] * (level is _FINE)
-        contexts += [self.view.context] if self.view else []
         features = SteeredFeatures.design(_VIEWS, n_channels, contexts, False, light=True)
         # New folds each time: with the same ones, each half would learn to undo the other's bias.
         folds = draw_folds(self.groups, 2, self.rng)
-        plan = [(Design("areas", "all", features, level.settled), self._booster(level))]
+        booster = _SizedBooster(partial(self._booster, level, int(self.rng.integers(2**31))))
+        plan = [(Design("areas", "all", features, level.settled), booster)]
         examples, n_jobs = LazySequence(example, range(len(maps))), self.settings.n_jobs
         (stage,) = cross_fit(examples, maps, plan, folds, n_jobs, None, level is not _FINE)
         self.maps = [one["areas"].astype(np.float32) for one in maps]
@@ -460,13 +544,13 @@ class _PixelTraining:
 
     def crops(self) -> tuple[np.ndarray, np.ndarray]:
         order = np.random.default_rng(self.seed).permutation(len(self.samples))
-        images, masks = self._on_grid()
-        return np.array(images)[order], np.array(masks)[order]
+        return self._on_grid(order)
 
-    def fit_weights(self, pairs: PairTables) -> TermWeights:
-        (images, masks), unaries = self._on_grid(), [_log_odds(one) for one in self.maps]
-        n_iterations, n_jobs = self.settings.n_iterations, self.settings.n_jobs
-        return learn_weights(images, unaries, masks, pairs, n_iterations, n_jobs)
+    @cached_property
+    def held_out(self) -> HeldOut:
+        held, seen = split_for_weights(self.groups, self.seed)
+        log_odds = np.array([_log_odds(self.maps[index]) for index in held])
+        return HeldOut(*self._on_grid(held), log_odds, self._on_grid(seen))
 
     def fit_refinement(self, pairs: PairTables, weights: TermWeights) -> Stage:
         def marginals(index: int) -> np.ndarray:
@@ -478,9 +562,9 @@ class _PixelTraining:
         self.maps = list(thread_map(marginals, range(len(self.maps)), self.settings.n_jobs))
         return self.fit_stage(_FINE)
 
-    def _on_grid(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        masks = [sample.mask_at(self.halves[0].size) for sample in self.samples]
-        return [half.image for half in self.halves], masks
+    def _on_grid(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        masks = [self.samples[index].mask_at(self.halves[0].size) for index in indices]
+        return np.array([self.halves[index].image for index in indices]), np.array(masks)
 
     def _fit_backbone_view(self) -> BackboneView:
         """Learn which of the backbone's features to read, and give them to each crop."""
@@ -497,9 +581,9 @@ class _PixelTraining:
             self.samples[index] = replace(sample, crop=replace(sample.crop, tokens=tokens))
         return view
 
-    def _booster(self, level: _Level) -> GradientBoosting:
-        n_pixels = level.pixels_a_crop * len(self.samples)
-        plenty = min(len(self.samples) / _AMPLE_CROPS, 1) ** 0.5
+    def _booster(self, level: _Level, seed: int, n_crops: int) -> GradientBoosting:
+        n_pixels = level.pixels_a_crop * n_crops
+        plenty = min(n_crops / _AMPLE_CROPS, 1) ** 0.5
         n_trees = max(round(level.share_of_trees * self.settings.n_rounds * plenty), 10)
         return GradientBoosting(
             n_trees,
@@ -510,6 +594,6 @@ class _PixelTraining:
             batch_features=120,
             # Choosing features would take a small model longer than fitting it.
             feature_budget=level.n_features if n_trees >= 40 else None,
-            random_state=int(self.rng.integers(2**31)),
+            random_state=seed,
             n_jobs=self.settings.n_jobs,
         )

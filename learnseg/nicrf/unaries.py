@@ -10,8 +10,9 @@ from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.features.geometry import Box, mask_box
 from learnseg.io.cache import CacheLike
-from learnseg.nicrf.crf import PairTables, TermWeights
+from learnseg.nicrf.crf import CROPS_FOR_WEIGHTS, HeldOut, PairTables, TermWeights
 from learnseg.pixels.classifier import Stage
+from learnseg.pixels.training import draw_folds
 from learnseg.segmenters.base import Patch
 from learnseg.segmenters.objects import TrainingObject
 from learnseg.segmenters.windows import CanonicalWindow
@@ -55,8 +56,9 @@ class Training(Protocol):
     def crops(self) -> tuple[np.ndarray, np.ndarray]:
         """The (N, H, W, C) uint8 crops in random order, and the object's share of each cell."""
 
-    def fit_weights(self, pairs: PairTables) -> TermWeights:
-        """Return the weights of the unaries and of these pairs."""
+    @property
+    def held_out(self) -> HeldOut:
+        """What the weights of the terms are learned from."""
 
     def fit_refinement(self, pairs: PairTables, weights: TermWeights) -> Stage | None:
         """Return a classifier that improves on the marginals of this CRF, or None."""
@@ -66,12 +68,12 @@ class Training(Protocol):
 class Settings:
     """The parameters of `NICRF` that unaries read."""
 
+    start: str | None
     n_cells: int
     n_samples: int
     jitter: float
     edgelets: str
     n_rounds: int
-    distance_decay: float
     n_iterations: int
     search_steps: int
     backbone: Any
@@ -100,6 +102,14 @@ def relative_box(mask: np.ndarray) -> np.ndarray:
     """Return the (2, 2) corners of a mask's box, as shares of its size; all of it if empty."""
     size = mask.shape[::-1]
     return np.reshape(mask_box(mask) if mask.any() else (0, 0, *size), (2, 2)) / size
+
+
+def split_for_weights(groups: Sequence[int], seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return some crops of a third of the photographs, and all crops of the others; shuffled."""
+    rng, lone = np.random.default_rng(seed), len(set(groups)) == 1
+    held, *others = draw_folds(range(len(groups)) if lone else groups, 3, rng)
+    seen = [index for fold in others for index in fold]
+    return rng.permutation(held)[:CROPS_FOR_WEIGHTS], rng.permutation(seen)
 
 
 def crop_objects(

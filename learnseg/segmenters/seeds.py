@@ -3,6 +3,7 @@
 The energy is that of Y. Boykov and M.-P. Jolly, "Interactive graph cuts for optimal boundary and
 region segmentation of objects in N-D images", ICCV 2001. A few seeds say little about colours, so
 the histograms also count the pixels that are geodesically near each side, and then the last cut's.
+Seeds can also correct a model's map; that is in corrections.py.
 """
 
 from functools import partial
@@ -14,11 +15,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from skimage.graph import MCP_Geometric
 
-from learnseg.features.geometry import budget_shape, enlarge_and_snap, resized
+from learnseg._checks import require
+from learnseg.features.geometry import budget_shape, enlarge_and_snap, mask_box, resized
 from learnseg.grouping import ColourModel
 from learnseg.grouping.inputs import as_rgb, frame_values, shrink
 from learnseg.inference.smoothing import contrast_cut, pair_weights
 from learnseg.labels import annotator_maps, ignored_pixels
+from learnseg.segmenters.base import Segmenter
+from learnseg.segmenters.corrections import correct, seeded
 
 _CUT_PIXELS = 320_000  # A cut takes about a kilobyte a pixel.
 _GROWING_PIXELS = 16_000
@@ -31,31 +35,43 @@ def segment_from_seeds(
     image: ArrayLike,
     seeds: Any,
     *,
+    start: Any = None,
+    window: Any = None,
     prior: float = 0.5,
     contrast: float = 8.0,
     grow: bool = True,
     n_iterations: int = 2,
 ) -> np.ndarray:
-    """Cut out the object that some pixels are marked on. One pixel a side is enough.
+    """Cut out the object that some pixels are marked on, or correct a model's mask with them.
+
+    Without `start`, one pixel a side is enough. With it, mark only what the model got wrong.
 
     Parameters
     ----------
     image : array of shape (H, W) or (H, W, 3)
     seeds : array of shape (H, W), or a list with one an annotator
         0 for unlabelled, 1 for object and 2 for background.
+    start : Segmenter or array of shape (H, W), optional
+        A fitted model, such as ``load("object")``, or its probabilities. A further call with the
+        same image, model and window reuses the model's map and the image's features.
+    window : (x0, y0, x1, y1), optional
+        Where the model looks. By default it is the box of the cut from the seeds alone.
     prior : float, default 0.5
         The cost of different labels at adjacent pixels.
     contrast : float, default 8.0
         Their further cost if they have one colour. With 0, this is the plain MRF.
     grow : bool, default True
-        Learn colours also from the pixels that are easily reached from the seeds.
+        Learn colours also from the pixels that are easily reached from the seeds. With `start`,
+        let a seed correct those pixels.
     n_iterations : int, default 2
-        The number of cuts. Each after the first learns the colours of the one before.
+        The number of cuts. Each after the first learns the colours of the one before. Not for
+        `start`, which makes one cut.
 
     Returns
     -------
     bool ndarray of shape (H, W)
-        The object. Seeds keep their labels, and each piece of the object holds a seed.
+        The object. Seeds keep their labels. Without `start`, each piece of the object holds a
+        seed. With it, each piece that differs from the model's mask does.
 
     References
     ----------
@@ -76,6 +92,16 @@ def segment_from_seeds(
         raise ValueError(f"n_iterations must be a whole number, 1 or more, not {n_iterations!r}")
     colours = as_rgb(image)
     sides = _read_seeds(seeds, colours.shape[:2])
+    is_model = isinstance(start, Segmenter)
+    require(window is None or is_model, "a window needs a model to start from, as start=...")
+    if start is not None:
+        require(n_iterations == 2, "n_iterations has no effect with start")
+        if is_model and window is None:
+            require(all(map(np.any, sides)), "give the model a window, or seeds on both sides")
+            window = mask_box(segment_from_seeds(image, seeds))
+        return correct(image, colours, sides, start, window, prior, contrast, grow)
+    for side, name in zip(sides, ("object (1)", "background (2)"), strict=True):
+        require(side.any(), f"the seeds mark no {name} pixel; each side needs at least one")
     cut = partial(_cut, prior=prior, contrast=contrast, grow=grow, n_iterations=n_iterations)
     full = colours.shape[:2]
     shape = budget_shape(full, _CUT_PIXELS)
@@ -86,13 +112,7 @@ def segment_from_seeds(
         raise ValueError("the two sides' seeds are too close for so large an image; mark others")
     rough = cut(shrink(colours, shape), [small[0] & ~small[1], small[1] & ~small[0]])
     mask = enlarge_and_snap(rough, colours, full[0] / shape[0]) > 0.5
-    return _seeded((mask | sides[0]) & ~sides[1], sides[0])
-
-
-def _seeded(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-    """The pieces of a mask that hold a seed."""
-    pieces = cv2.connectedComponents(mask.astype(np.uint8))[1]
-    return np.isin(pieces, pieces[seeds])
+    return seeded((mask | sides[0]) & ~sides[1], sides[0])
 
 
 def _cut(
@@ -112,7 +132,7 @@ def _cut(
     for _ in range(n_iterations):
         inside, outside = (ColourModel.fit(colours, side).cost(colours) for side in examples)
         log_odds = np.select(sides, [np.inf, -np.inf], outside - inside)
-        mask = _seeded(contrast_cut(log_odds, weights).labels, sides[0])
+        mask = seeded(contrast_cut(log_odds, weights).labels, sides[0])
         examples = [_blend(s, m) for s, m in zip(shares, (mask, ~mask), strict=True)]
     return mask
 
@@ -124,11 +144,7 @@ def _read_seeds(seeds: Any, shape: tuple[int, ...]) -> list[np.ndarray]:
     assert unlabelled is not None
     if inside.shape != shape:
         raise ValueError(f"the seeds have shape {inside.shape}, but the image {shape}")
-    sides = [inside, ~inside & ~unlabelled]
-    for side, name in zip(sides, ("object (1)", "background (2)"), strict=True):
-        if not side.any():
-            raise ValueError(f"the seeds mark no {name} pixel; each side needs at least one")
-    return sides
+    return [inside, ~inside & ~unlabelled]
 
 
 def _blend(known: np.ndarray, guessed: np.ndarray) -> np.ndarray:

@@ -9,8 +9,18 @@ from sklearn.model_selection import GridSearchCV
 
 from learnseg import load
 from learnseg.nicrf import NICRF
-from learnseg.nicrf.crf import isotonic, joint_probabilities, learn_weights
+from learnseg.nicrf.crf import (
+    COST_UNIT,
+    HeldOut,
+    PairTables,
+    TermWeights,
+    isotonic,
+    joint_probabilities,
+    learn_weights,
+    solve,
+)
 from learnseg.nicrf.edgelets import VOTE_UNIT, edge_planes
+from learnseg.nicrf.unaries import split_for_weights
 
 
 def ellipses(count, seed):
@@ -80,14 +90,55 @@ def test_monotonicity():
     assert np.diff(joint[:, 0, 1] + joint[:, 1, 0], axis=1).min() > -1e-9
 
 
-def test_learned_weights_ignore_a_useless_unary(model):
-    rng, (inputs, masks) = np.random.default_rng(0), ellipses(6, 1)
+def crops_of(model, count, seed):
+    inputs, masks = ellipses(count, seed)
     crops = [model.frame_.crop(image, window) for image, window in inputs]
     shares = [model.frame_.crop(mask, i[1]) for mask, i in zip(masks, inputs, strict=True)]
-    unaries = [np.stack([2 * s - 1, 0 * s]) + rng.normal(0, 1.5, (2, *s.shape)) for s in shares]
-    weights = learn_weights(crops, unaries, shares, model.pairs_)
-    assert weights.unaries[0] > 3 * weights.unaries[1]
-    assert weights.pairs.sum() > 0
+    return np.array(crops), np.array(shares)
+
+
+@pytest.mark.parametrize("n_levels", [1, 6, 20])
+def test_tables_hold_the_joint_probabilities(n_levels):
+    rng = np.random.default_rng(0)
+    crops, masks = rng.integers(0, 255, (2000, 1, 9, 1), np.uint8), rng.random((2000, 1, 9)) < 0.3
+    tables = PairTables.fit(crops, masks, 4, False, n_levels=n_levels)
+    expected = -np.log(np.outer([0.7, 0.3], [0.7, 0.3]) / 0.49)
+    for costs in tables.look_up(crops[0]):
+        np.testing.assert_allclose(COST_UNIT * costs[0, 0, 4], expected, atol=0.35)
+
+
+def test_a_pair_knows_which_of_its_cells_is_the_object(model):
+    height, width = model.frame_.shape
+    costs = COST_UNIT * model.pairs_.costs[0, :, :, -1, height // 2]
+    entering = costs[1, 0] - costs[0, 1]
+    assert entering[: width // 3].max() > 2 and entering[-width // 3 :].min() < -2
+
+
+def test_learned_weights_clean_up_noisy_unaries(model):
+    def held_out(seed):
+        crops, shares = crops_of(model, 8, seed)
+        noise = np.random.default_rng(seed).normal(0, 1.5, shares.shape)
+        return HeldOut(crops, shares, (2 * shares - 1.5 + noise)[:, None], ())
+
+    def error(weights):
+        crops, shares, log_odds, _ = held_out(2)
+        found = [
+            solve(unary, model.pairs_.look_up(crop), weights, 6).labels
+            for crop, unary in zip(crops, log_odds, strict=True)
+        ]
+        return np.mean(found != (shares > 0.5))
+
+    preset = TermWeights.preset(12)
+    learned = learn_weights(preset, held_out(1), model.pairs_)
+    assert error(learned) < min(0.03, error(preset))
+    np.testing.assert_allclose(learned.pairs / preset.pairs, learned.pairs[0] / preset.pairs[0])
+
+
+@pytest.mark.parametrize("groups", [[0] * 16, [0, 1] * 8, list(range(5)) * 200])
+def test_weights_are_learned_on_other_photographs(groups):
+    held, seen = split_for_weights(groups, 0)
+    assert len(held) and len(seen) and not set(held) & set(seen)
+    assert len(set(groups)) == 1 or not set(np.take(groups, held)) & set(np.take(groups, seen))
 
 
 @pytest.mark.parametrize(
@@ -101,6 +152,8 @@ def test_learned_weights_ignore_a_useless_unary(model):
         ({"backbone": "resnet"}, {"unaries": "edgelets"}),
         ({"distance_decay": 0}, {"unaries": "edgelets", "neighbours": 4}),
         ({"monotonic": False}, {"neighbours": 0}),
+        ({"monotonic": False}, {"n_levels": 1}),
+        ({"n_levels": 9}, {"neighbours": 0}),
         ({"inhomogeneous": False}, {"neighbours": 0}),
         ({"n_iterations": 3}, {"neighbours": 0}),
     ],

@@ -1,4 +1,5 @@
 from copy import copy
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from learnseg.io import read_model, write_model
 from learnseg.nicrf.pixel_unaries import _zoom_to
 from learnseg.segmenters.windows import CanonicalWindow
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 SMALL = {"finder": False, "n_cells": 512, "n_samples": 60, "n_rounds": 100}
 
 
@@ -60,8 +62,10 @@ def test_a_large_window_is_outlined_to_the_pixel(model):
     assert model.score([(image, (300, 180, 601, 721))], [mask]) > 0.985
 
 
-@pytest.mark.parametrize("name", ["pedestrian", "car"])
-@pytest.mark.parametrize(("shape", "window"), [((1, 1), None), ((50, 40, 3), (-90, 48, 2, 300))])
+@pytest.mark.parametrize("name", ["object", "pedestrian", "car"])
+@pytest.mark.parametrize(
+    ("shape", "window"), [((1, 1), (0, 0, 1, 1)), ((50, 40, 3), (-90, 48, 2, 300))]
+)
 def test_shipped_models_take_any_size(name, shape, window):
     found = ls.load(name).segment_proba(np.full(shape, 90, np.uint8), window)
     assert found.shape == shape[:2] and 0 <= found.min() <= found.max() <= 1
@@ -134,11 +138,11 @@ def test_a_model_fitted_without_moves_refuses_them():
         {"unaries": "edgelets", "neighbours": 0, "monotonic": False},
     ],
 )
-def test_a_file_of_version_1_with_ignored_parameters_gives_what_it_gave(model, ignored, tmp_path):
-    model = copy(model).set_params(n_iterations=1)
+def test_a_file_of_version_1_with_ignored_parameters_gives_what_it_gave(ignored, tmp_path):
+    model = ls.load(FIXTURES / "nicrf.h5").set_params(n_iterations=1)
     model.save(tmp_path / "new.h5")
     kind, parameters, state = read_model(tmp_path / "new.h5")
-    del parameters["$version"]
+    del parameters["$version"], parameters["start"]
     write_model(tmp_path / "old.h5", kind, parameters | ignored, state)
     item = eggs(1, 1)[0][0]
     found = ls.load(tmp_path / "old.h5").segment_proba(*item)
