@@ -144,7 +144,7 @@ def _draw_warp(
     """Return the matrix from a copy's (x, y) to the field's, and the copy's width and height."""
     zoom, angle, sides = np.exp(rng.uniform(-1, 1) * recipe.zoom), 0.0, np.array(shape[::-1])
     extent = sides * zoom
-    # Most copies stay upright, so the sky may still be above.
+    # Half the turns are square, as buildings and streets often are.
     if rng.random() < recipe.turned_share:
         quarters = rng.integers(4)
         angle = np.pi / 2 * (quarters + (rng.random() if rng.random() < 0.5 else 0))

@@ -1,8 +1,9 @@
-"""Decide how far the images' values can be trusted, by cross-validation over whole images.
+"""Decide what in the images can be trusted, by cross-validation over whole images.
 
 Brightness usually varies from one image to the next, and must not be learned. But where classes
 are calibrated values, as in reflectances, or are many close colours, it is all there is to learn.
 A linear discriminant of the pixels' colours tells these cases apart, in a few milliseconds.
+Another, of their heights, tells photographs, which have a top, from what may lie any way up.
 """
 
 import logging
@@ -23,6 +24,8 @@ _CLEAR_GAIN = 0.05
 _STRENGTHS = 1.0, 0.5, 0.25, 0.1, 0.03
 # Relighting may add this much to the error. Filters make up for that, by comparing neighbours.
 _AFFORDABLE = 0.2
+# Images are upright if heights leave no more than this share of chance's error.
+_UPRIGHT_ERROR = 0.75
 
 
 def choose_lighting(
@@ -47,12 +50,20 @@ def choose_lighting(
     return shared, mixing, Colours(error, _bearable_lighting(planes, classes, error, rng))
 
 
+def are_upright(swatches: Sequence["Swatches"]) -> bool:
+    """Whether the same classes are high and low in all images, as the sky and the ground are."""
+    heights, classes = [one.heights[None] for one in swatches], [one.classes for one in swatches]
+    chance = 1 - 1 / len(np.unique(np.concatenate(classes)))
+    return len(swatches) > 2 and _error(heights, heights, classes) < _UPRIGHT_ERROR * chance
+
+
 @dataclass(frozen=True, eq=False)
 class Swatches:
-    """Some labelled pixels of one image: `(C, n)` values, their classes, and its exposure."""
+    """Some labelled pixels of one image: `(C, n)` values, classes, heights, and its exposure."""
 
     values: np.ndarray
     classes: np.ndarray
+    heights: np.ndarray
     exposure: Exposure
 
     @classmethod
@@ -66,7 +77,8 @@ class Swatches:
         ys = [(rows + step).clip(0, classes.shape[0] - 1) for step in (-1, 0, 1)]
         xs = [(columns + step).clip(0, classes.shape[1] - 1) for step in (-1, 0, 1)]
         near = [levels[y, x] for y in ys for x in xs]
-        return cls(np.mean(near, axis=0).T, classes.ravel()[chosen], Exposure.of(levels))
+        values, heights = np.mean(near, axis=0).T, 1 - rows / len(classes)
+        return cls(values, classes.ravel()[chosen], heights, Exposure.of(levels))
 
     def planes(self, shared: Exposure | None, mixing: np.ndarray) -> np.ndarray:
         """Return `(n_planes, n)` values, under the shared exposure or else the image's own."""

@@ -18,9 +18,9 @@ class Recipe:
     n_stages: int = 3
     early_share: float = 0.6
     # The pixels of all copies, those that are sampled from them, and the steps of descent.
-    n_pixels: float = 20e6
-    n_rows: float = 330_000
-    n_steps: float = 18_000
+    n_pixels: float = 17e6
+    n_rows: float = 300_000
+    n_steps: float = 14_000
     widths: tuple[int, ...] = (48, 24)
 
     # Coarse filters tell one training image from another, so each octave counts this much less
@@ -30,7 +30,7 @@ class Recipe:
     colour_scale: float = 1.0
     texture_scale: float = 1.0
     code_scale: float = 0.3
-    input_noise: float = 0.3
+    input_noise: float = 0.35
     # The greatest deviation of the blotches that spoil the scores which a stage learns to mend.
     doubt: float = 0.0
 
@@ -43,12 +43,14 @@ class Recipe:
     tunes_offsets: bool = True
 
     zoom: float = 0.25
-    turned_share: float = 0.3
+    turned_share: float = 0.7
     blurred_share: float = 0.25
     noise: float = 0.25
     lighting: float = 0.7
 
-    def adapted(self, effort: float, area: int, n_classes: int, colours: Colours) -> "Recipe":
+    def adapted(
+        self, effort: float, area: int, n_classes: int, colours: Colours, upright: bool
+    ) -> "Recipe":
         """Return the recipe for images of so many pixels in all."""
         # Small images are soon learned, and further copies of them show nothing new.
         effort *= min(1, max(0.2, area / 250_000))
@@ -66,6 +68,7 @@ class Recipe:
             texture_scale=self.texture_scale * need / crowding,
             falloff=self.falloff / crowding**0.6,
             context_falloff=self.context_falloff / crowding**0.3,
+            turned_share=self.turned_share / (5 if upright else 1),
             lighting=self.lighting * colours.bears,
             noise=self.noise * max(colours.bears, 0.4),
         )

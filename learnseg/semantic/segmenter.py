@@ -53,7 +53,7 @@ from learnseg.semantic.copies import (
     known_labels,
 )
 from learnseg.semantic.exposure import MOST_PLANES, Exposure, sample_bands, select_bands
-from learnseg.semantic.lighting import Swatches, choose_lighting
+from learnseg.semantic.lighting import Swatches, are_upright, choose_lighting
 from learnseg.semantic.recipe import RECIPES, Colours
 from learnseg.semantic.stages import best_class, class_scores, fit_stages, softmax
 from learnseg.semantic.strokes import are_strokes, complete_strokes, warn_of_a_page
@@ -186,10 +186,10 @@ class SemanticSegmenter(Saveable):
         warn_of_a_page(indices, new.legend_.names)
         with one_blas_thread():
             # 2. Learn how to turn channels, views and a backbone's maps into planes.
-            colours, from_strokes = new._fit_inputs(images, indices, rng)
+            colours, upright, from_strokes = new._fit_inputs(images, indices, rng)
             fields = new._labelled_fields(images, indices, rng)
             n_classes, area = len(new.legend_), sum(field.classes.size for field in fields)
-            amounts = self.effort, area, n_classes, colours
+            amounts = self.effort, area, n_classes, colours, upright
             recipes = {name: one.adapted(*amounts) for name, one in self.recipes.items()}
 
             # 3. Guess the pixels between strokes.
@@ -401,8 +401,8 @@ class SemanticSegmenter(Saveable):
 
     def _fit_inputs(
         self, images: Sequence[Any], indices: Sequence[np.ndarray], rng: np.random.Generator
-    ) -> tuple[Colours, bool]:
-        """Also return what the classes' colours tell, and whether the labels are strokes."""
+    ) -> tuple[Colours, bool, bool]:
+        """Also return what colours tell, whether the images are upright, and whether stroked."""
         self.input_format_ = InputFormat.of(images)
         swatches, some, stroked = [], [], []
         for number in rng.permutation(len(images)).tolist():
@@ -427,7 +427,7 @@ class SemanticSegmenter(Saveable):
             for name, function in name_views(self.views).items()
         )
         votes, weights = np.array(stroked).T
-        return colours, bool(np.average(votes, weights=weights) > 0.5)
+        return colours, are_upright(swatches), bool(np.average(votes, weights=weights) > 0.5)
 
     def _labelled_fields(
         self, images: Sequence[Any], indices: Sequence[np.ndarray], rng: np.random.Generator

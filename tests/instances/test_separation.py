@@ -105,9 +105,7 @@ def test_objects_do_not_depend_on_how_large_the_rest_of_the_image_is(merger):
 
 
 @pytest.mark.parametrize(("contact", "cell_area", "count"), [(1, 50, 2), (0.5, 50, 1), (1, 900, 1)])
-def test_cells_stay_apart_at_a_clear_membrane_whatever_the_classifier_says(
-    contact, cell_area, count
-):
+def test_cells_stay_apart_at_a_clear_membrane(contact, cell_area, count):
     weights = np.zeros((N_BORDER_CUES, 1), "f4"), np.zeros((1, 2), "f4")
     eager = Perceptron(weights, (np.zeros(1, "f4"), np.float32([0, 9])))
     zones = np.zeros((20, 41, 4), np.float32)

@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 import learnseg as ls
 from learnseg.semantic.copies import NO_DATA, UNLABELLED, Copier, Field
+from learnseg.semantic.lighting import Swatches, are_upright
 from learnseg.semantic.recipe import Recipe
 from learnseg.semantic.stages import best_class
 from learnseg.semantic.strokes import are_strokes, estimate_shares
@@ -95,6 +96,18 @@ def test_results_are_in_the_labels_own_values_or_colours():
         np.testing.assert_array_equal(model.classes_, values)
         assert model.segment(NEW).dtype == values.dtype
         np.testing.assert_array_equal(model.segment(NEW), values[fitted().segment(NEW)])
+
+
+def test_images_are_upright_if_several_have_the_same_classes_on_top():
+    def upright(masks):
+        rng = np.random.default_rng(0)
+        return are_upright([Swatches.draw(np.zeros((96, 96, 1)), one, rng) for one in masks])
+
+    landscapes = [np.int16(np.indices((96, 96))[0] > horizon) for horizon in (30, 40, 50, 60)]
+    assert upright(landscapes)
+    assert not upright(landscapes[:1])
+    assert not upright([np.rot90(one, turns) for turns, one in enumerate(landscapes)])
+    assert not upright([regions(seed).astype(np.int16) for seed in range(6)])
 
 
 def test_fifty_colours():
