@@ -131,5 +131,6 @@ nav:
       - reference/occlusion.md
       - reference/pixels.md
       - reference/segmenters.md
+      - reference/finding.md
       - reference/semantic.md
   - architecture.md

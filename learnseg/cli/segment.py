@@ -47,11 +47,11 @@ def segment(
         WindowMasks,
     )
     from learnseg.io.outputs import content_digest
-    from learnseg.registry import KINDS, METHODS, kind_of
+    from learnseg.registry import KINDS, kind_of
 
     if window and windows:
         raise typer.BadParameter("give either --window or --windows")
-    if model is None and not ((window or windows) and "object" in METHODS):
+    if model is None and not (window or windows):
         raise typer.BadParameter(
             "name one, or give --window or --windows to cut out any object", param_hint="--model"
         )

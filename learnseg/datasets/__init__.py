@@ -8,6 +8,7 @@ from learnseg.datasets.fetching import fetch_dataset
 from learnseg.datasets.folders import load_folders
 from learnseg.datasets.gestalt import GESTALT_LAWS, Stimulus, make_gestalt
 from learnseg.datasets.moving_scenes import LayeredClip, make_layered_clips
+from learnseg.datasets.photographs import pasture
 from learnseg.datasets.shapes import make_shapes
 from learnseg.datasets.walkers import Walker, make_walkers
 
@@ -27,4 +28,5 @@ __all__ = [
     "make_layered_clips",
     "make_shapes",
     "make_walkers",
+    "pasture",
 ]

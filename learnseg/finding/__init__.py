@@ -1,6 +1,6 @@
 """Finding every object of a class with a sliding window, for any segmenter of one window."""
 
-from learnseg.finding.finder import Finder, FoundObject
+from learnseg.finding.finder import FoundObject
 from learnseg.finding.segmenter import FindingSegmenter
 
-__all__ = ["Finder", "FindingSegmenter", "FoundObject"]
+__all__ = ["FindingSegmenter", "FoundObject"]

@@ -25,6 +25,8 @@ _KEPT_SIZE = 100
 _SCENE_PIXELS = 150_000
 # The background around a copy, as a share of its size.
 _MARGIN = 0.5
+# The share of the known objects' log-odds from which a box is as good as they are.
+_AS_GOOD = 0.7
 # The share of the copies that get each change.
 _PASTED, _RECOLOURED, _GREY, _BLURRED, _HIDDEN, _CUT = 0.5, 0.5, 0.12, 0.2, 0.15, 0.12
 
@@ -44,13 +46,13 @@ class Scene:
         """Return which of a scan's boxes are on no object.
 
         People seldom label every object. The scan has learned to reject all else that it can, so a
-        box that lies apart from the known ones and still scores half as well is taken for one more.
+        box that lies apart from the known ones and still scores as well is taken for one more.
         """
         ious = box_ious(boxes, self.boxes)
         overlaps = ious.max(axis=1, initial=0)
         known = np.where(ious > 0.5, log_odds[:, None], 0).max(axis=0, initial=0)
         if len(known) and (usual := np.median(known)) > 1:
-            likely = np.flatnonzero((log_odds > usual / 2) & (overlaps < 0.1))
+            likely = np.flatnonzero((log_odds > _AS_GOOD * usual) & (overlaps < 0.1))
             unlabelled = boxes[likely[suppress(boxes[likely], log_odds[likely], WRONG, 100)]]
             overlaps = np.maximum(overlaps, Scene(self.pixels, unlabelled).overlaps(boxes))
         return overlaps < WRONG
@@ -111,7 +113,7 @@ class Examples:
             turn, index = divmod(number, len(sources))
             scene = sources[order[index]]
             angle = rng.choice([90, 180, 270]) + rng.normal(0, 12) if turn > 1 else 180 * turn
-            scene = _turned(scene, angle, rng.random() < 0.5)
+            scene = _turned(scene, angle, rng)
             scenes.append(Scene(_exposed(scene.pixels, rng), scene.boxes))
         return [scenes[index] for index in rng.permutation(count)]
 
@@ -133,8 +135,6 @@ class Examples:
             shown[side] = box[side] + (inward if side < 2 else -inward)
         left, top, right, bottom = np.rint(shown).clip(0, np.tile(size, 2)).astype(int)
         pixels = _exposed(pixels[top:bottom, left:right], rng)
-        if rng.random() < _BLURRED:
-            pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.5, 1.2))
         return Scene(pixels, box[None] - (left, top, left, top))
 
     def _ground(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
@@ -172,7 +172,7 @@ def _posed(
     size = box_sizes(cutout.box)
     zoom = _COPY_SIZE / np.sqrt(size.prod()) * np.exp(rng.normal(0, 0.05) * np.array([1, -1]))
     canvas = np.rint(size * zoom + 2 * _MARGIN * _COPY_SIZE).astype(int)
-    tilt = rng.normal(0, 0.04, 2)
+    tilt = (0.04 * rng.standard_t(4, 2)).clip(-0.25, 0.25)
     linear = np.array([[1, tilt[0]], [tilt[1], 1]]) * zoom * (-1 if mirrored else 1, 1)
     matrix = np.column_stack([linear, canvas / 2 - linear @ _centre(cutout.box)])
     layers = cv2.warpAffine(cutout.layers, matrix, canvas, borderMode=cv2.BORDER_REFLECT)
@@ -184,13 +184,17 @@ def _posed(
     return layers, box, shown
 
 
-def _turned(scene: Scene, angle: float, mirrored: bool) -> Scene:
-    """A rotated scene. Its objects stay known, in case the class looks the same any way up."""
-    size = np.array(scene.pixels.shape[1::-1])
-    canvas = size if abs(np.cos(np.radians(angle))) > 0.7 else size[::-1]
-    matrix = cv2.getRotationMatrix2D((size / 2).tolist(), angle, 1)
+def _turned(scene: Scene, angle: float, rng: np.random.Generator) -> Scene:
+    """A rotated scene. Its objects stay known, in case the class looks the same any way up.
+
+    It is also zoomed and maybe mirrored. Otherwise, having been resampled would mark the copies.
+    """
+    size, zoom = np.array(scene.pixels.shape[1::-1]), np.exp(rng.uniform(-0.2, 0.2))
+    upright = abs(np.cos(np.radians(angle))) > 0.7
+    canvas = np.ceil(zoom * (size if upright else size[::-1])).astype(int)
+    matrix = cv2.getRotationMatrix2D((size / 2).tolist(), angle, zoom)
     matrix[:, 2] += (canvas - size) / 2
-    if mirrored:
+    if rng.random() < 0.5:
         matrix[0] = (0, 0, canvas[0]) - matrix[0]
     pixels = cv2.warpAffine(scene.pixels, matrix, canvas.tolist(), borderMode=cv2.BORDER_REFLECT)
     return Scene(pixels, _moved_boxes(scene.boxes, matrix))
@@ -210,10 +214,12 @@ def _recoloured(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _exposed(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """As another camera would show it: with its own gamma, contrast and white balance, or grey."""
+    """As another camera would show it: with its own gamma, contrast, colours and focus."""
     levels = (np.arange(256)[:, None] / 255) ** np.exp(rng.normal(0, 0.2))
     levels = (levels - 0.4) * np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.04, 3)) + 0.4
     pixels = cv2.LUT(pixels, (255 * levels).clip(0, 255).astype(np.uint8)[None])
+    if rng.random() < _BLURRED:
+        pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.5, 1.2))
     if rng.random() < _GREY:
         return cv2.cvtColor(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
     return pixels

@@ -53,7 +53,9 @@ _MOST_CERTAINTY, _N_MEASURED = 0.8, 12
 
 # At an effort of 1: the copies of each object, and the fewest and most of them and of scenes.
 _COPIES_EACH, _COPIES, _SCENES = 20, (1000, 2500), (36, 200)
-_N_TREES, _MISTAKES_A_SCENE = 200, 24
+_N_TREES, _MISTAKES_A_SCENE = 200, 20
+# So much does a good mask add.
+_LEAST_THRESHOLD = _MASK_REACH
 # Every third background is kept back to set the threshold, which this share of them may pass.
 _FALSE_ALARMS, _FEWEST_KEPT_BACK = 0.03, 10
 
@@ -72,6 +74,7 @@ class FoundObject:
         No pixel belongs to two objects of an image.
     patch : Patch
         Its probabilities near the window.
+    shape : (H, W)
 
     Examples
     --------
@@ -202,7 +205,7 @@ class Finder:
         rng, n_objects = np.random.default_rng(seed), len(examples.cutouts)
         n_copies = max(round(effort * np.clip(_COPIES_EACH * n_objects, *_COPIES)), 16)
         n_sources = len(examples.photographs) + len(examples.backgrounds)
-        n_scenes = max(round(effort * np.clip(2 * n_sources, *_SCENES)), 2)
+        n_scenes = max(round(effort**0.7 * np.clip(2 * n_sources, *_SCENES)), 2)
         n_trees = round(_N_TREES * np.sqrt(n_copies / _COPIES[1]))
         first = int(rng.integers(n_objects))
 
@@ -210,16 +213,16 @@ class Finder:
             return examples.copy(first + number, np.random.default_rng([seed, number, 2]))
 
         copies = list(track(thread_map(copy, range(n_copies), n_jobs), "Copying", n_copies))
-        scenes = examples.scenes(n_scenes, rng)
-        scanner = Scanner.fit(copies, scenes, examples.aspects, n_trees, seed, n_jobs)
-        found = thread_map(partial(_mistakes, scanner), examples.scenes(n_scenes, rng), n_jobs)
-        reviewer = Reviewer.fit(copies, list(track(found, "Scanning", n_scenes)), seed, n_jobs)
-
         size = np.clip(0.8 * np.quantile(examples.sizes, 0.05), SMALLEST / _LARGEST_ZOOM, SMALLEST)
         small, usual = np.quantile(examples.shares, [0.05, 0.5]).tolist()
-        return cls(
-            scanner, reviewer, float(size), min(_BELOW_TRAINING * small, _LARGEST_SHARE), usual
-        )
+        share = min(_BELOW_TRAINING * small, _LARGEST_SHARE)
+
+        scenes = examples.scenes(n_scenes, rng)
+        scanner = Scanner.fit(copies, scenes, examples.aspects, n_trees, seed, n_jobs)
+        scenes = examples.scenes(max(n_scenes, min(n_sources, 2 * n_scenes)), rng)
+        found = thread_map(partial(_mistakes, scanner, share), scenes, n_jobs)
+        reviewer = Reviewer.fit(copies, list(track(found, "Scanning", len(scenes))), seed, n_jobs)
+        return cls(scanner, reviewer, float(size), share, usual)
 
     def calibrated(
         self,
@@ -232,14 +235,16 @@ class Finder:
         some = objects[:: -(-len(objects) // _N_MEASURED)]
         patches = thread_map(lambda one: cut_out(one.pixels, mask_box(one.mask)), some, n_jobs)
         certainty = np.quantile(list(map(_certainty, patches)), 0.25).clip(0.1, _MOST_CERTAINTY)
-        finder = replace(self, usual_certainty=float(certainty), threshold=0.0)
+        finder = replace(self, usual_certainty=float(certainty), threshold=_LEAST_THRESHOLD)
 
         def best_score(pixels: np.ndarray) -> float:
             found = finder.verify(pixels, *finder.boxes(pixels, -_MASK_REACH), cut_out, 0.0)
             return found[0].log_odds if found else 0.0
 
         scores = list(thread_map(best_score, backgrounds, n_jobs)) or [0.0]
-        return replace(finder, threshold=float(np.quantile(scores, 1 - _FALSE_ALARMS)))
+        return replace(
+            finder, threshold=finder.threshold + float(np.quantile(scores, 1 - _FALSE_ALARMS))
+        )
 
 
 def split_backgrounds(images: Sequence[np.ndarray]) -> list[Sequence[np.ndarray]]:
@@ -251,8 +256,12 @@ def split_backgrounds(images: Sequence[np.ndarray]) -> list[Sequence[np.ndarray]
     ]
 
 
-def _mistakes(scanner: Scanner, scene: Scene) -> Scene:
-    boxes, scores = scanner.propose(scene.pixels, _MISTAKES_A_SCENE, _MISTAKES_A_SCENE)
+def _mistakes(scanner: Scanner, smallest_share: float, scene: Scene) -> Scene:
+    """Windows that `find` would not try are left out, as they would outnumber the rest."""
+    zoom = budget_zoom(scene.pixels.shape, round((SMALLEST / smallest_share) ** 2))
+    scanned = zoomed(scene.pixels, zoom)
+    boxes, scores = scanner.propose(scanned, _MISTAKES_A_SCENE, _MISTAKES_A_SCENE)
+    boxes = _rescaled(boxes, scanned, scene.pixels)
     return Scene(scene.pixels, boxes[scene.mistakes(boxes, scores)])
 
 

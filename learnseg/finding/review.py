@@ -9,7 +9,6 @@ of the two scores beats either.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import cv2
 import numpy as np
@@ -40,6 +39,8 @@ _QUIET, _NOISE = np.float32(0.25), np.float32(40)
 # The errors of a training box: its shift as a share of its size, and the log of its scale.
 _NEAR, _FAR = np.array([0.025, 0.025, 0.06, 0.06]), np.array([0.09, 0.06, 0.16, 0.13])
 _MOST_MOVED = 1500
+# How many of a scene's mistakes are cropped again, and how often.
+_N_WORST, _REPEATS = 3, 3
 # The inverse penalty of the classifier, and the penalty of the regression.
 _C, _RIDGE = 0.025, 40.0
 
@@ -66,8 +67,7 @@ class Reviewer:
         height, width = self.grid.shape
         require(height % _CELL == width % _CELL == 0, "the crop is not of whole cells")
         require_table("filters", self.filters, (_PATCH_SIZE, _N_FILTERS), float, -1e3, 1e3)
-        count = len(_describe(np.zeros((height, width, 3), np.uint8), self.filters))
-        require_table("weights", self.weights, (count + 1, 5), float, -1e3, 1e3)
+        require_table("weights", self.weights, (_n_features(self.grid) + 1, 5), float, -1e3, 1e3)
 
     def review(
         self, pixels: np.ndarray, boxes: np.ndarray, mirrored: bool = False
@@ -83,7 +83,7 @@ class Reviewer:
     def fit(
         cls, copies: Sequence[Scene], mistakes: Sequence[Scene], seed: int, n_jobs: int | None
     ) -> "Reviewer":
-        """Learn from `copies` of objects, and from scenes whose boxes are the scan's `mistakes`."""
+        """Learn from `copies` of objects, and from scenes whose boxes are mistakes, worst first."""
         rng, truth = np.random.default_rng(seed), np.vstack([one.boxes for one in copies])
         aspect = np.median(np.divide(*box_sizes(truth).T)).clip(0.1, 10)
         rows, columns = (round(np.sqrt(_N_CELLS * ratio)) for ratio in (1 / aspect, aspect))
@@ -98,20 +98,27 @@ class Reviewer:
         def crop(sample: tuple[Scene, np.ndarray]) -> np.ndarray:
             return grid.crop(sample[0].pixels, as_box(sample[1]))
 
-        everything = positives + negatives
-        filters = _learn_filters(
-            [crop(everything[i]) for i in rng.permutation(len(everything))[:60]], rng
-        )
-        describe = partial(_describe, filters=filters)
+        both = positives + negatives
+        filters = _learn_filters([crop(both[i]) for i in rng.permutation(len(both))[:60]], rng)
 
         def table(samples: list[tuple[Scene, np.ndarray]]) -> np.ndarray:
-            described = thread_map(lambda sample: describe(crop(sample)), samples, n_jobs)
-            row = np.dtype((np.float32, len(describe(crop(samples[0])))))
-            return np.fromiter(described, row, len(samples))
+            rows = thread_map(lambda sample: _describe(crop(sample), filters), samples, n_jobs)
+            return np.fromiter(rows, (np.float32, _n_features(grid)), len(samples))
 
-        scoring = _fit_classifier(table(everything), len(positives))
         moving = _fit_regression(table(displaced), _moves(far, truth[: len(far)]))
+        mover = cls(grid, filters, np.pad(moving, ((0, 0), (1, 0))).astype(np.float32))
+        # A move makes a mistake look more like an object, so the worst are also learned as moved.
+        for scene in mistakes:
+            worst = np.repeat(mover.review(scene.pixels, scene.boxes[:_N_WORST])[0], _REPEATS, 0)
+            negatives += [(scene, box) for box in _moved(worst, rng.normal(0, _NEAR, worst.shape))]
+        scoring = _fit_classifier(table(positives + negatives), len(positives))
         return cls(grid, filters, np.column_stack([scoring, moving]).astype(np.float32))
+
+
+def _n_features(grid: CanonicalWindow) -> int:
+    rows, columns = grid.height // _CELL, grid.width // _CELL
+    of_filters = -(-rows // 2) * -(-columns // 2) * 2 * _N_FILTERS
+    return rows * columns * (_N_DIRECTIONS * 3 // 2 + 3) + of_filters
 
 
 def _describe(crop: np.ndarray, filters: np.ndarray) -> np.ndarray:

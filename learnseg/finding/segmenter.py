@@ -34,8 +34,12 @@ class FindingSegmenter(Segmenter):
     Examples
     --------
     >>> import learnseg
-    >>> learnseg.load("pedestrian").find(np.zeros((90, 120, 3), np.uint8))  # doctest: +SKIP
-    []
+    >>> mask = np.pad(np.tri(40, dtype=bool), 20)
+    >>> image = mask * np.uint8(200)
+    >>> model = learnseg.NICRF.paper(n_cells=512, n_samples=60, n_rounds=5)
+    >>> best = model.fit([(image, (20, 20, 60, 60))], [mask]).find(image)[0]
+    >>> bool(best.mask[mask].mean() > 0.8)
+    True
     """
 
     finder_: Finder | None = None
@@ -100,15 +104,10 @@ class FindingSegmenter(Segmenter):
         empty = LazySequence(lambda index: self.prepare_image(images[index]), range(len(images)))
         seed = int(check_random_state(getattr(self, "random_state", 0)).randint(2**31))
         self.finder_ = self._learn_finder(objects, effort, seed, empty)
-        self._remember([*filter(len, [images_of(inputs), images])])
-        return self
-
-    def _remember(self, sets: Sequence[Sequence[Any]]) -> None:
-        """Add sets of images to those on which a score would be too high."""
-        known = [self.seen_] if getattr(self, "seen_", None) else []
-        self.seen_: Fingerprints = reduce(
-            Fingerprints.joined, [*known, *map(Fingerprints.of, sets)]
+        self.seen_: Fingerprints = with_images(
+            getattr(self, "seen_", None), images_of(inputs), images
         )
+        return self
 
     def _learn_finder(
         self,
@@ -137,6 +136,12 @@ class FindingSegmenter(Segmenter):
     def _check_finder(self) -> None:
         require(isinstance(self.finder_, Finder | None), "bad finder_")
         require(isinstance(self.needs_window_, bool), "bad needs_window_")
+
+
+def with_images(seen: Fingerprints | None, *sets: Sequence[Any]) -> Fingerprints:
+    """Add sets of images to those on which a model's score would be too high."""
+    new = map(Fingerprints.of, filter(len, sets))
+    return reduce(Fingerprints.joined, new, seen) if seen else reduce(Fingerprints.joined, new)
 
 
 def joint_probabilities(found: Sequence[FoundObject], shape: tuple[int, ...]) -> np.ndarray:

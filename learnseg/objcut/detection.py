@@ -1,6 +1,7 @@
 """Detect the object, and extract the region of interest in which it is segmented.
 
-The root template proposes boxes over position, size and mirroring. A linear SVM rescores each from
+A model with a `Finder` uses that. One that learned from few photographs has a `Locator`:
+the root template proposes boxes over position, size and mirroring. A linear SVM rescores each from
 its gradients and colours, and a pixel classifier, if there is one, verifies the best few. The paper
 matches parts directly, so this stage is our own.
 """
@@ -16,6 +17,7 @@ import numpy as np
 from learnseg._checks import require, require_table
 from learnseg._parallel import thread_map
 from learnseg.features.geometry import Box, Roi, as_box, enlarge_and_snap, pixel_spans, resized
+from learnseg.finding.finder import CutOut, Finder, Verified
 from learnseg.grouping.colours import ColourModel
 from learnseg.io.storage import storable
 from learnseg.objcut.appearance import Appearance
@@ -72,6 +74,16 @@ def best_box(
         found[index] = one._replace(box=box, score=score)
     best = max(found, key=lambda one: one.score)
     return best._replace(box=roi.map_box(best.box))
+
+
+def best_found(pixels: np.ndarray, window: Box, finder: Finder, cut_out: CutOut) -> Verified | None:
+    """The same from a finder, with the box of its mask."""
+    roi = Roi.of_pixels(widened(window, _WINDOW_MARGIN), pixels.shape)
+    pixels = np.ascontiguousarray(pixels[pixel_spans(roi.box, pixels.shape)])
+    boxes, log_odds = (some[:_N_VERIFIED] for some in finder.boxes(pixels, -np.inf))
+    close = log_odds > log_odds.max(initial=-np.inf) - 2 * _SCORE_MARGIN
+    found = finder.verify(pixels, boxes[close], log_odds[close], cut_out, -np.inf)
+    return found[0]._replace(box=roi.map_box(found[0].box)) if found else None
 
 
 def extract_roi(pixels: np.ndarray, window: Box, box: Box) -> "DetectedObject":

@@ -33,13 +33,21 @@ from learnseg._lazy import LazySequence
 from learnseg.edges import BEL
 from learnseg.features.geometry import Box
 from learnseg.features.views import in_three_channels
+from learnseg.finding import FindingSegmenter, FoundObject
 from learnseg.fingerprints import Fingerprints
 from learnseg.io.cache import CacheLike
 from learnseg.io.storage import is_of_kind
 from learnseg.nicrf import NICRF
 from learnseg.objcut.appearance import Appearance, BoundaryAppearance, NoAppearance, PixelAppearance
 from learnseg.objcut.augmentation import augment_figures, recoated
-from learnseg.objcut.detection import DetectedObject, Locator, best_box, extract_roi, negative_score
+from learnseg.objcut.detection import (
+    DetectedObject,
+    Locator,
+    best_box,
+    best_found,
+    extract_roi,
+    negative_score,
+)
 from learnseg.objcut.dissection import aligned_objects
 from learnseg.objcut.energy import EnergyWeights, ImageTerms, Labelling, learn_weights
 from learnseg.objcut.exemplars import Exemplars
@@ -50,7 +58,7 @@ from learnseg.objcut.structure import PictorialStructure
 from learnseg.objcut.video_figures import figures_from_videos, in_colour, watched_frames
 from learnseg.persistence import Saveable
 from learnseg.pixels import InputFormat
-from learnseg.segmenters.base import Patch, Segmenter
+from learnseg.segmenters.base import Patch
 from learnseg.segmenters.objects import (
     TrainingObject,
     fingerprints_of,
@@ -138,11 +146,13 @@ class ObjectAnalysis:
     energies: np.ndarray
 
 
-class ObjCut(Segmenter, Saveable):
-    """Find one object of a class, and cut it out under the guidance of a shape model.
+class ObjCut(FindingSegmenter, Saveable):
+    """Find the objects of a class, and cut them out under the guidance of a shape model.
 
     `ObjCut()` is the accurate configuration, and `ObjCut.paper()` the published method. An image
-    without the object gives an empty mask. A window, if one is given, restricts the search.
+    without the object gives an empty mask. A window, if one is given, restricts the search to
+    one object in it. A model that learned from fewer than 8 photographs, from video or with
+    colours alone seeks one object an image, until `fit_finder` teaches it to `find` them all.
 
     `shapes`, `unaries`, `n_copies`, `n_rounds`, `random_state` and the presence of a `backbone`
     decide the training. After a change to one of them, a model must be fitted again before it
@@ -163,7 +173,8 @@ class ObjCut(Segmenter, Saveable):
         Factors on the learned weights of the shape term, the histograms and the pairwise terms.
         With the first two at 0 the pixel classifier decides alone, and `segment` seeks no pose.
     threshold : float or None, default 0.0
-        The detection score above which the object is present. None takes it to be in every image.
+        The detection score above which an object is present; of a finder, the log-odds of `find`'s
+        scores. None takes one to be in every image.
     n_copies : int, default 2000
         The pixel classifier's training crops. `fit_video` also makes a quarter as many augmented
         figures, up to 600. `fit` refuses another value if it trains no classifier.
@@ -181,8 +192,10 @@ class ObjCut(Segmenter, Saveable):
 
     Attributes
     ----------
-    locator_ : Locator
-        The detector of whole objects.
+    finder_ : Finder or None
+        The sliding-window detector.
+    locator_ : Locator or None
+        The detector of one object, which serves if there is no finder.
     shapes_ : ShapeModel
     unaries_ : Appearance
         What gives boundaries and pixel probabilities.
@@ -214,6 +227,7 @@ class ObjCut(Segmenter, Saveable):
         *("input_format_", "locator_", "shapes_", "unaries_"),
         *("weights_", "clutter_score_", "seed_"),
     )
+    locator_: Locator | None
     shapes_: ShapeModel
     unaries_: Appearance
 
@@ -268,7 +282,7 @@ class ObjCut(Segmenter, Saveable):
         return cls(unaries="colours", n_samples=20, n_iterations=3).set_params(**overrides)
 
     def analyze(self, image: Any, window: Any = None) -> ObjectAnalysis:
-        """Return the mask with the detection score, the sampled poses and the parts.
+        """Return the best object's mask, with its score, the sampled poses and the parts.
 
         Parameters
         ----------
@@ -300,11 +314,36 @@ class ObjCut(Segmenter, Saveable):
         return found.patch(self._cut(found).probabilities)
 
     def _detect(self, pixels: np.ndarray, window: Box) -> tuple[float, DetectedObject | None]:
-        best = best_box(pixels, window, self.locator_, self.unaries_)
-        score = best.score - self.clutter_score_ if best else -np.inf
+        best: Any
+        if self.finder_ is None:
+            assert self.locator_ is not None
+            best = best_box(pixels, window, self.locator_, self.unaries_)
+            score = best.score - self.clutter_score_ if best else -np.inf
+        else:
+            best = best_found(pixels, window, self.finder_, self._cut_out)
+            score = best.log_odds if best else -np.inf
         if best is None or (self.threshold is not None and score <= self.threshold):
             return score, None
         return score, extract_roi(pixels, window, best.box)
+
+    def _find(self, pixels: np.ndarray, floor: float | None) -> list[FoundObject]:
+        assert self.finder_ is not None
+        floor = self.threshold if floor is None else floor
+        if floor is None:
+            best = self._detect(pixels, check_window(None, pixels.shape))[0]
+            floor = min(best - 1e-3, 0) if np.isfinite(best) else 0
+        refine = self._cut_box if isinstance(self.appearance_, NICRF) else None
+        return self.finder_.find(pixels, self._cut_out, floor, refine)
+
+    def _cut_out(self, pixels: np.ndarray, box: Box) -> Patch:
+        """The pixel classifier alone is enough to judge a detection, and much quicker."""
+        if isinstance(self.appearance_, NICRF):
+            return self.appearance_.predict_patch(in_three_channels(pixels), box)
+        return self._cut_box(in_three_channels(pixels), box)
+
+    def _cut_box(self, pixels: np.ndarray, box: Box) -> Patch:
+        found = extract_roi(pixels, check_window(None, pixels.shape), box)
+        return found.patch(self._cut(found).probabilities)
 
     def _cut(self, found: DetectedObject, with_poses: bool = False) -> Labelling:
         views = self.unaries_.predict(found.pixels, found.box)
@@ -411,24 +450,25 @@ class ObjCut(Segmenter, Saveable):
         input_format: InputFormat,
         others: Sequence[TrainingObject] = (),
     ) -> None:
-        """Learn the shape model, the detector, the appearance, the threshold and the weights.
+        """Learn the shape model, the appearance, the weights, and a finder or a locator.
 
         `figures`, if known, are the objects' parts. `others` teach the pixel classifier alone.
         """
         seed = int(check_random_state(self.random_state).randint(2**31))
         shapes, root = self._fit_shapes(objects, figures, seed)
-        negatives = NegativeSampler(objects)
-        locator = Locator.learn(root, objects, negatives, seed, self.n_jobs)
         unaries = self._fit_appearance(variant, [*objects, *others], seed)
-        score = negative_score(objects, negatives, locator, unaries, seed, self.n_jobs)
         weights = self._fit_weights(objects, figures, variant, others, seed)
-        self.shapes_, self.locator_, self.unaries_, self.weights_ = (
-            shapes,
-            locator,
-            unaries,
-            weights,
+        self.shapes_, self.unaries_, self.weights_ = shapes, unaries, weights
+        self.seed_, self.input_format_ = seed, input_format
+        self.locator_, self.finder_, self.clutter_score_ = None, None, 0.0
+        if figures is None and variant is PixelAppearance:
+            self.finder_ = self._learn_finder(objects, min(self.n_copies / 2000, 1), seed)
+            return
+        negatives = NegativeSampler(objects)
+        self.locator_ = locator = Locator.learn(root, objects, negatives, seed, self.n_jobs)
+        self.clutter_score_ = negative_score(
+            objects, negatives, locator, unaries, seed, self.n_jobs
         )
-        self.clutter_score_, self.seed_, self.input_format_ = score, seed, input_format
 
     def _fit_weights(
         self,
@@ -546,7 +586,9 @@ class ObjCut(Segmenter, Saveable):
             require(self.cache is None, "cache applies only to a backbone")
 
     def check_fitted_state(self) -> None:
-        kinds = InputFormat, Locator, ShapeModel, Appearance, EnergyWeights, float, int
+        self._check_finder()
+        require(self.finder_ or self.locator_, "it has no detector")
+        kinds = InputFormat, Locator | None, ShapeModel, Appearance, EnergyWeights, float, int
         for name, kind in zip(ObjCut.fitted_attributes, kinds, strict=True):
             require(is_of_kind(getattr(self, name), kind), f"bad {name}")
         require(self.seed_ >= 0, "bad seed_")
