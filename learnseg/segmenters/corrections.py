@@ -1,8 +1,8 @@
 """Strokes that correct a model's map of an object.
 
 A stroke pulls the map's log-odds toward its own side, over the pixels that it reaches without
-crossing an edge and that share its colours. A graph cut then labels the image, and the model's mask
-takes only those changes that touch a stroke. So what was right far from a stroke stays as it was.
+crossing an edge, and further on its own colours. A graph cut then labels the image, and the model's
+mask takes only those changes that touch a stroke. So what was right far from one stays as it was.
 """
 
 from dataclasses import dataclass
@@ -34,12 +34,17 @@ from learnseg.segmenters.windows import check_window, widened
 _CUT_PIXELS, _PATH_PIXELS = 60_000, 10_000
 # How far beyond the object and the strokes the mask may change, as a share of their box.
 _MARGIN = 0.2
-_SUREST = 0.01
-# A stroke's pull in log-odds, and its reach as a share of the side of the object's box.
-_PULL, _REACH = 9.0, 0.25
-_FLAT_COST = 0.3
-_MAP_COST = 8.0
-_COLOUR = 0.5
+# Probabilities are kept this far from 0 and 1, so that a stroke can outweigh them.
+_SUREST = 0.002
+# A stroke's pull in log-odds, and the cost of a path over which that falls by a factor of e. To
+# cross the scene on edges of the mean strength costs 1.
+_PULL, _REACH = 7.0, 0.06
+# What a step costs in flat areas, and across the map's outline, in those mean edges.
+_FLAT_COST, _MAP_COST = 0.1, 2.0
+# A colour that is this much likelier on a stroke than elsewhere, in log-odds, begins to follow the
+# stroke. It then gains this much for each further unit, over this many times the stroke's reach.
+_DISTINCT, _COLOUR_PULL, _COLOUR_REACH = 1.5, 5.0, 4.0
+# Pairs count for this much beside a model's map, which is smooth already.
 _PAIRS = 0.3
 
 
@@ -54,8 +59,10 @@ def correct(
     grow: bool,
 ) -> np.ndarray:
     """Return the mask of `start`, a model or a map, changed to agree with the two sides' seeds."""
-    draft = _model_draft(image, colours, start, window) if isinstance(start, Segmenter) else None
-    draft = draft or _Draft(colours, _checked_map(start, colours.shape[:2]))
+    if isinstance(start, Segmenter):
+        draft = _model_draft(image, colours, start, window)
+    else:
+        draft = _Draft(colours, _checked_map(start, colours.shape[:2]))
     mask = draft.probabilities > 0.5
     wrong = [sides[0] & ~mask, sides[1] & mask]
     scene = draft.scene(sides[0] | wrong[1])
@@ -64,10 +71,10 @@ def correct(
         return mask
 
     log_odds = scene.log_odds.copy()
-    small_sides, small_wrong = (list(map(scene.shrunk, pair)) for pair in (sides, wrong))
-    if grow:
-        log_odds += scene.pull(small_sides, small_wrong)
-    fixed = [small_sides[0] & ~small_sides[1], small_sides[1] & ~small_sides[0]]
+    inside, outside = map(scene.shrunk, sides)
+    if grow:  # Strokes that were right already hold the others back.
+        log_odds += scene.pull(inside) - scene.pull(outside)
+    fixed = [inside & ~outside, outside & ~inside]
     cut = contrast_cut(np.select(fixed, [np.inf, -np.inf], log_odds), weights).labels
     found = mask.copy()
     found[scene.place] = scene.enlarged(cut)
@@ -117,7 +124,7 @@ class _Scene:
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        return resized(self.full_map, self.colours.shape[1::-1])
+        return resized(self.full_map, self.colours.shape[1::-1]).clip(0, 1)
 
     @cached_property
     def log_odds(self) -> np.ndarray:
@@ -128,7 +135,7 @@ class _Scene:
         return [_PAIRS * pair_weights(self.colours, *unit) for unit in ((1, 0), (0, 1))]
 
     def weights(self, prior: float, contrast: float) -> np.ndarray:
-        """The pairs' weights, which count for less beside a model's map than beside colours."""
+        """The pairs' weights, as `pair_weights` gives them but for `_PAIRS`."""
         known = 0 <= prior < np.inf and 0 <= contrast < np.inf
         require(known, f"prior and contrast must be finite and 0 or more: {prior}, {contrast}")
         return prior * self._unit_weights[0] + contrast * self._unit_weights[1]
@@ -144,28 +151,20 @@ class _Scene:
         costs = _FLAT_COST + edges / (edges.mean() or 1) + _MAP_COST * outline
         return costs / np.sqrt(costs.size)
 
-    def pull(self, sides: list[np.ndarray], wrong: list[np.ndarray]) -> np.ndarray:
-        """What the strokes add to the log-odds. Those that were right hold the others back."""
-        nearness = [self._nearness(side) for side in sides]
-        pull = _PULL * (nearness[0] - nearness[1])
-        doubts = 1 - self.probabilities, self.probabilities
-        for sign, own, near, other in zip((1, -1), wrong, nearness, doubts, strict=True):
-            if own.any():
-                models = (
-                    ColourModel.fit(self.colours, one)
-                    for one in (near**4 * other, other * (1 - near) ** 2)
-                )
-                inside, outside = (one.cost(self.colours) for one in models)
-                pull += sign * _COLOUR * np.sqrt(near) * (outside - inside).clip(-4, 4)
-        return pull
-
-    def _nearness(self, strokes: np.ndarray) -> np.ndarray:
-        """1 on the strokes, falling with the cost of the cheapest path from them."""
+    def pull(self, strokes: np.ndarray) -> np.ndarray:
+        """The log-odds that strokes add for their side. They fade with the cost of a path."""
         if not strokes.any():
             return np.zeros(strokes.shape, np.float32)
         starts = np.unique(np.argwhere(strokes) * self._step_costs.shape // strokes.shape, axis=0)
         costs = MCP_Geometric(self._step_costs).find_costs(starts)[0]
-        return resized(np.exp(-costs / _REACH, dtype=np.float32), strokes.shape[::-1])
+        reaches = resized((costs / _REACH).astype(np.float32), strokes.shape[::-1])
+        rarity = self._colour_costs - ColourModel.fit(self.colours, strokes).cost(self.colours)
+        by_colour = (rarity - _DISTINCT).clip(0, 2) * np.exp(-reaches / _COLOUR_REACH)
+        return _PULL * np.exp(-reaches) + _COLOUR_PULL * by_colour
+
+    @cached_property
+    def _colour_costs(self) -> np.ndarray:
+        return ColourModel.fit(self.colours).cost(self.colours)
 
     def shrunk(self, strokes: np.ndarray) -> np.ndarray:
         return resized(strokes[self.place].astype(np.float32), self.colours.shape[1::-1]) > 0

@@ -58,16 +58,16 @@ def test_the_model_runs_again_only_when_its_answer_may_differ():
 
     def cut(window=WINDOW):
         found = segment_from_seeds(image, seeds, start=model, window=window)
-        return len(model.calls), int(found.sum())
+        return len(model.calls), int(found[parts == 1].sum())
 
     assert cut() == (1, 900)
     seeds[30, 52:58] = 1
-    assert cut() == cut() == (1, pytest.approx(1300, abs=10))
+    assert cut() == cut() == (1, 900)
     assert cut((9, 10, 70, 50))[0] == 2 and cut()[0] == 3
     image[15:20] = 90
-    assert cut() == (4, pytest.approx(1150, abs=10))
+    assert cut() == (4, 750)
     model.set_params(level=250)
-    assert cut() == (5, pytest.approx(400, abs=10))
+    assert cut() == (5, 0)
 
 
 def test_seeds_on_both_sides_stand_for_a_window():
