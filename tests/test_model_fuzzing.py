@@ -170,8 +170,8 @@ def test_a_model_without_a_fitted_attribute_is_refused(model, tmp_path):
         ("car", "unaries_/detector/state", lambda state: None),
         ("car", "refinement_/design/output", lambda name: "marks"),
         ("car", "refinement_/design/features/contexts/2/n_planes", lambda n: n + 1),
-        ("horse", "locator_/root/bias", lambda bias: 1e300),
-        ("horse", "appearance_/state", lambda state: None),
+        ("horse", "shapes_/root/bias", lambda bias: 1e300),
+        ("horse", "unaries_/model/state", lambda state: None),
     ],
 )
 def test_parts_that_do_not_go_together_are_refused(model, path, change, tmp_path):

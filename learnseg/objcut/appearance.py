@@ -102,13 +102,16 @@ class PixelAppearance(Appearance):
         return cls(NICRF(finder=False, **settings).fit(inputs, [one.mask for one in objects]))
 
     def predict(self, pixels: np.ndarray, box: Box) -> Views:
+        probability = self.classify(pixels, box)
+        return Views(self._boundaries(pixels), probability, _object_box(probability, box))
+
+    def classify(self, pixels: np.ndarray, box: Box) -> np.ndarray:
         """Classify the mirror image, then the image itself in the box of that mask, and average."""
         x0, y0, x1, y1 = widened(box, _BOX_MARGIN)
         mirrored_box = pixels.shape[1] - x1, y0, pixels.shape[1] - x0, y1
         first = self._probability(np.ascontiguousarray(pixels[:, ::-1]), mirrored_box)[:, ::-1]
         second = self._probability(pixels, widened(_object_box(first, box), _BOX_MARGIN))
-        probability = (first + second) / 2
-        return Views(self._boundaries(pixels), probability, _object_box(probability, box))
+        return (first + second) / 2
 
     def verify(self, pixels: np.ndarray, boxes: Sequence[Box]) -> list[tuple[Box, float]]:
         """Classify each box. A confident mask whose outline follows boundaries gets a bonus."""

@@ -91,7 +91,7 @@ def _with_whole_legs(figures: Sequence[Figure]) -> tuple[list[Figure], dict[int,
         attached += (figure.parts & dilated(body)).any(axis=(1, 2)) / len(figures)
     low = {part: up for part, up in parents.items() if drops[part] > 0.2 * drops.max()}
     low.pop(trunk, None)
-    twins = {k: up for k, up in low.items() if up in low and areas[k] < areas[up] / 4}
+    twins = {k: up for k, up in parents.items() if up in low and areas[k] < areas[up] / 4}
     legs = [k for k in low if k not in twins and attached[k] > 0.5]
     twins = {k: up for k, up in twins.items() if up in legs}
     parents |= dict.fromkeys([*legs, *twins], trunk)

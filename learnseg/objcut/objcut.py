@@ -346,8 +346,13 @@ class ObjCut(FindingSegmenter, Saveable):
         return found.patch(self._cut(found).probabilities)
 
     def _cut(self, found: DetectedObject, with_poses: bool = False) -> Labelling:
-        views = self.unaries_.predict(found.pixels, found.box)
         factors = self.shape_weight, self.colour_weight, self.smoothness
+        if not (any(factors) or with_poses) and isinstance(self.unaries_, PixelAppearance):
+            # Only the classifier is left, so neither boundaries nor a cut are needed.
+            views = Views(probability=self.unaries_.classify(found.pixels, found.box))
+            log_odds = ImageTerms(found.pixels, views).classifier
+            return Labelling(log_odds > 0, log_odds, [], [])
+        views = self.unaries_.predict(found.pixels, found.box)
         weights, rng = self.weights_.times(*factors), np.random.default_rng(self.seed_)
         if not (self.shape_weight or self.colour_weight):
             # No term needs a pose. The learned weights were shared with those that do.
@@ -385,6 +390,7 @@ class ObjCut(FindingSegmenter, Saveable):
         self,
         clips: Sequence[Any],
         *,
+        n_parts: int = 13,
         names: Sequence[str] | None = None,
         scenes: Sequence[Any] = (),
         relatives: tuple[Sequence[Any], Sequence[Any]] | None = None,
@@ -399,6 +405,8 @@ class ObjCut(FindingSegmenter, Saveable):
         clips : sequence
             Each is a `Clip` or a sequence of frames, in which one object moves against the scene.
             The first decides the parts, so it should be the clearest.
+        n_parts : int, default 13
+            The most parts to find by their motion.
         names : sequence of str, optional
             What errors call the clips.
         scenes : sequence of images, optional
@@ -425,7 +433,7 @@ class ObjCut(FindingSegmenter, Saveable):
             in_colour(one) for one in (check_sequence(scenes, "scenes") if len(scenes) else ())
         ]
         clips = list(clips) if isinstance(clips, Iterator) else clips
-        real = figures_from_videos(clips, names=names, n_jobs=self.n_jobs)
+        real = figures_from_videos(clips, n_parts, names=names, n_jobs=self.n_jobs)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         figures = augment_figures(real, n_augmented, rng, scenes)
         objects = _as_objects([(one.image, one.mask) for one in figures], 0)

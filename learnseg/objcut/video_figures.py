@@ -49,7 +49,7 @@ _N_PAIRINGS = 3
 
 def figures_from_videos(
     clips: Sequence[Any],
-    n_parts: int = 10,
+    n_parts: int = 13,
     *,
     names: Sequence[str] | None = None,
     n_jobs: int | None = -1,
@@ -64,7 +64,7 @@ def figures_from_videos(
     clips : sequence
         Each is a `Clip` or a sequence of three or more frames, which may load lazily. Of a long
         clip, at most three runs of 64 frames are read. Frames are reduced to 0.15 megapixels.
-    n_parts : int, default 10
+    n_parts : int, default 13
         The most parts to find.
     names : sequence of str, optional
         What errors call the clips.

@@ -152,7 +152,10 @@ def test_a_parameter_that_training_would_not_use_is_refused(unused, message):
 
 
 def test_a_classifier_alone_seeks_no_pose_until_one_is_asked_for(shipped, monkeypatch):
-    alone, image = copy.copy(shipped).set_params(shape_weight=0, colour_weight=0), horse()[0]
+    alone, image = (
+        copy.copy(shipped).set_params(shape_weight=0, colour_weight=0, smoothness=1),
+        horse()[0],
+    )
     found = alone.analyze(image)
     monkeypatch.setattr(type(alone.shapes_), "propose", None)
     assert found.samples and np.array_equal(alone.segment(image), found.mask)
@@ -198,7 +201,7 @@ def test_a_change_that_needs_training_is_refused(balls, change, tmp_path):
     ],
 )
 def test_the_other_parameters_take_effect_on_a_fitted_model(balls, shipped, change):
-    posing = copy.copy(shipped).set_params(shape_weight=1, colour_weight=1)
+    posing = copy.copy(shipped).set_params(shape_weight=1, colour_weight=1, smoothness=1)
     for model, image in (balls, ball(6, radius=30)[0]), (posing, horse()[0]):
         before, after = model.analyze(image), copy.copy(model).set_params(**change).analyze(image)
         assert before.energies.tolist() != after.energies.tolist()
