@@ -67,10 +67,12 @@ class ExperimentRun:
             self.models, self.plots = self.records / "models", self.records / "plots"
             self.work = self.records / "work"
 
+    def has(self, name):
+        return find_spec(NEEDS[name][0]) is not None
+
     def need(self, name):
-        module, advice = NEEDS[name]
-        if find_spec(module) is None:
-            raise SystemExit(f"This experiment needs {advice}")
+        if not self.has(name):
+            raise SystemExit(f"This experiment needs {NEEDS[name][1]}")
 
     def one_thread(self):
         """Declare that the experiment is a timing on one thread."""

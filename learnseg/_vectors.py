@@ -1,4 +1,4 @@
-"""Steps of a kernel written as operations on vectors of bytes.
+"""Steps of a kernel written as operations on vectors.
 
 numba vectorises plain loops only. It cannot keep a tree's partial results in registers, or
 transpose a block. These steps are portable LLVM, which picks each processor's own instructions.
@@ -78,12 +78,20 @@ class Vectors:
         mask = ir.VectorType(ir.IntType(32), len(items))(list(items))
         return self.code.shuffle_vector(first, second, mask)
 
+    def apply(self, name: str, *values: Any, result: Any = None) -> Any:
+        """One of LLVM's own functions. By default, its result is like its first argument."""
+        kind = ir.FunctionType(result or values[0].type, [value.type for value in values])
+        function = cgutils.get_or_insert_function(self.code.module, kind, f"llvm.{name}")
+        return self.code.call(function, values)
+
     def bytewise(self, name: str, first: Any, second: Any) -> Any:
-        """One of LLVM's functions of two vectors, such as "umin" or "uadd.sat"."""
-        kind = ir.FunctionType(first.type, [first.type] * 2)
-        name = f"llvm.{name}.v{first.type.count}i8"
-        function = cgutils.get_or_insert_function(self.code.module, kind, name)
-        return self.code.call(function, [first, second])
+        """A function of two vectors of bytes, such as "umin" or "uadd.sat"."""
+        return self.apply(f"{name}.v{first.type.count}i8", first, second)
+
+    def total(self, integers: Any) -> Any:
+        kind = integers.type
+        name = f"vector.reduce.add.v{kind.count}{kind.element}"
+        return self.apply(name, integers, result=kind.element)
 
     def mean(self, first: Any, second: Any) -> Any:
         """The mean of unsigned bytes, rounded up."""

@@ -105,6 +105,7 @@ _BUILT_IN = (
     Method("edges-fast", "boundaries", "A smaller and quicker `edges`", shipped=True),
     Method("edges-paper", "boundaries", "BEL as published, trained on BSDS500", shipped=True),
     Method("edges-deep", "boundaries", "BEL on a pretrained network", shipped=True),
+    Method("edges-deep-fast", "boundaries", "A quick BEL on a small network", shipped=True),
     Method("bel", "boundaries", "Boosted edge learning, with our improvements", "learnseg:BEL"),
     Method("bel-fast", "boundaries", "A smaller and quicker `bel`", "learnseg:BEL.fast"),
     Method("bel-paper", "boundaries", "Boosted edge learning as published", "learnseg:BEL.paper"),

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from copy import copy
 
 import cv2
 import numpy as np
@@ -12,7 +13,8 @@ from sklearn.base import clone
 
 import learnseg as ls
 from learnseg.backbones import Backbone, open_network
-from learnseg.backbones.view import CUES_A_LAYER, Tokens, fit_probes, guess, moments
+from learnseg.backbones.sides import CUES_A_LAYER
+from learnseg.backbones.view import Tokens, _probe_inputs, fit_probes, guess, moments
 from learnseg.datasets import make_shapes
 from learnseg.features.sites import Sites
 from learnseg.features.views import ChannelCache
@@ -59,6 +61,23 @@ def test_a_function_is_passed_again_and_must_be_the_same(bel, tmp_path):
         ls.load(path, backbone=lambda image: colours(255 - image))
     with pytest.raises(ValueError, match="without a backbone"):
         ls.load("edges", backbone=colours)
+
+
+def test_detection_can_run_the_backbone_at_another_zoom(bel, tmp_path):
+    shapes = []
+
+    def watched(image):
+        shapes.append(image.shape[:2])
+        return colours(image)
+
+    model = copy(bel).set_params(backbone=watched, backbone_zoom=0.5)
+    found = model.detect(IMAGES[0])
+    assert shapes[-1] == (32, 32)
+    model.save(tmp_path / "model.h5")
+    again = ls.load(tmp_path / "model.h5", backbone=colours)
+    np.testing.assert_array_equal(again.detect(IMAGES[0]), found)
+    with pytest.raises(ValueError, match="there is no backbone"):
+        ls.BEL(backbone_zoom=0.5).fit(IMAGES, LABELS)
 
 
 def test_the_cache_spares_the_backbone_and_changes_nothing(bel, tmp_path):
@@ -123,6 +142,19 @@ def test_distances_equal_interpolation():
     )
     expected = 0.5 * np.sqrt(1e5) * np.linalg.norm(ahead - behind, axis=0)
     np.testing.assert_allclose(cues[CUES_A_LAYER + 1], expected, atol=1.1)
+    differences = (300 * np.abs(ahead - behind)[:6]).clip(0, 255)
+    np.testing.assert_allclose(cues[-6:], differences, atol=1.1)
+
+
+def test_a_cells_row_holds_its_codes_and_its_neighbours():
+    codes = np.random.default_rng(0).normal(0, 0.2, (3, 4, 2, 20)).astype(np.float32)
+    padded, parts = np.pad(codes, [(1, 1), (1, 1), (0, 0), (0, 0)], "edge"), [codes, np.ones(12)]
+    for y, x in np.ndindex(3, 3):
+        other = padded[y : y + 3, x : x + 4]
+        parts += [np.linalg.norm(other - codes, axis=3)] * ((y, x) != (1, 1))
+        parts += [other[..., :16]] * ((y + x) % 2)
+    expected = np.hstack([part.reshape(12, -1) for part in parts])
+    np.testing.assert_allclose(_probe_inputs(codes), expected, atol=1e-4)
 
 
 def test_the_probe_places_labels_within_a_cell():
@@ -262,4 +294,5 @@ def test_other_networks_are_refused_by_name(tmp_path):
 def test_networks_from_the_hub():
     network = open_network(Backbone("timm/resnet18.a1_in1k"), 3, "cpu", None)
     assert [one.shape for one in network.maps(IMAGES[0])] == [(8, 8, 128), (4, 4, 256)]
-    assert ls.load("edges-deep").score(*make_shapes(2, 200, 0)) > 0.6
+    for name in "edges-deep", "edges-deep-fast":
+        assert ls.load(name).pretrained and ls.load(name).score(*make_shapes(2, 200, 0)) > 0.6

@@ -129,7 +129,7 @@ def test_only_a_full_run_with_the_default_output_writes_into_the_repository(tmp_
 def test_a_missing_extra_is_named(script, tmp_path, monkeypatch):
     monkeypatch.setattr(running, "find_spec", lambda name: None if name == "transformers" else 1)
     with pytest.raises(SystemExit, match=r"\.\[deep\]"):
-        script("backbones.train", "--output", tmp_path)
+        script("backbones.train edges-deep", "--output", tmp_path)
 
 
 def test_a_timing_on_one_thread_refuses_more(script, tmp_path):

@@ -1,22 +1,19 @@
-"""BEL over a pretrained network: which settings, how fast, and how few labels are enough."""
+"""BEL over a pretrained network: which settings, and how few labels are enough."""
 
 import tempfile
 import time
-from functools import partial
 
 from matplotlib.figure import Figure
-from skimage.color import rgb2gray
-from skimage.feature import canny
 
 import learnseg as ls
-from experiments.backbones.train import DINO, fit_bel
-from experiments.measuring import headline, median_seconds, ratio, timed
+from experiments.backbones.train import DINO, RESNET, fit_bel
+from experiments.measuring import headline, timed
 from experiments.running import main
 from learnseg.backbones import Backbone
 
 CHOICES = {
     "None": None,
-    "ResNet-18, stages 2 and 3": Backbone("timm/resnet18.a1_in1k", zoom=1),
+    "ResNet-18, stages 2 and 3": Backbone(RESNET, zoom=1),
     "DINOv2-small, layers 4, 8, 12": Backbone(DINO, (4, 8, 12), zoom=1),
     "The same in float32": Backbone(DINO, (4, 8, 12), zoom=1, precision="float32"),
     "The same at zoom 0.7": Backbone(DINO, (4, 8, 12), zoom=0.7),
@@ -38,18 +35,6 @@ def choices(run):
         scores = ls.evaluate_boundaries(maps, val.labels, n_jobs=run.jobs)
         rows[name] = {**headline(scores), "Seconds an image": seconds / len(val)}
     run.record("backbones/choices", rows)
-
-
-def speed(run):
-    run.need("deep")
-    run.one_thread()
-    images, model = list(run.data("bsds500", "val").images[:8]), run.load("edges-deep")
-    greys = [rgb2gray(image) for image in images]
-    calls = {"canny": lambda: [canny(g, 2) for g in greys], "deep": partial(model.predict, images)}
-    seconds = median_seconds(calls, 1 if run.quick else 3, time.process_time)
-    row = {"One thread, ms": 1000 * seconds["deep"] / len(images)}
-    row["Times Canny"] = ratio(seconds["deep"], seconds["canny"])
-    run.record("backbones/speed", {"edges-deep": row})
 
 
 def curve(run):
@@ -79,4 +64,4 @@ def curve(run):
 
 
 if __name__ == "__main__":
-    main(__doc__, {"choices": choices, "speed": speed, "curve": curve})
+    main(__doc__, {"choices": choices, "curve": curve})

@@ -19,7 +19,7 @@ def boosters(run, generous=False):
     train, val = run.data("bsds500", "train"), run.data("bsds500", "val")
     nodes, stumps = (3, 4) if run.quick else (16, 50)
     settings = {
-        "tree": {"n_stumps": stumps, "max_nodes": nodes, **SEARCH},
+        "tree": {"n_stumps": stumps, "max_nodes": nodes, "calibrate": False, **SEARCH},
         "cascade": {"n_stumps": stumps, "n_stages": nodes, "detection_rate": 0.95, **SEARCH},
         "adaboost": {"n_stumps": nodes * stumps, **SEARCH},
     }

@@ -8,7 +8,8 @@ from experiments.running import main
 
 PHOTOGRAPH_PIXELS = 321 * 481
 MODELS = {
-    "edges": (ls.BEL, "trainval"),
+    # On this many photographs, settling more candidates early cost nothing on `val`.
+    "edges": (partial(ls.BEL, settled=0.1), "trainval"),
     "edges-fast": (ls.BEL.fast, "trainval"),
     "edges-paper": (ls.BEL.paper, "train"),
 }

@@ -1,8 +1,7 @@
 """Score every boundary detector on BSDS500's test split.
 
-`core` runs those without a backbone; of these, `baselines` runs all but BEL, and `paper` only
-`edges-paper`. `deep` runs `edges-deep`. Each adds to the records that the others have left in the
-output folder.
+`core` runs those without a backbone, `baselines` those of them that are not BEL, and any other
+choice one model. Each adds to the records that the others have left in the output folder.
 """
 
 import shutil
@@ -13,14 +12,25 @@ from experiments.running import main
 
 BASELINES = ["sobel", "canny", "pb-lite", "pb", "gpb"]
 CORE = [*BASELINES, "edges-paper", "edges-fast", "edges"]
+REDUCED_ZOOM = 0.7
+REDUCED = f"edges-deep at backbone_zoom {REDUCED_ZOOM}"
+DEEP = ["edges-deep-fast", REDUCED, "edges-deep"]
 NAME = "benchmark/bsds500"
+
+
+def detector(run, name):
+    if name in DEEP:
+        run.need("deep")
+    if name == REDUCED:
+        return run.load("edges-deep").set_params(backbone_zoom=REDUCED_ZOOM)
+    return run.load(name)
 
 
 def score(run, names):
     methods = {}
-    for name in [*CORE, "edges-deep"]:
+    for name in [*CORE, *DEEP]:
         if name in names:
-            methods[name] = run.load(name)
+            methods[name] = detector(run, name)
         elif run.method_record(NAME, name).exists():
             methods[name] = run.method_record(NAME, name)
     page = None if run.quick else run.work / "bsds500"
@@ -32,11 +42,7 @@ def score(run, names):
         shutil.copyfile(page / "curves.png", run.plots / "bsds500-curves.png")
 
 
-def deep(run):
-    run.need("deep")
-    score(run, ["edges-deep"])
-
-
 if __name__ == "__main__":
-    groups = {"core": CORE, "baselines": BASELINES, "paper": ["edges-paper"]}
-    main(__doc__, {**{k: partial(score, names=v) for k, v in groups.items()}, "deep": deep})
+    groups = {"core": CORE, "baselines": BASELINES, "paper": ["edges-paper"], "edges": ["edges"]}
+    groups |= {"deep": ["edges-deep"], "deep-reduced": [REDUCED], "deep-fast": ["edges-deep-fast"]}
+    main(__doc__, {choice: partial(score, names=names) for choice, names in groups.items()})

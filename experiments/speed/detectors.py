@@ -2,15 +2,17 @@
 
 import tempfile
 from copy import copy
-from functools import partial
 
+import cv2
 import numpy as np
+from matplotlib.figure import Figure
 from skimage.color import rgb2gray
 from skimage.feature import canny
 from sklearn.base import clone
 
 import learnseg as ls
 from experiments.bel.train import quick_settings
+from experiments.benchmark.bsds500 import REDUCED, detector
 from experiments.measuring import (
     LEARNSEG_COMMAND,
     median_seconds,
@@ -18,46 +20,95 @@ from experiments.measuring import (
     run_python,
     timed,
 )
-from experiments.running import main
+from experiments.running import RESULTS, main
+from learnseg.compare.plots import colour
 from learnseg.datasets import make_shapes
+from learnseg.io import read_record
+
+# How many photographs each detector is timed on. The slow ones get few.
+DETECTORS = {"canny": 8, "pb": 1, "gpb": 1, "edges-paper": 2, "edges-fast": 8, "edges": 8}
+DEEP = {"edges-deep-fast": 4, REDUCED: 2, "edges-deep": 1}
+# The ODS that their authors give, and their times over Canny's in float32 and in bfloat16. We took
+# those with the authors' code, on one thread of an AMD EPYC that has AVX-512.
+PEERS = {"PiDiNet tiny-L": (0.787, 11, 6.8), "PiDiNet": (0.807, 99, 35)}
 
 
 def detection(run):
-    """Each shipped model against Canny on grey images, and --jobs threads against one."""
-    images = list(run.data("bsds500", "val").images[:20])
-    greys, rows = [rgb2gray(image) for image in images], {}
-    for name in "edges", "edges-fast", "edges-paper":
-        model = run.load(name)
+    """Each detector against Canny on grey images, and --jobs threads against one."""
+    photographs, rows = list(run.data("bsds500", "val").images[:8]), {}
+    deep = DEEP if run.has("deep") and not run.quick else {}
+    for name, count in (DETECTORS | deep).items():
+        model, images = detector(run, name), photographs[:count]
+        alone, greys = copy(model).set_params(n_jobs=1), [rgb2gray(image) for image in images]
         calls = {
-            "canny": lambda: [canny(grey, sigma=2) for grey in greys],
-            "one thread": partial(copy(model).set_params(n_jobs=1).predict, images),
-            "a list": partial(model.predict, images),
-            "singly": lambda model=model: [model.detect(image) for image in images],
+            "canny": lambda greys=greys: [canny(grey, sigma=2) for grey in greys],
+            "one thread": lambda alone=alone, images=images: list(map(alone.detect, images)),
+            "threads": lambda model=model, images=images: list(map(model.detect, images)),
         }
-        peer, one, listed, singly = median_seconds(calls, 1 if run.quick else 5).values()
+        peer, one, several = median_seconds(calls, 1 if run.quick else 3).values()
         rows[name] = {
             "One thread, ms": 1000 * one / len(images),
             "Times Canny": one / peer,
-            f"Gain from {run.jobs} threads, on a list": one / listed,
-            "On one image": one / singly,
+            "Gain from all cores, on one image": one / several,
         }
     run.record("speed/detection", rows)
+    run.plot("accuracy-and-time", accuracy_and_time(rows))
+
+
+def accuracy_and_time(timings):
+    """Plot the committed test scores against these times, and the peers beside them."""
+    scores = read_record(RESULTS / "benchmark" / "bsds500.json")["rows"]
+    scores = {name.removesuffix(" †"): row["ODS"] for name, row in scores.items()}
+    axes = Figure(figsize=(7, 4.2), layout="constrained").subplots()
+
+    def draw(points, label, number, marker, named=True):
+        if points:
+            axes.scatter(
+                *zip(*points.values(), strict=True), c=colour(number), marker=marker, label=label
+            )
+        for name, point in points.items() if named else ():
+            axes.annotate(name, point, (5, -3), textcoords="offset points", fontsize=8)
+
+    ours = {name: (row["Times Canny"], scores[name]) for name, row in timings.items()}
+    del ours["canny"]  # It would squeeze the others together.
+    draw({n: p for n, p in ours.items() if n not in DEEP}, "learnseg", 0, "o")
+    draw({n: p for n, p in ours.items() if n in DEEP}, "learnseg, with a backbone", 1, "s")
+    for column, (precision, marker) in enumerate([("float32", "^"), ("bfloat16", "+")]):
+        points = {name: (times[column], ods) for name, (ods, *times) in PEERS.items()}
+        draw(points, f"Peers in {precision}, on another processor", 2, marker, named=not column)
+    for name in "Humans", "Structured Edges":
+        axes.axhline(level := scores[f"{name} (published)"], color="grey", linestyle=":", zorder=0)
+        axes.text(1.05, level + 0.001, name, color="grey", fontsize=8)
+    axes.set(xscale="log", xlim=(1, 400), xlabel="Time on one thread, over Canny's")
+    axes.set(ylabel="ODS on BSDS500 test")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.legend(loc="lower left", fontsize=8)
+    return axes.figure
 
 
 def large(run):
-    """`edges` at the native scale of mosaics of photographs. Memory is the whole process's peak."""
+    """`edges` on a camera's photograph, then on mosaics at their native scale.
+
+    Memory is the whole process's peak.
+    """
     images = run.data("bsds500", "val").images
     tiles = [image[:320, :480] for image in images if image.shape[0] <= image.shape[1]]
-    model, rows = run.load("edges").set_params(working_size=None), {}
-    model.detect(tiles[0])  # Loads the kernels.
-    for side in (3,) if run.quick else (3, 6, 13):
-        some = np.random.default_rng(0).integers(len(tiles), size=(side, side))
-        image = np.vstack([np.hstack([tiles[index] for index in row]) for row in some])
-        seconds, megapixels = timed(model.detect, image)[1], image.size / 3e6
-        rows[f"{megapixels:.1f} megapixels"] = {
-            "Seconds a megapixel": seconds / megapixels,
+    model, rows = run.load("edges"), {}
+
+    def measure(image, how):
+        seconds = timed(model.detect, image)[1]
+        rows[f"{image.size / 3e6:.1f} megapixels, {how}"] = {
+            "Seconds": seconds,
+            "Seconds a megapixel": seconds / (image.size / 3e6),
             "Peak GB": peak_gigabytes(),
         }
+
+    model.detect(cv2.resize(tiles[0], (900, 600)))  # Loads the kernels.
+    measure(cv2.resize(tiles[0], (900, 600) if run.quick else (4000, 3000)), "by default")
+    model.set_params(working_size=None)
+    for side in (3,) if run.quick else (3, 6, 13):
+        some = np.random.default_rng(0).integers(len(tiles), size=(side, side))
+        measure(np.vstack([np.hstack([tiles[i] for i in row]) for row in some]), "native")
     run.record("speed/large", rows)
 
 

@@ -8,8 +8,10 @@ import tracemalloc
 from functools import partial
 from importlib.metadata import version
 
+import cv2
 import numpy as np
 from scipy.special import softmax
+from skimage import data
 
 from experiments.measuring import median_seconds
 from experiments.running import main
@@ -128,7 +130,13 @@ def solvers(run):
         calls[f"smooth_probabilities, {name}"] = partial(
             smooth_probabilities, softmax(scores, axis=2), image
         )
-    rows = {name: {"ms": 1000 * seconds} for name, seconds in median_seconds(calls, 3).items()}
+    side = 20 if run.quick else 256
+    coarse = cv2.resize(4 * rng.normal(size=(8, 8, 21)), (side, side))
+    many = softmax(coarse + rng.normal(size=coarse.shape), axis=2)
+    photograph = cv2.resize(data.astronaut(), (side, side), interpolation=cv2.INTER_AREA)
+    name = f"smooth_probabilities, {side}×{side}, 21 labels"
+    calls[name] = partial(smooth_probabilities, many, photograph)
+    rows = {name: {"ms": 1000 * seconds} for name, seconds in median_seconds(calls, 2).items()}
     run.record("speed/inference-calls", rows)
 
 

@@ -8,6 +8,7 @@ import multiprocessing
 import tempfile
 import time
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import cv2
@@ -15,10 +16,12 @@ import numpy as np
 from skimage import data
 
 import learnseg as ls
+from experiments.bel.train import quick_settings
 from experiments.measuring import LEARNSEG_COMMAND, peak_gigabytes, run_python, timed
 from experiments.running import main
-from learnseg import features, grouping, inference
+from learnseg import features, grouping, inference, metrics
 from learnseg.io import write_image
+from learnseg.registry import METHODS
 
 SIZES = {"96×64": (96, 64), "481×321": (481, 321), "1521×1015": (1521, 1015)}
 
@@ -42,35 +45,64 @@ class Inputs:
         found = ls.load("edges-fast").set_params(n_jobs=1).analyze(self.image)
         self.soft, self.thin = found.soft, found.boundaries
         self.truth = features.thin(self.thin > 0.2)
+        self.regions = disc * (1 + (np.arange(width) > width // 2)).astype("u1")
 
 
-def method(name, action, *inputs):
-    def prepare(given):
-        model = given.run.load(name)
-        return partial(getattr(model, action), *(getattr(given, one) for one in inputs))
+def ready_model(name, given):
+    """What each kind of model is for, on what it usually gets."""
+    model, kind = given.run.load(name), METHODS[name].kind
+    if isinstance(model, ls.ObjCut):
+        return partial(model.set_params(threshold=None).segment, given.image)
+    if kind == "objects":
+        return partial(model.segment, given.image, given.window)
+    return (
+        partial(model.analyze, given.frames)
+        if kind == "occlusions"
+        else partial(model.detect, given.image)
+    )
 
-    return prepare
+
+def few_labels(estimator, given, fitting):
+    model = estimator(n_jobs=1, effort=0.02 if given.run.quick or not fitting else 0.2)
+    labels = given.regions if estimator is ls.InstanceSegmenter else given.mask.view("u1")
+    fit = partial(model.fit, [given.image], [labels])
+    return fit if fitting else partial(fit().segment, given.image)
 
 
-DETECTORS = "sobel canny pb-lite pb gpb edges-paper edges-fast edges"
+def quick_bel(given):
+    small = quick_settings(ls.BEL) if given.run.quick else {}
+    return partial(ls.BEL.fast(n_jobs=1, holdout=0, **small).fit, [given.image], [given.truth])
+
+
+MODELS = {name: partial(ready_model, name) for name in ls.list_methods(ready=True)}
 FUNCTIONS = {
-    **{f"{name}: detect": method(name, "detect", "image") for name in DETECTORS.split()},
-    "pedestrian: segment": method("pedestrian", "segment", "image", "window"),
-    "horse: segment": lambda x: partial(
-        x.run.load("horse").set_params(threshold=None).segment, x.image
-    ),
-    "occlusions: analyze": method("occlusions", "analyze", "frames"),
+    **MODELS,
+    "pedestrian: find": lambda x: partial(x.run.load("pedestrian").find, x.image),
     "discover_objects": lambda x: partial(ls.discover_objects, x.frames),
     "segment_from_seeds": lambda x: partial(ls.segment_from_seeds, x.image, x.seeds),
     "segment_regions": lambda x: lambda: ls.segment_regions(x.soft).boundaries,
     "normalized_cuts": lambda x: partial(grouping.normalized_cuts, x.thin, 8),
+    "propose_objects": lambda x: partial(grouping.propose_objects, x.image, x.thin),
     "smooth_probabilities": lambda x: partial(
         inference.smooth_probabilities, 0.3 + 0.4 * x.mask, x.image
     ),
     "compute_views": lambda x: partial(features.compute_views, x.image),
     "suppress": lambda x: partial(features.suppress, x.soft),
     "evaluate_boundaries": lambda x: partial(ls.evaluate_boundaries, [x.thin], [x.truth], n_jobs=1),
-    "BEL.fast: fit": lambda x: partial(ls.BEL.fast(n_jobs=1, holdout=0).fit, [x.image], [x.truth]),
+    "evaluate_regions": lambda x: partial(
+        ls.evaluate_regions, [ls.segment_regions(x.soft)], [x.regions], n_jobs=1
+    ),
+    "evaluate_masks": lambda x: partial(metrics.evaluate_masks, [x.regions > 1], [x.mask]),
+    "evaluate_classes": lambda x: partial(metrics.evaluate_classes, [x.regions], [x.regions[::-1]]),
+    "evaluate_instances": lambda x: partial(
+        metrics.evaluate_instances, [x.regions], [x.regions[::-1]]
+    ),
+    "BEL.fast: fit": quick_bel,
+    **{
+        f"{estimator.__name__}: {action}": partial(few_labels, estimator, fitting=action == "fit")
+        for estimator in (ls.SemanticSegmenter, ls.InstanceSegmenter)
+        for action in ("fit", "segment")
+    },
 }
 COMMANDS = {
     "edges": "edges images -o maps",
@@ -109,9 +141,15 @@ def time_commands(run, labels):
 def sizes(run):
     run.one_thread()
     chosen = list(SIZES)[: 1 if run.quick else None]
-    rows_a_process = None if run.quick else 1
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=rows_a_process) as pool:
-        rows = {name: pool.apply(time_function, (run, name, chosen)) for name in FUNCTIONS}
+    deep = run.has("deep") and not run.quick
+    names = [name for name in FUNCTIONS if deep or "deep" not in name]
+    # A server that has imported the libraries starts each row's process at once.
+    can_fork = "forkserver" in multiprocessing.get_all_start_methods()
+    context = multiprocessing.get_context("forkserver" if can_fork else "spawn")
+    context.set_forkserver_preload(["experiments.speed.sizes"])
+    measure = import_module("experiments.speed.sizes").time_function  # Not that of `__main__`.
+    with context.Pool(1, maxtasksperchild=None if run.quick else 1) as pool:
+        rows = {name: pool.apply(measure, (run, name, chosen)) for name in names}
     run.record("speed/sizes", rows | time_commands(run, chosen))
 
 

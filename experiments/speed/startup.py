@@ -12,9 +12,14 @@ from learnseg.io import write_image
 
 # The code, its arguments, and how many later runs to time.
 COMMANDS = {
-    "import learnseg": ("import learnseg", "", 5),
-    "learnseg --help": (LEARNSEG_COMMAND, "--help", 5),
-    "learnseg edges, one 600×400 photograph": (LEARNSEG_COMMAND, "edges coffee.jpg -o out -j1", 5),
+    "import learnseg": ("import learnseg", "", 3),
+    "learnseg --help": (LEARNSEG_COMMAND, "--help", 3),
+    "import numba, cv2, h5py": ("import numba, cv2, h5py", "", 3),
+    "learnseg edges, one 600×400 photograph": (
+        LEARNSEG_COMMAND,
+        "edges coffee.jpg -o out -j1 --overwrite",
+        3,
+    ),
     "learnseg demo": (LEARNSEG_COMMAND, "demo -j1", 1),
 }
 
@@ -23,10 +28,9 @@ def measure(run, name, folder):
     code, words, repeats = COMMANDS[name]
     # As after `pip install`: Python's bytecode is there, and no kernel is.
     with tempfile.TemporaryDirectory() as kernels:
+        variables = {"NUMBA_CACHE_DIR": kernels, "NUMBA_CACHE_LOCATOR_CLASSES": ""}
         first, *later = (
-            run_python(
-                code, words.split(), folder, NUMBA_CACHE_DIR=kernels, OPENBLAS_NUM_THREADS="1"
-            )
+            run_python(code, words.split(), folder, OPENBLAS_NUM_THREADS="1", **variables)
             for _ in range(2 if run.quick else 1 + repeats)
         )
     return {"First run, seconds": first, "Later runs, seconds": statistics.median(later)}

@@ -89,6 +89,8 @@ class Pretrained:
         self.layers = layers or self._usual_layers(late)
         require(max(self.layers) <= self._depth, f"{source} has only {self._depth} layers")
         self._drop_later_layers()
+        if config.get("model_type", "resnet") == "resnet":
+            _fold_normalisations(self._model)
 
     def __call__(self, rgb: np.ndarray, zoom: float, n_threads: int) -> list[np.ndarray]:
         rows, columns = (max(round(side * zoom / self._cell), 2) for side in rgb.shape[:2])
@@ -100,6 +102,7 @@ class Pretrained:
     def _adopt(self, model: Any) -> None:
         """Find out how a network gives its layers, or raise."""
         config, self._model = model.config, model.eval().to(self._device, self.dtype)
+        self._model.to(memory_format=torch.channels_last)  # Pooling is many times quicker so.
         staged = hasattr(config, "depths") or not hasattr(config, "num_hidden_layers")
         self._patch = None if staged else getattr(config, "patch_size", None)
         self._cell = self._patch or 16
@@ -145,7 +148,7 @@ class Pretrained:
 
     def _states(self, rgb: np.ndarray) -> Any:
         image = (rgb.astype(np.float32) - self._mean) / self._spread
-        batch = torch.from_numpy(image).permute(2, 0, 1)[None].to(self._device, self.dtype)
+        batch = torch.from_numpy(image)[None].permute(0, 3, 1, 2).to(self._device, self.dtype)
         options: dict[str, Any] = {"interpolate_pos_encoding": True} if self._patch else {}
         if hasattr(self._model.config, "mask_ratio"):  # MAE sorts its patches by this "noise".
             count = rgb.shape[0] * rgb.shape[1] // self._cell**2
@@ -162,6 +165,14 @@ class Pretrained:
         extra = len(values) - rows * columns
         require(self._patch and 0 <= extra <= _MOST_EXTRA_TOKENS, "its features are not maps")
         return values[extra:].reshape(rows, columns, -1)
+
+
+def _fold_normalisations(resnet: Any) -> None:
+    """A batch normalisation that no longer learns is only a change of its convolution's weights."""
+    for layer in list(resnet.modules()):
+        if isinstance(getattr(layer, "normalization", None), torch.nn.BatchNorm2d):
+            folded = torch.nn.utils.fuse_conv_bn_eval(layer.convolution, layer.normalization)
+            layer.convolution, layer.normalization = folded, torch.nn.Identity()
 
 
 @contextmanager

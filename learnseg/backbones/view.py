@@ -20,6 +20,7 @@ from learnseg._jit import kernel
 from learnseg._parallel import thread_map
 from learnseg._progress import track
 from learnseg.backbones.networks import Backbone, Network, open_network
+from learnseg.backbones.sides import CUES_A_LAYER, side_cues
 from learnseg.features.geometry import resized
 from learnseg.features.sites import Sites
 from learnseg.io.cache import CacheLike, as_cache
@@ -32,17 +33,14 @@ logger = logging.getLogger("learnseg")
 
 _NAME = "backbone"
 
-# How far to either side of a site features are compared, in cells of the grid.
-_REACHES = np.array([0.35, 0.8, 1.8], np.float32)
-_COMPARED = 48
-_OWN, _ACROSS = 12, 6
-CUES_A_LAYER = len(_REACHES) + _OWN + _ACROSS
 _SHARPNESS = (6, 16)
 _N_LIKENESSES = len(_SHARPNESS)
 
 _SUBCELLS = 4
 
 _NEIGHBOUR_CODES = 16
+# Squared differences of codes are at most 36, so a sum of 128 in these units fits 31 bits.
+_UNITS = np.float32(4e5)
 _RIDGES = (8, 32, 128, 512)
 
 _CODE_SIZE = 128
@@ -177,8 +175,13 @@ class Encoder:
             for name in ("layers", "zoom", "precision")
         )
 
-    def open(self, backbone: Any, device: str, cache: CacheLike = None) -> Network:
-        """Open the source that `backbone` names with this view's settings, unless it differs."""
+    def open(
+        self, backbone: Any, device: str, cache: CacheLike = None, zoom: float | None = None
+    ) -> Network:
+        """Open the source that `backbone` names with this view's settings, unless it differs.
+
+        `zoom` replaces the one that the view learned with.
+        """
         require(backbone is not None, "the model was trained with a backbone, but now has none")
         wanted = replace(self.backbone, source=Backbone.of(backbone).source)
         network = open_network(wanted, self.n_channels, device, as_cache(cache))
@@ -186,7 +189,9 @@ class Encoder:
         same = network.digest == self.digest and theirs.shape == ours.shape
         same = same and np.linalg.norm(theirs - ours) <= 0.02 * np.linalg.norm(ours)
         require(same, f"the model was trained on other weights than those of {wanted.source}")
-        return network
+        if zoom is None:
+            return network
+        return open_network(replace(wanted, zoom=zoom), self.n_channels, device, as_cache(cache))
 
     def codes(self, maps: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
         """Return `(h, w, layers, k)` float16 codes for the network's maps of an image."""
@@ -234,7 +239,7 @@ class BackboneView(Encoder):
     def tokens(self, network: Network, pixels: np.ndarray, n_threads: int = 1) -> "Tokens":
         """Return the codes and the probe's guesses for an `(H, W, C)` uint8 image."""
         codes = self.codes(network.maps(pixels, n_threads), pixels.shape)
-        return Tokens(codes, guess(codes, self.weights))
+        return Tokens(codes, guess(codes, self.weights), n_threads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,6 +248,7 @@ class Tokens:
 
     codes: np.ndarray
     guesses: tuple[np.ndarray, ...]
+    n_jobs: int = 1
 
     @property
     def given(self) -> dict[str, ContextFunction]:
@@ -257,11 +263,14 @@ class Tokens:
     def _context(
         self, scene: StageInputs, sites: Sites
     ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        codes = self.codes[..., :_COMPARED].astype(np.float32)
-        scale = np.divide(codes.shape[:2], scene.shape).astype(np.float32)
-        cues = _read(codes, scale, sites.rows, sites.columns, sites.cosine, sites.sine)
+        def compute() -> np.ndarray:
+            return side_cues(self.codes, scene.shape, sites, self.n_jobs)
+
+        # Every stage on edge candidates has the very same sites.
+        shared = sites is scene.channels.recall("candidates")
+        cues = scene.channels.remember((_NAME, self), compute) if shared else compute()
         planes = [*self.guesses, *self._likenesses(scene.maps.get("areas"))]
-        return [resized(plane, scene.shape[::-1]) for plane in planes], list(cues.T.copy())
+        return [resized(plane, scene.shape[::-1]) for plane in planes], list(cues)
 
     def _likenesses(self, areas: np.ndarray | None) -> list[np.ndarray]:
         """The mean of `areas` over the cells that resemble each cell."""
@@ -296,7 +305,10 @@ def _reduce(maps: list[np.ndarray], axes: list[np.ndarray], shape: tuple[int, ..
     for layer, own in zip(maps, axes, strict=True):
         codes = (layer.reshape(-1, own.shape[1]) - own[0]) @ own[1:].T
         codes = codes.reshape(*layer.shape[:2], -1)
-        layers.append(codes if codes.shape[1::-1] == size else resized(codes, size))
+        if codes.shape[1::-1] != size:  # OpenCV enlarges this many channels in one call.
+            enlarging = size[0] * size[1] >= codes.shape[0] * codes.shape[1]
+            codes = np.atleast_3d(cv2.resize(codes, size) if enlarging else resized(codes, size))
+        layers.append(codes)
     return np.stack(layers, axis=2).clip(-3, 3).astype(np.float16)
 
 
@@ -343,61 +355,32 @@ def _error(sums: np.ndarray, weights: np.ndarray) -> float:
 
 def _probe_inputs(codes: np.ndarray) -> np.ndarray:
     """Return a row for each cell: its codes, its neighbours' leading ones, and their distances."""
-    own = codes.astype(np.float32)
-    height, width = own.shape[:2]
-    padded = np.pad(own, [(1, 1), (1, 1), (0, 0), (0, 0)], "edge")
-    parts = [own, np.ones_like(own[:, :, :1, :1])]
-    for y, x in np.ndindex(3, 3):
-        other = padded[y : y + height, x : x + width]
-        if (y, x) != (1, 1):
-            parts.append(np.linalg.norm(other - own, axis=3))
-        if (y + x) % 2:
-            parts.append(other[..., :_NEIGHBOUR_CODES])
-    return np.hstack([part.reshape(height * width, -1) for part in parts])
+    return _rows_of_cells(np.ascontiguousarray(codes, np.float32))
 
 
 @kernel
-def _read(
-    codes: np.ndarray,
-    scale: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    cosine: np.ndarray,
-    sine: np.ndarray,
-) -> np.ndarray:
-    """For each layer: distances across the site, then its leading codes and their differences."""
+def _rows_of_cells(codes: np.ndarray) -> np.ndarray:
     height, width, n_layers, size = codes.shape
-    flat = codes.reshape(height, width, n_layers * size)
-    cues = np.zeros((len(rows), n_layers * CUES_A_LAYER), np.uint8)
-    ahead, behind = np.empty((2, n_layers * size), np.float32)
-    for i in range(len(rows)):
-        y, x = (rows[i] + 0.5) * scale[0] - 0.5, (columns[i] + 0.5) * scale[1] - 0.5
-        for r, reach in enumerate(_REACHES):
-            _between_cells(flat, y + reach * sine[i], x + reach * cosine[i], ahead)
-            _between_cells(flat, y - reach * sine[i], x - reach * cosine[i], behind)
+    leading = min(_NEIGHBOUR_CODES, size)
+    rows = np.empty((height * width, n_layers * (size + 8 + 4 * leading) + 1), np.float32)
+    for cell in range(len(rows)):
+        y, x, at = cell // width, cell % width, np.uint64(0)
+        for layer in range(n_layers):
+            for k in range(size):
+                rows[cell, at + np.uint64(k)] = codes[y, x, layer, k]
+            at += np.uint64(size)
+        rows[cell, at], at = 1, at + np.uint64(1)
+        for place in (0, 1, 2, 3, 5, 6, 7, 8):
+            row = min(max(y + place // 3 - 1, 0), height - 1)
+            column = min(max(x + place % 3 - 1, 0), width - 1)
             for layer in range(n_layers):
-                first, start = layer * CUES_A_LAYER, np.uint64(layer * size)
                 total = np.int32(0)  # Unlike a sum of floats, it may be taken in vectors.
                 for k in range(size):
-                    gap = ahead[start + np.uint64(k)] - behind[start + np.uint64(k)]
-                    total = np.int32(
-                        total + np.int32(min(gap * gap, np.float32(9)) * np.float32(1e5))
-                    )
-                cues[i, first + r] = min(0.5 * np.sqrt(total), 255)
-                for k in range(min((_OWN, _ACROSS, 0)[r], size)):
-                    a, b = ahead[layer * size + k], behind[layer * size + k]
-                    value = 128 + 90 * (a + b) if r == 0 else 300 * abs(a - b)
-                    cues[i, first + len(_REACHES) + r * _OWN + k] = min(max(value, 0), 255)
-    return cues
-
-
-@kernel
-def _between_cells(cells: np.ndarray, y: float, x: float, blend: np.ndarray) -> None:
-    y, x = min(max(y, 0), len(cells) - 1), min(max(x, 0), cells.shape[1] - 1)
-    top, left = max(min(int(y), len(cells) - 1), 0), max(min(int(x), cells.shape[1] - 1), 0)
-    bottom, right = min(top + 1, len(cells) - 1), min(left + 1, cells.shape[1] - 1)
-    down, along = np.float32(y - top), np.float32(x - left)
-    for k in range(len(blend)):
-        upper = cells[top, left, k] + along * (cells[top, right, k] - cells[top, left, k])
-        lower = cells[bottom, left, k] + along * (cells[bottom, right, k] - cells[bottom, left, k])
-        blend[k] = upper + down * (lower - upper)
+                    gap = codes[row, column, layer, k] - codes[y, x, layer, k]
+                    total = np.int32(total + np.int32(gap * gap * _UNITS + np.float32(0.5)))
+                rows[cell, at], at = np.sqrt(total / _UNITS), at + np.uint64(1)
+            for layer in range(n_layers * (place % 2)):
+                for k in range(leading):
+                    rows[cell, at + np.uint64(k)] = codes[row, column, layer, k]
+                at += np.uint64(leading)
+    return rows

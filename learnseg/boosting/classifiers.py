@@ -70,6 +70,9 @@ class ProbabilisticBoostingTree(_StumpBooster):
         Half the width of the band, in [0, 0.5).
     min_weight_fraction_leaf : float, default 0.0
         A node stays a leaf if a child would hold less than this share of the total weight.
+    calibrate : bool, default True
+        Measure and correct the probabilities in a last pass over the samples. A tree whose nodes
+        take every sample is left as it is, having learned them all.
     learning_rate : float, default 1.0
         Scales each stump's votes; in (0, 1].
     node_samples : int or "auto", default "auto"
@@ -108,6 +111,7 @@ class ProbabilisticBoostingTree(_StumpBooster):
         max_depth: int = 5,
         max_nodes: int | None = None,
         epsilon: float = 0.1,
+        calibrate: bool = True,
         min_weight_fraction_leaf: float = 0.0,
         learning_rate: float = 1.0,
         node_samples: int | str = "auto",
@@ -120,6 +124,7 @@ class ProbabilisticBoostingTree(_StumpBooster):
         self.max_depth = max_depth
         self.max_nodes = max_nodes
         self.epsilon = epsilon
+        self.calibrate = calibrate
         self.min_weight_fraction_leaf = min_weight_fraction_leaf
         self.learning_rate = learning_rate
         self.node_samples = node_samples
@@ -137,6 +142,7 @@ class ProbabilisticBoostingTree(_StumpBooster):
         check_scalar(
             self.epsilon, "epsilon", Real, min_val=0, max_val=0.5, include_boundaries="left"
         )
+        check_scalar(self.calibrate, "calibrate", (bool, np.bool_))
         if self.max_nodes is not None:
             check_scalar(self.max_nodes, "max_nodes", Integral, min_val=1)
 
@@ -147,6 +153,7 @@ class ProbabilisticBoostingTree(_StumpBooster):
             max_depth=self.max_depth,
             max_nodes=self.max_nodes,
             epsilon=self.epsilon,
+            calibrates=self.calibrate,
             min_weight_fraction_leaf=self.min_weight_fraction_leaf,
         )
 

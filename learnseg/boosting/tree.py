@@ -8,7 +8,9 @@ sends it. The pool need not fit in memory: one pass over it draws the samples of
 
 In prediction, the paper gives the share 1 − q of a sample to the prior of the child that it does
 not enter. That is no probability when nodes train on balanced classes and on routed samples, as
-ours do, so `StumpTree.predict` routes a sample as training does.
+ours do, so `StumpTree.predict` routes a sample as training does. Two errors remain, which
+`calibrated` measures and removes: a node sees too few negatives with high scores, and the mean of
+several paths is less sure than their evidence allows.
 """
 
 from __future__ import annotations
@@ -17,7 +19,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.special import logit
+import scipy
+from scipy.special import expit, logit
 
 from learnseg._checks import require, require_table
 from learnseg._jit import kernel
@@ -40,6 +43,10 @@ _NEGLIGIBLE_IMPURITY = 1e-3
 _SAMPLES_A_STUMP = 3
 # At most this share of a node's candidates are features that earlier nodes chose.
 _PROVEN_SHARE = 0.3
+# The log-odds at which answers are corrected, and the samples of each class that it takes
+# there to make half the correction.
+_KNOTS, _HALF_TRUST = np.linspace(-9, 6, 31), 10
+_CALIBRATION_SAMPLES = 10_000_000
 # What a leaf has.
 _NO_STUMPS = Stumps(np.zeros(0, np.int64), np.zeros(0), np.zeros((0, 2)), np.zeros(0))
 
@@ -71,10 +78,34 @@ def grow_tree(
             stumps = nodes[index].stumps
             np.add.at(gains, stumps.features, stumps.gains * nodes[index].impurity)
 
-    if growth.node_samples is not None and growth.max_depth > 1:
-        # A leaf looks purer on the samples that trained its parent than on fresh ones.
-        draw({index: _NO_STUMPS.features for index, node in enumerate(nodes) if not node.left})
-    return _flatten(nodes, growth.epsilon), gains
+    tree = _flatten(nodes, growth.epsilon)
+    if growth.calibrates and growth.node_samples is not None and nodes[0].left:
+        tree = calibrated(tree, pool, int(rng.integers(2**63)), n_jobs)
+    return tree, gains
+
+
+def calibrated(tree: StumpTree, pool: Pool, seed: int, n_jobs: int | None) -> StumpTree:
+    """Correct the answers near each knot by how much of each class they get, and should get."""
+
+    def count(index: int) -> tuple[np.ndarray, float, int]:
+        chunk, rng = pool[index], np.random.default_rng([seed, index])
+        # Evenly: a balanced draw holds too few negatives with high scores.
+        chance = min(_CALIBRATION_SAMPLES / len(pool) / max(len(chunk.targets), 1), 1)
+        samples = np.flatnonzero(rng.random(len(chunk.targets)) < chance)
+        found, targets = tree.predict(chunk.source, samples), chunk.targets[samples]
+        nearest = np.digitize(logit(found), (_KNOTS[1:] + _KNOTS[:-1]) / 2)
+        parts = np.array([targets, found, 1 - targets, 1 - found]) * chunk.weights[samples] / chance
+        sums = np.array([np.bincount(nearest, part, len(_KNOTS)) for part in parts])
+        return sums, chunk.weights.sum(), len(samples)
+
+    counts = track(thread_map(count, range(len(pool)), n_jobs), "Calibrating", len(pool))
+    sums, weight, n_samples = (np.sum(column, axis=0) for column in zip(*counts, strict=True))
+    positive, expected, negative, others = np.log(sums + _HALF_TRUST * weight / n_samples)
+    corrected = _KNOTS + (positive - expected) - (negative - others)
+    # Rising, so that the order of the answers stays as it is.
+    masses = sums[::2].sum(axis=0) / weight + 1e-12
+    rising = scipy.optimize.isotonic_regression(corrected - _KNOTS / 4, weights=masses).x
+    return replace(tree, corrections=rising + _KNOTS / 4 - _KNOTS)
 
 
 @dataclass(frozen=True)
@@ -94,6 +125,7 @@ class Growth:
     epsilon: float = 0.0
     min_weight_fraction_leaf: float = 0.0
     grows_left: bool = True
+    calibrates: bool = False
     offset: Callable[[np.ndarray, np.ndarray, int], float] | None = None
 
 
@@ -118,6 +150,8 @@ class StumpTree:
         The stumps of all nodes, as in `Stumps`.
     epsilon : float
         Samples with q within `epsilon` of a half descend both ways.
+    corrections : (31,) array, optional
+        What is added to final log-odds of −9, −8.5 and so on up to 6.
 
     Examples
     --------
@@ -135,6 +169,7 @@ class StumpTree:
     thresholds: np.ndarray
     votes: np.ndarray
     epsilon: float
+    corrections: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         n_nodes, n_stumps = len(self.children), len(self.features)
@@ -146,6 +181,8 @@ class StumpTree:
         require_table("features", self.features, (n_stumps,), int, 0)
         require_table("thresholds", self.thresholds, (n_stumps,), float)
         require_table("votes", self.votes, (n_stumps, 2), float)
+        if self.corrections is not None:
+            require_table("corrections", self.corrections, _KNOTS.shape, float, -99, 99)
         inner = np.flatnonzero(self.children)
         lefts = self.children[inner]
         one_parent = len(np.union1d(lefts, lefts + 1)) == 2 * len(inner)
@@ -173,7 +210,8 @@ class StumpTree:
         """Return the probability that each of `samples` is positive.
 
         A sample descends as the training samples did. The last node on its path answers: it was
-        trained on balanced classes, so its odds are multiplied by those of its prior.
+        trained on balanced classes, so its odds are multiplied by those of its prior. The mean
+        over the paths then gets the `corrections`.
         """
         if not self.children[0]:
             return np.full(len(samples), self.priors[0])
@@ -191,7 +229,11 @@ class StumpTree:
                     total[entering] += weights * probability_of(unbalanced)
                 elif len(taken):
                     pending.append((child, entering, weights))
-        return np.minimum(total, 1)
+        found = np.minimum(total, 1)
+        if self.corrections is None:
+            return found
+        log_odds = logit(found)
+        return expit(log_odds + np.interp(log_odds, _KNOTS, self.corrections))
 
 
 def probability_of(scores: np.ndarray) -> np.ndarray:

@@ -77,7 +77,7 @@ def _boundary_map(bel: "BEL", tile: np.ndarray, n_jobs: int) -> np.ndarray:
         #    The user's own and a backbone's are given; built-in ones are computed as they are read.
         image, given = split_views(zoomed(tile, scale), bel.custom_views_)
         if bel.view_:
-            network = bel.view_.open(bel.backbone, bel.device, cache)
+            network = bel.view_.open(bel.backbone, bel.device, cache, bel.backbone_zoom)
             given |= bel.view_.tokens(network, image, n_jobs).given
 
         # 2. Each stage chooses its sites: every pixel, or the maxima of the gradient. It compares
@@ -124,8 +124,8 @@ class BEL(LearnedDetector):
     `BEL()` is the accurate configuration, `BEL.fast()` the quick one and `BEL.paper()` the
     published method. `fit` refuses a parameter that cannot apply, unless its value is that of one
     of these three. On a fitted model, `scales`, `working_size`, `closure`, `closure_step`,
-    `backbone`, `device`, `n_jobs` and `cache` take effect at once, and any other change needs
-    another `fit`.
+    `backbone`, `backbone_zoom`, `device`, `n_jobs` and `cache` take effect at once, and any other
+    change needs another `fit`.
 
     Parameters
     ----------
@@ -180,6 +180,9 @@ class BEL(LearnedDetector):
         trial. The model itself learns from every label.
     backbone : str, path, callable or Backbone, optional
         A frozen network whose features are one more view; see `learnseg.backbones.Backbone`.
+    backbone_zoom : float, optional
+        Detection runs the backbone at this zoom, and not at the one that it was trained with. Its
+        time grows with the square of the zoom.
     device : str, default "cpu"
         Where torch runs it.
     random_state : int, RandomState or None, default 0
@@ -249,6 +252,7 @@ class BEL(LearnedDetector):
         working_size: int | str | None = "auto",
         holdout: float = 0.1,
         backbone: Any = None,
+        backbone_zoom: float | None = None,
         device: str = "cpu",
         random_state: Any = 0,
         n_jobs: int | None = -1,
@@ -273,6 +277,7 @@ class BEL(LearnedDetector):
         self.working_size = working_size
         self.holdout = holdout
         self.backbone = backbone
+        self.backbone_zoom = backbone_zoom
         self.device = device
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -561,6 +566,8 @@ class BEL(LearnedDetector):
             value = getattr(self, name)
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
         check_ranges(self, _RANGES)
+        if self.backbone_zoom is not None:
+            check_ranges(self, {"backbone_zoom": (Real, 0.1, 4)})
         check_booster(self.booster, self.booster_params)
         scales = (1.0,) if self.scales is None else self.scales
         for name, items in {"views": self.views, "cues": self.cues, "scales": scales}.items():
@@ -590,7 +597,7 @@ class BEL(LearnedDetector):
             copies = () if target in AREA_TARGETS else ("augment",)
             self._refuse(("cues", "closure", "closure_step", *copies, *too_far), reason)
         if self.backbone is None:
-            self._refuse(("device",), "there is no backbone")
+            self._refuse(("backbone_zoom", "device"), "there is no backbone")
             if not any(isinstance(one, str) or hasattr(one, "version") for one in self.views):
                 self._refuse(("cache",), "a view function is kept only if it has a `version`")
 
@@ -605,6 +612,8 @@ class BEL(LearnedDetector):
         names = super().adjustable_parameters() | {"scales"}
         if self.sites_ == "candidates":
             names |= {"closure", "closure_step"}
+        if self.view_:
+            names.add("backbone_zoom")
         if self.view_ and self.view_.accepts(self.backbone):
             names |= {"backbone", "device"}
         return names

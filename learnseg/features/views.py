@@ -62,6 +62,10 @@ class ChannelCache:
                 self._results[key] = compute()
         return self._results[key]
 
+    def recall(self, key: Hashable) -> Any:
+        """Return what `remember` has computed for a key, or None."""
+        return self._results.get(key)
+
     def channel(self, index: int, halved: bool = False) -> np.ndarray:
         """Return the luma (0) or a colour (from 1)."""
         plane = [self.luma, *self.colours][index]

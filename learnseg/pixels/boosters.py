@@ -27,7 +27,8 @@ from learnseg.boosting.pools import FeatureSource, Pool, require_both_classes
 
 _NODE: dict[str, Any] = {"n_stumps": 50, "node_samples": 30_000, "max_features": 1500}
 # The most that gradient boosting's samples may fill, before they are binned.
-_HELD_BYTES = 1_700_000_000
+_HELD_BYTES, _HELD_CANDIDATE_BYTES = 1_700_000_000, 1_100_000_000
+_MOST_TREES = 450
 # The most values in a scikit-learn classifier's table, which it may well copy as float64.
 _TABLE_VALUES = 60_000_000
 _PREDICTED_TOGETHER = 8192
@@ -118,11 +119,14 @@ def _gradient_boosting(work: Workload) -> GradientBoosting:
         rate = min(0.2, 1.4 / booster.n_trees**0.5)
         return booster.set_params(learning_rate=rate, max_depth=4 if work.n_images < 8 else 6)
     # Which edges count is a noisy judgement, and with few images deep trees learn each by heart.
-    n_trees = work.between(85, 800)
+    # With many, twice the trees, depth 6 and twice the samples would add only 0.002 ODS.
+    n_trees = min(work.between(85, 800), _MOST_TREES)
     return booster.set_params(
         n_trees=n_trees,
-        learning_rate=max(0.05, 8.5 / n_trees),
-        max_depth=4 + (work.n_images >= 25) + (work.n_images >= 80),
+        learning_rate=max(0.05, 8.5 / n_trees) if n_trees < _MOST_TREES else 0.07,
+        max_depth=4 + (work.n_images >= 25),
+        n_samples=min(booster.n_samples, _HELD_CANDIDATE_BYTES // work.bytes_per_site),
+        batch_samples=min(booster.batch_samples, 80_000),
         l2_penalty=min(work.n_pixels / 15_000, 220),
     )
 

@@ -14,7 +14,7 @@ from learnseg._checks import require
 from learnseg._parallel import thread_map
 from learnseg.features import HaarPool, HaarSource, haar_pool, integral_images
 from learnseg.features.sites import Sites
-from learnseg.features.steered import Group, SteeredPool, steered_pool
+from learnseg.features.steered import N_FACTS, Group, SteeredPool, steered_pool
 from learnseg.features.steered_source import Program, SteeredSource
 from learnseg.features.views import VIEWS, compute_plane, full_planes, list_planes
 from learnseg.io.storage import storable
@@ -104,10 +104,11 @@ class SteeredFeatures:
         contexts = map(find_context, self.contexts)
         found = list(thread_map(lambda context: context.compute(scene, sites), contexts, n_jobs))
         context_planes = [plane for planes, _ in found for plane in planes]
-        cues = [cue.take(chosen) for _, cues in found for cue in cues]
-        cue_table = np.empty((len(cues), len(chosen)), np.uint8)
-        for row, cue in zip(cue_table, cues, strict=True):
-            row[:] = cue if cue.dtype == np.uint8 else cue.clip(0, 255)
+        cues = [cue for _, cues in found for cue in cues]
+        cue_table = np.zeros((len(cues), len(chosen)), np.uint8)
+        for number in self._cues_read:
+            cue = cues[number].take(chosen)
+            cue_table[number] = cue if cue.dtype == np.uint8 else cue.clip(0, 255)
 
         def plane(index: int) -> np.ndarray:
             if index < len(self._planes):
@@ -115,6 +116,11 @@ class SteeredFeatures:
             return context_planes[index - len(self._planes)]
 
         return SteeredSource(self._program, plane, scene.shape, sites[chosen], cue_table, n_jobs)
+
+    @cached_property
+    def _cues_read(self) -> np.ndarray:
+        read = np.append(self.pool.outputs, self.pool.steps[:, 1:]) - N_FACTS
+        return np.intersect1d(read, np.arange(self.pool.n_cues))
 
     @cached_property
     def _program(self) -> Program:

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.datasets import make_classification
 from sklearn.metrics import brier_score_loss
 
@@ -43,7 +43,7 @@ def obvious_descent(tree, x):
     for node in np.flatnonzero(tree.children):
         q, prior, left = node_probability(tree, node, x), tree.priors[node], tree.children[node]
         total += shares[left : left + 2].sum() * q * prior / (q * prior + (1 - q) * (1 - prior))
-    return total
+    return expit(logit(total) + np.interp(logit(total), np.linspace(-9, 6, 31), tree.corrections))
 
 
 def obvious_leaf_shares(tree, node, x):
@@ -107,6 +107,19 @@ def test_probabilities_are_calibrated_in_every_bin(booster):
     assert predicted.mean() == pytest.approx(unseen.targets.mean(), rel=0.05)
 
 
+def test_calibration_mends_every_bin_and_keeps_the_order_of_the_answers(model):
+    X, targets = ring(97, 100_000)
+    trees = model.models_[0], replace(model.models_[0], corrections=None)
+    mended, plain = (tree.predict(ArraySource(X), np.arange(len(X))) for tree in trees)
+    assert (np.diff(mended[np.argsort(plain)]) > -1e-12).all()
+
+    def worst_error(found):
+        bins = (10 * found).astype(int)
+        return np.abs(np.bincount(bins, found - targets) / np.bincount(bins)).max()
+
+    assert worst_error(mended) < 0.025 < worst_error(plain) / 2
+
+
 def test_a_small_table_is_not_learned_by_heart():
     X, y = make_classification(3500, 10, n_informative=5, weights=[0.8], flip_y=0.1, random_state=0)
     predicted = ProbabilisticBoostingTree().fit(X[:500], y[:500]).predict_proba(X[500:])[:, 1]
@@ -122,7 +135,7 @@ def test_nodes_see_a_bounded_part_of_the_pool():
             return super().responses(features, samples)
 
     pool = [replace(chunk, source=Watched(chunk.source.table)) for chunk in POOL]
-    ProbabilisticBoostingTree(3, max_nodes=4, node_samples=500).fit_pool(pool)
+    ProbabilisticBoostingTree(3, max_nodes=4, node_samples=500, calibrate=False).fit_pool(pool)
     assert 1000 < sum(requested) < 4000
 
 

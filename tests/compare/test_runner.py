@@ -233,7 +233,7 @@ def test_an_estimator_has_a_key_only_if_it_is_ours_throughout():
         pass
 
     for name in list_methods(ready=True):
-        if name != "edges-deep":
+        if "-deep" not in name:
             assert estimator_key(load(name)) == estimator_key(load(name)) is not None, name
     assert all(estimator_key(METHODS[n].make_untrained()) for n in list_methods(trainable=True))
     refitted = load("pb")
