@@ -46,11 +46,9 @@ def detection(run):
             "threads": lambda model=model, images=images: list(map(model.detect, images)),
         }
         peer, one, several = median_seconds(calls, 1 if run.quick else 3).values()
-        rows[name] = {
-            "One thread, ms": 1000 * one / len(images),
-            "Times Canny": one / peer,
-            "Gain from all cores, on one image": one / several,
-        }
+        rows[name] = {"One thread, ms": 1000 * one / len(images), "Times Canny": one / peer}
+        if run.jobs > 1:
+            rows[name][f"Gain from {run.jobs} threads, on one image"] = one / several
     run.record("speed/detection", rows)
     run.plot("accuracy-and-time", accuracy_and_time(rows))
 
@@ -67,7 +65,8 @@ def accuracy_and_time(timings):
                 *zip(*points.values(), strict=True), c=colour(number), marker=marker, label=label
             )
         for name, point in points.items() if named else ():
-            axes.annotate(name, point, (5, -3), textcoords="offset points", fontsize=8)
+            offset = (2, -12) if name in PEERS else (5, 2)
+            axes.annotate(name, point, offset, textcoords="offset points", fontsize=8)
 
     ours = {name: (row["Times Canny"], scores[name]) for name, row in timings.items()}
     del ours["canny"]  # It would squeeze the others together.
