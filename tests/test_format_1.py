@@ -26,7 +26,7 @@ SHIPPED = sorted(file.stem.removeprefix("shipped-") for file in FIXTURES.glob("s
 # These share outputs.npz, which also holds their image.
 WITH_ONE_IMAGE = ("bel", "bel-paper", "nicrf-paper", "mean-mask")
 WITH_A_WINDOW = [f"shipped-{name}" for name in ("object", "object-deep", "pedestrian", "car")]
-WITH_WRONG_OUTPUT = ("bel-paper", "bel-cascade", "shipped-edges-paper")
+WITH_WRONG_OUTPUT = ("bel-paper", "bel-cascade")
 
 
 def colours(image):
