@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
+import numpy as np
+
 import learnseg as ls
-from experiments.few_labels.classes import SPLITS, by_task, fitted, iou, segmenter
+from experiments.few_labels.classes import CHANGES, SPLITS, by_task, fitted, iou, segmenter
 from experiments.running import main
 from learnseg.datasets.few_labels import FEW_LABEL_TASKS
 from learnseg.metrics import evaluate_classes
@@ -31,6 +33,12 @@ VARIANTS = {
 }
 
 
+def scores(model, labels, task, run):
+    fitted(model, run.data(task, SPLITS[labels]))
+    val = run.data(task, "val")
+    return iou(model, val), iou(model, val, CHANGES["noise of 10 levels"])
+
+
 def ablations(labels, run):
     rows = {}
     for name, (changes, swap) in VARIANTS[labels].items():
@@ -39,11 +47,11 @@ def ablations(labels, run):
         )
         model.recipes = {key: replace(one, **changes) for key, one in model.recipes.items()}
         with patch(f"learnseg.semantic.{swap[0]}", swap[1]) if swap else nullcontext():
-            ious = [
-                iou(fitted(model, run.data(task, SPLITS[labels])), run.data(task, "val"))
-                for task in FEW_LABEL_TASKS
-            ]
-        rows[f"{labels.capitalize()}: {name[0].lower()}{name[1:]}"] = by_task(ious)
+            plain, noisy = np.transpose(
+                [scores(model, labels, task, run) for task in FEW_LABEL_TASKS]
+            )
+        row = by_task(plain.tolist()) | {"Mean with noise of 10 levels": noisy.mean()}
+        rows[f"{labels.capitalize()}: {name[0].lower()}{name[1:]}"] = row
     run.record(f"few_labels/ablations.{labels}", rows)
 
 
