@@ -65,6 +65,7 @@ nav:
       - methods/classes.md
       - Objects:
           - methods/nicrf.md
+          - methods/any-object.md
           - methods/objcut.md
           - methods/pictorial-structures.md
           - methods/objcut-video.md
@@ -106,6 +107,7 @@ nav:
       - results/few-labels.md
       - results/pb.md
       - results/nicrf.md
+      - results/objects.md
       - results/objcut.md
       - results/occlusions.md
       - results/instances.md

@@ -31,6 +31,7 @@ from learnseg.datasets import (
     make_shapes,
     make_walkers,
 )
+from learnseg.edges.shipped import edge_plane
 from learnseg.instances.fragments import find_fragments
 from learnseg.objcut import PictorialStructure
 from learnseg.objcut.video_figures import figures_from_videos
@@ -194,6 +195,41 @@ def nicrf():
         "Unary": 1 / (1 + np.exp(-found.unary)),
         "Marginals": found.marginals,
         "Mask": draw_overlay(image, found.mask),
+    }
+
+
+CUP = 170, 15, 412, 310
+
+
+def cut_out(image, mask):
+    return np.where(mask[..., None], image, np.uint8([150, 200, 230]))
+
+
+@picture
+def any_object():
+    image, model = data.coffee(), ls.load("object")
+    roi, parts = model.unaries_.crop_grid.roi(CUP), model.unaries_
+    crop = roi.crop(image)
+    guess = parts.start.log_odds(crop, edge_plane(parts.detector, crop), roi.inside(image.shape))
+    return {
+        "An image and a window": framed(image, CUP),
+        "The network's guess": 1 / (1 + np.exp(-guess)),
+        "object": cut_out(image, model.segment(image, CUP)),
+    }
+
+
+@picture
+def corrections():
+    image, model = data.coffee(), ls.load("object")
+    marks = np.zeros(image.shape[:2], np.uint8)
+    marks[240:285, 212:218], marks[262:305, 358:364] = 1, 2
+    drawn = image.copy()
+    drawn[marks == 1], drawn[marks == 2] = (0, 255, 0), (0, 114, 255)
+    corrected = ls.segment_from_seeds(image, marks, start=model, window=CUP)
+    return {
+        "object": cut_out(image, model.segment(image, CUP)),
+        "Strokes: green object, blue background": drawn,
+        "Corrected": cut_out(image, corrected),
     }
 
 

@@ -115,6 +115,7 @@ _BUILT_IN = (
     Method("canny", "boundaries", "Canny's detector", fitted="learnseg:Canny"),
     Method("sobel", "boundaries", "Sobel's gradient magnitude", fitted="learnseg:Sobel"),
     Method("object", "objects", "An object of any class, in a window", shipped=True),
+    Method("object-deep", "objects", "`object` on a pretrained network", shipped=True),
     Method("pedestrian", "objects", "People in windows: NICRF trained on Penn-Fudan", shipped=True),
     Method("car", "objects", "Cars in windows: NICRF trained on Graz-02", shipped=True),
     Method("horse", "objects", "Horses, with no window: ObjCut trained on Weizmann", shipped=True),

@@ -30,7 +30,11 @@ def mean_iou(run, train, test, backbone, crops):
     if train.windows is None:
         kind, quick, sizes = ls.ObjCut, QUICK_OBJCUT, {"n_copies": crops}
     else:
-        kind, quick, sizes = ls.NICRF, QUICK_NICRF, {"n_samples": crops, "finder": False}
+        kind, quick, sizes = (
+            ls.NICRF,
+            QUICK_NICRF,
+            {"n_samples": crops, "finder": False, "start": None},
+        )
     if run.quick:
         sizes = quick | dict.fromkeys(sizes, QUICK_CROPS)
     model = kind(backbone=backbone, n_jobs=run.jobs, **sizes)

@@ -1,10 +1,13 @@
 """Set NICRF against the published method, GrabCut and the mean mask, for accuracy and speed."""
 
+import time
+from copy import copy
+
 import cv2
 import numpy as np
 
 import learnseg as ls
-from experiments.measuring import ratio
+from experiments.measuring import ratio, timed
 from experiments.nicrf.train import DATASETS, fit
 from experiments.running import main
 
@@ -27,20 +30,27 @@ def shrunk(item, mask, height=60):
     return (image, np.multiply(window, np.tile(size / mask.shape[::-1], 2))), share > 0.5
 
 
-def scores(run):
-    rows, speeds = {}, {}
+def scores(run, reuse):
+    rows, speeds, without_pairs = {}, {}, {}
     for name, dataset in DATASETS.items():
         fitted = methods(run, name)
+        alone = copy(fitted[name]).set_params(n_iterations=0)  # Its pairs then have no say.
         for windows in "tight", "loose":
             data = run.data(dataset, "test", quick=1, windows=windows)
-            report = ls.compare_methods(fitted, data, n_jobs=run.jobs, allow_seen=run.quick)
+            slowest = run.method_record(f"nicrf/{dataset}-{windows}", "grabcut")
+            compared = fitted | ({"grabcut": slowest} if reuse else {})
+            report = ls.compare_methods(compared, data, n_jobs=run.jobs, allow_seen=run.quick)
             run.record_comparison(f"nicrf/{dataset}-{windows}", report)
             for scored in report.runs:
                 row = rows.setdefault("NICRF()" if scored.name == name else scored.name, {})
                 row[f"{dataset.title()}, {windows}"] = scored.scores["iou"]
-        # Of the loose windows, where the local search has the most to do.
-        seconds = {scored.name: np.median(scored.seconds) for scored in report.runs}
-        for method in name, "nicrf-paper", "grabcut":
+            score = alone.score(data.inputs, data.labels, allow_seen=run.quick)
+            without_pairs[f"{dataset.title()}, {windows}"] = score
+        # In loose windows, where the local search has the most to do.
+        some, seconds = list(data.inputs[::6]), {}
+        for method in "grabcut", name, "nicrf-paper":
+            model = copy(fitted[method]).set_params(n_jobs=1)
+            seconds[method] = timed(model.predict, some, clock=time.process_time)[1] / len(some)
             speeds[f"{dataset}: {method}"] = {
                 "One thread, ms": 1000 * seconds[method],
                 "Times as fast as GrabCut": ratio(seconds["grabcut"], seconds[method]),
@@ -50,21 +60,9 @@ def scores(run):
             inputs, masks = zip(*map(shrunk, data.inputs, data.labels), strict=True)
             for row, model in zip(rows.values(), fitted.values(), strict=True):
                 row["People 60 px tall"] = model.score(inputs, masks, allow_seen=run.quick)
-    run.record("nicrf/scores", rows)
+    run.record("nicrf/scores", rows | {"NICRF(), classifier alone": without_pairs})
     run.record("nicrf/speed", speeds)
 
 
-def classifier(run):
-    """The shipped models with no belief propagation, which leaves their pairs no say."""
-    row = {}
-    for name, dataset in DATASETS.items():
-        model = run.load(name).set_params(n_iterations=0)
-        for windows in "tight", "loose":
-            data = run.data(dataset, "test", quick=1, windows=windows)
-            score = model.score(data.inputs, data.labels, allow_seen=run.quick)
-            row[f"{dataset.title()}, {windows}"] = score
-    run.record("nicrf/scores.without-crf", {"NICRF(), classifier alone": row})
-
-
 if __name__ == "__main__":
-    main(__doc__, {"scores": scores, "classifier": classifier})
+    main(__doc__, {"scores": scores}, reuse="take GrabCut's scores from the output's records")

@@ -24,7 +24,7 @@ def in_windows(data, error=0):
 
 def few_masks(run):
     run.one_thread()
-    test = run.data("horses", "test", quick=1)
+    test = run.data("horses", "test", count=63, quick=1)
     tests = {"IoU, tight": in_windows(test), "IoU, loose": in_windows(test, 1)}
 
     def scores(model):

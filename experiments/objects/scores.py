@@ -13,12 +13,9 @@ from learnseg.metrics.masks import mask_iou
 SAM = "facebook/sam2.1-hiera-tiny"
 
 
-def cases(run, step=1):
+def cases(run):
     """Each test image, its tight and its loose window, and its mask."""
-    tight, loose = (
-        run.data("ecssd", "test", quick=1, windows=kind).subset(slice(None, None, step))
-        for kind in ("tight", "loose")
-    )
+    tight, loose = (run.data("ecssd", "test", quick=1, windows=kind) for kind in ("tight", "loose"))
     return list(zip(tight.images, tight.windows, loose.windows, tight.labels, strict=True))
 
 
@@ -47,17 +44,23 @@ def warmed(model, examples):
     return partial(each_window, model)
 
 
+def beside(name, ours, peer, theirs, step):
+    """The rows of a model, and of a slower peer that had only every `step`-th image."""
+    rows = {name: summary(ours), f"{name}, 1 image in {step}": summary(ours[::step])}
+    rows[f"{peer}, 1 image in {step}"] = summary(theirs)
+    speed = ratio(theirs[:, 2].mean(), ours[::step, 2].mean())
+    rows[f"{name}, 1 image in {step}"]["Times as fast as the peer"] = speed
+    return rows
+
+
 def plain(run):
     run.one_thread()
     examples, model = cases(run), run.load("object")
-    models = {"object": model, "object, classifier alone": copy(model).set_params(n_iterations=0)}
-    models["grabcut"] = run.load("grabcut")
-    rows = {name: summary(measured(warmed(m, examples), examples)) for name, m in models.items()}
-    for row in rows.values():
-        row["Times as fast as GrabCut"] = ratio(
-            *(r["One thread, ms"] for r in (rows["grabcut"], row))
-        )
-    run.record("objects/ecssd", rows)
+    ours = measured(warmed(model, examples), examples)
+    theirs = measured(warmed(run.load("grabcut"), examples), examples[::3])
+    alone = measured(warmed(copy(model).set_params(n_iterations=0), examples), examples)
+    rows = beside("object", ours, "GrabCut", theirs, 3)
+    run.record("objects/ecssd", rows | {"object, classifier alone": summary(alone)})
 
 
 def open_sam():
@@ -87,12 +90,9 @@ def deep(run):
     run.need("deep")
     run.one_thread()
     examples = cases(run)
+    theirs = measured(open_sam(), examples[::12])
     ours = measured(warmed(run.load("object-deep"), examples), examples)
-    rows = {"object-deep †": summary(ours), "object-deep †, every sixth image": summary(ours[::6])}
-    rows["SAM 2.1 †, every sixth image"] = sam = summary(measured(open_sam(), examples[::6]))
-    for row in rows.values():
-        row["Times as fast as SAM"] = ratio(sam["One thread, ms"], row["One thread, ms"])
-    run.record("objects/deep", rows)
+    run.record("objects/deep", beside("object-deep †", ours, "SAM 2.1 †", theirs, 12))
 
 
 if __name__ == "__main__":

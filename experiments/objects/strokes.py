@@ -65,7 +65,7 @@ def with_colours(model, image, window):
 
 def strokes(run):
     run.one_thread()
-    data, model, rows = run.data("ecssd", "test", count=58, windows="loose"), run.load("object"), {}
+    data, model, rows = run.data("ecssd", "test", count=29, windows="loose"), run.load("object"), {}
     methods = {
         "Starting from object": with_model,
         "The same with grow=False": lambda *case: with_model(*case, grow=False),

@@ -28,7 +28,7 @@ MODELS = {
     "object": ({"n_samples": 1950}, 60),
     "object-deep": (
         {"n_samples": 700, "n_rounds": 600, "backbone": Backbone(DINO, (6, 9, 12))},
-        60,
+        25,
     ),
 }
 

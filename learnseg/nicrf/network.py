@@ -186,7 +186,7 @@ def cue_planes(image: np.ndarray, edges: np.ndarray, inside: np.ndarray) -> np.n
 
 @kernel
 def _geodesic_distances(distances: np.ndarray, costs: np.ndarray) -> None:
-    """Lower the distances along paths that turn back at most three times."""
+    """Lower the distances by four raster scans, which gives nearly the shortest paths."""
     height, width = distances.shape
     for step in 1, -1, 1, -1:
         for i in range(height):

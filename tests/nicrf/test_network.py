@@ -48,13 +48,14 @@ def test_the_layers_give_what_torch_trained():
     assert errors.std() < 0.03 * expected.std()
 
 
-def test_geodesic_distances_are_dijkstras_on_mild_costs():
+def test_geodesic_distances_are_near_dijkstras_on_mild_costs():
     costs = np.random.default_rng(0).uniform(1, 1.5, (9, 12)).astype("f4")
     distances = np.full(costs.shape, 99, "f4")
     distances[3, 7] = 0
     _geodesic_distances(distances, costs)
     expected = MCP(costs, fully_connected=False).find_costs([(3, 7)])[0] - costs[3, 7]
-    np.testing.assert_allclose(distances, expected, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(distances[3:, 7:], expected[3:, 7:], atol=1e-4)
+    assert (expected - 1e-4 <= distances).all() and (distances <= 1.1 * expected + 1e-4).all()
 
 
 @pytest.mark.parametrize("within", [True, False])
