@@ -27,6 +27,7 @@ SHIPPED = ROOT / "learnseg" / "shipped"
 NEEDS = {
     "deep": ("transformers", 'the extra "deep": pip install -e ".[deep]"'),
     "napari": ("napari", 'the extra "napari", and a screen: pip install -e ".[napari]"'),
+    "matting": ("pymatting", 'the extra "matting": pip install -e ".[matting]"'),
     "socp": ("clarabel", 'the extra "socp": pip install -e ".[socp]"'),
     "experiments": ("psutil", 'the extra "experiments": pip install -e ".[experiments]"'),
     "pyEdgeEval": ("pyEdgeEval", "pyEdgeEval: pip install pyEdgeEval"),
@@ -162,7 +163,7 @@ def cropped(data):
 
     places = [square(label) for label in data.labels]
     names = "images", "labels", "ignore", "segmentations", "clips", "masks", "disparities"
-    names += ("instances",)
+    names += ("instances", "clip_masks")
     columns = {name: getattr(data, name) for name in names if getattr(data, name) is not None}
     return replace(data, **{name: list(map(cut, c, places)) for name, c in columns.items()})
 

@@ -37,6 +37,7 @@ from .nicrf import NICRF as NICRF
 from .objcut import ObjCut as ObjCut
 from .occlusion import OcclusionDetector as OcclusionDetector
 from .occlusion import discover_objects as discover_objects
+from .occlusion import track_objects as track_objects
 from .segmenters import GrabCut as GrabCut
 from .segmenters import MeanMask as MeanMask
 from .segmenters import segment_from_seeds as segment_from_seeds

@@ -138,6 +138,7 @@ _BUILT_IN = (
         "occlusions",
         "Stein and Hebert's detector as published",
         "learnseg:OcclusionDetector.paper",
+        shipped=True,
     ),
     Method("classes", "classes", "From a few masks or strokes", "learnseg:SemanticSegmenter"),
     Method("instances", "instances", "From ids or drawn membranes", "learnseg:InstanceSegmenter"),

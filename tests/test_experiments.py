@@ -150,9 +150,7 @@ def test_a_child_reports_its_processor_time_or_its_error(tmp_path):
     [
         "objcut.ablations terms",
         "objcut.matching truncated",
-        "occlusions.boundaries scores",
-        "occlusions.paper_cues cues",
-        "occlusions.objects proposals",
+        "occlusions.objects video",
         "speed.boosting haar",
     ],
 )

@@ -1,4 +1,4 @@
-"""Measure the default occlusion detector: its boundaries, its front side, or its cost."""
+"""Measure the shipped occlusion detectors: their boundaries, their front sides, or their cost."""
 
 import time
 from functools import partial
@@ -8,19 +8,27 @@ import numpy as np
 
 import learnseg as ls
 from experiments.measuring import median_seconds, peak_gigabytes, ratio
+from experiments.occlusions.train import DETECTORS, SETS
 from experiments.running import main
 from learnseg.features.filters import derivatives
 from learnseg.io.clips import Clip
 
 
 def scores(run):
-    model = run.load("occlusions").set_params(n_jobs=1)  # The comparison shares out the clips.
+    # The comparison shares out the clips.
+    names = "occlusions", "occlusions-paper", "edges-fast"
+    model, paper, edges = (run.load(name).set_params(n_jobs=1) for name in names)
 
     def two_frames(clip):
         return model.detect(clip.frames[clip.reference : clip.reference + 2], 0)
 
-    methods = {"occlusions": model, "occlusions, two frames": two_frames}
-    for name in "middlebury", "davis":
+    methods = {
+        "occlusions": model,
+        "occlusions, two frames": two_frames,
+        "occlusions-paper": paper,
+        "edges-fast": edges,
+    }
+    for name in SETS:
         report = ls.compare_methods(
             methods, run.data(name, "test", quick=1), n_jobs=run.jobs, allow_seen=run.quick
         )
@@ -50,17 +58,20 @@ def front_is_right(fronts, data):
 
 
 def front(run):
-    model, data = run.load("occlusions"), run.data("middlebury", "test", quick=1)
+    models, data = map(run.load, DETECTORS[::-1]), run.data("middlebury", "test", quick=1)
     changes = {
         "As filmed": lambda clip: clip,
         "Reversed": reversed_in_time,
         "Panned right": partial(panned, rows=2, columns=7),
         "Panned left": partial(panned, rows=-2, columns=-7),
     }
-    rows = {}
-    for name, change in changes.items():
-        right = front_is_right((model.analyze(change(clip)).front for clip in data.clips), data)
-        rows[name] = {"Right": np.concatenate(right).mean(), "Worst clip": min(map(np.mean, right))}
+    rows = {name: {} for name in changes}
+    for title, model in zip(DETECTORS[::-1], models, strict=True):
+        for name, change in changes.items():
+            fronts = (model.analyze(change(clip)).front for clip in data.clips)
+            right = front_is_right(fronts, data)
+            rows[name][f"{title}, all"] = np.concatenate(right).mean()
+            rows[name][f"{title}, worst clip"] = min(map(np.mean, right))
     run.record("occlusions/front", rows)
 
 
@@ -74,16 +85,19 @@ def dis_flow(frames, full_resolution=True):
 
 def speed(run):
     run.one_thread()
-    model, frames = run.load("occlusions"), list(run.data("davis", "val", quick=1).clips[0].frames)
-    small = [cv2.resize(frame, (533, 300), interpolation=cv2.INTER_AREA) for frame in frames]
+    model, clips = run.load("occlusions"), run.data("davis", "val", quick=1).clips
+    frames, fast = list(clips[0].frames), list(clips[min(1, len(clips) - 1)].frames)
+    still = list(run.data("middlebury", "val", quick=1).clips[0].frames)
     calls = {
         "One DIS flow, medium, full resolution": dis_flow(frames[3:5]),
         "One DIS flow, medium, half resolution": dis_flow(frames[3:5], full_resolution=False),
         "occlusions, seven frames": partial(model.analyze, frames),
+        "occlusions, seven frames of fast motion": partial(model.analyze, fast),
         "occlusions, two frames": partial(model.analyze, frames[3:5]),
-        "occlusions, seven frames of 533×300, swept": partial(model.analyze, small),
+        "occlusions, seven frames of 417×370, swept": partial(model.analyze, still),
+        "occlusions-paper, seven frames": partial(run.load("occlusions-paper").analyze, frames),
     }
-    seconds = median_seconds(calls, 1 if run.quick else 7, time.process_time)
+    seconds = median_seconds(calls, 1 if run.quick else 5, time.process_time)
     unit = next(iter(seconds.values()))
     rows = {name: {"CPU seconds": s, "Flows": ratio(s, unit)} for name, s in seconds.items()}
     rows["occlusions, seven frames"]["Peak GB"] = peak_gigabytes()

@@ -1,29 +1,26 @@
-"""Stein and Hebert's claims: each cue alone and both, the front side, and the cost."""
+"""Stein and Hebert's comparison of cues: each alone and both, on training and on test clips."""
 
-import time
-from functools import partial
+from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
-from experiments.measuring import peak_gigabytes, ratio, timed
-from experiments.occlusions.boundaries import dis_flow, front_is_right, panned, reversed_in_time
+from experiments.occlusions.train import SETS
 from experiments.running import main
-from learnseg.compare.plots import Trace, colour, plot_traces
+from learnseg.compare.plots import colour
 from learnseg.features import suppress
 from learnseg.metrics import evaluate_boundaries
-from learnseg.occlusion import OcclusionDetector
 from learnseg.occlusion.local import LocalModel, measure_edges, on_boundary
 
-SETS = {"middlebury": "Middlebury", "davis": "DAVIS"}
+# The paper's two cues, which are the first columns of their tables, and then all of ours.
+TWO_CUES = {"Edge strength": "appearance", "Motion score": "motion", "Both": "both"}
+ALL_CUES = {"20 of appearance": "appearance", "43 of motion": "motion", "All 63": "both"}
 
 
-def measured(run, split):
-    """Each set's data and the cues on its edges, which all three classifiers share."""
-    sets = {name: run.data(name, split, quick=1) for name in SETS}
-    return {name: (data, list(map(measure_edges, data.clips))) for name, data in sets.items()}
+def two_cues(edges):
+    return replace(edges, appearance=edges.appearance[:, :1], motion=edges.motion[:, :1])
 
 
 def single_cues(data, edges):
@@ -40,74 +37,53 @@ def plot_distributions(cues):
         for axes, (title, cue) in zip(row, values.items(), strict=True):
             bins = np.linspace(0, np.quantile(cue, 0.9995), 50)
             for n, (label, kept) in enumerate([("Other edges", ~truth), ("Boundaries", truth)]):
-                axes.hist(cue[kept], bins, density=True, alpha=0.6, color=colour(n), label=label)
-            axes.set(xlabel=title, ylabel="Density", title=SETS[name])
+                heights = np.histogram(cue[kept], bins, density=True)[0]
+                axes.stairs(heights, bins, fill=True, alpha=0.6, color=colour(n), label=label)
+            axes.set(xlabel=title, ylabel="Density", title=name)
     figure.axes[0].legend()
-    figure.tight_layout()
     return figure
 
 
-def distributions(run):
-    test = measured(run, "test")
-    singles, rows = {name: single_cues(*test[name]) for name in SETS}, {}
-    for name, (truth, values) in singles.items():
-        rows[SETS[name]] = {title: roc_auc_score(truth, cue) for title, cue in values.items()}
-    run.record("occlusions/paper-single-cues", rows)
-    run.plot("occlusions-distributions", plot_distributions(singles))
+def compare(splits, run):
+    """Yield each set of cues with its scores by split, from a model of the training split."""
+    for sets, keep in (TWO_CUES, two_cues), (ALL_CUES, lambda edges: edges):
+        for name, kind in sets.items():
+            data, measured = splits["training"]
+            examples = zip(map(keep, measured), data.labels, repeat(None))
+            model = LocalModel.fit_measured(examples, kind, 3 if run.quick else 100, 0, run.jobs)
+            scores = {}
+            for split, (data, measured) in splits.items():
+                maps = [suppress(model.predict_measured(keep(one))[0], fade=2) for one in measured]
+                scores[split] = evaluate_boundaries(
+                    maps, data.labels, protocol=data.protocol, n_jobs=run.jobs
+                )
+            yield name, scores
 
 
 def cues(run):
-    train, test = measured(run, "train"), measured(run, "test")
-    examples = [
-        example
-        for data, edges in train.values()
-        for example in zip(edges, data.labels, repeat(None))
-    ]
-    rows, traces = {}, {name: [] for name in SETS}
-    for number, kind in enumerate(["appearance", "motion", "both"]):
-        model, title = LocalModel.fit_measured(examples, kind, n_jobs=run.jobs), kind.capitalize()
-        row = rows[title] = {}
-        for name in SETS:
-            for note, (data, edges) in (", training", train[name]), ("", test[name]):
-                maps = [suppress(model.predict_measured(one)[0], fade=2) for one in edges]
-                scores = evaluate_boundaries(
-                    maps, data.labels, protocol=data.protocol, n_jobs=run.jobs
-                )
-                row[f"{SETS[name]} ODS{note}"] = scores.ods
-            row[f"{SETS[name]} AP"] = scores.ap
-            point, shown = (scores.ods_recall, scores.ods_precision), scores.recall > 0.01
-            curve = scores.recall[shown], scores.precision[shown]
-            traces[name].append(Trace(title, number, scores.ods, point, curve))
-    run.record("occlusions/paper-cues", rows)
-    for name in SETS:
-        run.plot(f"occlusions-{name}", plot_traces(traces[name], "ODS").figure)
-
-    data, rows = test["middlebury"][0], {}
-    changes = {
-        "As filmed": lambda clip: clip,
-        "Reversed": reversed_in_time,
-        "With a pan": partial(panned, rows=3, columns=3),
+    rows, curves, singles = {name: {} for name in TWO_CUES | ALL_CUES}, {}, {}
+    for name, title in SETS.items():
+        splits = {}
+        for label, split in ("training", "train"), ("test", "test"):
+            data = run.data(name, split, quick=1)
+            splits[label] = data, [measure_edges(clip, n_jobs=run.jobs) for clip in data.clips]
+        singles[title] = single_cues(*splits["test"])
+        for kind, scores in compare(splits, run):
+            rows[kind] |= {f"{title} ODS, {split}": one.ods for split, one in scores.items()}
+            rows[kind][f"{title} AP, test"] = scores["test"].ap
+            for split, one in scores.items():
+                points = np.round([one.recall, one.precision], 4)[:, one.recall > 0.01]
+                curves.setdefault(f"{title}, {split}", {})[kind] = points.tolist()
+    areas = {
+        title: {cue: roc_auc_score(truth, found) for cue, found in values.items()}
+        for title, (truth, values) in singles.items()
     }
-    for name, change in changes.items():
-        fronts = (model.predict_measured(measure_edges(change(clip)))[1] for clip in data.clips)
-        rows[name] = {"Front right": np.concatenate(front_is_right(fronts, data)).mean()}
-    run.record("occlusions/paper-front", rows)
-
-
-def speed(run):
-    """Processor time, of the same clips in turn."""
-    run.one_thread()
-    data, seconds = run.data("davis", "val", quick=1), []
-    detector = OcclusionDetector.paper(n_jobs=1).fit(data.clips[:1], data.labels[:1])
-    for clip in data.clips:
-        frames = list(clip.frames)
-        calls = dis_flow(frames[:2]), partial(detector.analyze, frames, clip.reference)
-        seconds.append([timed(call, clock=time.process_time)[1] for call in calls])
-    flow, paper = np.median(seconds, axis=0).tolist()
-    cost = {"Seconds": paper, "Times DIS": ratio(paper, flow), "Peak GB": peak_gigabytes()}
-    rows = {"DIS, medium, full resolution": {"Seconds": flow}, "OcclusionDetector.paper()": cost}
-    run.record("occlusions/paper-speed", rows)
+    figure = plot_distributions(singles)
+    figure.tight_layout()
+    run.plot("occlusions-distributions", figure)
+    run.record("occlusions/paper-single-cues", areas)
+    run.record("occlusions/paper-cues", rows, curves=curves)
 
 
 if __name__ == "__main__":
-    main(__doc__, {"distributions": distributions, "cues": cues, "speed": speed})
+    main(__doc__, cues)

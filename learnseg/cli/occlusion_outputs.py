@@ -2,19 +2,26 @@
 
 import io
 import re
+from collections.abc import Iterable
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image, ImageColor
 
-from learnseg.features.intensity import fit_window, to_uint8
-from learnseg.grouping.proposals import Proposal
+from learnseg.features.intensity import to_uint8
+from learnseg.grouping.proposals import Candidates
 from learnseg.io import atomic_write
+from learnseg.io.decoding import is_tiff
 from learnseg.io.folders import stem_key
+from learnseg.io.forms import ResultTiff, read_form
 from learnseg.io.frames import Frames
 from learnseg.io.outputs import Claim, OutputFolder, content_digest
 from learnseg.occlusion import OcclusionAnalysis
-from learnseg.occlusion.discovery import objects_from
+from learnseg.occlusion.clips import shared_window
 
 _LINE, _ARROW, _HALO = (255, 235, 0), (255, 30, 30), (255, 255, 255)
 # A line fades in between these probabilities.
@@ -23,43 +30,94 @@ _LEAST_CONFIDENCE = 0.1
 # Sizes are in pixels at this diagonal, and grow with the frame.
 _DIAGONAL = 1000
 _ARROW_LENGTH, _ARROW_GAP = 20, 28
-_MOST_SHARED, _LEAST_OF_BEST = 0.2, 0.5
 # The first object is not white: `read_labels` takes a grey palette for shades, not numbers.
-_PALETTE = (
-    *("black", "red", "white", "lime", "dodgerblue", "yellow"),
+_COLOURS = (
+    *("red", "white", "lime", "dodgerblue", "yellow"),
     *("magenta", "cyan", "orange", "pink", "olive"),
 )
-_FOLDERS = ("", "overlays/", "objects/")
+_PALETTE = np.array([(0, 0, 0), *islice(cycle(map(ImageColor.getrgb, _COLOURS)), 254)], np.uint8)
+_MAPS, _OVERLAYS, _OBJECTS = "", "overlays/", "objects/"
+
+
+class FrameResult(NamedTuple):
+    """A frame's map and its PNGs by folder. `seen` says if the model was trained on it."""
+
+    number: int
+    moving: bool
+    boundaries: np.ndarray
+    pictures: dict[str, bytes]
+    seen: bool
+    candidates: Candidates | None
 
 
 class OcclusionFiles:
-    """A clip's files. All are made from the whole clip, so none outlasts a change to it."""
+    """A clip's files. All are made from the whole clip, so none outlasts a change to it.
+
+    A whole TIFF stack gives a stack of maps and one of objects. All else is a PNG a frame.
+    """
 
     def __init__(
         self, frames: Frames, output: OutputFolder, only: int | None, objects: bool
     ) -> None:
         self.frames, self.output = frames, output
-        self._folders = _FOLDERS if objects else _FOLDERS[:2]
-        if frames.path.resolve() in [(output.path / folder).resolve() for folder in self._folders]:
+        folders = [_MAPS, _OVERLAYS, *[_OBJECTS] * objects]
+        if frames.path.resolve() in [(output.path / folder).resolve() for folder in folders]:
             raise ValueError(f"{frames.path} holds the input frames; choose another folder")
+        stacked = only is None and not frames.files and is_tiff(frames.path)
+        self._folders = [_OVERLAYS] if stacked else folders
+        self._stacks = {f: f"{f}{frames.path.stem}.tif" for f in folders if f not in self._folders}
         # A folder's frames are named after themselves, and the folder may be renamed.
         item = stem_key(frames.files[0] if frames.files else frames.path)
         files = self.names(only) if only is not None else self._all_names()
+        files += self._stacks.values()
         self._claim = Claim(item, lambda: [content_digest(*frames.files or [frames.path])], files)
         output.check([self._claim])
 
     def names(self, number: int) -> list[str]:
-        """A frame's map, overlay and perhaps objects."""
+        """A frame's PNGs."""
         files = self.frames.files
         stem = files[number].stem if files else f"{self.frames.path.stem}_{number:06}"
         return [f"{folder}{stem}.png" for folder in self._folders]
 
-    def write(self, number: int, encoded: list[bytes], seen: bool) -> None:
-        """Save a frame's files. With the first, the clip's outdated ones all go."""
-        with self.output.writing(self._claim, seen=lambda _: [0] * seen) as drafts:
-            for name, content in zip(self.names(number), encoded, strict=True):
-                with atomic_write(drafts / name) as stream:
-                    stream.write(content)
+    def encode(self, image: np.ndarray, found: OcclusionAnalysis) -> dict[str, bytes]:
+        """The PNGs that depend on this frame alone."""
+        pictures = {_OVERLAYS: draw_occlusions(image, found.boundaries, found.front)}
+        if _MAPS in self._folders:
+            pictures[_MAPS] = np.rint(found.boundaries * np.float32(255)).astype(np.uint8)
+        return {folder: _png(Image.fromarray(pixels)) for folder, pixels in pictures.items()}
+
+    def write(self, results: Iterable[tuple[FrameResult, np.ndarray | None]]) -> None:
+        """Save each frame with its objects. With the first files, the outdated ones all go."""
+        if self._stacks:
+            return self._write_stacks(results)
+        for result, numbers in results:
+            objects = {} if numbers is None else {_OBJECTS: _png(_object_picture(numbers))}
+            seen = partial(_slices_seen, [result.seen])
+            with self.output.writing(self._claim, seen=seen) as drafts:
+                self._write_pngs(drafts, result.number, result.pictures | objects)
+        return None
+
+    def _write_stacks(self, results: Iterable[tuple[FrameResult, np.ndarray | None]]) -> None:
+        form = read_form(self.frames.path)
+        seen: list[bool] = []
+        with self.output.writing(self._claim, seen=partial(_slices_seen, seen)) as drafts:
+            stacks = {
+                folder: ResultTiff(drafts / name, form, rounded=True)
+                for folder, name in self._stacks.items()
+            }
+            for result, numbers in results:
+                self._write_pngs(drafts, result.number, result.pictures)
+                stacks[_MAPS].add(result.boundaries, None)
+                if numbers is not None:
+                    stacks[_OBJECTS].add(numbers, None)
+                seen.append(result.seen)
+            for stack in stacks.values():
+                stack.save()
+
+    def _write_pngs(self, drafts: Path, number: int, pictures: dict[str, bytes]) -> None:
+        for folder, name in zip(self._folders, self.names(number), strict=True):
+            with atomic_write(drafts / name) as stream:
+                stream.write(pictures[folder])
 
     def _all_names(self) -> list[str]:
         numbers = set(range(len(self.frames.files) or 1))
@@ -71,27 +129,20 @@ class OcclusionFiles:
         return [name for number in sorted(numbers) for name in self.names(number)]
 
 
-def encode_png(picture: Image.Image) -> bytes:
+def _slices_seen(seen: list[bool], name: str) -> list[int]:
+    return np.flatnonzero(seen).tolist()
+
+
+def _png(picture: Image.Image) -> bytes:
     """A PNG, lightly compressed for speed."""
     stream = io.BytesIO()
     picture.save(stream, "PNG", compress_level=3)
     return stream.getvalue()
 
 
-def picture_frame(image: np.ndarray, found: OcclusionAnalysis, objects: bool) -> list[Image.Image]:
-    """The map, the overlay and, if asked, a palette image with the k-th best object at index k."""
-    grey = np.rint(np.clip(found.boundaries, 0, 1) * np.float32(255)).astype(np.uint8)
-    overlay = draw_occlusions(image, found.boundaries, found.front)
-    pictures = [Image.fromarray(grey), Image.fromarray(overlay)]
-    if objects:
-        proposals = objects_from(found, image, max_objects=len(_PALETTE) - 1)
-        pictures.append(_object_map(proposals, grey.shape))
-    return pictures
-
-
 def draw_occlusions(image: np.ndarray, boundaries: np.ndarray, front: np.ndarray) -> np.ndarray:
     """The dimmed frame in RGB, with yellow boundaries and red arrows toward the nearer side."""
-    pixels = to_uint8(image, fit_window([image]))
+    pixels = to_uint8(image, shared_window([image]))
     dimmed = 0.7 * pixels[..., [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]].astype(np.float32)
     scale = max(float(np.hypot(*boundaries.shape)) / _DIAGONAL, 0.5)
     opacity = np.clip((boundaries - _FAINTEST) / (_FULL - _FAINTEST), 0, 1).astype(np.float32)
@@ -122,14 +173,10 @@ def _arrow_feet(boundaries: np.ndarray, front: np.ndarray, gap: int) -> list[tup
     return feet
 
 
-def _object_map(proposals: list[Proposal], shape: tuple[int, ...]) -> Image.Image:
-    """Number the proposals that are neither weak nor another version of a better one."""
-    numbers = np.zeros(shape, np.uint8)
-    for one in proposals:
-        shared = np.count_nonzero(numbers[one.mask])
-        distinct = shared <= _MOST_SHARED * min(one.mask.sum(), np.count_nonzero(numbers))
-        if distinct and one.score >= _LEAST_OF_BEST * proposals[0].score:
-            numbers[one.mask & (numbers == 0)] = numbers.max() + 1
-    picture = Image.fromarray(numbers)
-    picture.putpalette([level for colour in _PALETTE for level in ImageColor.getrgb(colour)])
+def _object_picture(numbers: np.ndarray) -> Image.Image:
+    """A palette image, or 16-bit grey for numbers that no palette holds."""
+    if numbers.max() >= len(_PALETTE):
+        return Image.fromarray(numbers.astype(np.uint16))
+    picture = Image.fromarray(numbers.astype(np.uint8))
+    picture.putpalette(_PALETTE[: max(numbers.max(), len(_COLOURS)) + 1].tobytes())
     return picture

@@ -1,7 +1,8 @@
 """`learnseg occlusions`."""
 
 import logging
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,6 +19,7 @@ Excerpt = tuple[int, list[Any], int]
 
 # These bound memory on a machine with many cores, whose other threads work within a frame.
 _FRAMES_AT_ONCE, _PIXELS_AT_ONCE = 4, 8_400_000
+_MOST_OBJECTS = 10
 
 
 def occlusions(
@@ -34,7 +36,7 @@ def occlusions(
     ] = None,
     model: Annotated[str, model_option("occlusions")] = "occlusions",
     objects: Annotated[
-        bool, typer.Option("--objects", help="Also write masks of the objects in front.")
+        bool, typer.Option("--objects", help="Also follow the objects in front, as masks.")
     ] = False,
     overwrite: Overwrite = False,
     jobs: Jobs = -1,
@@ -43,10 +45,11 @@ def occlusions(
     from learnseg._parallel import thread_map
     from learnseg._progress import track
     from learnseg.cli.batch import recipe_of, say_removed, share_threads
-    from learnseg.cli.occlusion_outputs import OcclusionFiles, encode_png, picture_frame
+    from learnseg.cli.occlusion_outputs import FrameResult, OcclusionFiles
     from learnseg.fingerprints import seen_by
     from learnseg.io import read_frames
     from learnseg.io.outputs import OutputFolder
+    from learnseg.occlusion.discovery import candidates_from
 
     frames = read_frames(video)
     if frames.count_to(2) < 2:
@@ -65,19 +68,24 @@ def occlusions(
     # The detector remarks on every still frame; one line at the end is enough.
     logging.getLogger("learnseg").setLevel(logging.WARNING)
 
-    def work(excerpt: Excerpt) -> tuple[int, bool, list[bytes], bool]:
+    def work(excerpt: Excerpt) -> FrameResult:
         number, window, place = excerpt
-        found = detector.analyze(window, place)
-        pictures = picture_frame(window[place], found, objects)
-        seen = bool(seen_by(detector, [window[place]])[0])
-        return number, found.moving, [encode_png(picture) for picture in pictures], seen
+        image, found = window[place], detector.analyze(window, place)
+        pictures, seen = files.encode(image, found), bool(seen_by(detector, [image])[0])
+        candidates = candidates_from(found, image) if objects else None
+        return FrameResult(number, found.moving, found.boundaries, pictures, seen, candidates)
 
-    results = thread_map(work, _excerpts(frames, only), frame_threads)
-    total = frames.estimate_length() if only is None else 1
-    written = still = 0
-    for number, moving, encoded, seen in track(results, "Finding occlusions", total):
-        files.write(number, encoded, seen)
-        written, still = written + 1, still + (not moving)
+    moving: list[bool] = []
+
+    def results() -> Iterator[FrameResult]:
+        total = frames.estimate_length() if only is None else 1
+        found = thread_map(work, _excerpts(frames, only), frame_threads)
+        for result in track(found, "Finding occlusions", total):
+            moving.append(result.moving)
+            yield result
+
+    files.write(_with_objects(results()) if objects else ((one, None) for one in results()))
+    written, still = len(moving), moving.count(False)
     say_removed(folder)
     if still == written:
         where = f"in {video}" if only is None else f"round frame {only} of {video}"
@@ -88,6 +96,20 @@ def occlusions(
         print(f"Wrote the occlusions of {written} frames to {output}")
     else:
         print(f"Wrote the occlusions of frame {only} to {output / files.names(only)[0]}")
+
+
+def _with_objects(results: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """Pair each frame's result with its objects, which are known a few frames later."""
+    from learnseg.occlusion.tracking import follow
+
+    waiting: deque[Any] = deque()
+
+    def candidates() -> Iterator[Any]:
+        for result in results:
+            waiting.append(result)
+            yield result.candidates
+
+    return ((waiting.popleft(), numbers) for numbers in follow(candidates(), _MOST_OBJECTS))
 
 
 def _frame_number(frames: "Frames", asked: int) -> int:

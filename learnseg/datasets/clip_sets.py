@@ -16,7 +16,7 @@ from learnseg.io.clips import Clip
 
 def load_davis(manifest: Manifest, folder: Path, split: str) -> Dataset:
     rows = [manifest.members[split]] if split in manifest.members else manifest.rows(split)
-    ids, clips, images, masks = [], [], [], []
+    ids, clips, images, masks, clip_masks = [], [], [], [], []
     for row in rows:
         first, reference, last = (int(row[key]) for key in ("first", "reference", "last"))
         stems = [f"{number:05}" for number in range(first, last + 1)]
@@ -24,7 +24,9 @@ def load_davis(manifest: Manifest, folder: Path, split: str) -> Dataset:
         ids.append(f"{row['clip']}_{reference:05}")
         clips.append(Clip(LazySequence(read_image, frames), reference - first))
         images.append(frames[reference - first])
-        masks += files_named(folder / "Annotations/480p" / row["clip"], [f"{reference:05}"])
+        annotations = files_named(folder / "Annotations/480p" / row["clip"], stems)
+        masks.append(annotations[reference - first])
+        clip_masks.append(LazySequence(read_mask, annotations))
     return Dataset(
         name=manifest.name,
         ids=ids,
@@ -33,6 +35,7 @@ def load_davis(manifest: Manifest, folder: Path, split: str) -> Dataset:
         target="lines",
         clips=clips,
         masks=LazySequence(read_mask, masks),
+        clip_masks=clip_masks,
     )
 
 

@@ -18,7 +18,7 @@ Window = tuple[int, int, int, int]
 _TASKS = ("boundaries", "areas", "masks", "classes", "instances", "detections")
 _PER_ITEM = (
     *("images", "labels", "ignore", "segmentations", "instances"),
-    *("windows", "clips", "masks", "disparities", "groups"),
+    *("windows", "clips", "masks", "clip_masks", "disparities", "groups"),
 )
 
 
@@ -59,6 +59,8 @@ class Dataset:
         The frames around each image, if the set is video.
     masks : sequence of bool ndarray, or None
         The moving object in each reference frame (DAVIS).
+    clip_masks : sequence of sequences of bool ndarray, or None
+        The same in every frame of each clip.
     disparities : sequence of ndarray, or None
         Each reference view's disparity with its holes filled; larger is nearer (Middlebury).
     instances : sequence of ndarray, or None
@@ -98,6 +100,7 @@ class Dataset:
     class_names: dict[int, str] = field(default_factory=dict, repr=False)
     window_kind: str = field(default="tight", repr=False)
     groups: Sequence[Any] | None = field(default=None, repr=False)
+    clip_masks: Sequence[Sequence[np.ndarray]] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name, items in self._per_item().items():

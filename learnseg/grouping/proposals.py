@@ -4,8 +4,8 @@ Stein and Hebert, "Detecting & Using Object Boundaries" (project page), propose 
 occlusion boundaries. The steps and constants are our own:
 
 1. Split the image into superpixels.
-2. Make rough sets of them from depth order, enclosure, speed and a region hierarchy. Each of these
-   cues fails somewhere, so all of them contribute.
+2. Make rough sets of them from depth order, enclosure, speed, a figure map and a region hierarchy.
+   Each of these cues fails somewhere, so all of them contribute.
 3. Refine each set by a graph cut with its own colour models.
 4. Score the sets by how well their outlines fit the boundaries, and drop near duplicates.
 """
@@ -25,7 +25,14 @@ from scipy.sparse.linalg import spsolve
 from learnseg.features.filters import blur, derivatives
 from learnseg.features.geometry import mask_box
 from learnseg.grouping.colours import ColourModel
-from learnseg.grouping.inputs import WorkingImage, as_vectors, enlarge_mask, frame_values, shrink
+from learnseg.grouping.inputs import (
+    WorkingImage,
+    as_boundary_map,
+    as_vectors,
+    enlarge_mask,
+    frame_values,
+    shrink,
+)
 from learnseg.grouping.watershed import basins, merge_regions, merge_small_first
 from learnseg.inference import Energy, graph_cut
 from learnseg.inference.energy import pair_slices
@@ -80,6 +87,7 @@ def propose_objects(
     front: ArrayLike | None = None,
     *,
     flow: ArrayLike | None = None,
+    figure: ArrayLike | None = None,
     max_objects: int = 10,
 ) -> list[Proposal]:
     """Return likely objects, best first. They may overlap; a blank map gives none.
@@ -93,6 +101,8 @@ def propose_objects(
         On boundaries, the (row, column) direction toward the figure. Its length is the confidence.
     flow : (H, W, 2) array, optional
         Motion less the camera's. With it, what moves is preferred.
+    figure : (H, W) array, optional
+        How likely each pixel is to belong to an object, in [0, 1].
     max_objects : int, default 10
 
     Returns
@@ -114,23 +124,77 @@ def propose_objects(
     True
     """
     check_max_objects(max_objects)
-    working = WorkingImage.of(image, boundaries, front)
-    flow = None if flow is None else as_vectors(flow, working.full_shape, "flow")
-    if working.peak == 0:
-        return []
-    graph = _Superpixels.of(working)
-    if len(graph.pairs) == 0:
-        return []
-    speeds = None if flow is None else np.hypot(*graph.means(shrink(flow, graph.labels.shape)).T)
-    sets = _candidates(
-        graph, graph.means(working.colours).astype(np.uint8), working.strength, speeds
-    )
-    scores = working.peak * _scores(graph, sets, speeds)
-    proposals = []
-    for index in _distinct(sets, graph.areas, scores, max_objects):
-        mask = enlarge_mask(sets[index][graph.labels], working.full_shape)
-        proposals.append(Proposal(mask, mask_box(mask), float(scores[index])))
+    found, proposals = Candidates.of(image, boundaries, front, flow, figure), []
+    for index in _distinct(found, max_objects):
+        mask = enlarge_mask(found.sets[index][found.graph.labels], found.shape)
+        proposals.append(Proposal(mask, mask_box(mask), float(found.scores[index])))
     return proposals
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """All of a frame's possible objects, as sets of superpixels.
+
+    Attributes
+    ----------
+    shape : (H, W)
+    image : (h, w, 3) uint8 array
+        At the working size.
+    graph : Superpixels
+    colours : (n, 3) uint8 array
+    velocities : (n, 2) array
+        Zero without a flow.
+    sets : (k, n) bool array
+    qualities, scores : (k,) arrays
+        How like an object each set is, and that times its share of what the frame shows.
+    plain_scores : (k,) array
+        The scores without the figure map.
+    """
+
+    shape: tuple[int, ...]
+    image: np.ndarray
+    graph: "Superpixels"
+    colours: np.ndarray
+    velocities: np.ndarray
+    sets: np.ndarray
+    qualities: np.ndarray
+    scores: np.ndarray
+    plain_scores: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        image: ArrayLike,
+        boundaries: ArrayLike,
+        front: ArrayLike | None,
+        flow: ArrayLike | None,
+        figure: ArrayLike | None,
+    ) -> "Candidates":
+        """Take the arguments of `propose_objects`."""
+        working = WorkingImage.of(image, boundaries, front)
+        shape, graph = working.full_shape, Superpixels.of(working)
+        colours, speeds, shares = graph.means(working.colours).astype(np.uint8), None, None
+        velocities = np.zeros((len(colours), 2))
+        if flow is not None:
+            velocities = graph.means(shrink(as_vectors(flow, shape, "flow"), graph.labels.shape))
+            speeds = np.hypot(*velocities.T)
+        if figure is not None:
+            small = shrink(as_boundary_map(figure, shape), graph.labels.shape)
+            shares = graph.means(small[..., None])[:, 0]
+        sets = np.zeros((0, len(colours)), bool)
+        if working.peak > 0 and len(graph.pairs):
+            maps = [one for one in (speeds, shares) if one is not None]
+            sets = _candidates(graph, colours, working.strength, maps)
+        qualities, coverage = _qualities(graph, sets, speeds)
+        scores = plain = working.peak * qualities * coverage
+        if shares is not None:
+            masses = graph.areas * (shares + 1e-4).clip(0, 1)
+            inside = sets @ masses / (sets @ graph.areas)
+            qualities *= np.sqrt(inside)
+            scores = plain * inside * np.sqrt(sets @ masses / masses.sum())
+        return cls(
+            shape, working.colours, graph, colours, velocities, sets, qualities, scores, plain
+        )
 
 
 def check_max_objects(max_objects: int) -> None:
@@ -139,7 +203,7 @@ def check_max_objects(max_objects: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Superpixels:
+class Superpixels:
     """Regions that follow colour edges and boundaries.
 
     Attributes
@@ -165,7 +229,7 @@ class _Superpixels:
     fronts: np.ndarray
 
     @classmethod
-    def of(cls, working: WorkingImage) -> "_Superpixels":
+    def of(cls, working: WorkingImage) -> "Superpixels":
         planes = np.moveaxis(working.colours, 2, 0)
         slope = np.sqrt(sum(np.square(derivatives(plane, 0.8)).sum(axis=0) for plane in planes))
         slope /= 2 * slope.mean() + 1
@@ -200,6 +264,15 @@ class _Superpixels:
         upper = sparse.csr_array((weights, tuple(self.pairs.T)), shape=(len(self.areas),) * 2)
         return upper + upper.T
 
+    def cut(self, odds: np.ndarray) -> np.ndarray:
+        """Return the best set, given each region's log odds a pixel. Its outline follows edges."""
+        gain = self.areas * odds + _FRONT * self.frontness
+        if len(self.pairs) == 0:
+            return gain > 0
+        weights = self.lengths * (0.2 + np.exp(-self.contrasts)) * np.exp(-3 * self.strengths)
+        energy = Energy.graph(np.c_[gain, 0 * gain], self.pairs, potts=_SMOOTHNESS * weights)
+        return graph_cut(energy).labels == 1
+
     @cached_property
     def centres(self) -> np.ndarray:
         """Each region's mean (row, column), in diagonals of the image."""
@@ -222,10 +295,10 @@ def _superpixel_labels(relief: np.ndarray) -> np.ndarray:
 
 
 def _candidates(
-    graph: _Superpixels, colours: np.ndarray, strength: np.ndarray, speeds: np.ndarray | None
+    graph: Superpixels, colours: np.ndarray, strength: np.ndarray, maps: list[np.ndarray]
 ) -> np.ndarray:
-    """Return distinct sets as a (k, n) bool array, from the regions' mean colours and speeds."""
-    fields = [_depth_order(graph), _enclosure(graph), *([] if speeds is None else [speeds])]
+    """Return distinct sets as a (k, n) bool array, from the regions' mean colours and `maps`."""
+    fields = [_depth_order(graph), _enclosure(graph), *maps]
     fields = [field / top for field in fields if (top := _peak(graph, field)) > 0]
     fields += [np.mean(fields, axis=0)] if len(fields) > 1 else []
     rough = [field > level for field in fields for level in _LEVELS]
@@ -239,11 +312,11 @@ def _candidates(
     return np.array(list(found.values()), np.bool_).reshape(-1, len(graph.areas))
 
 
-def _peak(graph: _Superpixels, field: np.ndarray) -> float:
+def _peak(graph: Superpixels, field: np.ndarray) -> float:
     return float(np.quantile(field, 0.995, weights=graph.areas, method="inverted_cdf"))
 
 
-def _depth_order(graph: _Superpixels) -> np.ndarray:
+def _depth_order(graph: Superpixels) -> np.ndarray:
     """Return how far in front each region is, by integrating the steps from back to front.
 
     The steps are fitted by least squares, so a gap in an outline does little harm.
@@ -253,7 +326,7 @@ def _depth_order(graph: _Superpixels) -> np.ndarray:
     return spsolve((csgraph.laplacian(graph.matrix(leaks)) + grounding).tocsc(), graph.frontness)
 
 
-def _enclosure(graph: _Superpixels) -> np.ndarray:
+def _enclosure(graph: Superpixels) -> np.ndarray:
     """Return how much boundary a path to each region crosses: the median over the image's edge."""
     rim = np.flatnonzero(graph.frame_lengths)
     starts = rim[:: max(1, len(rim) // 16)]
@@ -261,7 +334,7 @@ def _enclosure(graph: _Superpixels) -> np.ndarray:
     return np.median(crossed, axis=0)
 
 
-def _closed_regions(graph: _Superpixels, strength: np.ndarray) -> list[np.ndarray]:
+def _closed_regions(graph: Superpixels, strength: np.ndarray) -> list[np.ndarray]:
     """The regions that the last merges of a hierarchy join."""
     count = len(graph.areas)
     tree = merge_regions(graph.labels, count, strength)
@@ -270,7 +343,7 @@ def _closed_regions(graph: _Superpixels, strength: np.ndarray) -> list[np.ndarra
     return list(members[tree.children[large[tree.children].all(axis=1)][-_LAST_MERGES:].ravel()])
 
 
-def _parts(graph: _Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
+def _parts(graph: Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the largest connected parts of a set, then the first with those close by it."""
     inner = graph.pairs[chosen[graph.pairs].all(axis=1)]
     links = sparse.csr_array((np.ones(len(inner)), tuple(inner.T)), shape=(len(chosen),) * 2)
@@ -288,19 +361,15 @@ def _parts(graph: _Superpixels, chosen: np.ndarray) -> Iterator[np.ndarray]:
         yield np.isin(part, largest[[True, *near]])
 
 
-def _refined(graph: _Superpixels, colours: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def _refined(graph: Superpixels, colours: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """Move a set's outline to where colours change and boundaries lie."""
     inside, outside = (ColourModel.fit(colours, graph.areas * s) for s in (chosen, ~chosen))
     odds = (outside.cost(colours) - inside.cost(colours)).clip(-4, 3)
-    gain = graph.areas * (_COLOUR * odds + _TRUST * np.where(chosen, 0.5, -1.5))
-    gain += _FRONT * graph.frontness
-    weights = graph.lengths * (0.2 + np.exp(-graph.contrasts)) * np.exp(-3 * graph.strengths)
-    energy = Energy.graph(np.c_[gain, 0 * gain], graph.pairs, potts=_SMOOTHNESS * weights)
-    return graph_cut(energy).labels == 1
+    return graph.cut(_COLOUR * odds + _TRUST * np.where(chosen, 0.5, -1.5))
 
 
-def _scores(graph: _Superpixels, sets: np.ndarray, speeds: np.ndarray | None) -> np.ndarray:
-    """An object's outline lies on boundaries, explains many of them, and is on their front side."""
+def _qualities(graph: Superpixels, sets: np.ndarray, speeds: np.ndarray | None) -> tuple:
+    """Return how well each outline lies in front on boundaries, and how many it explains."""
     outlines = sets[:, graph.pairs[:, 0]] != sets[:, graph.pairs[:, 1]]
     # Faint boundaries are everywhere, and would add up to more than the object's.
     salient = graph.lengths * graph.strengths**2
@@ -308,19 +377,23 @@ def _scores(graph: _Superpixels, sets: np.ndarray, speeds: np.ndarray | None) ->
     support = held / (outlines @ graph.lengths + sets @ graph.frame_lengths)
     coverage = outlines @ salient / max(salient.sum(), 1e-9)
     sides = (1 + (sets @ graph.frontness / np.maximum(held, 1e-9)).clip(-0.9, 1)) / 2
-    scores = support * coverage**_COVERAGE_POWER * sides**_SIDES_POWER
+    qualities = support * sides**_SIDES_POWER
     if speeds is not None and speeds.any():
         inside, outside = (s @ (speeds * graph.areas) / (s @ graph.areas) for s in (sets, ~sets))
-        scores *= inside / (inside + outside)
-    return scores
+        qualities *= inside / (inside + outside)
+    return qualities, coverage**_COVERAGE_POWER
 
 
-def _distinct(sets: np.ndarray, areas: np.ndarray, scores: np.ndarray, limit: int) -> list[int]:
-    """Return the indices of the best sets, skipping those that overlap a better one too much."""
+def _distinct(found: Candidates, limit: int) -> list[int]:
+    """Return the indices of the best sets, skipping those that overlap a better one too much.
+
+    Every other one is chosen without the figure map, which may have found the wrong thing.
+    """
     chosen: list[int] = []
-    sizes, left = sets @ areas, scores.copy()
+    sets, areas = found.sets, found.graph.areas
+    sizes, left = sets @ areas, np.array([found.scores, found.plain_scores])
     while len(chosen) < limit and left.any():
-        chosen.append(best := int(left.argmax()))
+        chosen.append(best := int(left[len(chosen) % 2].argmax()))
         shared = sets @ (areas * sets[best])
-        left[shared > _DUPLICATE_IOU * (sizes + sizes[best] - shared)] = 0
-    return chosen
+        left[:, shared > _DUPLICATE_IOU * (sizes + sizes[best] - shared)] = 0
+    return sorted(chosen, key=lambda index: -found.scores[index])

@@ -1,7 +1,8 @@
 """The cues of the default detector: what motion and BEL say about each edge candidate.
 
 They are our own design, and are stored as bytes for the pixel classifier. No cue depends on the
-direction of time or of the motion, and the camera's motion is taken out.
+direction of time or of the motion, and the camera's motion is taken out. Models of revision 1 were
+trained on an earlier form of them, which is kept so that their files give the same results.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from learnseg.edges import BEL
 from learnseg.features.filters import blur, domain_transform_filter
 from learnseg.features.sites import Sites
 from learnseg.features.views import ChannelCache
+from learnseg.occlusion.figures import Regions, describe_pixels
 from learnseg.occlusion.flow import Motion, lengths
 from learnseg.occlusion.parallax import Parallax
 from learnseg.occlusion.piecewise_flow import NEIGHBOURS, MotionFields, SuperpixelFlow
@@ -32,7 +34,9 @@ from learnseg.pixels.contexts import (
 
 _N_PARALLAX_CUES = 31
 N_JOINT_CUES, N_SIDE_CUES = _N_PARALLAX_CUES + 36, 28
-MOTION = ExternalFeatures("motion", 10, N_JOINT_CUES + 2 * N_SIDE_CUES, (1, 2, 3, 4, 5, 6))
+MOTION = ExternalFeatures("motion", 8, N_JOINT_CUES + 2 * N_SIDE_CUES, (1, 2, 3, 4, 5))
+FIRST_MOTION = replace(MOTION, n_planes=10)  # That of revision 1.
+FIGURES = ExternalFeatures("figures", 0, 26)
 MOVING_REGIONS = ExternalFeatures("moving regions", 1, 18, (1, 2, 3, 4, 5))
 
 # The rows of `joint` that later stages average along a border: three sizes of the step in
@@ -62,6 +66,12 @@ class DenseCues:
         the second how badly the side's motion explains the edge itself.
     motions : (H / 2, W / 2, 4) float16 array
         Velocity, speed and enclosure, in units of the clip's top speed.
+    rises : (2, n_sites) float32 array
+        How much nearer the sweep puts the normal's side, at two distances. Zero with no sweep.
+    depth_order : float
+        From 0 to 1, how sure the sweep is of which speeds are nearer.
+    small, pixels : (H / 2, W / 2, C) arrays
+        The halved frame, and what the figure map is made from.
     """
 
     chosen: np.ndarray
@@ -70,6 +80,10 @@ class DenseCues:
     joint: np.ndarray
     sides: np.ndarray
     motions: np.ndarray
+    rises: np.ndarray
+    depth_order: float
+    small: np.ndarray
+    pixels: np.ndarray
 
     @classmethod
     def measure(
@@ -79,6 +93,7 @@ class DenseCues:
         motion: Motion,
         detector: BEL,
         sweep: bool = True,
+        revision: int = 2,
     ) -> DenseCues:
         """Measure the reference frame, `image`, whose `channels` the stages will read again.
 
@@ -86,7 +101,9 @@ class DenseCues:
         """
         inputs = StageInputs(channels)
         edges = run_stages(detector.classifier_, inputs, 1)
-        parallax = Parallax.of(motion) if sweep else None
+        parallax = Parallax.of(motion, edges if revision > 1 else None) if sweep else None
+        if revision > 1 and not (parallax and parallax.rigid):
+            parallax, motion = None, motion.without_far_frames_if_fast()
         sharpest = replace(motion, flows=parallax.flows) if parallax else motion
         fields = MotionFields(motion, SuperpixelFlow.of(sharpest, edges))
 
@@ -103,27 +120,62 @@ class DenseCues:
         regions = _AdjacentRegions(edges, sites, motions, 1.5)
         joint, sides = _flow_cues(fields, sites, sites.read(edges), regions)
         swept = np.zeros((_N_PARALLAX_CUES, len(sites)), np.uint8)
+        rises = np.zeros((2, len(sites)), np.float32)
         if parallax:
+            depths = _scaled_speeds(parallax.speeds) * np.float32(parallax.nearness)
+            rises += [_across(depths, fields.places, sites, step) for step in (3, 7)]
             swept = _log_bytes(_parallax_cues(parallax, edges, sites, fields.places, regions.mean))
         joint = np.vstack([joint[:1], swept, joint[1:]])
-        figure = (motions[..., 2:].sum(axis=2) * np.float32(1.2)).clip(0, 1)
         planes = [
             cv2.dilate(_root_bytes(edges), NEIGHBOURS),
             *map(_root_bytes, (fields.jumps / 2, fields.smooth_jumps * 2, steps / 2)),
             *(_root_bytes(fields.motions[..., channel] / 3) for channel in (2, 3)),
             _root_bytes(fields.errors[..., 1] / 40),
-            *appearance_planes(ChannelCache(cv2.pyrDown(image)), figure),
         ]
-        return cls(chosen, sites, planes, joint, sides, motions.astype(np.float16))
+        small, pixels = cv2.pyrDown(image), np.zeros(0)
+        if revision > 1:
+            gain = motion.gain_over_camera()
+            planes.append(_root_bytes(gain / 3))
+            smooth = (
+                np.abs(fields.smooth) / fields.top_speed,
+                fields.unsteadiness / fields.top_speed,
+            )
+            pixels = describe_pixels(small, [*cv2.split(fields.motions)[2:], gain, *smooth])
+        else:
+            figure = (motions[..., 2:].sum(axis=2) * np.float32(1.2)).clip(0, 1)
+            planes += appearance_planes(ChannelCache(small), figure)
+        halved = motions.astype(np.float16)
+        order = abs(parallax.nearness) if parallax and revision > 1 else 0.0
+        return cls(chosen, sites, planes, joint, sides, halved, rises, order, small, pixels)
 
     @property
     def nbytes(self) -> int:
-        return sum(one.nbytes for one in (*self.planes, self.joint, self.sides, self.motions))
+        tables = self.joint, self.sides, self.motions, self.small, self.pixels
+        return sum(one.nbytes for one in (*self.planes, *tables))
+
+    def step_ridges(self) -> np.ndarray:
+        """Return `(H, W)` ridges along the sweep's steps, which reach 1 at 0.75 pixels a frame."""
+        steps = 2 * np.square(self.planes[3] / np.float32(255))
+        heights = cv2.resize((2 * steps - 0.5).clip(0, 1), self.planes[0].shape[::-1])
+        return np.float32(1.8) * blur(heights, 1.5)
+
+    def regions(self, marks: np.ndarray) -> Regions:
+        """Return the regions of the figure map, given a stage's boundaries."""
+        return Regions.of(self.pixels, self.planes[0], marks)
+
+    def figure_sides(self, figure: np.ndarray, distance: int) -> np.ndarray:
+        """Return a halved map's `(2, n_sites)` values, this far along the normals and against."""
+        sides = (self.sites.beside(step, self.planes[0].shape) for step in (distance, -distance))
+        return np.array([figure[side.rows >> 1, side.columns >> 1] for side in sides])
 
     @property
     def given(self) -> dict:
         """The functions that give the classifier's stages these cues, by their stored names."""
-        return {MOTION.name: self._motion_context, MOVING_REGIONS.name: self._region_context}
+        return {
+            MOTION.name: self._motion_context,
+            MOVING_REGIONS.name: self._region_context,
+            FIGURES.name: self._figure_context,
+        }
 
     def _motion_context(self, inputs: StageInputs, sites: Sites) -> tuple[list, list]:
         """The planes and cues for every stage. The faster side comes first."""
@@ -142,6 +194,23 @@ class DenseCues:
         pooled += [regions.mean(cue) for cue in self.joint[_POOLED_CUES]]
         cues = np.vstack([regions.joint, *smaller_first, _as_bytes(pooled)])
         return [cv2.dilate(level, NEIGHBOURS)], self._for_all_candidates(cues, len(sites))
+
+    def _figure_context(self, inputs: StageInputs, sites: Sites) -> tuple[list, list]:
+        """The figure map and its colours, on both sides. The side with more figure comes first."""
+        figure = blur(inputs.maps["areas"], 0.6)
+        colours = appearance_planes(ChannelCache(self.small), figure, nearby=False)[0]
+        rise = sum(np.subtract(*self.figure_sides(figure, step)) for step in (4, 10))
+        cues, wide, alike = [], blur(figure, 5), colours / np.float32(colours.max() + 1)
+        for plane, steps in (figure, (3, 6, 14)), (wide, (20,)), (alike, (3, 8)):
+            for step in steps:
+                ahead, behind = self.figure_sides(plane, step)
+                inner, outer = np.where(rise >= 0, [ahead, behind], [behind, ahead])
+                cues += [np.sqrt(inner), np.sqrt(outer), (1 + inner - outer) / 2]
+                cues.append(inner / (inner + outer + 0.05))
+        nearest = cv2.dilate(figure, _square(15)) / (figure.max() + 1e-3)
+        cues += [np.sqrt(self.figure_sides(plane, 0)[0]) for plane in (wide, nearest)]
+        table = self._for_all_candidates(_as_bytes(255 * np.array(cues)), len(sites))
+        return [], table
 
     def _for_all_candidates(self, cues: np.ndarray, n_candidates: int) -> list[np.ndarray]:
         table = np.zeros((len(cues), n_candidates), np.uint8)
@@ -309,7 +378,7 @@ def _parallax_cues(
     for shift in -8, -4, 4, 8:
         rows, columns = sites.rows + shift * sites.cosine, sites.columns - shift * sites.sine
         moved = Sites(rows, columns, sites.cosine, sites.sine)
-        along.append(speeds.take(places(moved, 3)) - speeds.take(places(moved, -3)))
+        along.append(_across(speeds, places, moved, 3))
     onward = np.array(along) * np.sign(jump[3])
 
     # The strongest edge beside a step is the likeliest to be its cause.
@@ -344,6 +413,13 @@ def _parallax_cues(
         np.ones(len(sites)),
     ]
     return np.array(cues, np.float32)
+
+
+def _across(
+    plane: np.ndarray, places: Callable[[Sites, float], np.ndarray], sites: Sites, distance: float
+) -> np.ndarray:
+    """Return a map's value this far along the normals, less that on the other side."""
+    return plane.take(places(sites, distance)) - plane.take(places(sites, -distance))
 
 
 def _speed_steps(parallax: Parallax) -> np.ndarray:

@@ -26,8 +26,8 @@ The default is our own design, whose model is a `DenseModel` (dense.py):
    sweep finds each pixel's speed (parallax.py). Then each superpixel takes its own or a neighbour's
    motion, whichever matches the frames better, so that jumps lie on edges (piecewise_flow.py).
 5. Boundaries. The pixel classifier reads the jumps in motion at each candidate, and how well each
-   side's motion matches the frames (dense_cues.py). A second stage also sees the regions that the
-   first one outlines.
+   side's motion matches the frames (dense_cues.py). From those boundaries, a forest finds the
+   regions that are moving objects (figures.py). A second stage sees both, and judges again.
 6. Front. A forest reads the same cues with the sides in both orders, and its votes are pooled.
 """
 
@@ -60,7 +60,6 @@ from learnseg.occlusion.clips import (
     nearby_frames,
 )
 from learnseg.occlusion.dense import DenseModel
-from learnseg.occlusion.flow import Motion
 from learnseg.occlusion.local import LOCAL_CUES, LocalModel
 from learnseg.persistence import Saveable
 
@@ -79,7 +78,7 @@ def find_occlusions(
     clip = Clip([zoomed(frame, zoom) for frame in clip.frames], clip.reference)
 
     # 2. Measure the flow to them, and take out the camera's motion.
-    motion = Motion.of(clip)
+    motion = model.measure_motion(clip)
     if not motion.moving:
         logger.info("Nothing moves against the rest of the scene, so no occlusion shows.")
         thin, soft = np.zeros((2, *shape), np.float32)
@@ -87,14 +86,15 @@ def find_occlusions(
         return OcclusionAnalysis(thin, soft, front, flow, moving=False)
 
     # 3–6. Find edges, measure the motion on their sides, classify them, and tell their front.
-    soft, front = model.predict(clip, motion, n_jobs)
+    soft, front, figure = model.predict(clip, motion, n_jobs)
 
     # 7. Thin the boundaries, and return to the frames' size.
     thin = suppress(soft, fade=2)
     if soft.shape != shape:
         thin = enlarge_lines(thin, soft, image)
         soft, front = resized(soft, shape[::-1]), resized(front, shape[::-1])
-    return OcclusionAnalysis(thin, soft, front, motion.velocity(shape), moving=True)
+    figure = None if figure is None else resized(figure, shape[::-1]).clip(0, 1)
+    return OcclusionAnalysis(thin, soft, front, motion.velocity(shape), True, figure)
 
 
 class OcclusionDetector(Saveable):
@@ -373,6 +373,9 @@ class OcclusionAnalysis:
         The (row, column) motion in pixels a frame, less the camera's.
     moving : bool
         Whether anything moves against the rest of the scene. If not, the arrays are zero.
+    figure : (H, W) array or None
+        How likely each pixel is to belong to a moving object. None if nothing moves, and from the
+        published method and models that version 0.1.0 trained.
 
     Examples
     --------
@@ -388,3 +391,4 @@ class OcclusionAnalysis:
     front: np.ndarray
     flow: np.ndarray
     moving: bool
+    figure: np.ndarray | None = None

@@ -1,14 +1,18 @@
 """Find the objects of a clip from its occlusion boundaries, with no model of any class."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from learnseg.edges.shipped import SHIPPED
-from learnseg.grouping.proposals import Proposal, check_max_objects, propose_objects
-from learnseg.occlusion.clips import as_clip
+from learnseg.grouping.proposals import Candidates, Proposal, check_max_objects, propose_objects
+from learnseg.io.frames import sliding_windows
+from learnseg.occlusion.clips import REACH, as_clip
 from learnseg.occlusion.detector import OcclusionAnalysis, OcclusionDetector
+from learnseg.occlusion.tracking import follow
 from learnseg.persistence import read_estimator
 
 
@@ -85,8 +89,51 @@ def objects_from(
     if not analysis.moving:
         return []
     return propose_objects(
-        image, analysis.boundaries, analysis.front, flow=analysis.flow, max_objects=max_objects
+        image,
+        analysis.boundaries,
+        analysis.front,
+        flow=analysis.flow,
+        figure=analysis.figure,
+        max_objects=max_objects,
     )
+
+
+def track_objects(
+    frames: Any, detector: OcclusionDetector | None = None, *, max_objects: int = 10
+) -> Iterator[np.ndarray]:
+    """Yield the moving objects of each frame of a video. An object keeps its number.
+
+    Parameters
+    ----------
+    frames : sequence of images
+        Two or more. They are read as they are needed, so memory does not grow with their number.
+    detector : OcclusionDetector, optional
+        By default the shipped one.
+    max_objects : int, default 10
+        The most that are followed at once.
+
+    Yields
+    ------
+    (H, W) int32 array
+        0 for the background, and objects from 1 in the order of their appearance.
+
+    Examples
+    --------
+    >>> from learnseg.datasets import make_layered_clips
+    >>> frames = make_layered_clips(1, n_frames=3)[0].frames
+    >>> [bool((numbers == 1).any()) for numbers in track_objects(frames)]
+    [True, True, True]
+    """
+    check_max_objects(max_objects)
+    analyze = (shipped_detector() if detector is None else detector).analyze
+    windows = sliding_windows(as_clip(frames).frames, REACH)
+    found = (candidates_from(analyze(near, place), near[place]) for _, near, place in windows)
+    return follow(found, max_objects)
+
+
+def candidates_from(analysis: OcclusionAnalysis, image: ArrayLike) -> Candidates:
+    """Return what `follow` takes of one frame."""
+    return Candidates.of(image, analysis.boundaries, analysis.front, analysis.flow, analysis.figure)
 
 
 @cache

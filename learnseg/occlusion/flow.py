@@ -4,7 +4,8 @@ The flow is OpenCV's DIS (Kroeger et al., "Fast optical flow using dense inverse
 Flows here are `(h, w, 2)` float32 arrays in OpenCV's order: along columns, then along rows.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -18,7 +19,10 @@ _MOST_PIXELS = 200_000  # Larger frames are halved for their flow.
 _LEAST_SIDE = 32  # DIS refuses smaller images, or reads outside them.
 _CAMERA_SAMPLES = 1200
 _FAST = 3.0  # From this many pixels a frame, the third frame away is too different to match.
+# Nor does the second help from this speed on, in the fastest hundredth of the frame.
+_TOO_FAST = 2.5
 _LEAST_MOVING_PIXELS = 25
+_BY_FRAME = ("offsets", "others", "cameras", "flows")
 _SURROUND = 15  # The side of the square whose mean brightness is taken out of a texture.
 
 
@@ -49,8 +53,11 @@ class Motion:
     flows: np.ndarray
 
     @classmethod
-    def of(cls, clip: Clip) -> "Motion":
-        """Measure the frames that `nearby_frames` has read."""
+    def of(cls, clip: Clip, always_far: bool = True) -> "Motion":
+        """Measure the frames that `nearby_frames` has read.
+
+        Without `always_far`, only the nearest two are measured if the motion is fast.
+        """
         height, width = clip.frames[0].shape[:2]
         halvings = int(height * width > _MOST_PIXELS)
         frames = {
@@ -72,7 +79,9 @@ class Motion:
         for offset in sorted(greys.keys() & {-1, 1}):
             measure(offset)
         speed = max(np.percentile(lengths(flow[::4, ::4]), 95) for flow in flows.values())
-        wanted = (2, -2, 3, -3) if speed > _FAST else (3, -3, 2, -2)
+        wanted: tuple[int, ...] = (2, -2, 3, -3) if speed > _FAST else (3, -3, 2, -2)
+        if not always_far and _is_fast(list(flows.values())):
+            wanted = ()
         for offset in sorted([n for n in wanted if n in greys][: 4 - len(flows)], key=abs):
             measure(offset)
         return cls(
@@ -84,6 +93,14 @@ class Motion:
             np.array(list(cameras.values())),
             np.array(list(flows.values())),
         )
+
+    def without_far_frames_if_fast(self) -> "Motion":
+        """Return what `of` gives without `always_far`."""
+        count = np.count_nonzero(np.abs(self.offsets) == 1)
+        if not _is_fast(self.flows[:count]):
+            return self
+        kept = {name: getattr(self, name)[:count] for name in _BY_FRAME}
+        return replace(self, colours=self.colours[: count + 1], **kept)
 
     @cached_property
     def textures(self) -> np.ndarray:
@@ -117,6 +134,18 @@ class Motion:
         """The `mismatch` of each flow."""
         return np.array([self.mismatch(index, flow) for index, flow in enumerate(self.flows)])
 
+    def gain_over_camera(self) -> np.ndarray:
+        """Return the log of how much better the flow explains the nearest frames than the camera.
+
+        Unlike the flow's speed, it is zero on blank surfaces, where the flow wanders.
+        """
+        near, still = np.flatnonzero(np.abs(self.offsets) == 1), np.zeros_like(self.flows[0])
+        camera, own = (
+            np.min([blur(cv2.patchNaNs(error.copy(), 4), 1) for error in errors], axis=0)
+            for errors in ([self.mismatch(index, still) for index in near], self.errors)
+        )
+        return np.log((blur(camera, 1) + 0.5) / (blur(own, 1) + 0.5)).clip(0)
+
     @cached_property
     def moving(self) -> bool:
         """Whether some part of the scene matches clearly better with a motion of its own.
@@ -142,6 +171,12 @@ class Motion:
         )
         zooms = np.divide(shape[:2], self.reference.shape).astype(np.float32)
         return cv2.resize(np.asarray(mean)[..., ::-1] * zooms, (shape[1], shape[0]))
+
+
+def _is_fast(flows: Sequence[np.ndarray] | np.ndarray) -> bool:
+    """Whether far frames would mislead: they make slow motion measurable, but a fast thing turns
+    and bends, and its flow to them is wrong."""
+    return bool(min(np.percentile(lengths(flow[::4, ::4]), 99) for flow in flows) > _TOO_FAST)
 
 
 def dense_flow(

@@ -93,11 +93,15 @@ class LocalModel:
         )
         return cls.fit_measured(examples, cues, n_trees, seed, n_jobs)
 
+    def measure_motion(self, clip: Clip) -> Motion:
+        """Return the flow to the frames that this model reads."""
+        return Motion.of(clip)
+
     def predict(
         self, clip: Clip, motion: Motion, n_jobs: int | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the soft map and the front directions of the reference frame."""
-        return self.predict_measured(LocalCues.measure(clip, motion, n_jobs))
+    ) -> tuple[np.ndarray, np.ndarray, None]:
+        """Return the reference frame's soft map and front directions. There is no figure map."""
+        return (*self.predict_measured(LocalCues.measure(clip, motion, n_jobs)), None)
 
     @classmethod
     def fit_measured(

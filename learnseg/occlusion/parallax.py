@@ -4,9 +4,13 @@ One speed for each pixel then explains all the frames. This is a plane sweep: ev
 tried, and the costs are smoothed by semi-global matching (Hirschmüller, "Stereo processing by
 semiglobal matching and mutual information", 2008). The kernels' inner loops run along rows, so that
 they are vectorised.
+
+The image's edges guide the smoothing. Models of revision 1 sweep without them, and add up the paths
+along rows and columns where later ones chain them.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -23,16 +27,21 @@ _LEVEL_STEP = 0.5  # Pixels in the farthest frame.
 # What a change of one level costs, and a jump where the colour changes by 0 to 255 grey levels.
 _SLANT = np.int16(30)
 _JUMPS = (60 + 400 / (1 + np.arange(256) / 1.5)).astype(np.int16)
+_GUIDED_SLANT = np.int16(45)
+_GUIDED_JUMPS = (800 / (1 + np.arange(256) / 1.5)).astype(np.float32)
+_LEAST_JUMP, _EDGE_DISCOUNT = 25, -8
 _RIVAL_GAP = 3  # A rival of the best level is at least this many levels away.
 
 # Plain literals would turn the kernels' arithmetic into float64.
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 # The differences of summed colours, and of slopes, that cost half of the most.
-_COLOUR_SCALE, _SLOPE_SCALE = np.float32(60), np.float32(2)
+_SCALES, _GUIDED_SCALES = np.float32([60, 2]), np.float32([30, 1])
 _PRIOR = np.float32(0.1)  # Each direction of time is pulled toward the mean by this many frames.
 _BETTER_SHARE = np.float32(0.85)  # The weight of the better direction, against the mean.
 _MAX_COST = np.float32(250)
 _INFINITE = 10_000
+_CLEARLY_WORSE = 1.5  # Grey levels of `excess`.
+_LEAST_COVER = 1.0  # Pixels. A surface must pass this far over another to tell their order.
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,11 @@ class Parallax:
         How much worse than the dense flow the speeds explain the frames, in grey levels.
     flows : (n, h, w, 2) array
         Like those of `Motion`, which stay wherever they are clearly better.
+    nearness : float
+        Toward 1 if the greater speeds are in front, and toward −1 if the lesser.
+    unexplained : float
+        The share of the frame where the speeds match clearly worse than the dense flow, both before
+        the reference and after it. This and `nearness` are 0 without frames on both sides.
     """
 
     speeds: np.ndarray
@@ -58,12 +72,23 @@ class Parallax:
     ambiguity: np.ndarray
     excess: np.ndarray
     flows: np.ndarray
+    nearness: float
+    unexplained: float
+
+    @property
+    def rigid(self) -> bool:
+        """Whether the speeds explain nearly all of the frame. More may be left unexplained if they
+        also give one order in depth, as things that move on their own seldom do."""
+        return self.unexplained < 0.03 + 0.1 * abs(self.nearness)
 
     @classmethod
-    def of(cls, motion: Motion) -> "Parallax | None":
-        """Sweep the speeds. None if the frames are too large or small, or no axis fits the flow."""
+    def of(cls, motion: Motion, edges: np.ndarray | None = None) -> "Parallax | None":
+        """Sweep the speeds. None if the frames are too large or small, or no axis fits the flow.
+
+        `edges` is a thin float32 map of the reference frame.
+        """
         shape = motion.reference.shape
-        if motion.reference.size * 4**motion.halvings > _MOST_PIXELS or min(shape) < _LEAST_SIDE:
+        if not small_enough(motion.reference.size * 4**motion.halvings) or min(shape) < _LEAST_SIDE:
             return None
         cameras, directions, sampled = _fit_sliding(motion)
         farthest = lengths(directions).max()
@@ -75,10 +100,10 @@ class Parallax:
         margin = 0.15 * (high - low) + 2 / farthest
         count = min(int((high - low + 2 * margin) * farthest / _LEVEL_STEP), _MOST_LEVELS)
         levels = np.linspace(low - margin, high + margin, count, dtype=np.float32)
-        volume = _cost_volume(motion, cameras, directions, levels)
-        best, costs, ambiguity = _cheapest_levels(
-            _semi_global_costs(volume, motion.colours[0]), volume
-        )
+        scales = _SCALES if edges is None else _GUIDED_SCALES
+        volume = _cost_volume(motion, cameras, directions, levels, scales)
+        totals = _semi_global_costs(volume, motion.colours[0], edges)
+        best, costs, ambiguity = _cheapest_levels(totals, volume)
         speeds = levels[0] + cv2.medianBlur(best, 5) * (levels[1] - levels[0])
 
         # Turn the speeds into flows, and keep the dense flow where it matches clearly better.
@@ -87,9 +112,58 @@ class Parallax:
         ends = [cv2.transform(places, one) for one in np.dstack([cameras, directions])]
         flows = np.array(ends) - grid - motion.cameras
         errors = np.array([motion.mismatch(index, flow) for index, flow in enumerate(flows)])
-        excess = blur(np.nan_to_num(errors - motion.errors).clip(-10, 10).mean(axis=0), 3)
-        np.copyto(flows, motion.flows, where=excess[..., None] > 1.5)
-        return cls(speeds, blur(costs, 1), blur(ambiguity, 1), excess, flows)
+        worse = np.nan_to_num(errors - motion.errors).clip(-10, 10)
+        excess = blur(worse.mean(axis=0), 3)
+        np.copyto(flows, motion.flows, where=excess[..., None] > _CLEARLY_WORSE)
+
+        # A hidden pixel has its true speed only if it is seen in the other direction of time.
+        nearness, unexplained, later = 0.0, 0.0, motion.offsets > 0
+        if later.any() and not later.all():
+            gaps = _LEAST_COVER / lengths(directions).astype(float).clip(0.01)
+            nearness = _nearness(speeds, ends, errors, gaps)
+            both_ways = np.minimum(*(blur(worse[way].mean(axis=0), 2) for way in (later, ~later)))
+            unexplained = float(np.mean(both_ways > _CLEARLY_WORSE))
+        confidence = blur(costs, 1), blur(ambiguity, 1)
+        return cls(speeds, *confidence, excess, flows, nearness, unexplained)
+
+
+def small_enough(n_pixels: int) -> bool:
+    """Whether frames of this size are swept."""
+    return n_pixels <= _MOST_PIXELS
+
+
+def _nearness(
+    speeds: np.ndarray, ends: list[np.ndarray], errors: np.ndarray, gaps: np.ndarray
+) -> float:
+    """Tell from what hides what whether the greater speeds are in front.
+
+    Where pixels of different speeds end on one spot of another frame, the nearer one is seen there,
+    and the other matches badly. Speed against the camera's motion cannot tell: on a blank wall the
+    flow wanders, and the camera's is fitted to the things in front.
+    """
+    votes = sum(map(np.array, map(partial(_cover_votes, speeds), ends, errors, gaps)))
+    faster, slower = np.ravel(votes)
+    return float((faster - slower) / (faster + slower + 100))
+
+
+@kernel
+def _cover_votes(speeds: np.ndarray, ends: np.ndarray, errors: np.ndarray, gap: float) -> tuple:
+    """Sum by how much the faster of two pixels that meet matches better, and the slower."""
+    height, width = speeds.shape
+    first = np.full((height, width, 2), np.nan, np.float32)
+    faster = slower = 0.0
+    for y in range(height):
+        for x in range(width):
+            row, column = int(ends[y, x, 1] + 0.5), int(ends[y, x, 0] + 0.5)
+            if not (0 <= row < height and 0 <= column < width and errors[y, x] >= 0):
+                continue
+            step, error = speeds[y, x] - first[row, column, 0], min(errors[y, x], 10)
+            if abs(step) > gap:
+                vote = (first[row, column, 1] - error) * np.sign(step)
+                faster, slower = faster + max(vote, 0), slower - min(vote, 0)
+            else:
+                first[row, column, 0], first[row, column, 1] = speeds[y, x], error
+    return faster, slower
 
 
 def _fit_sliding(motion: Motion) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -121,7 +195,11 @@ def _fit_sliding(motion: Motion) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _cost_volume(
-    motion: Motion, cameras: np.ndarray, directions: np.ndarray, levels: np.ndarray
+    motion: Motion,
+    cameras: np.ndarray,
+    directions: np.ndarray,
+    levels: np.ndarray,
+    scales: np.ndarray,
 ) -> np.ndarray:
     """Return the `(n_levels, h, w)` matching costs.
 
@@ -146,6 +224,7 @@ def _cost_volume(
         np.array(others),
         (shifts + margins).astype(np.float32),
         (motion.offsets > 0).astype(np.int64),
+        scales,
     )
 
 
@@ -161,7 +240,11 @@ def _matched_planes(frame: np.ndarray, axis: np.ndarray) -> np.ndarray:
 
 @kernel
 def _matching_costs(
-    reference: np.ndarray, others: np.ndarray, shifts: np.ndarray, later: np.ndarray
+    reference: np.ndarray,
+    others: np.ndarray,
+    shifts: np.ndarray,
+    later: np.ndarray,
+    scales: np.ndarray,
 ) -> np.ndarray:
     """Return uint8 costs, in which the direction of time that matches better counts most.
 
@@ -170,6 +253,7 @@ def _matching_costs(
     and `later[frame]` is 1 after the reference and 0 before.
     """
     n_planes, height, width = reference.shape
+    colour_scale, slope_scale = scales[0], scales[1]
     costs = np.empty((len(shifts), height, width), np.uint8)
     sums, counts = np.empty((2, width), np.float32), np.empty((2, width), np.float32)
     errors = np.empty((n_planes, width), np.float32)
@@ -192,7 +276,7 @@ def _matching_costs(
                 for x in range(width):
                     colour = errors[0, x] + errors[1, x] + errors[2, x]
                     slope = errors[3, x] + _HALF * errors[4, x]
-                    cost = colour / (colour + _COLOUR_SCALE) + slope / (slope + _SLOPE_SCALE)
+                    cost = colour / (colour + colour_scale) + slope / (slope + slope_scale)
                     total[x] += _HALF * cost if cost >= _ZERO else _ZERO
                     count[x] += _ONE if cost >= _ZERO else _ZERO
             line = costs[level, y]
@@ -204,19 +288,56 @@ def _matching_costs(
     return costs
 
 
-def _semi_global_costs(volume: np.ndarray, image: np.ndarray) -> np.ndarray:
-    """Add up the costs of the cheapest paths to each pixel from the image's four sides."""
+def _semi_global_costs(
+    volume: np.ndarray, image: np.ndarray, edges: np.ndarray | None
+) -> np.ndarray:
+    """Return the costs of the cheapest paths to each pixel from the image's four sides.
 
-    def along_columns(costs: np.ndarray, colours: np.ndarray) -> np.ndarray:
-        changes = cv2.split(cv2.absdiff(colours, np.roll(colours, 1, axis=0)))
-        return _path_costs(costs, _JUMPS[np.max(changes, axis=0)], _SLANT)
+    With `edges`, the paths along columns start from the result of those along rows, as in Bleyer
+    and Gelautz's simple trees (2008). Every pixel then bears on every other, so no streaks form.
+    """
+
+    def changes(colours: np.ndarray) -> np.ndarray:
+        return np.max(cv2.split(cv2.absdiff(colours, np.roll(colours, 1, axis=0))), axis=0)
 
     image = cv2.GaussianBlur(image, (3, 3), 0.6)
-    totals = along_columns(volume, image)
-    turned = along_columns(np.array([cv2.transpose(one) for one in volume]), cv2.transpose(image))
-    for plane, other in zip(totals, turned, strict=True):
-        plane += cv2.transpose(other)
-    return totals
+    down, across, turned = changes(image), changes(cv2.transpose(image)), _turned(volume)
+    if edges is None:
+        along_rows = _path_costs(turned, _JUMPS[across], _SLANT)
+        return _path_costs(volume, _JUMPS[down], _SLANT) + _turned(along_rows)
+    walls = cv2.resize(cv2.dilate(edges, np.ones((3, 3), np.uint8)), image.shape[1::-1])
+    passage = np.exp(_EDGE_DISCOUNT * walls)
+    down, across = (
+        (_LEAST_JUMP + _GUIDED_JUMPS[steps] * share).astype(np.int16)
+        for steps, share in ((down, passage), (across, passage.T))
+    )
+    along_rows = _as_costs(_path_costs(turned, np.ascontiguousarray(across), _GUIDED_SLANT), turned)
+    return _path_costs(_turned(along_rows), down, _GUIDED_SLANT)
+
+
+def _turned(volume: np.ndarray) -> np.ndarray:
+    turned = np.empty((len(volume), *volume.shape[:0:-1]), volume.dtype)
+    for plane, out in zip(volume, turned, strict=True):
+        cv2.transpose(plane, out)
+    return turned
+
+
+@kernel
+def _as_costs(totals: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Return as bytes a quarter of the costs, plus a quarter of the totals above their least."""
+    n_levels, height, width = totals.shape
+    mixed, least = np.empty(totals.shape, np.uint8), np.empty(width, np.int16)
+    for y in range(height):
+        least[:] = _INFINITE
+        for level in range(n_levels):
+            line = totals[level, y]
+            for x in range(width):
+                least[x] = min(least[x], line[x])
+        for level in range(n_levels):
+            line, cost, out = totals[level, y], costs[level, y], mixed[level, y]
+            for x in range(width):
+                out[x] = min(np.int16(line[x] - least[x] + cost[x]) >> 2, 255)
+    return mixed
 
 
 @kernel

@@ -53,9 +53,7 @@ class SuperpixelFlow:
     def of(cls, motion: Motion, edges: np.ndarray) -> "SuperpixelFlow":
         """Split the frame along `edges`, a thin float32 map of its size, and choose the motions."""
         relief = blur(cv2.pyrDown(edges), 0.6) if motion.halvings else blur(edges, 0.8)
-        # A faint ripple is added, so that the watershed splits blank areas too.
-        waves = (np.cos(np.arange(side, dtype=np.float32) / 2) for side in relief.shape)
-        labels, count = basins(np.sqrt(relief) + np.float32(0.004) * np.add.outer(*waves))
+        labels, count = rippled_basins(np.sqrt(relief), 0.004)
         borders = _borders(labels, count, relief)
         # Pixels on an edge move with the figure wherever they belong, so they are not matched.
         heights = np.bincount(labels.ravel(), relief.ravel()) / np.bincount(labels.ravel())
@@ -150,11 +148,21 @@ class MotionFields:
         return rows.astype(np.intp) * width + columns.astype(np.intp)
 
 
-def _borders(labels: np.ndarray, count: int, relief: np.ndarray) -> csr_array:
-    flat, width = labels.ravel(), labels.shape[1]
+def rippled_basins(relief: np.ndarray, ripple: float) -> tuple[np.ndarray, int]:
+    """Return `basins` after adding a faint ripple, so that blank areas are split too."""
+    waves = (np.cos(np.arange(side, dtype=np.float32) / 2) for side in relief.shape)
+    return basins(relief + np.float32(ripple) * np.add.outer(*waves))
+
+
+def border_pixels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the flat indices of each two neighbouring pixels whose labels differ."""
     beside = np.flatnonzero(np.diff(labels, axis=1, append=labels[:, -1:]))
     above = np.flatnonzero(labels[:-1] != labels[1:])
-    here, there = np.append(beside, above), np.append(beside + 1, above + width)
+    return np.append(beside, above), np.append(beside + 1, above + labels.shape[1])
+
+
+def _borders(labels: np.ndarray, count: int, relief: np.ndarray) -> csr_array:
+    flat, (here, there) = labels.ravel(), border_pixels(labels)
     weights = np.exp(-12 * relief.take(here)) + np.float32(0.05)
     one_way = csr_array((weights, (flat[here], flat[there])), shape=(count, count))
     return one_way + one_way.T

@@ -218,12 +218,16 @@ def colour_cues(channels: ChannelCache, strengths: np.ndarray, sites: Sites) -> 
     ]
 
 
-def appearance_planes(channels: ChannelCache, areas: np.ndarray) -> list[np.ndarray]:
-    """Return the mean of `areas` over pixels of each pixel's colour: everywhere, then nearby."""
+def appearance_planes(
+    channels: ChannelCache, areas: np.ndarray, nearby: bool = True
+) -> list[np.ndarray]:
+    """Return the mean of `areas` over pixels of each pixel's colour: everywhere, then `nearby`."""
     colours = _palette(channels, _APPEARANCE_BINS).ravel()
     # The extra pixel pulls rare colours toward the mean.
     shares = (np.bincount(colours, areas.ravel()) + areas.mean()) / (np.bincount(colours) + 1)
     planes = [shares[colours].reshape(areas.shape)]
+    if not nearby:
+        return [cv2.convertScaleAbs(planes[0], alpha=255)]
 
     coarse, n_colours = _palette(channels, _COARSE_BINS), int(np.prod(_COARSE_BINS))
     rows, columns = np.ogrid[: areas.shape[0], : areas.shape[1]]

@@ -73,7 +73,7 @@ def train_classifier(
     True
     """
     if len(plan) > 1:
-        examples = _in_two_groups_or_more(examples)
+        examples = in_two_groups_or_more(examples)
     folds = draw_folds([example.group for example in examples], 2, rng)
     maps: list[dict[str, np.ndarray]] = [{} for _ in examples]
     return PixelClassifier(cross_fit(examples, maps, plan, folds, n_jobs, cache, map_last=False))
@@ -135,7 +135,7 @@ def draw_folds(groups: Sequence[int], n_folds: int, rng: np.random.Generator) ->
     return [np.flatnonzero(numbers % n_folds == fold).tolist() for fold in range(n_folds)]
 
 
-def _in_two_groups_or_more(examples: Sequence[Example]) -> Sequence[Example]:
+def in_two_groups_or_more(examples: Sequence[Example]) -> Sequence[Example]:
     """Split the labels of a lone image into a left and a right half."""
     if len({example.group for example in examples}) > 1:
         return examples

@@ -3,9 +3,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import tifffile
 
 import learnseg
-from learnseg.cli.occlusion_outputs import draw_occlusions
+from learnseg.cli.occlusion_outputs import _object_picture, draw_occlusions
 from learnseg.datasets import make_layered_clips
 from learnseg.io import read_image, read_labels, write_image
 from learnseg.occlusion import OcclusionDetector
@@ -65,6 +66,28 @@ def test_objects_of_a_folders_frame(run):
     assert names("out") == names("out/objects") == ["10.png"]
     best = read_labels("out/objects/10.png") == 1
     assert (SCENE.layers[best] > 0).mean() > 0.7
+
+
+def test_a_stack_gives_stacks_of_maps_and_followed_objects(run):
+    frames = SCENE.frames[2:6]
+    about = {"axes": "TYXS", "finterval": 0.5}
+    tifffile.imwrite("cells.tif", frames, imagej=True, metadata=about)
+    for _ in range(2):  # A rerun replaces its own files.
+        assert run("occlusions", "cells.tif", "-o", "out", "--objects") == (0, [])
+    assert names("out") == names("out/objects") == [] and len(names("out/overlays")) == 4
+    with tifffile.TiffFile("out/cells.tif") as maps:
+        assert (maps.series[0].axes, maps.imagej_metadata["finterval"]) == ("TYX", 0.5)
+        expected = learnseg.load("occlusions").detect(frames, 1)
+        np.testing.assert_array_equal(maps.asarray()[1], np.rint(expected * 255))
+    objects = tifffile.imread("out/objects/cells.tif")
+    assert objects.any() and np.array_equal(objects, list(learnseg.track_objects(frames)))
+
+
+@pytest.mark.parametrize("number", [1, 254, 300])
+def test_any_objects_number_is_read_back(number):
+    numbers = np.pad(np.full((4, 4), number), 3)
+    _object_picture(numbers).save("objects.png")
+    np.testing.assert_array_equal(read_labels("objects.png"), numbers)
 
 
 def test_a_still_clip_says_so(run):

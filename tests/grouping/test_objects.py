@@ -10,7 +10,7 @@ from learnseg import grouping
 from learnseg.datasets import make_layered_clips
 from learnseg.grouping import UNKNOWN, ColourModel, cut_out, make_trimap, patch_crf
 from learnseg.grouping.inputs import WorkingImage
-from learnseg.grouping.proposals import _Superpixels
+from learnseg.grouping.proposals import Superpixels
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +114,7 @@ def test_boundaries_decide_where_colours_cannot():
 
 
 def test_superpixels_know_their_borders(scene):
-    graph = _Superpixels.of(WorkingImage.of(*scene[:3]))
+    graph = Superpixels.of(WorkingImage.of(*scene[:3]))
     chosen = graph.means((scene[3] > 0)[..., None])[:, 0] > 0.5
     mask = chosen[graph.labels]
     crossing = chosen[graph.pairs[:, 0]] != chosen[graph.pairs[:, 1]]

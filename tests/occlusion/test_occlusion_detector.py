@@ -171,6 +171,18 @@ def test_a_refit_uses_the_new_parameters(scenes):
     assert detector.model_.cues == "motion" and detector.detect(scenes[1].clip).any()
 
 
+@pytest.mark.parametrize(("speed", "offsets"), [(1, [-1, 1, 3, -3]), (5, [-1, 1])])
+def test_far_frames_are_measured_only_for_slow_motion(speed, offsets):
+    frames = [data.chelsea()[:120, :160].copy() for _ in range(7)]
+    for t, frame in enumerate(frames):
+        frame[40:80, 30 + speed * t : 70 + speed * t] = data.astronaut()[100:140, 190:230]
+    sparing = Motion.of(Clip(frames, 3), always_far=False)
+    trimmed = Motion.of(Clip(frames, 3)).without_far_frames_if_fast()
+    assert sparing.offsets.tolist() == offsets
+    assert np.array_equal(sparing.flows, trimmed.flows)
+    assert np.array_equal(sparing.colours, trimmed.colours)
+
+
 def test_the_camera_ignores_an_object():
     grid = pixel_grid((60, 80))
     camera = 0.02 * grid + np.float32([3, -1])

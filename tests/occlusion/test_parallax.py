@@ -8,7 +8,13 @@ import learnseg as ls
 from learnseg.datasets.moving_scenes import make_still_life
 from learnseg.io.clips import Clip
 from learnseg.occlusion.flow import Motion
-from learnseg.occlusion.parallax import Parallax, _cheapest_levels, _matching_costs, _path_costs
+from learnseg.occlusion.parallax import (
+    Parallax,
+    _as_costs,
+    _cheapest_levels,
+    _matching_costs,
+    _path_costs,
+)
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +28,7 @@ def test_costs_are_those_of_shifted_frames():
     others = rng.uniform(0, 9, (3, 5, 10, 15)).astype(np.float32)
     others[2] = np.nan
     shifts = rng.uniform(0, 3, (4, 3, 2)).astype(np.float32)
-    found = _matching_costs(reference, others, shifts, np.array([0, 1, 1]))
+    found = _matching_costs(reference, others, shifts, np.array([0, 1, 1]), np.float32([60, 2]))
     for level, moves in enumerate(shifts):
         ways = []
         for other, (x, y) in zip(others[:2], moves, strict=False):
@@ -49,6 +55,9 @@ def test_paths_and_their_cheapest_levels():
     totals = _path_costs(costs, jumps, np.int16(30))
     assert np.array_equal(totals, expected)
 
+    mixed = (expected - expected.min(axis=0) + costs) // 4
+    assert np.array_equal(_as_costs(totals, costs), mixed.clip(0, 255))
+
     levels, there, ambiguity = _cheapest_levels(totals, costs)
     best = expected.argmin(axis=0)
     rivals = np.where(gaps[:, best, 0] >= 3, expected, 10**6).min(axis=0)
@@ -57,8 +66,9 @@ def test_paths_and_their_cheapest_levels():
     assert ambiguity == pytest.approx((expected.min(axis=0) + 1) / (rivals + 1))
 
 
-@pytest.mark.parametrize(("degrees", "pan"), [(0, 0), (90, 0), (35, 2)])
-def test_the_sweep_finds_disparities_along_any_axis(scene, degrees, pan):
+@pytest.mark.parametrize("guided", [False, True])
+@pytest.mark.parametrize(("degrees", "pan"), [(0, 0), (90, 0), (180, 0), (35, 2)])
+def test_the_sweep_finds_disparities_along_any_axis(scene, degrees, pan, guided):
     def turned(plane, time=0):
         matrix = cv2.getRotationMatrix2D((100, 80), degrees, 1)
         matrix[1, 2] += pan * time
@@ -66,12 +76,15 @@ def test_the_sweep_finds_disparities_along_any_axis(scene, degrees, pan):
 
     reference = scene.clip.reference
     frames = [turned(frame, time) for time, frame in enumerate(scene.clip.frames, -reference)]
-    speeds = Parallax.of(Motion.of(Clip(frames, reference))).speeds.ravel()
+    edges = turned(np.float32(scene.boundaries)) if guided else None
+    found = Parallax.of(Motion.of(Clip(frames, reference)), edges)
+    speeds = found.speeds.ravel()
     # Speeds are known but for a plane and a sign.
     terms = np.column_stack([*np.indices((110, 110)).reshape(2, -1), speeds**0, speeds])
     truth = turned(scene.disparities).ravel()
     fit = least_squares(lambda fit: terms @ fit - truth, np.zeros(4), loss="soft_l1", f_scale=0.1).x
     assert abs(fit[3]) == pytest.approx(1, abs=0.15)
+    assert found.nearness * fit[3] > 0.2 and found.rigid
     assert np.median(np.abs(terms @ fit - truth)) < 0.2
 
 
