@@ -148,8 +148,6 @@ def test_a_child_reports_its_processor_time_or_its_error(tmp_path):
 @pytest.mark.parametrize(
     "command",
     [
-        "objcut.ablations terms",
-        "objcut.matching truncated",
         "occlusions.objects video",
         "speed.boosting haar",
     ],

@@ -8,16 +8,18 @@ import numpy as np
 
 import learnseg as ls
 from experiments.measuring import timed
-from experiments.objcut.train import paper_on_horses
+from experiments.objcut.train import CLASSIFIER_ALONE, kept
 from experiments.running import main
 from learnseg.features.geometry import mask_box
+
+WITH_SHAPE = dict.fromkeys(CLASSIFIER_ALONE, 1.0)
 
 
 def scores(run):
     train = run.data("horses", "train")
     methods = {
         "horse": run.load("horse"),
-        "objcut-paper": paper_on_horses(run),
+        "objcut-paper": kept("paper", run),
         "mean-mask": ls.MeanMask().fit(train.inputs, train.labels),
         "grabcut": ls.GrabCut(),
     }
@@ -55,8 +57,8 @@ def robustness(run):
     mirrored = [(image[:, ::-1], mask[:, ::-1]) for image, mask in zip(images, masks, strict=True)]
     rows = {}
     for name, model, step in (
-        ("ObjCut()", run.load("horse"), 1),
-        ("ObjCut.paper(), every third", paper_on_horses(run), 3),
+        ("horse, every third", run.load("horse"), 3),
+        ("ObjCut.paper(), every tenth", kept("paper", run), 10),
     ):
         rows[name] = {
             "Mirrored": model.score(*zip(*mirrored[::step], strict=True)),
@@ -68,10 +70,11 @@ def robustness(run):
 
 def speed(run):
     """Training uses --jobs, and the timing one thread."""
-    images = list(run.data("horses", "test").images[::5])
+    images = list(run.data("horses", "test").images[::10])
     models = {
-        "ObjCut()": run.load("horse"),
-        "ObjCut.paper()": paper_on_horses(run),
+        "horse": run.load("horse"),
+        "horse, with shape": run.load("horse").set_params(**WITH_SHAPE),
+        "ObjCut.paper()": kept("paper", run),
         "GrabCut": ls.GrabCut(),
     }
     seconds = {name: [] for name in models}

@@ -1,6 +1,11 @@
-"""Train the shipped `horse` from masks, or the shipped `cow` from one clip without its masks."""
+"""Train the shipped `horse` and `cow`, and the two models on horses that other experiments share.
+
+Those two are kept in the work folder. An experiment that does not find one there trains it.
+"""
 
 from contextlib import nullcontext
+from dataclasses import asdict
+from functools import partial
 from unittest import mock
 
 import learnseg as ls
@@ -9,21 +14,22 @@ from experiments.running import main
 from learnseg.datasets import load_dataset
 
 QUICK = {"n_copies": 32, "n_rounds": 3}
-COW = {"n_copies": 1200, "n_rounds": 180}
-# Chosen on the validation cows. Training does not read them.
-COW_CUT = {"shape_weight": 3.0, "colour_weight": 0.0, "smoothness": 0.3}
+HORSE, COW = {"n_copies": 1200}, {"n_copies": 1200, "n_rounds": 250}
+# From all the horses, shape adds a point of IoU or less on those held out, and doubles the time.
+CLASSIFIER_ALONE = {"shape_weight": 0.0, "colour_weight": 0.0, "smoothness": 0.0}
+COW_PARTS = 10  # More would cut the legs of so short a clip into pieces that are not limbs.
 
 
-def trained(run, fit, *examples):
+def trained(run, fit, *examples, **options):
     """Call `fit`. A quick run sets the detection threshold from one empty scene, not dozens."""
     fewer = mock.patch("learnseg.objcut.detection._EMPTY_SCENES", 1)
     with fewer if run.quick else nullcontext():
-        return fit(*examples)
+        return fit(*examples, **options)
 
 
-def paper_on_horses(run, split="train"):
-    data = run.data("horses", split, quick=2)
-    return trained(run, ls.ObjCut.paper(n_jobs=run.jobs).fit, data.inputs, data.labels)
+def record(run, name, model):
+    details = {"parameters": model.get_params(), "weights": asdict(model.weights_)}
+    run.record(f"objcut/training.{name}", {name: process_costs()}, **details)
 
 
 def cow_clip(run):
@@ -33,18 +39,41 @@ def cow_clip(run):
 
 def horse(run):
     data = run.data("horses", "train", quick=8)  # Fewer would train no pixel classifier.
-    model = ls.ObjCut(n_jobs=run.jobs, **QUICK if run.quick else {})
-    trained(run, model.fit, data.inputs, data.labels)
-    run.record("objcut/training.horse", {"horse": process_costs()}, parameters=model.get_params())
-    run.save("horse", model)
+    model = ls.ObjCut(n_jobs=run.jobs, **QUICK if run.quick else HORSE)
+    record(run, "horse", trained(run, model.fit, data.inputs, data.labels))
+    run.save("horse", model.set_params(**CLASSIFIER_ALONE))
 
 
 def cow(run):
+    horses, scenes = run.data("horses", "train"), run.data("bsds500", "train").images
+    lent = {"scenes": scenes, "relatives": (horses.inputs, horses.labels)}
     model = ls.ObjCut(n_jobs=run.jobs, **QUICK if run.quick else COW)
-    trained(run, model.fit_video, [cow_clip(run)])
-    run.record("objcut/training.cow", {"cow": process_costs()}, parameters=model.get_params())
-    run.save("cow", model.set_params(**COW_CUT))
+    record(run, "cow", trained(run, model.fit_video, [cow_clip(run)], n_parts=COW_PARTS, **lent))
+    run.save("cow", model)
+
+
+def keep(name, run):
+    model, count = (ls.ObjCut.paper(), None) if name == "paper" else (ls.ObjCut(), 10)
+    data = run.data("horses", "train", count=count)
+    trained(run, model.set_params(n_jobs=run.jobs).fit, data.inputs, data.labels)
+    run.work.mkdir(parents=True, exist_ok=True)
+    model.save(run.work / f"objcut-{name}.h5")
+    return model
+
+
+def kept(name, run):
+    """Return `ObjCut.paper()` on all the training horses, or `ObjCut()` on "ten-horses"."""
+    path = run.work / f"objcut-{name}.h5"
+    if not path.exists():
+        return keep(name, run)
+    print(f"Using {path}")
+    return ls.load(path).set_params(n_jobs=run.jobs)
+
+
+def shared(name, run):
+    record(run, name, keep(name, run))
 
 
 if __name__ == "__main__":
-    main(__doc__, {"horse": horse, "cow": cow})
+    others = {name: partial(shared, name) for name in ("paper", "ten-horses")}
+    main(__doc__, {"horse": horse, "cow": cow, **others})

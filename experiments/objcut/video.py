@@ -1,31 +1,62 @@
 """ObjCut learned from video alone: score it on cows, or check its parts on generated walkers."""
 
-from copy import copy
+import time
 
 import numpy as np
 
 import learnseg as ls
-from experiments.objcut.train import COW, QUICK, cow_clip, trained
+from experiments.measuring import timed
+from experiments.objcut.train import CLASSIFIER_ALONE, COW_PARTS, cow_clip, trained
 from experiments.running import main
-from learnseg.datasets import make_walkers
+from learnseg.datasets import load_folders, make_walkers
+from learnseg.datasets.manifest import data_root
+from learnseg.labels import marked_pixels
 from learnseg.metrics.masks import mask_iou
 from learnseg.objcut.video_figures import figures_from_videos
 
 
+def darmstadt_cows(run):
+    """The images and masks of the paper's own cows, or None. Nothing may train on them."""
+    folder = data_root() / "darmstadt-cows"
+    if not folder.is_dir():
+        print(f"The Darmstadt cows are left out, as there is no folder {folder}")
+        return None
+    data = load_folders(folder / "images", folder / "masks").subset(slice(1 if run.quick else None))
+    return list(data.images), [marked_pixels(one) for one in data.labels]
+
+
+def cows_paper(run):
+    paper = ls.ObjCut.paper(n_copies=16 if run.quick else 240, n_jobs=run.jobs)
+    scenes = run.data("bsds500", "train").images
+    trained(run, paper.fit_video, [cow_clip(run)], n_parts=COW_PARTS, scenes=scenes)
+    run.record("objcut/cows.paper", cow_scores(run, {"ObjCut.paper()": paper}))
+
+
 def cows(run):
-    copies = (QUICK if run.quick else COW)["n_copies"]
-    paper = ls.ObjCut.paper(n_copies=copies, n_jobs=run.jobs)
-    trained(run, paper.fit_video, [cow_clip(run)])
-    methods = {"GrabCut": ls.GrabCut(n_jobs=run.jobs)}
-    for name, model in {"ObjCut.paper()": paper, "cow": run.load("cow")}.items():
-        methods[name] = model
-        methods[f"{name}, appearance alone"] = copy(model).set_params(shape_weight=0)
-    rows = {name: {} for name in methods}
-    for split in ["val"] if run.quick else ["val", "test"]:
+    methods = {
+        "GrabCut": ls.GrabCut(),
+        "cow": run.load("cow"),
+        "cow, classifier alone": run.load("cow").set_params(**CLASSIFIER_ALONE),
+    }
+    run.record("objcut/cows", cow_scores(run, methods))
+
+
+def cow_scores(run, methods):
+    sets = {"Darmstadt": found} if (found := darmstadt_cows(run)) else {}
+    for split in "val", "test":
         data = run.data("cows", split, quick=1)
-        for name, model in methods.items():
-            rows[name][f"IoU, {len(data)} {split} cows"] = model.score(data.inputs, data.labels)
-    run.record("objcut/cows", rows)
+        sets[f"MSRC {split}"] = data.images, data.labels
+    rows = {name: {} for name in methods}
+    for name, model in methods.items():
+        segment, seconds = model.set_params(n_jobs=1).segment, []
+        for title, (images, truths) in sets.items():
+            masks, spent = zip(
+                *(timed(segment, one, clock=time.thread_time) for one in images), strict=True
+            )
+            rows[name][title] = float(np.mean(list(map(mask_iou, masks, truths))))
+            seconds += spent
+        rows[name]["Seconds each"] = float(np.median(seconds))
+    return rows
 
 
 def judge(walkers, jobs):
@@ -58,11 +89,11 @@ def judge(walkers, jobs):
 
 def walkers(run):
     rows = {}
-    for seed in [0] if run.quick else [1, 2, 3]:  # The method was tuned on seed 0.
+    for seed in [0] if run.quick else [1, 2, 3]:  # The method was tuned on seeds 0 and 4 to 6.
         clips = make_walkers(2, n_frames=4) if run.quick else make_walkers(3, random_state=seed)
         rows[f"Set {seed}"] = judge(clips, run.jobs)
     run.record("objcut/walkers", rows)
 
 
 if __name__ == "__main__":
-    main(__doc__, {"cows": cows, "walkers": walkers})
+    main(__doc__, {"cows": cows, "cows-paper": cows_paper, "walkers": walkers})

@@ -22,7 +22,7 @@ _ROOM = 1.15  # The grid's extent, as a share of the model's.
 _COLOUR_GAIN, _COLOUR_GAIN_WITH_MAP = 0.3, 0.1
 _MAP_GAIN, _LABEL_GAIN, _EDGE_GAIN = 0.25, 0.1, 1.4
 # A classifier's "no" counts for less than its "yes": it drops legs that the outline can still find.
-_MAP_VETO = 0.3
+_MAP_VETO = 0.6
 # Colours that were learned under a pose flatter that pose, so each pixel has a price.
 _PIXEL_COST, _OUTSIDE_COST = 0.03, 0.06
 _COLOUR_SATURATION, _MAP_SATURATION = 1.15, 1.5  # Log-odds that earn 76% of the most.
