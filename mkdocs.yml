@@ -49,6 +49,7 @@ nav:
       - tutorials/boundaries.md
       - tutorials/training.md
       - tutorials/objects.md
+      - tutorials/finding.md
       - tutorials/occlusions.md
       - tutorials/comparing.md
       - tutorials/paper.md
@@ -69,6 +70,7 @@ nav:
           - methods/objcut.md
           - methods/pictorial-structures.md
           - methods/objcut-video.md
+          - methods/finding.md
           - methods/seeds.md
           - methods/instances.md
       - Occlusions:
@@ -109,6 +111,7 @@ nav:
       - results/nicrf.md
       - results/objects.md
       - results/objcut.md
+      - results/finding.md
       - results/occlusions.md
       - results/instances.md
       - results/backbones.md

@@ -1,6 +1,6 @@
 """Draw the manual's pictures: `python docs/make_pictures.py [NAME...]`, by default all of them.
 
-They show generated data and scikit-image's samples only. `backbones` needs the extra "deep".
+They show generated data and freely licensed samples only. `backbones` needs the extra "deep".
 """
 
 import re
@@ -22,7 +22,6 @@ from sklearn.datasets import make_circles
 
 import learnseg as ls
 from learnseg import boosting, features, grouping, inference, metrics
-from learnseg.cli.demo_picture import _paint_horse as meadow
 from learnseg.cli.occlusion_outputs import draw_occlusions
 from learnseg.datasets import (
     make_cells,
@@ -30,6 +29,7 @@ from learnseg.datasets import (
     make_layered_clips,
     make_shapes,
     make_walkers,
+    pasture,
 )
 from learnseg.edges.shipped import edge_plane
 from learnseg.instances.fragments import find_fragments
@@ -97,6 +97,15 @@ def tinted(image, ids):
     palette = np.array(matplotlib.colormaps["tab20"].colors)[np.r_[0:20:2, 1:20:2]]
     grey = np.atleast_3d(image).mean(axis=2, keepdims=True) / 255
     return np.where(ids[..., None] > 0, 0.8 * palette[(ids - 1) % 20] + 0.2 * grey, 0.5 + grey / 2)
+
+
+def meadow():
+    """scikit-image's silhouette of a horse, with textures for its coat and the grass."""
+    inside = np.pad(~data.horse(), ((40, 40), (56, 56)))
+    height = len(inside)
+    coat = (0.6 + data.gravel()[:height, :, None] / 320) * (135, 80, 45)
+    grass = (0.45 + data.grass()[:height, :, None] / 230) * (115, 150, 70)
+    return np.where(inside[..., None], coat, grass).astype(np.uint8)
 
 
 def framed(image, window):
@@ -184,6 +193,33 @@ def objects():
         "pedestrian": draw_overlay(image, person),
         "horse, with no window": draw_overlay(horse, ls.load("horse").segment(horse)),
     }
+
+
+def found_objects(model, image):
+    """An image with each object that a model finds tinted, and its window drawn."""
+    found = model.find(image)
+    picture = draw_overlay(image, sum(k * one.mask for k, one in enumerate(found, 1)))
+    for one in found:
+        picture = framed(picture, one.window)
+    return picture, " and ".join(f"{one.score:.2f}" for one in found)
+
+
+@picture
+def finding():
+    image, horses = pasture(), np.hstack([meadow()[:, 40:-40], meadow()[:, -41:39:-1]])
+    cows, score = found_objects(ls.load("cow"), image)
+    pair, scores = found_objects(ls.load("horse"), horses)
+    return {"A photograph": image, f"cow: {score}": cows, f"horse: {scores}": pair}
+
+
+@picture
+def finding_own():
+    names = {}
+    page = (FOLDER.parent / "tutorials" / "finding.md").read_text("utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    found, scores = found_objects(names["model"], names["image"])
+    taught = draw_overlay(*names["scene"](0))
+    return {"A training image": taught, "A new image": names["image"], f"Found: {scores}": found}
 
 
 @picture

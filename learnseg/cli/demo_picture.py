@@ -1,6 +1,6 @@
 """The picture that `learnseg demo` makes: titled rows of captioned images.
 
-Its samples come in scikit-image's wheel; most others are downloads.
+Its samples come with learnseg or in scikit-image's wheel; most others are downloads.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from skimage import data
 
 from learnseg.cli.messages import say
 from learnseg.cli.occlusion_outputs import draw_occlusions
-from learnseg.datasets import make_cells, make_shapes
+from learnseg.datasets import make_cells, make_shapes, pasture
 from learnseg.edges import BEL, Canny
 from learnseg.instances import InstanceSegmenter
 from learnseg.io import write_image
@@ -145,19 +145,19 @@ def _learn_shapes(jobs: int) -> list[Panel]:
 
 
 def _find_objects(jobs: int) -> list[Panel]:
-    say("Cutting out a person and a horse.")
+    say("Cutting out a person in a window, and finding a cow with none.")
     cameraman = data.camera()
     person = load("pedestrian").set_params(n_jobs=jobs).segment(cameraman, _CAMERAMAN_WINDOW)
     framed = _lifted(cameraman, person)
     cv2.rectangle(framed, _CAMERAMAN_WINDOW[:2], _CAMERAMAN_WINDOW[2:], _WINDOW_COLOUR, 3)
-    meadow = _paint_horse()
-    horse = load("horse").set_params(n_jobs=jobs).segment(meadow)
+    field = pasture()
+    cow = load("cow").set_params(n_jobs=jobs).segment(field)
     say("Finding occlusions in a stereo pair.")
     left, right, _ = data.stereo_motorcycle()
     found = load("occlusions").set_params(n_jobs=jobs).analyze([left, right], reference=0)
     return [
         ('Model "pedestrian", in a given window', framed),
-        ('Model "horse", on a textured silhouette; no window', _lifted(meadow, horse)),
+        ('Model "cow", with no window', _lifted(field, cow)),
         (
             'Model "occlusions", on a stereo pair; arrows point to the front',
             draw_occlusions(left, found.boundaries, found.front),
@@ -176,11 +176,3 @@ def _lifted(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
     picture = np.where(mask[..., None], colours, colours // 2 + 127).astype(np.uint8, "C")
     outlines, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
     return cv2.drawContours(picture, outlines, -1, _OUTLINE_COLOUR, 2, cv2.LINE_AA)
-
-
-def _paint_horse() -> np.ndarray:
-    inside = np.pad(~data.horse(), ((40, 40), (56, 56)))
-    height = len(inside)
-    coat = (0.6 + data.gravel()[:height, :, None] / 320) * (135, 80, 45)
-    grass = (0.45 + data.grass()[:height, :, None] / 230) * (115, 150, 70)
-    return np.where(inside[..., None], coat, grass).astype(np.uint8)

@@ -16,7 +16,7 @@ from learnseg._checks import require
 from learnseg._lazy import LazySequence
 from learnseg._parallel import thread_map
 from learnseg._progress import track
-from learnseg.features.geometry import Box, as_box, budget_zoom, mask_box, zoomed
+from learnseg.features.geometry import Box, as_box, budget_zoom, mask_box, pixel_spans, zoomed
 from learnseg.features.views import in_three_channels
 from learnseg.finding.boxes import box_sizes, suppress
 from learnseg.finding.examples import Examples, Scene
@@ -57,7 +57,7 @@ _N_TREES, _MISTAKES_A_SCENE = 200, 20
 # So much does a good mask add.
 _LEAST_THRESHOLD = _MASK_REACH
 # Every third background is kept back to set the threshold, which this share of them may pass.
-_FALSE_ALARMS, _FEWEST_KEPT_BACK = 0.03, 10
+_FALSE_ALARMS, _FEWEST_KEPT_BACK = 0.04, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +149,7 @@ class Finder:
         if refine is not None:
             kept = [one._replace(patch=refine(pixels, one.box)) for one in kept]
         # 3. Share out the pixels that neighbours both claim.
-        return _separated(kept, pixels.shape[:2])
+        return separated(kept, pixels.shape[:2])
 
     def verify(
         self,
@@ -165,6 +165,8 @@ class Finder:
         """
         taken, kept = np.zeros(pixels.shape[:2], bool), []
         for box, score in zip(map(as_box, boxes), log_odds, strict=True):
+            if taken[pixel_spans(box, taken.shape)].mean() > _SAME_MASK:
+                continue
             patch = cut_out(pixels, box)
             mask, own_box = patch.mask, _patch_box(patch)
             if np.count_nonzero(taken[patch.place] & mask) >= _SAME_MASK * np.count_nonzero(mask):
@@ -230,8 +232,9 @@ class Finder:
         backgrounds: Sequence[np.ndarray],
         cut_out: CutOut,
         n_jobs: int | None,
+        false_alarms: float = _FALSE_ALARMS,
     ) -> "Finder":
-        """Suit a segmenter, and raise the threshold until few of these new backgrounds pass it."""
+        """Suit a segmenter, and raise the threshold until this share of new backgrounds pass it."""
         some = objects[:: -(-len(objects) // _N_MEASURED)]
         patches = thread_map(lambda one: cut_out(one.pixels, mask_box(one.mask)), some, n_jobs)
         certainty = np.quantile(list(map(_certainty, patches)), 0.25).clip(0.1, _MOST_CERTAINTY)
@@ -243,7 +246,7 @@ class Finder:
 
         scores = list(thread_map(best_score, backgrounds, n_jobs)) or [0.0]
         return replace(
-            finder, threshold=finder.threshold + float(np.quantile(scores, 1 - _FALSE_ALARMS))
+            finder, threshold=finder.threshold + float(np.quantile(scores, 1 - false_alarms))
         )
 
 
@@ -280,7 +283,8 @@ def _certainty(patch: Patch) -> float:
     return float(inside / (np.count_nonzero(patch.mask) + total - inside + 1e-6))
 
 
-def _separated(kept: list[Verified], shape: tuple[int, ...]) -> list[FoundObject]:
+def separated(kept: list[Verified], shape: tuple[int, ...]) -> list[FoundObject]:
+    """Return detections as objects, each with the pixels to which it has the best claim."""
     owners = instance_map([one.patch for one in kept], [one.box for one in kept], None, shape)
     found = []
     for number, (log_odds, _, patch) in enumerate(kept, 1):

@@ -62,12 +62,11 @@ class FindingSegmenter(Segmenter):
         Raises
         ------
         ValueError
-            If the model has no finder.
+            If the model has no finder. An `ObjCut` without one returns its best object instead.
         """
         if min_score is not None:
             require(0 < check_scalar(min_score, "min_score", Real) < 1, _BAD_SCORE)
         pixels = self.prepare_image(image)
-        require(self.finder_ is not None, _NO_FINDER)
         return self._find(pixels, None if min_score is None else float(logit(min_score)))
 
     def fit_finder(
@@ -87,7 +86,7 @@ class FindingSegmenter(Segmenter):
             Each input's object. Of instance ids, it is the one that best fits the window.
         backgrounds : sequence of images, optional
             Images that hold no object of the class, and are like those that will be searched. Of
-            28 or more, a third are kept back to set the threshold: 3% of these may pass it.
+            28 or more, a third are kept back to set the threshold: 4% of these may pass it.
         effort : float, default 1.0
             Scales the numbers of training copies and scenes, and so the time; up to 4.
 
@@ -125,7 +124,8 @@ class FindingSegmenter(Segmenter):
         return self.predict_patch(pixels, box)
 
     def _find(self, pixels: np.ndarray, floor: float | None) -> list[FoundObject]:
-        assert self.finder_ is not None
+        if self.finder_ is None:
+            raise ValueError(_NO_FINDER)
         return self.finder_.find(pixels, self._cut_out, floor or 0.0)
 
     def _patch(self, pixels: np.ndarray, window: Any) -> Patch:

@@ -34,6 +34,7 @@ from learnseg.edges import BEL
 from learnseg.features.geometry import Box
 from learnseg.features.views import in_three_channels
 from learnseg.finding import FindingSegmenter, FoundObject
+from learnseg.finding.finder import Verified, separated
 from learnseg.fingerprints import Fingerprints
 from learnseg.io.cache import CacheLike
 from learnseg.io.storage import is_of_kind
@@ -152,7 +153,7 @@ class ObjCut(FindingSegmenter, Saveable):
     `ObjCut()` is the accurate configuration, and `ObjCut.paper()` the published method. An image
     without the object gives an empty mask. A window, if one is given, restricts the search to
     one object in it. A model that learned from fewer than 8 photographs, from video or with
-    colours alone seeks one object an image, until `fit_finder` teaches it to `find` them all.
+    colours alone finds one object an image, until `fit_finder` teaches it to find them all.
 
     `shapes`, `unaries`, `n_copies`, `n_rounds`, `random_state` and the presence of a `backbone`
     decide the training. After a change to one of them, a model must be fitted again before it
@@ -314,6 +315,13 @@ class ObjCut(FindingSegmenter, Saveable):
         return found.patch(self._cut(found).probabilities)
 
     def _detect(self, pixels: np.ndarray, window: Box) -> tuple[float, DetectedObject | None]:
+        score, box = self._locate(pixels, window)
+        if box is None or (self.threshold is not None and score <= self.threshold):
+            return score, None
+        return score, extract_roi(pixels, window, box)
+
+    def _locate(self, pixels: np.ndarray, window: Box) -> tuple[float, Box | None]:
+        """The best box in or near a window, and its score."""
         best: Any
         if self.finder_ is None:
             assert self.locator_ is not None
@@ -322,16 +330,18 @@ class ObjCut(FindingSegmenter, Saveable):
         else:
             best = best_found(pixels, window, self.finder_, self._cut_out)
             score = best.log_odds if best else -np.inf
-        if best is None or (self.threshold is not None and score <= self.threshold):
-            return score, None
-        return score, extract_roi(pixels, window, best.box)
+        return score, best.box if best else None
 
     def _find(self, pixels: np.ndarray, floor: float | None) -> list[FoundObject]:
-        assert self.finder_ is not None
         floor = self.threshold if floor is None else floor
+        if self.finder_ is None:
+            score, best = self._locate(pixels, check_window(None, pixels.shape))
+            if best is None or (floor is not None and score <= floor):
+                return []
+            return separated([Verified(score, best, self._cut_box(pixels, best))], pixels.shape[:2])
         if floor is None:
-            best = self._detect(pixels, check_window(None, pixels.shape))[0]
-            floor = min(best - 1e-3, 0) if np.isfinite(best) else 0
+            score = self._locate(pixels, check_window(None, pixels.shape))[0]
+            floor = min(score - 1e-3, 0) if np.isfinite(score) else 0
         refine = self._cut_box if isinstance(self.appearance_, NICRF) else None
         return self.finder_.find(pixels, self._cut_out, floor, refine)
 

@@ -221,3 +221,17 @@ def test_a_backbone_trains_a_classifier_from_few_images_and_is_passed_again(monk
     assert np.array_equal(again.segment_proba(image), model.segment_proba(image))
     with pytest.raises(ValueError, match="other weights"):
         again.set_params(backbone=lambda image: colours(255 - image)).segment(image)
+
+
+def test_two_horses_side_by_side_are_found_separately(shipped):
+    (left, one), (right, other) = horse(), horse(mirrored=True)
+    found = shipped.find(np.hstack([left[:, :200], right[:, 200:]]))
+    masks = [each.mask for each in sorted(found, key=lambda each: each.window)]
+    assert len(masks) == 2 and min(map(mask_iou, masks, (one, other))) > 0.8
+
+
+def test_a_locator_finds_the_object_that_it_segments(balls):
+    image = ball(6)[0]
+    (found,) = balls.find(image)
+    assert np.array_equal(found.mask, balls.segment(image)) and found.score > 0.5
+    assert balls.find(ground(8, (120, 200))) == []
