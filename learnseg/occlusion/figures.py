@@ -36,7 +36,7 @@ def describe_pixels(image: np.ndarray, motions: Sequence[np.ndarray]) -> np.ndar
     lightness, *chroma = cv2.split(cv2.cvtColor(image, cv2.COLOR_RGB2Lab).astype(np.float32))
     roughness = np.abs(lightness - blur(lightness, 1))
     planes = [lightness / 2.5, *chroma, roughness, *(shrink(m, image.shape[:2]) for m in motions)]
-    return cv2.merge(planes).clip(0, 1000).astype(np.float16)
+    return np.dstack(planes).clip(0, 1000).astype(np.float16)
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class _Graph:
         self._members = sparse.csc_array(
             (np.ones(len(flat), np.float32), flat, np.arange(len(flat) + 1, dtype=np.int32))
         )
-        self.centres = self.means(np.dstack(np.indices(labels.shape, np.float32))).astype(int).T
+        self.centres = self.means(np.dstack([*np.indices(labels.shape, np.float32)])).astype(int).T
         self._here, there = border_pixels(labels)
         ends = np.sort([flat[self._here], flat[there]], axis=0).astype(np.int64)
         keys, self._border, self.lengths = np.unique(

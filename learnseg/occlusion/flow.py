@@ -139,7 +139,10 @@ class Motion:
 
         Unlike the flow's speed, it is zero on blank surfaces, where the flow wanders.
         """
-        near, still = np.flatnonzero(np.abs(self.offsets) == 1), np.zeros_like(self.flows[0])
+        near, still = (
+            range(np.count_nonzero(np.abs(self.offsets) == 1)),
+            np.zeros_like(self.flows[0]),
+        )
         camera, own = (
             np.min([blur(cv2.patchNaNs(error.copy(), 4), 1) for error in errors], axis=0)
             for errors in ([self.mismatch(index, still) for index in near], self.errors)

@@ -35,7 +35,7 @@ _RIVAL_GAP = 3  # A rival of the best level is at least this many levels away.
 # Plain literals would turn the kernels' arithmetic into float64.
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 # The differences of summed colours, and of slopes, that cost half of the most.
-_SCALES, _GUIDED_SCALES = np.float32([60, 2]), np.float32([30, 1])
+_SCALES, _GUIDED_SCALES = np.array([[60, 2], [30, 1]], np.float32)
 _PRIOR = np.float32(0.1)  # Each direction of time is pulled toward the mean by this many frames.
 _BETTER_SHARE = np.float32(0.85)  # The weight of the better direction, against the mean.
 _MAX_COST = np.float32(250)

@@ -9,16 +9,10 @@ from skimage.graph import MCP
 
 import learnseg as ls
 from learnseg.datasets import load_dataset
+from learnseg.features.unet import N_PLANES, Convolution, run_layers
 from learnseg.fingerprints import seen_by
 from learnseg.metrics.masks import mask_iou
-from learnseg.nicrf.network import (
-    GRID,
-    N_PLANES,
-    Convolution,
-    _geodesic_distances,
-    cue_planes,
-    run_layers,
-)
+from learnseg.nicrf.network import GRID, _geodesic_distances, cue_planes
 
 
 @pytest.fixture(scope="module")

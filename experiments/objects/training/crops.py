@@ -11,7 +11,8 @@ import numpy as np
 from learnseg._parallel import thread_each
 from learnseg.edges.shipped import edge_plane
 from learnseg.features.geometry import as_box, mask_box, resized, zoomed
-from learnseg.nicrf.network import GRID, N_PLANES, cue_planes
+from learnseg.features.unet import N_PLANES
+from learnseg.nicrf.network import GRID, cue_planes
 from learnseg.nicrf.pixel_unaries import bent_places
 from learnseg.segmenters.windows import CanonicalWindow, jittered
 

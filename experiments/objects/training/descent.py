@@ -1,4 +1,4 @@
-"""The layers of learnseg/nicrf/network.py in torch, and the descent that trains them."""
+"""The layers of learnseg/features/unet.py in torch, and the descent that trains them."""
 
 import time
 from collections import defaultdict
@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from learnseg.nicrf.network import N_LEVELS, N_PLANES, Convolution
+from learnseg.features.unet import N_LEVELS, N_PLANES, Convolution
 
 WIDTHS, CLUSTERS = (16, 24, 40, 64, 64), (8, 16, 16, 16)
 BATCH, RATE, DECAY = 16, 8e-3, 0.05
