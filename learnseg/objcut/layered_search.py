@@ -167,7 +167,7 @@ def _walk(
     planes: np.ndarray,
     corner: complex,
     temperature: float,
-    n_draws: int,
+    n_draws: np.int64,
     rng: np.random.Generator,
 ) -> float:
     """Keep the best of `n_draws` from a limb's prior, make Metropolis moves, and give its score."""

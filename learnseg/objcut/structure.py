@@ -443,7 +443,7 @@ class LayeredProposals(PartProposals):
     @cached_property
     def _has_map(self) -> bool:
         probability = self._views.probability
-        return probability is not None and np.count_nonzero(probability > 0.5) > UNIT
+        return probability is not None and int(np.count_nonzero(probability > 0.5)) > UNIT
 
     def _propagated(self, n: int, rng: np.random.Generator) -> list[Hypothesis]:
         """The paper's samples: by sum-product belief propagation over the cascade's poses."""
@@ -485,7 +485,7 @@ class LayeredProposals(PartProposals):
     @cached_property
     def _mean_pose(self) -> list[Poses]:
         return [
-            Poses(np.bincount(part.prototypes).argmax(keepdims=True), place, np.exp(log_factor))
+            Poses(np.array([np.bincount(part.prototypes).argmax()]), place, np.exp(log_factor))
             for part in self._model.parts
             for place, log_factor in [from_xy(part.pose[0].reshape(2, 1, 2))]
         ]
