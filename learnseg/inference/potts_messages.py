@@ -87,7 +87,7 @@ def _sweep(
                 if not 0 <= row < height:
                     continue
                 floor = floors[link, row, start:] if way else floors[link, y, margin:]
-                gain[:], n_changed = 0, 0
+                gain[:], n_changed = 0, np.int32(0)
                 for label in range(n_labels):
                     for x in range(width):
                         gain[x] += known[way, label, x]

@@ -87,10 +87,20 @@ def complete_strokes(
     """Return the fields with a guess at each unlabelled pixel, and with strokes marked `DRAWN`."""
     grown = _grow(fields, n_classes)
     stages = fit_stages(grown, n_classes, recipe, rng, n_jobs)
+    # A backbone smears what is thinner than its cells, so a stage without it has half the say.
+    blind = [replace(one, codes=None) for one in grown if one.codes is not None]
+    blind_stages = fit_stages(blind, n_classes, recipe, rng, n_jobs) if blind else ()
+
+    def guess(index: int) -> np.ndarray:
+        found = class_scores(stages, fields[index])
+        if blind_stages:
+            found = (found + class_scores(blind_stages, replace(fields[index], codes=None))) / 2
+        return found
+
     order = rng.permutation(len(fields))
     areas = np.array([fields[index].classes.size for index in order])
     chosen = order[areas.cumsum() - areas < _GUESSED_PIXELS].tolist()
-    scores = list(thread_map(lambda index: class_scores(stages, fields[index]), chosen, n_jobs))
+    scores = list(thread_map(guess, chosen, n_jobs))
 
     sampled = sum(count_classes(one.classes, n_classes) for one in grown) ** (1 - recipe.balance)
     sampled = sampled / np.sum(sampled)
