@@ -43,16 +43,20 @@ class Field:
         Negative where the class is not known; empty for an image that is only to be segmented.
     codes : (n_codes, H / 8, W / 8) array, or None
         From a backbone.
+    mirrored_codes : tuple of such arrays
+        Those of mirror images, mirrored back. A copy takes any of them for its `codes`.
     """
 
     planes: np.ndarray
     n_views: int
     classes: np.ndarray
     codes: np.ndarray | None = None
+    mirrored_codes: tuple[np.ndarray, ...] = ()
 
     @property
     def nbytes(self) -> int:
-        return sum(one.nbytes for one in (self.planes, self.codes, self.classes) if one is not None)
+        arrays = self.planes, self.classes, self.codes, *self.mirrored_codes
+        return sum(one.nbytes for one in arrays if one is not None)
 
 
 class Copier:
@@ -92,7 +96,8 @@ class Copier:
         _relight(planes[: len(planes) - field.n_views], self.recipe, rng)
         codes = field.codes
         if codes is not None:
-            cell = 2**CODE_OCTAVE
+            choices = codes, *field.mirrored_codes
+            codes, cell = choices[rng.integers(len(choices))], 2**CODE_OCTAVE
             cells = -(-size[0] // cell), -(-size[1] // cell)
             codes = _warp(codes, matrix / [1, 1, cell], cells, cv2.INTER_LINEAR)
         return Field(planes, field.n_views, classes, codes)

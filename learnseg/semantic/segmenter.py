@@ -63,6 +63,8 @@ logger = logging.getLogger("learnseg")
 MOST_CLASSES = 50
 _IMAGES_MEASURED = 32
 _CODES = 32  # From each of a backbone's layers.
+# A backbone's codes for a few tiles can be learned by heart, so it also sees their mirror images.
+_MIRRORS, _MOST_MIRRORED = ((0,), (1,), (0, 1)), 24
 _TRAINING_TILES = 576, 96  # The side of a core, and its halo.
 
 
@@ -461,7 +463,17 @@ class SemanticSegmenter(Saveable):
         self.encoder_, codes_of = learn_encoder(
             self.backbone, pictures, self.device, self.cache, rng, self.n_jobs, late=True
         )
-        return list(map(_with_codes, fields, thread_map(codes_of, range(len(fields)), self.n_jobs)))
+        encoder = self.encoder_
+        network = encoder.open(self.backbone, self.device, self.cache)
+
+        def encode(index: int) -> Field:
+            mirrored = []
+            for axes in _MIRRORS if len(fields) <= _MOST_MIRRORED else ():
+                picture = np.flip(pictures[index], axes).copy()
+                mirrored.append(np.flip(encoder.codes(network.maps(picture), picture.shape), axes))
+            return _with_codes(fields[index], codes_of(index), *mirrored)
+
+        return list(thread_map(encode, range(len(fields)), self.n_jobs))
 
     # Parameters and model files
 
@@ -522,8 +534,14 @@ def _check_class_count(legend: Classes) -> None:
     )
 
 
-def _with_codes(field: Field, codes: np.ndarray) -> Field:
-    """Add an encoder's codes, whose cells tile the image, on the grid of their octave."""
+def _with_codes(field: Field, *codes: np.ndarray) -> Field:
+    """Add an encoder's codes, and then any of mirror images."""
+    own, *mirrored = (_on_octave(field, one) for one in codes)
+    return replace(field, codes=own, mirrored_codes=tuple(mirrored))
+
+
+def _on_octave(field: Field, codes: np.ndarray) -> np.ndarray:
+    """Move codes whose cells tile the image to the grid of their octave."""
     cell, shape = 2**CODE_OCTAVE, np.array(field.planes.shape[:0:-1])
     scale = codes.shape[1::-1] / shape
     matrix, size = np.c_[np.diag(cell * scale), (scale - 1) / 2], (-(-shape // cell)).tolist()
@@ -534,4 +552,4 @@ def _with_codes(field: Field, codes: np.ndarray) -> Field:
     warped = [
         cv2.warpAffine(one, matrix, size, None, flags, cv2.BORDER_REPLICATE) for one in planes
     ]
-    return replace(field, codes=np.array(warped))
+    return np.array(warped)
