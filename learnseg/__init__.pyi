@@ -6,6 +6,7 @@ from . import compare as compare
 from . import datasets as datasets
 from . import edges as edges
 from . import features as features
+from . import finding as finding
 from . import grouping as grouping
 from . import inference as inference
 from . import instances as instances

@@ -29,6 +29,7 @@ def measure(run, name, folder):
     # As after `pip install`: Python's bytecode is there, and no kernel is.
     with tempfile.TemporaryDirectory() as kernels:
         variables = {"NUMBA_CACHE_DIR": kernels, "NUMBA_CACHE_LOCATOR_CLASSES": ""}
+        variables["PYTHONDONTWRITEBYTECODE"] = ""
         first, *later = (
             run_python(code, words.split(), folder, OPENBLAS_NUM_THREADS="1", **variables)
             for _ in range(2 if run.quick else 1 + repeats)

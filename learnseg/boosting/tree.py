@@ -20,7 +20,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy
-from scipy.special import expit, logit
+from scipy import special
 
 from learnseg._checks import require, require_table
 from learnseg._jit import kernel
@@ -93,7 +93,7 @@ def calibrated(tree: StumpTree, pool: Pool, seed: int, n_jobs: int | None) -> St
         chance = min(_CALIBRATION_SAMPLES / len(pool) / max(len(chunk.targets), 1), 1)
         samples = np.flatnonzero(rng.random(len(chunk.targets)) < chance)
         found, targets = tree.predict(chunk.source, samples), chunk.targets[samples]
-        nearest = np.digitize(logit(found), (_KNOTS[1:] + _KNOTS[:-1]) / 2)
+        nearest = np.digitize(special.logit(found), (_KNOTS[1:] + _KNOTS[:-1]) / 2)
         parts = np.array([targets, found, 1 - targets, 1 - found]) * chunk.weights[samples] / chance
         sums = np.array([np.bincount(nearest, part, len(_KNOTS)) for part in parts])
         return sums, chunk.weights.sum(), len(samples)
@@ -225,15 +225,15 @@ class StumpTree:
                 taken = np.flatnonzero(side > 0)
                 entering, weights = members[taken], shares[taken] * side[taken]
                 if not self.children[child]:
-                    unbalanced = scores[taken] + logit(self.priors[node]) / 2
+                    unbalanced = scores[taken] + special.logit(self.priors[node]) / 2
                     total[entering] += weights * probability_of(unbalanced)
                 elif len(taken):
                     pending.append((child, entering, weights))
         found = np.minimum(total, 1)
         if self.corrections is None:
             return found
-        log_odds = logit(found)
-        return expit(log_odds + np.interp(log_odds, _KNOTS, self.corrections))
+        log_odds = special.logit(found)
+        return special.expit(log_odds + np.interp(log_odds, _KNOTS, self.corrections))
 
 
 def probability_of(scores: np.ndarray) -> np.ndarray:

@@ -29,6 +29,12 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 _YOUNG_COLLECTIONS_PER_FULL = 1000
+# Much of this is imported by scikit-learn and SciPy.
+_SELDOM_USED = (
+    *("numpy.f2py", "numpy.testing", "pandas"),
+    *("scipy.ndimage", "scipy.special", "scipy.stats"),
+    *("learnseg.finding", "learnseg.segmenters"),
+)
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -104,7 +110,7 @@ def _take_over_process() -> None:
     # exit, would take a quarter of a short run.
     gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_PER_FULL)
     atexit.register(gc.freeze)
-    for name in "scipy.stats", "scipy.ndimage", "pandas":
+    for name in _SELDOM_USED:
         defer_import(name)
     logging.getLogger("learnseg.kernels").setLevel(logging.DEBUG)  # Says why a first run waits.
 

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from learnseg import __version__
+from learnseg import __version__, segmenters
 from learnseg._checks import missing_pixels
 from learnseg._parallel import thread_count, thread_map
 from learnseg._progress import track
@@ -31,7 +31,6 @@ from learnseg.io.outputs import Claim, OutputFolder, Row, content_digest
 from learnseg.io.slides import is_zarr, zarr_form
 from learnseg.io.windows import Detection, upright_detections
 from learnseg.registry import list_methods
-from learnseg.segmenters.windows import check_window_count
 
 _TABLES = {Format.COCO: RESULTS, Format.CSV: MEASUREMENTS}
 _CLASS_NAMES = "class_names.json"
@@ -171,7 +170,8 @@ class Batch:
 
     def _see(self, predict: Predict, path: Path) -> Slice:
         windows = self._windows.get(path, [])
-        check_window_count(len(windows))
+        if windows:
+            segmenters.windows.check_window_count(len(windows))
         with reading(path) as file:
             raster = decode(file)
             image = masked_pixels(raster)

@@ -28,3 +28,6 @@ def defer_import(name: str) -> None:
     if name not in sys.modules and (spec := find_spec(name)):
         sys.modules[name] = _Deferred(name)
         sys.modules[name].__spec__ = spec
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(sys.modules[parent], child, sys.modules[name])

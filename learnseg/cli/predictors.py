@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from learnseg import finding, segmenters
 from learnseg._checks import is_lazy
 from learnseg.cli.options import Format
 from learnseg.cli.windows import window_error
-from learnseg.finding.segmenter import joint_probabilities
 from learnseg.grouping import segment_regions
 from learnseg.grouping.hierarchy import FULL_SIZE
 from learnseg.io.coco import coco_result, encode_mask
@@ -18,8 +18,9 @@ from learnseg.io.orientation import as_stored
 from learnseg.io.outputs import Row
 from learnseg.io.windows import Detection
 from learnseg.labels import AREA_TARGETS
-from learnseg.segmenters import Patch, check_window
-from learnseg.segmenters.base import instance_map
+
+if TYPE_CHECKING:
+    from learnseg.segmenters import Patch
 
 
 @dataclass
@@ -139,11 +140,11 @@ class WindowMasks(Predictor):
         good = {k: one for k, one in enumerate(windows, 1) if errors[k - 1] is None}
         asked: list[Any] = [one.window for one in good.values()]
         if not windows and not self.numbered:
-            good, asked = {1: Detection("", "", check_window(None, image.shape))}, [None]
+            good, asked = {1: Detection("", "", segmenters.check_window(None, image.shape))}, [None]
         entries, empty = [], []
         surest = np.zeros(image.shape[:2], np.float32) if self.probabilities else None
 
-        def patches() -> Iterator[Patch]:
+        def patches() -> Iterator["Patch"]:
             found = self.model.segment_patches(image, asked)
             for (number, detection), patch in zip(good.items(), found, strict=True):
                 if self.coco:
@@ -154,11 +155,11 @@ class WindowMasks(Predictor):
                     empty.append(f"window {number} of {source.name}")
                 yield patch
 
-        boxes = [check_window(window, image.shape) for window in asked]
+        boxes = [segmenters.check_window(window, image.shape) for window in asked]
         scores = [1.0 if one.score is None else one.score for one in good.values()]
         # A bad window keeps its number, so that the others' still match the file.
         numbers = np.array([0, *good], np.min_scalar_type(max(good, default=0)))
-        ids = numbers[instance_map(patches(), boxes, scores, image.shape)]
+        ids = numbers[segmenters.base.instance_map(patches(), boxes, scores, image.shape)]
         named = {k: one.category or one.category_id for k, one in good.items() if one.category_keys}
         return Prediction(
             ids if self.numbered else ids > 0,
@@ -186,7 +187,9 @@ class FoundObjects(Predictor):
         return True
 
     def __call__(self, image: np.ndarray, source: Path, windows: Sequence[Detection]) -> Prediction:
-        entry = replace(self.listed.get(source, self.plain), window=check_window(None, image.shape))
+        entry = replace(
+            self.listed.get(source, self.plain), window=segmenters.check_window(None, image.shape)
+        )
         if error := window_error(entry, image.shape):
             raise ValueError(error)
         found = self.model.find(image, self.min_score)
@@ -197,11 +200,13 @@ class FoundObjects(Predictor):
             entries.append(
                 _coco_entry(scored, one.patch, source, ids.shape) | {"instance_id": number}
             )
-        probabilities = joint_probabilities(found, ids.shape) if self.probabilities else None
+        probabilities = (
+            finding.segmenter.joint_probabilities(found, ids.shape) if self.probabilities else None
+        )
         return Prediction(ids, probabilities, entries=entries)
 
 
-def _coco_entry(detection: Detection, patch: Patch, source: Path, shape: tuple[int, ...]) -> Row:
+def _coco_entry(detection: Detection, patch: "Patch", source: Path, shape: tuple[int, ...]) -> Row:
     if detection.turned is None:
         return coco_result(detection, source, encode_mask(patch.mask, patch.top, patch.left, shape))
     # COCO's tools compare results with the annotation file, so these go the same way up.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from learnseg import segmenters
 from learnseg.cli.options import Format
 from learnseg.cli.predictors import FoundObjects, Prediction, Predictor, Strengths
 from learnseg.grouping.linking import Linker
@@ -27,7 +28,6 @@ from learnseg.io.outputs import Row
 from learnseg.io.predictions import HIERARCHY_FOLDER
 from learnseg.io.windows import Detection
 from learnseg.labels.classes import Classes
-from learnseg.segmenters import draw_overlay
 
 _LARGEST_PNG_VALUE = 2**16 - 1
 
@@ -146,7 +146,9 @@ class ResultWriter:
         layers = {
             Format.PNG: [_Layer("", self._png_map)],
             Format.TIFF: [_Layer("", lambda one: one.found.map, tiff("", rounded=True))],
-            Format.OVERLAY: [_Layer("overlays/", lambda s: draw_overlay(s.image, self._marked(s)))],
+            Format.OVERLAY: [
+                _Layer("overlays/", lambda s: segmenters.draw_overlay(s.image, self._marked(s)))
+            ],
             Format.MASK: [mask("masks/", lambda one: self._marked(one) > 0)],
             Format.PROBABILITIES: [
                 _Layer("probabilities/", _probabilities, tiff("probabilities/", names=names))

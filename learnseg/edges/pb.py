@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import cv2
 import numpy as np
 import scipy
-from scipy.special import expit, log_expit
+from scipy import special
 from sklearn.utils import check_scalar
 
 from learnseg._checks import require
@@ -350,8 +350,8 @@ def _logistic_weights(cues: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         scores, ridge = design @ weights, 0.05 * weights
-        value = ((1 - targets) * scores - log_expit(scores)).sum() + ridge @ weights / 2
-        return value / len(cues), ((expit(scores) - targets) @ design + ridge) / len(cues)
+        value = ((1 - targets) * scores - special.log_expit(scores)).sum() + ridge @ weights / 2
+        return value / len(cues), ((special.expit(scores) - targets) @ design + ridge) / len(cues)
 
     bounds = [*[(0, None)] * cues.shape[1], (None, -0.5)]
     found = scipy.optimize.minimize(

@@ -113,7 +113,9 @@ def write_image(path: PathLike, image: np.ndarray, *, made_by: str | None = None
     >>> read_image("map.png").tolist()
     [[0, 128, 255]]
     """
-    file_format = Image.registered_extensions().get(Path(path).suffix.lower())
+    suffix = Path(path).suffix.lower()
+    Image.preinit()  # The usual formats. Loading all of them takes as long as a detection.
+    file_format = Image.EXTENSION.get(suffix) or Image.registered_extensions().get(suffix)
     if file_format not in Image.SAVE:
         raise ValueError(f"{path}: the extension names no image format; use .png")
     pixels = check_image(image)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from skimage.measure import regionprops_table
+from skimage import measure
 
 from learnseg.io.files import as_spreadsheet_text, atomic_write
 from learnseg.io.forms import Form
@@ -38,7 +38,7 @@ def measure_regions(
     # scikit-image has no perimeter for oblong pixels.
     if shape and np.isclose(height, width):
         properties, height = [*properties, "perimeter"], width
-    columns = regionprops_table(labels, image, properties, spacing=(height, width))
+    columns = measure.regionprops_table(labels, image, properties, spacing=(height, width))
     names = {"num_pixels": "pixels", "centroid-0": "centroid_y", "centroid-1": "centroid_x"}
     for name in _INTENSITY:
         names |= {f"{name}-{c}": f"{name}_{c + 1}" for c in range(image.shape[2])}

@@ -10,7 +10,7 @@ from math import ceil
 from typing import Any, Protocol, Self
 
 import numpy as np
-from scipy.special import expit
+from scipy import special
 from sklearn.base import clone, is_classifier
 
 from learnseg._checks import require
@@ -240,5 +240,5 @@ class TableModel:
         if hasattr(self.classifier, "predict_proba"):
             return self.classifier.predict_proba(table)[:, 1]
         if hasattr(self.classifier, "decision_function"):
-            return expit(self.classifier.decision_function(table))
+            return special.expit(self.classifier.decision_function(table))
         return self.classifier.predict(table).astype(float)
