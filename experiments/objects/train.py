@@ -1,9 +1,9 @@
 """Train `object` and `object-deep`. Both are NICRFs that start from one `network`.
 
-Train that first. It goes to the folder work; without it, the others start from the shipped one.
+Train that first, and then on `collages`. It goes to the folder work; without it, each later step
+starts from the shipped one.
 """
 
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
@@ -22,7 +22,8 @@ from learnseg.io.storage import from_state, to_state
 from learnseg.nicrf import NICRF, pixel_unaries
 from learnseg.nicrf.network import WindowNetwork
 
-N_CROPS, N_STEPS = 9000, 5000
+# The numbers of crops and of steps.
+PLAIN, WITH_COLLAGES = (9000, 5000), (13_000, 5000)
 # Each model's parameters, and how many objects it takes of each set beside ECSSD.
 MODELS = {
     "object": ({"n_samples": 1950}, 60),
@@ -33,32 +34,39 @@ MODELS = {
 }
 
 
-def network(run):
+def network(run, collages=False):
     run.need("deep")
     import torch
 
-    from experiments.objects.training.descent import descend
+    from experiments.objects.training.descent import RATE, descend, unfolded
 
     torch.set_num_threads(run.jobs)
-    photographs, detector = sources(run), quick_detector()
+    photographs = sources(run, ("train", "val") if collages else ("train",))
+    before, detector = latest_start(run) if collages else (None, quick_detector())
     images = [image for some in photographs.values() for image, masks in some if masks]
     seen = replace(Fingerprints.of(images, run.jobs), shipped_as="object")
-    draw = cropped(photographs, detector, 20 if run.quick else N_CROPS, run.jobs)
-    trained = WindowNetwork(descend(draw, 2 if run.quick else N_STEPS).folded(), seen)
+    n_crops, n_steps = (20, 2) if run.quick else WITH_COLLAGES if collages else PLAIN
+    draw = cropped(photographs, detector, n_crops, run.jobs, collages)
+    start = before and unfolded(before.layers, draw(128)[0])
+    layers = descend(draw, n_steps, start, RATE * (0.75 if collages else 1)).folded()
     run.work.mkdir(parents=True, exist_ok=True)
-    parts = to_state({"network": trained, "detector": detector})
+    parts = to_state({"network": WindowNetwork(layers, seen), "detector": detector})
     write_model(run.work / "network.h5", "start", {}, parts)
-    run.record("objects/training.network", {"The network": process_costs()})
+    name, row = ("collages", "Its collages") if collages else ("network", "The network")
+    run.record(f"objects/training.{name}", {row: process_costs()})
+
+
+def latest_start(run):
+    """The network that was trained into this output, or else the shipped one; and its detector."""
+    if not (path := run.work / "network.h5").exists():
+        return pixel_unaries.shipped_start()
+    parts = from_state(read_model(path)[2])
+    return parts["network"], parts["detector"]
 
 
 def trained_start(run):
-    """Within this, NICRF starts from the network that was trained into this output, if any."""
-    if not (path := run.work / "network.h5").exists():
-        return nullcontext()
-    parts = from_state(read_model(path)[2])
-    return patch.object(
-        pixel_unaries, "shipped_start", lambda: (parts["network"], parts["detector"])
-    )
+    """Within this, NICRF starts from the latest network."""
+    return patch.object(pixel_unaries, "shipped_start", return_value=latest_start(run))
 
 
 def train(name, run):
@@ -78,4 +86,5 @@ def train(name, run):
 
 
 if __name__ == "__main__":
-    main(__doc__, {"network": network, **{name: partial(train, name) for name in MODELS}})
+    steps = {"network": network, "collages": partial(network, collages=True)}
+    main(__doc__, steps | {name: partial(train, name) for name in MODELS})

@@ -8,6 +8,7 @@ from functools import partial
 import cv2
 import numpy as np
 
+from experiments.objects.training.collages import collage
 from learnseg._parallel import thread_each
 from learnseg.edges.shipped import edge_plane
 from learnseg.features.geometry import as_box, mask_box, resized, zoomed
@@ -44,8 +45,8 @@ def agreed_regions(segmentations):
     return sorted(found, key=np.count_nonzero)[-REGIONS_EACH:]
 
 
-def sources(run):
-    """Return each set's photographs, each with the masks of its objects."""
+def sources(run, regions=("train",)):
+    """Return each set's photographs with their objects' masks. `regions` are BSDS500's splits."""
     found = {}
     for name in "ecssd", "pedestrians", "cars":
         data, by_photograph = run.data(name, "fit"), {}
@@ -55,8 +56,9 @@ def sources(run):
                 by_photograph[stem] = data.images[index], []
             by_photograph[stem][1].append(data.labels[index])
         found[name] = list(by_photograph.values())
-    data = run.data("bsds500", "train")
-    found["bsds500"] = list(zip(data.images, map(agreed_regions, data.segmentations), strict=True))
+    found["bsds500"] = []
+    for data in (run.data("bsds500", split) for split in regions):
+        found["bsds500"] += zip(data.images, map(agreed_regions, data.segmentations), strict=True)
     return found
 
 
@@ -92,17 +94,19 @@ def distorted(image, labels, detector, rng):
     return cue_planes(rgb, edge_plane(detector, rgb), inside > 127), resized(mask, GRID.shape)
 
 
-def cropped(photographs, detector, count, n_jobs):
+def cropped(photographs, detector, count, n_jobs, collages=False):
     """Make `count` crops, and return a function that draws some of them, perhaps mirrored."""
     rng, chosen = np.random.default_rng(0), []
     for name, share in SHARES.items():
         own = [reduced(image, mask) for image, masks in photographs[name] for mask in masks]
-        chosen += [own[index % len(own)] for index in range(round(share * count) * bool(own))]
+        chosen += [(own[k % len(own)], own) for k in range(round(share * count) * bool(own))]
     planes = np.empty((len(chosen), *GRID.shape, N_PLANES), np.int8)
     masks = np.empty((len(chosen), *GRID.shape), np.uint8)
 
     def fill(index):
-        cues, masks[index] = distorted(*chosen[index], detector, np.random.default_rng([1, index]))
+        (one, others), own = chosen[index], np.random.default_rng([1 + collages, index])
+        one = collage(*one, others, own) if collages else one
+        cues, masks[index] = distorted(*one, detector, own)
         planes[index] = np.rint(cues / UNIT).clip(-127, 127)
 
     thread_each(fill, range(len(chosen)), n_jobs)

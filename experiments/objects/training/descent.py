@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -12,6 +13,8 @@ from learnseg.features.unet import N_LEVELS, N_PLANES, Convolution
 
 WIDTHS, CLUSTERS = (16, 24, 40, 64, 64), (8, 16, 16, 16)
 BATCH, RATE, DECAY = 16, 8e-3, 0.05
+# The kernels' spread at which the rate suits them. Batch normalisation makes up for it.
+SPREAD = 0.1
 
 
 class Network(nn.Module):
@@ -66,6 +69,27 @@ class Network(nn.Module):
         return layers
 
 
+@torch.no_grad()
+def unfolded(layers, planes):
+    """Return a torch network that gives what `layers` do, on a batch of `planes`."""
+
+    def restore(gain, bias, norm, inputs):
+        variance, mean = torch.var_mean(inputs[0], (0, 2, 3))
+        norm.weight[:], norm.bias[:] = gain * (variance + norm.eps).sqrt(), bias + gain * mean
+
+    network, hooks = Network(), []
+    for name, (convolution, norm) in network.layers.items():
+        kernel = torch.tensor(layers[name].kernel * layers[name].scales)
+        gain = kernel.square().mean((0, 1, 2)).sqrt() / SPREAD + 1e-9
+        convolution.weight[:] = (kernel / gain).permute(3, 2, 0, 1)
+        hook = partial(restore, gain, torch.tensor(layers[name].bias))
+        hooks.append(norm.register_forward_pre_hook(hook))
+    network(torch.from_numpy(planes).permute(0, 3, 1, 2))
+    for hook in hooks:
+        hook.remove()
+    return network
+
+
 def pool_alike(values, scores):
     """Give each place the mean values of the clusters that it belongs to."""
     n, _, height, width = values.shape
@@ -100,10 +124,10 @@ class Muon:
                 one.mul_(1 - rate * DECAY).sub_(own, alpha=size)
 
 
-def descend(draw, n_steps):
+def descend(draw, n_steps, start=None, top_rate=RATE):
     """Train a network on what `draw(count)` gives: planes and masks, as (n, H, W, C) arrays."""
     torch.manual_seed(0)
-    network = Network().to(memory_format=torch.channels_last)
+    network = (start or Network()).to(memory_format=torch.channels_last)
     muon = Muon(one for one in network.parameters() if one.ndim == 4)
     others = [one for one in network.parameters() if one.ndim == 1]
     adam, losses = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True), []
@@ -117,7 +141,7 @@ def descend(draw, n_steps):
         loss = 3 * entropy + 1 - overlap.mean()
         network.zero_grad()
         loss.backward()
-        rate = RATE * min(step / 30, 1, (1.002 - step / n_steps) / 0.8)
+        rate = top_rate * min(step / 30, 1, (1.002 - step / n_steps) / 0.8)
         muon.step(rate)
         adam.param_groups[0]["lr"] = 2 * rate
         adam.step()
