@@ -11,9 +11,9 @@ from functools import cached_property
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from learnseg._checks import require, require_table
+from learnseg._jit import kernel
 from learnseg.io.storage import storable
 
 # Each level halves the size.
@@ -52,14 +52,9 @@ class Convolution:
 
     def __call__(self, x: np.ndarray, stride: int = 1) -> np.ndarray:
         """Correlate an (H, W, inputs) array, which is 0 beyond its border."""
-        height, width, n_inputs = x.shape
-        require(n_inputs == self.kernel.shape[2], "the network's layers do not fit one another")
+        require(x.shape[2] == self.kernel.shape[2], "the network's layers do not fit one another")
         if len(self.kernel) == 3:
-            padded = np.zeros((height + 2, width + 2, n_inputs), np.float32)
-            padded[1:-1, 1:-1] = x
-            # The three neighbours in a row lie together, so they are copied as one run.
-            runs = sliding_window_view(padded.reshape(height + 2, -1), (3, 3 * n_inputs))
-            x = runs[::stride, :: stride * n_inputs]
+            x = _neighbourhoods(np.ascontiguousarray(x, np.float32), stride)
         out = x.reshape(-1, len(self._matrix)) @ self._matrix
         out += self.bias
         return out.reshape(*x.shape[:2], -1)
@@ -67,6 +62,27 @@ class Convolution:
     @cached_property
     def _matrix(self) -> np.ndarray:
         return (self.kernel * self.scales).astype(np.float32).reshape(-1, len(self.bias))
+
+
+@kernel
+def _neighbourhoods(x: np.ndarray, stride: int) -> np.ndarray:
+    """Each 3×3 neighbourhood as a row. Its three pixels in a line are copied as one run."""
+    height, width, depth = x.shape
+    rows, columns, run = -(-height // stride), -(-width // stride), 3 * depth
+    out = np.empty((rows, columns, 3 * run), np.float32)
+    line, flat = np.zeros((width + 2) * depth, np.float32), out.reshape(-1)
+    for row in range(rows):
+        for down in range(3):
+            y, inner = row * stride + down - 1, line[depth:-depth]
+            source = x[min(max(y, 0), height - 1)].reshape(-1)
+            for k in range(len(source)):
+                inner[k] = source[k] if 0 <= y < height else 0
+            for column in range(columns):
+                start = np.uint64(column * stride * depth)
+                target = np.uint64(((row * columns + column) * 3 + down) * run)
+                for k in range(np.uint64(run)):
+                    flat[target + k] = line[start + k]
+    return out
 
 
 def check_layers(layers: Mapping[str, Convolution]) -> None:

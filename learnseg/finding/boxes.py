@@ -18,7 +18,8 @@ def box_ious(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def suppress(boxes: np.ndarray, scores: np.ndarray, overlap: float, most: int) -> np.ndarray:
     """Return the indices of the best boxes, best first, no two with an IoU over `overlap`."""
-    left, kept = np.argsort(-scores, kind="stable"), []
+    left = np.argsort(-scores, kind="stable")
+    kept: list[int] = []
     while len(left) and len(kept) < most:
         kept.append(left[0])
         left = left[box_ious(boxes[left[:1]], boxes[left])[0] <= overlap]

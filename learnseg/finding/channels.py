@@ -78,7 +78,7 @@ def _vote(padded: np.ndarray, cell: int, n_bins: int, angles: np.ndarray) -> np.
         for column in range(width):
             for x in range(column * cell, (column + 1) * cell):
                 # The square, then both slopes, in one number: a maximum needs no branch.
-                steepest = 0
+                steepest = np.int64(0)
                 for channel in range(3):
                     dx = np.int64(here[x + 2, channel]) - np.int64(here[x, channel])
                     dy = np.int64(below[x + 1, channel]) - np.int64(above[x + 1, channel])

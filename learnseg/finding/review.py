@@ -143,7 +143,8 @@ def _halved(cells: np.ndarray) -> np.ndarray:
 
 def _patches(crop: np.ndarray) -> np.ndarray:
     """A row for the patch at every second pixel, with mean 0 and a variance of about 1."""
-    padded = cv2.copyMakeBorder(crop, *[_FILTER_SIDE // 2 - 1] * 4, cv2.BORDER_REPLICATE)
+    rim = _FILTER_SIDE // 2 - 1
+    padded = cv2.copyMakeBorder(crop, rim, rim, rim, rim, cv2.BORDER_REPLICATE)
     values = padded.astype(np.float32)
     means, squares = (
         cv2.blur(cv2.transform(one, np.full((1, 3), 1 / 3)), (_FILTER_SIDE,) * 2, anchor=(0, 0))

@@ -72,7 +72,7 @@ class Scanner:
         require(1 <= self.rows <= 64 and 1 <= self.columns <= 64, "bad grid")
         require(1 <= len(self.aspects) <= 32, "bad aspects")
         require_table("aspects", self.aspects, (len(self.aspects),), float, 0.01, 100)
-        size = np.prod(_window_shape(self.rows, self.columns)) * CELL_SIZE
+        size = int(np.prod(_window_shape(self.rows, self.columns))) * CELL_SIZE
         require_table("pairs", self.pairs, (len(self.pairs), 2), int, -1, size - 1)
         require((self.forest.features < len(self.pairs)).all(), "the trees read other features")
 

@@ -268,12 +268,15 @@ class NICRF(FindingSegmenter, Saveable):
 
     def _fit_field(self, unaries: Unaries, training: Training) -> None:
         # 2. Count each pair's labels against its contrast, in the same crops.
-        options = self.neighbours, self.inhomogeneous, self.monotonic, self.n_levels
-        pairs = PairTables.fit(*training.crops(), *options)
+        def count(crops: np.ndarray, masks: np.ndarray) -> PairTables:
+            options = self.neighbours, self.inhomogeneous, self.monotonic, self.n_levels
+            return PairTables.fit(crops, masks, *options)
+
+        pairs = count(*training.crops())
         # 3. Learn how to weigh the terms, on objects that neither kind of term has seen.
         weights = TermWeights.preset(self.neighbours, self.distance_decay)
         if self.neighbours:
-            tables = PairTables.fit(*training.held_out.others, *options)
+            tables = count(*training.held_out.others)
             weights = learn_weights(
                 weights, training.held_out, tables, self.n_iterations, self.n_jobs
             )

@@ -22,6 +22,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from learnseg._checks import require, require_table
+from learnseg._jit import kernel
 from learnseg._lazy import LazySequence
 from learnseg._parallel import thread_map
 from learnseg.backbones import Backbone, BackboneView, Network, learn_view
@@ -331,8 +332,8 @@ class _Crop:
         """What a stage reads beside the pixels, given a shape prior's mask."""
         plane = resized(cv2.convertScaleAbs(prior, alpha=255), self.size)
         of_backbone = self.tokens.given if self.tokens else {}
-        own = {_WINDOW.name: partial(self._window_features, plane), _START.name: self._guess_plane}
-        return {**own, **of_backbone}
+        of_window = partial(self._window_features, plane)
+        return {_WINDOW.name: of_window, _START.name: self._guess_plane, **of_backbone}
 
     def _guess_plane(self, inputs: StageInputs, sites: Sites) -> tuple[list[np.ndarray], list]:
         assert self.guess is not None
@@ -349,11 +350,12 @@ class _Crop:
             conductance = cv2.LUT(self.edges, np.exp(-1 / reach - stop * levels**2))
             diffused = domain_transform_filter(previous, conductance)
             planes.append(cv2.convertScaleAbs(diffused, alpha=255))
-        return planes, [sites.read(self.inside), *_place_features(previous, sites, self.box)]
+        require(len(sites) == previous.size, "a stage of NICRF reads every pixel")
+        return planes, [self.inside.view(np.uint8).ravel(), *_place_features(previous, self.box)]
 
 
-def _place_features(previous: np.ndarray, sites: Sites, box: Box) -> list[np.ndarray]:
-    """Where each site is in the crop, in the given window and in the object found so far.
+def _place_features(previous: np.ndarray, box: Box) -> list[np.ndarray]:
+    """Where each pixel is in the crop, in the given window and in the object found so far.
 
     The factors scale each feature to about 0–255.
     """
@@ -364,13 +366,9 @@ def _place_features(previous: np.ndarray, sites: Sites, box: Box) -> list[np.nda
     own_x, own_y = (x - (x0 + x1) / 2) / (x1 - x0), (y - (y0 + y1) / 2) / (y1 - y0)
     by_column = [abs(x - 0.5) * 2, abs(given_x - 0.5) * 2, abs(own_x), 2 * previous.mean(axis=0)]
     by_row = [y, given_y, 0.5 + own_y / 1.5, 2 * previous.mean(axis=1)]
-    features = [(255 * v).astype(np.float32).take(sites.columns) for v in by_column]
-    features += [(255 * v).astype(np.float32).take(sites.rows) for v in by_row]
-
-    # How much of the object lies above, below, and on the emptier side of the row.
-    above, before = previous.cumsum(axis=0), previous.cumsum(axis=1)
-    features += [sites.read(one) * (400 / height) for one in (above, above[-1] - above)]
-    features.append(sites.read(np.minimum(before, before[:, -1:] - before)) * (1000 / width))
+    planes = [np.tile(_bytes(255 * values), height) for values in by_column]
+    planes += [_bytes(255 * values).repeat(width) for values in by_row]
+    planes += list(_masses(previous, np.float32(400 / height), np.float32(1000 / width)))
 
     # How far the object is from the given window's centre, and how large it is in that window.
     overall = (
@@ -379,7 +377,33 @@ def _place_features(previous: np.ndarray, sites: Sites, box: Box) -> list[np.nda
         255 * ((x1 - x0) * (right - left)),
         255 * ((y1 - y0) * (bottom - top)),
     )
-    return features + [np.full(len(sites), value, np.float32) for value in overall]
+    return planes + [np.full(previous.size, value) for value in _bytes(np.array(overall))]
+
+
+def _bytes(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32).clip(0, 255).astype(np.uint8)
+
+
+@kernel
+def _masses(shares: np.ndarray, down: np.float32, across: np.float32) -> np.ndarray:
+    """How much of the object lies above each pixel, below it, and on its row's emptier side."""
+    height, width = shares.shape
+    masses, most = np.empty((3, height * width), np.uint8), np.float32(255)
+    (above, total, before) = np.zeros((3, width), np.float32)
+    for y in range(height):
+        for x in range(width):
+            total[x] += shares[y, x]
+    for y in range(height):
+        row, running = masses[:, y * width :], np.float32(0)
+        for x in range(width):
+            running += shares[y, x]
+            before[x] = running
+        for x in range(width):
+            above[x] += shares[y, x]
+            row[0, x] = min(above[x] * down, most)
+            row[1, x] = min((total[x] - above[x]) * down, most)
+            row[2, x] = min(min(before[x], running - before[x]) * across, most)
+    return masses
 
 
 _MOST_CROPS_EACH = 30

@@ -17,6 +17,7 @@ from learnseg._checks import require
 from learnseg._jit import kernel
 from learnseg.features.continuation import Continuation, continuation
 from learnseg.features.filters import blur
+from learnseg.features.likeness import means_of_like
 from learnseg.features.pyramid import N_LEVELS, halve
 from learnseg.features.sites import Sites
 from learnseg.features.views import ChannelCache, compute_plane, list_planes
@@ -30,10 +31,7 @@ N_COLOUR_CUES = 4
 _PAIR_BINS = (6, 4, 4)
 
 _APPEARANCE_BINS = (12, 10, 10)
-# The widths over which the map is averaged among like pixels.
-_LIKENESS_SIGMAS = (8.0, 24.0)
 _COARSE_BINS = (4, 3, 3)
-_SHRINK = 4
 
 N_REGION_CUES = 12
 _DESCRIBED_BY = ("grey", "colour", "gradients", "histograms", "hues")
@@ -222,24 +220,12 @@ def appearance_planes(
     channels: ChannelCache, areas: np.ndarray, nearby: bool = True
 ) -> list[np.ndarray]:
     """Return the mean of `areas` over pixels of each pixel's colour: everywhere, then `nearby`."""
-    colours = _palette(channels, _APPEARANCE_BINS).ravel()
+    colours = _palette(channels, _APPEARANCE_BINS).ravel().astype(np.intp)
     # The extra pixel pulls rare colours toward the mean.
     shares = (np.bincount(colours, areas.ravel()) + areas.mean()) / (np.bincount(colours) + 1)
-    planes = [shares[colours].reshape(areas.shape)]
-    if not nearby:
-        return [cv2.convertScaleAbs(planes[0], alpha=255)]
-
-    coarse, n_colours = _palette(channels, _COARSE_BINS), int(np.prod(_COARSE_BINS))
-    rows, columns = np.ogrid[: areas.shape[0], : areas.shape[1]]
-    shape = -(-areas.shape[0] // _SHRINK), -(-areas.shape[1] // _SHRINK), n_colours
-    cells = ((rows // _SHRINK * shape[1] + columns // _SHRINK) * n_colours + coarse).ravel()
-    sums, counts = (
-        np.bincount(cells, weights, np.prod(shape)).astype(np.float32).reshape(shape)
-        for weights in (areas.ravel(), None)
-    )
-    for sigma in _LIKENESS_SIGMAS:
-        total, count = (cv2.GaussianBlur(one, (0, 0), sigma / _SHRINK) for one in (sums, counts))
-        planes.append((total.take(cells) / count.take(cells)).reshape(areas.shape))
+    planes = [shares.take(colours).reshape(areas.shape)]
+    if nearby:
+        planes.extend(means_of_like(_palette(channels, _COARSE_BINS), areas))
     return [cv2.convertScaleAbs(plane, alpha=255) for plane in planes]
 
 

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
+from learnseg.features import likeness
 from learnseg.features.sites import edge_candidates
 from learnseg.features.views import ChannelCache
 from learnseg.pixels.contexts import appearance_planes, colour_cues, region_cues
@@ -40,3 +42,19 @@ def test_a_rough_mask_spreads_to_the_pixels_of_its_colour():
     assert everywhere[30, 45] == everywhere[30, 170] == pytest.approx(255 * 3 / 8, abs=5)
     assert near[30, 44] > 60
     assert everywhere[30, 100] == near[30, 54] == near[30, 170] == 0
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (9, 30), (130, 75)])
+def test_the_means_of_like_pixels_are_those_of_a_whole_blurred_grid(shape):
+    rng = np.random.default_rng(0)
+    colours, values = rng.integers(30, size=shape, dtype=np.uint16), rng.random(shape)
+    cells = (*np.indices(shape) // likeness.CELL, colours)
+    sums, counts = np.zeros((2, *-(-np.array(shape) // likeness.CELL), 30))
+    np.add.at(sums, cells, values)
+    np.add.at(counts, cells, 1)
+    for sigma, found in zip(likeness.SIGMAS, likeness.means_of_like(colours, values), strict=True):
+        total, count = (
+            gaussian_filter(one, sigma / likeness.CELL, mode="mirror", axes=(0, 1))[cells]
+            for one in (sums, counts)
+        )
+        np.testing.assert_allclose(found, total / count, atol=1e-5)
