@@ -8,7 +8,7 @@ import numpy as np
 
 import learnseg as ls
 from experiments.measuring import ratio, timed
-from experiments.nicrf.train import DATASETS, fit
+from experiments.nicrf.train import DATASETS, classifier_alone, fit
 from experiments.running import main
 
 
@@ -34,7 +34,7 @@ def scores(run, reuse):
     rows, speeds, without_pairs = {}, {}, {}
     for name, dataset in DATASETS.items():
         fitted = methods(run, name)
-        alone = copy(fitted[name]).set_params(n_iterations=0)  # Its pairs then have no say.
+        alone = classifier_alone(fitted[name])
         for windows in "tight", "loose":
             data = run.data(dataset, "test", quick=1, windows=windows)
             slowest = run.method_record(f"nicrf/{dataset}-{windows}", "grabcut")

@@ -36,6 +36,11 @@ def few_masks(run):
         model, seconds = timed(fit, run, NICRF, data, start=start, clock=time.process_time)
         row = f"{len(data)} masks" + ", with start=None" * (start is None)
         rows[row] = scores(model) | {"Processor seconds to fit": seconds}
+        if count and start:
+            few = data.inputs, data.labels
+            effort, clock = 0.01 if run.quick else 1, time.process_time
+            seconds += timed(model.fit_finder, *few, effort=effort, clock=clock)[1]
+            rows[row]["With the finder"] = seconds
     run.record("objects/few-masks", rows)
 
 

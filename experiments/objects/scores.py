@@ -1,12 +1,12 @@
 """Score `object` and `object-deep` on ECSSD beside GrabCut and SAM, and time them on one thread."""
 
 import time
-from copy import copy
 from functools import partial
 
 import numpy as np
 
 from experiments.measuring import ratio, timed
+from experiments.nicrf.train import classifier_alone
 from experiments.running import main
 from learnseg.metrics.masks import mask_iou
 
@@ -25,13 +25,18 @@ def each_window(model, image, windows):
     return masks, seconds / len(windows)
 
 
-def measured(segment, examples):
-    """A row for each example: IoU in the tight window and in the loose one, and milliseconds."""
-    rows = []
-    for image, *windows, truth in examples:
-        masks, seconds = segment(image, windows)
-        rows.append([*(mask_iou(mask, truth) for mask in masks), 1000 * seconds])
-    return np.array(rows)
+def measured(examples, *methods):
+    """For each (segment, step), a row for every `step`-th example: its two IoUs and milliseconds.
+
+    The methods take turns, so that all see the same machine.
+    """
+    tables = [[] for _ in methods]
+    for index, (image, *windows, truth) in enumerate(examples):
+        for rows, (segment, step) in zip(tables, methods, strict=True):
+            if index % step == 0:
+                masks, seconds = segment(image, windows)
+                rows.append([*(mask_iou(mask, truth) for mask in masks), 1000 * seconds])
+    return list(map(np.array, tables))
 
 
 def summary(rows):
@@ -56,9 +61,8 @@ def beside(name, ours, peer, theirs, step):
 def plain(run):
     run.one_thread()
     examples, model = cases(run), run.load("object")
-    ours = measured(warmed(model, examples), examples)
-    theirs = measured(warmed(run.load("grabcut"), examples), examples[::3])
-    alone = measured(warmed(copy(model).set_params(n_iterations=0), examples), examples)
+    methods = (model, 1), (run.load("grabcut"), 3), (classifier_alone(model), 1)
+    ours, theirs, alone = measured(examples, *((warmed(m, examples), n) for m, n in methods))
     rows = beside("object", ours, "GrabCut", theirs, 3)
     run.record("objects/ecssd", rows | {"object, classifier alone": summary(alone)})
 
@@ -69,8 +73,11 @@ def open_sam():
     from torch.nn.functional import interpolate
     from transformers import Sam2Model
 
+    from learnseg.backbones.pretrained import _dtype
+
     torch.set_num_threads(1)
-    model = Sam2Model.from_pretrained(SAM).eval()
+    dtype = _dtype("auto", torch.device("cpu"))  # As our backbone runs.
+    model = Sam2Model.from_pretrained(SAM).eval().to(dtype)
     mean, spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
     @torch.inference_mode()
@@ -79,8 +86,8 @@ def open_sam():
         rgb = torch.tensor(np.atleast_3d(image)).permute(2, 0, 1)[None] / 255
         pixels = (interpolate(rgb, (1024, 1024), mode="bilinear") - mean) / spread
         boxes = torch.tensor(np.multiply(windows, 1024 / np.tile(shape[::-1], 2))).float()
-        found = model(pixel_values=pixels, input_boxes=boxes[None], multimask_output=False)
-        masks = interpolate(found.pred_masks[0], shape, mode="bilinear")[:, 0] > 0
+        found = model(pixels.to(dtype), input_boxes=boxes[None], multimask_output=False)
+        masks = interpolate(found.pred_masks[0].float(), shape, mode="bilinear")[:, 0] > 0
         return masks.numpy(), time.process_time() - started
 
     return segment
@@ -90,8 +97,8 @@ def deep(run):
     run.need("deep")
     run.one_thread()
     examples = cases(run)
-    theirs = measured(open_sam(), examples[::12])
-    ours = measured(warmed(run.load("object-deep"), examples), examples)
+    segment = warmed(run.load("object-deep"), examples)
+    ours, theirs = measured(examples, (segment, 1), (open_sam(), 12))
     run.record("objects/deep", beside("object-deep †", ours, "SAM 2.1 †", theirs, 12))
 
 
