@@ -254,7 +254,9 @@ def _fingerprint(image: Any, first_only: bool = False) -> tuple[Any, ...]:
     pixels = without_alpha(image)
     held = np.count_nonzero(_FINEST * min(pixels.shape[:2]) >= _SIDES)
     sides = _SIDES[: 1 if first_only else max(held, 1)]
-    planes = [_thumbnail(plane, sides[-1]) for plane in np.moveaxis(pixels, 2, 0)]
+    # For a first look, a few hundred pixels of each cell will do.
+    down, across = np.maximum(np.array(pixels.shape[:2]) // _SIDES[-1] * first_only, 1)
+    planes = [_thumbnail(one, sides[-1]) for one in np.moveaxis(pixels[::down, ::across], 2, 0)]
     greys = np.tensordot(_GREYS, planes, 1) if len(planes) == 3 else [np.mean(planes, axis=0)]
     hashes = np.zeros((len(_GREYS), len(_SIDES), _BITS // 8), np.uint8)
     losses = np.zeros(len(_SIDES), np.uint8)

@@ -45,14 +45,19 @@ class Inputs:
         found = ls.load("edges-fast").set_params(n_jobs=1).analyze(self.image)
         self.soft, self.thin = found.soft, found.boundaries
         self.truth = features.thin(self.thin > 0.2)
+        self.trimap = np.where(edge_of(disc, height // 40 + 1), grouping.UNKNOWN, disc.astype(int))
         self.regions = disc * (1 + (np.arange(width) > width // 2)).astype("u1")
+
+
+def edge_of(mask, radius):
+    return cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((2 * radius + 1,) * 2)) > 0
 
 
 def ready_model(name, given):
     """What each kind of model is for, on what it usually gets."""
     model, kind = given.run.load(name), METHODS[name].kind
     if isinstance(model, ls.ObjCut):
-        return partial(model.set_params(threshold=None).segment, given.image)
+        return partial(model.set_params(threshold=None).analyze, given.image)
     if kind == "objects":
         return partial(model.segment, given.image, given.window)
     return (
@@ -74,20 +79,51 @@ def quick_bel(given):
     return partial(ls.BEL.fast(n_jobs=1, holdout=0, **small).fit, [given.image], [given.truth])
 
 
+def from_occlusions(function, given):
+    found = given.run.load("occlusions").analyze(given.frames)
+    return partial(function, found.boundaries, found.front)
+
+
+def finding(name, given):
+    return partial(given.run.load(name).find, given.image)
+
+
+def found_again(given):
+    found = given.run.load("car").find(given.image, 0.01)
+    return partial(metrics.evaluate_detections, [found], [given.regions])
+
+
+def written_and_read(given):
+    with tempfile.TemporaryDirectory() as folder:
+        write_image(Path(folder) / "a.png", given.image)
+        ls.read_image(Path(folder) / "a.png")
+
+
 MODELS = {name: partial(ready_model, name) for name in ls.list_methods(ready=True)}
 FUNCTIONS = {
     **MODELS,
-    "pedestrian: find": lambda x: partial(x.run.load("pedestrian").find, x.image),
+    **{f"{name}: find": partial(finding, name) for name in ("pedestrian", "car", "horse")},
+    "track_objects": lambda x: lambda: list(ls.track_objects(x.frames)),
     "discover_objects": lambda x: partial(ls.discover_objects, x.frames),
     "segment_from_seeds": lambda x: partial(ls.segment_from_seeds, x.image, x.seeds),
+    "segment_from_seeds, from object": lambda x: partial(
+        ls.segment_from_seeds, x.image, x.seeds, start=x.run.load("object"), window=x.window
+    ),
     "segment_regions": lambda x: lambda: ls.segment_regions(x.soft).boundaries,
     "normalized_cuts": lambda x: partial(grouping.normalized_cuts, x.thin, 8),
     "propose_objects": lambda x: partial(grouping.propose_objects, x.image, x.thin),
+    "make_trimap": partial(from_occlusions, grouping.make_trimap),
+    "cut_out": lambda x: partial(grouping.cut_out, x.image, x.trimap, x.thin),
+    "patch_crf": lambda x: partial(grouping.patch_crf, x.image, x.trimap, x.thin),
+    "soft_mattes": lambda x: partial(grouping.soft_mattes, x.image, x.mask.view("u1")),
+    "link_instances": lambda x: lambda: list(grouping.link_instances([x.regions] * 5)),
     "smooth_probabilities": lambda x: partial(
         inference.smooth_probabilities, 0.3 + 0.4 * x.mask, x.image
     ),
     "compute_views": lambda x: partial(features.compute_views, x.image),
     "suppress": lambda x: partial(features.suppress, x.soft),
+    "thin": lambda x: partial(features.thin, x.soft > 0.1),
+    "write_image, read_image": lambda x: partial(written_and_read, x),
     "evaluate_boundaries": lambda x: partial(ls.evaluate_boundaries, [x.thin], [x.truth], n_jobs=1),
     "evaluate_regions": lambda x: partial(
         ls.evaluate_regions, [ls.segment_regions(x.soft)], [x.regions], n_jobs=1
@@ -97,6 +133,10 @@ FUNCTIONS = {
     "evaluate_instances": lambda x: partial(
         metrics.evaluate_instances, [x.regions], [x.regions[::-1]]
     ),
+    "evaluate_detections": found_again,
+    "evaluate_areas": lambda x: partial(metrics.evaluate_areas, [x.soft], [x.mask]),
+    "boundary_iou": lambda x: partial(metrics.boundary_iou, x.regions > 1, x.mask),
+    "davis_f": lambda x: partial(metrics.davis_f, x.regions > 1, x.mask),
     "BEL.fast: fit": quick_bel,
     **{
         f"{estimator.__name__}: {action}": partial(few_labels, estimator, fitting=action == "fit")
@@ -107,7 +147,11 @@ FUNCTIONS = {
 COMMANDS = {
     "edges": "edges images -o maps",
     "eval": "eval maps labels",
-    "segment": "segment images -o masks --model car",
+    "compare": "compare canny edges-fast --dataset . -o report",
+    "segment, finding": "segment images -o cars --model car",
+    "segment, a window": "segment images -o objects --window 20,5,70,55",
+    "train classes": "train classes --images images --labels masks -o own.h5 --set effort=0.2",
+    "segment, classes": "segment images -o classes --model own.h5",
     "occlusions": "occlusions frames -o moving --frame 2",
 }
 
@@ -125,11 +169,12 @@ def time_function(run, name, labels):
 
 def time_commands(run, labels):
     rows = {}
-    for label in labels:
+    for label in [labels[0], *labels][run.quick :]:  # The first round compiles the kernels.
         with tempfile.TemporaryDirectory() as name:
             folder, given = Path(name), Inputs(SIZES[label], run)
             write_image(folder / "images" / "a.png", given.image)
             write_image(folder / "labels" / "a.png", given.truth)
+            write_image(folder / "masks" / "a.png", given.mask)
             for number, frame in enumerate(given.frames):
                 write_image(folder / "frames" / f"{number}.png", frame)
             for command, words in list(COMMANDS.items())[: 1 if run.quick else None]:
@@ -143,6 +188,8 @@ def sizes(run):
     chosen = list(SIZES)[: 1 if run.quick else None]
     deep = run.has("deep") and not run.quick
     names = [name for name in FUNCTIONS if deep or "deep" not in name]
+    if not run.has("matting"):
+        names.remove("soft_mattes")
     # A server that has imported the libraries starts each row's process at once.
     can_fork = "forkserver" in multiprocessing.get_all_start_methods()
     context = multiprocessing.get_context("forkserver" if can_fork else "spawn")

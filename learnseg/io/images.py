@@ -1,5 +1,6 @@
 """Reading and writing images."""
 
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -137,4 +138,5 @@ def write_image(path: PathLike, image: np.ndarray, *, made_by: str | None = None
     if made_by is not None:
         notes.add_text("learnseg", made_by)
     with atomic_write(path) as stream:
-        picture.save(stream, file_format, pnginfo=notes)
+        # Run lengths make a PNG as small as zlib's usual search does, and sooner.
+        picture.save(stream, file_format, pnginfo=notes, compress_type=zlib.Z_RLE)
