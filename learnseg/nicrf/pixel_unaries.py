@@ -221,11 +221,20 @@ def _recentred(rough: np.ndarray, usual: np.ndarray, pull: float) -> Box:
 
 def _soft_box(probabilities: np.ndarray) -> np.ndarray:
     """The (x0, y0, x1, y1) of a map's object, as shares of the map. Specks hardly move it."""
-    sure, ends = np.maximum(probabilities - np.float32(0.3), np.float32(1e-6)), []
-    for axis in 0, 1:
-        mass = np.append(0, np.cumsum(sure.sum(axis=axis), dtype=float))
-        ends.append(np.interp([0.01, 0.99], mass / mass[-1], np.linspace(0, 1, len(mass))))
-    return np.transpose(ends).ravel()
+    sure = np.maximum(probabilities - np.float32(0.3), np.float32(1e-6))
+    (x0, x1), (y0, y1) = (_ends(sure.sum(axis=axis)) for axis in (0, 1))
+    return np.array([x0, y0, x1, y1])
+
+
+@kernel
+def _ends(masses: np.ndarray) -> tuple[float, float]:
+    """The shares of a line within which all but a hundredth of its mass on each side lies."""
+    total, passed, low, high = masses.astype(np.float64).sum(), 0.0, 0.0, 0.0
+    for mass in masses:
+        low += min(max((0.01 * total - passed) / mass, 0), 1)
+        high += min(max((0.99 * total - passed) / mass, 0), 1)
+        passed += mass
+    return low / len(masses), high / len(masses)
 
 
 def _zoom_to(box: Box, array: np.ndarray) -> np.ndarray:

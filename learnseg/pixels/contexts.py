@@ -231,13 +231,26 @@ def appearance_planes(
 
 def _palette(channels: ChannelCache, n_bins: tuple[int, ...]) -> np.ndarray:
     """Number each pixel's colour, with bins over two deviations about this image's own mean."""
-    colours = np.zeros(channels.luma.shape, np.uint16)
-    for plane, count in zip([channels.luma, *channels.colours], n_bins, strict=False):
+
+    def smoothed(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, deviation = (value.item() for value in cv2.meanStdDev(plane))
-        position = (np.arange(256) - mean) / (deviation + 3) / 4 + 0.5
-        bins = (position * count).clip(0, count - 1).astype(np.uint8)
-        colours = colours * np.uint16(count) + cv2.LUT(cv2.blur(plane, (3, 3)), bins)
+        return cv2.blur(plane, (3, 3)), (np.arange(256) - mean) / (deviation + 3) / 4 + 0.5
+
+    planes = [channels.luma, *channels.colours][: len(n_bins)]
+    known = channels.remember(("palette", len(planes)), lambda: list(map(smoothed, planes)))
+    colours = np.zeros(channels.luma.shape, np.uint16)
+    for (plane, position), count in zip(known, n_bins, strict=False):
+        _append_digit(colours.ravel(), plane.ravel(), position, count)
     return colours
+
+
+@kernel
+def _append_digit(numbers: np.ndarray, plane: np.ndarray, position: np.ndarray, count: int) -> None:
+    bins = np.empty(256, np.uint16)
+    for level in range(256):
+        bins[level] = min(max(position[level] * count, 0), count - 1)
+    for index in range(len(numbers)):
+        numbers[index] = numbers[index] * count + bins[plane[index]]
 
 
 def _dense_map(name: str, scene: StageInputs, sites: Sites) -> tuple[list, list]:

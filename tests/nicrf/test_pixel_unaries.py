@@ -12,7 +12,7 @@ import learnseg as ls
 from learnseg.datasets import load_dataset
 from learnseg.features.filters import domain_transform_filter, snap_to_colours
 from learnseg.io import read_model, write_model
-from learnseg.nicrf.pixel_unaries import _zoom_to
+from learnseg.nicrf.pixel_unaries import _masses, _soft_box, _zoom_to
 from learnseg.segmenters.windows import CanonicalWindow
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -90,6 +90,19 @@ def test_spreading_is_a_weighted_mean_along_rows_and_columns(height, width):
     for _ in range(2):
         expected = along_rows(along_rows(expected, passage).T, passage.T).T
     np.testing.assert_allclose(domain_transform_filter(values, passage), expected, rtol=1e-4)
+
+
+@given(st.integers(1, 9), st.integers(1, 9))
+def test_the_box_and_the_masses_of_a_map_are_those_of_its_running_sums(height, width):
+    shares = np.random.default_rng(width).random((height, width), np.float32)
+    above, before = shares.cumsum(axis=0), shares.cumsum(axis=1)
+    sums = [above, above[-1] - above, np.minimum(before, before[:, -1:] - before)]
+    found = _masses(shares, np.float32(70), np.float32(70)).reshape(3, height, width)
+    np.testing.assert_allclose(found, np.minimum(70 * np.array(sums), 255), atol=1)
+    for axis in 0, 1:
+        mass = np.append(0, np.maximum(shares - 0.3, 1e-6).sum(axis=axis).cumsum(dtype=float))
+        ends = np.interp([0.01, 0.99], mass / mass[-1], np.linspace(0, 1, len(mass)))
+        np.testing.assert_allclose(_soft_box(shares)[axis::2], ends, atol=1e-4)
 
 
 def test_a_step_snaps_to_the_images():
