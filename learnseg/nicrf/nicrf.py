@@ -84,8 +84,8 @@ class NICRF(FindingSegmenter, Saveable):
     """Segment objects of one class with a CRF whose terms are learned for each place in a window.
 
     `NICRF()` is the accurate configuration, and `NICRF.paper()` the published method. A parameter
-    that the others leave without effect must keep its default. `n_iterations` and `search_steps`
-    can be changed after `fit`; a change to a parameter of learning needs another `fit`.
+    that the others leave without effect must keep its default. `n_iterations`, `search_steps` and
+    `look_again` can be changed after `fit`; a change to any that it reads needs another `fit`.
 
     Parameters
     ----------
@@ -123,6 +123,9 @@ class NICRF(FindingSegmenter, Saveable):
     search_steps : int, default 2
         The most moves of the window; 0 keeps the given one. Pixel unaries move it once, and refuse
         more than the default. If they were fitted with 0, they cannot move it.
+    look_again : bool, default False
+        Whether pixel unaries start over in a window that they have moved far. In loose windows
+        that takes about a third longer, and helps most when the objects vary, as for `object`.
     finder : bool, default True
         Whether a model that is trained on windows also learns to `find` its objects. Without that
         it refuses an image with no window. Under 1,200 `n_samples`, the finder gets fewer too.
@@ -189,6 +192,7 @@ class NICRF(FindingSegmenter, Saveable):
         distance_decay: float = 1.0,
         n_iterations: int = 6,
         search_steps: int = 2,
+        look_again: bool = False,
         finder: bool = True,
         backbone: Any = None,
         device: str = "cpu",
@@ -210,6 +214,7 @@ class NICRF(FindingSegmenter, Saveable):
         self.distance_decay = distance_decay
         self.n_iterations = n_iterations
         self.search_steps = search_steps
+        self.look_again = look_again
         self.finder = finder
         self.backbone = backbone
         self.device = device
@@ -311,7 +316,7 @@ class NICRF(FindingSegmenter, Saveable):
         return pixels
 
     def adjustable_parameters(self) -> set[str]:
-        names = {"n_iterations", "search_steps", "n_jobs", "device", "cache"}
+        names = {"n_iterations", "search_steps", "look_again", "n_jobs", "device", "cache"}
         has_view = getattr(self.unaries_, "view", None) is not None
         return names | {"backbone"} if has_view else names
 
@@ -326,7 +331,7 @@ class NICRF(FindingSegmenter, Saveable):
 
     def check_parameters(self) -> None:
         check_ranges(self, _RANGES)
-        for name in "inhomogeneous", "monotonic", "finder":
+        for name in "inhomogeneous", "monotonic", "look_again", "finder":
             check_scalar(getattr(self, name), name, (bool, np.bool_))
         require(self.unaries in tuple(_UNARIES), 'unaries must be "pixels" or "edgelets"')
         require(self.start in ("object", None), 'start must be "object" or None')
@@ -383,7 +388,8 @@ def _without_effect(parameters: dict[str, Any]) -> dict[str, str]:
         (parameters["n_levels"] == 1, ["monotonic"], "with one level of contrast"),
         (pixels, ["edgelets", "distance_decay"], 'with unaries="pixels"; see NICRF.paper()'),
         (pixels and long_search, ["search_steps"], 'with unaries="pixels", which move once'),
-        (not pixels, ["start", "backbone"], 'with unaries="edgelets"'),
+        (not pixels, ["start", "look_again", "backbone"], 'with unaries="edgelets"'),
+        (not parameters["search_steps"], ["look_again"], "with search_steps=0"),
         (parameters["backbone"] is None, ["device", "cache"], "without a backbone"),
     ]
     return {name: reason for applies, names, reason in rules if applies for name in names}

@@ -48,10 +48,12 @@ from learnseg.pixels.contexts import CONTEXTS, ContextFunction, ExternalFeatures
 from learnseg.pixels.training import cross_fit, draw_folds
 from learnseg.segmenters.base import Patch
 from learnseg.segmenters.objects import TrainingObject
-from learnseg.segmenters.windows import CanonicalWindow, jittered
+from learnseg.segmenters.windows import CanonicalWindow, box_iou, jittered
 
 # The share of the way to the usual box that a crop moves.
 _PULL = 0.85
+# The IoU of a crop and its move under which a second look gains. Tight windows seldom move so far.
+_MOVED_FAR = 0.84
 # Probabilities are kept this far from 0 and 1.
 _SUREST = 1e-3
 # From this many of the image's pixels to one of the crop's, the outline snaps to the image's edges.
@@ -103,12 +105,15 @@ class PixelUnaries:
         prior = self.priors[0].predict(half.descriptor())
         rough = _apply(self.stages[0], half.halved(), prior, half.first_map(prior))
 
-        crop = crop.moved(_recentred(rough, self.usual, self.pull * bool(settings.search_steps)))
-        half, rough = crop.halved(), _zoom_to(crop.box, rough)
+        box = _recentred(rough, self.usual, self.pull * bool(settings.search_steps))
+        window = self.crop_grid.window_at(window, box)
+        if settings.look_again and box_iou(box, crop.box) < _MOVED_FAR:
+            return self.predict(pixels, window, replace(settings, look_again=False))
+        crop = crop.moved(box)
+        half, rough = crop.halved(), _zoom_to(box, rough)
 
         prior = self.priors[1].predict(half.descriptor(rough))
         log_odds = _log_odds(_apply(self.stages[1], half, prior, rough))
-        window = self.crop_grid.window_at(window, crop.box)
         return _PixelMap(self.grid, window, half.image, log_odds, crop, prior)
 
     @classmethod

@@ -76,6 +76,7 @@ class Settings:
     n_rounds: int
     n_iterations: int
     search_steps: int
+    look_again: bool
     backbone: Any
     device: str
     cache: CacheLike

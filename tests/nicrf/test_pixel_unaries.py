@@ -126,6 +126,14 @@ def test_no_search_steps_keep_the_window_also_in_a_file(model, tmp_path):
     assert ls.load(tmp_path / "model.h5").analyze(image, loose).window == pytest.approx(loose)
 
 
+def test_only_a_window_that_moves_far_gets_a_second_look(model):
+    (image, tight), again = eggs(1, 1)[0][0], copy(model).set_params(look_again=True)
+    assert again.analyze(image, tight).window == model.analyze(image, tight).window
+    far = np.add(tight, (7, 0, 7, 0))
+    once, twice = (one.analyze(image, far).window for one in (model, again))
+    assert twice == model.analyze(image, once).window != once
+
+
 @pytest.mark.parametrize("change", [{"n_rounds": 7}, {"jitter": 0.3}, {"backbone": np.sqrt}])
 def test_a_parameter_of_learning_is_refused_after_fit(model, change):
     image, window = eggs(1, 1)[0][0]
