@@ -132,7 +132,7 @@ class ExperimentRun:
         rows = {}
         for row in report.table(published=True):
             label = row["method"] + " †" * row["pretrained"] + " ‡" * bool(row["seen"])
-            label += " (published)" * (row["seconds"] is None)
+            label += " (published)" * (row["source"] != "measured")
             rows[label] = {title: row[key] for key, title in TITLES.items() if key in row}
         self.record(name, rows, **details)
 

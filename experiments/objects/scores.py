@@ -1,12 +1,12 @@
 """Score `object` and `object-deep` on ECSSD beside GrabCut and SAM, and time them on one thread."""
 
 import time
+from copy import copy
 from functools import partial
 
 import numpy as np
 
 from experiments.measuring import ratio, timed
-from experiments.nicrf.train import classifier_alone
 from experiments.running import main
 from learnseg.metrics.masks import mask_iou
 
@@ -61,10 +61,10 @@ def beside(name, ours, peer, theirs, step):
 def plain(run):
     run.one_thread()
     examples, model = cases(run), run.load("object")
-    methods = (model, 1), (run.load("grabcut"), 3), (classifier_alone(model), 1)
-    ours, theirs, alone = measured(examples, *((warmed(m, examples), n) for m, n in methods))
+    methods = (model, 1), (run.load("grabcut"), 3), (copy(model).set_params(look_again=False), 1)
+    ours, theirs, once = measured(examples, *((warmed(m, examples), n) for m, n in methods))
     rows = beside("object", ours, "GrabCut", theirs, 3)
-    run.record("objects/ecssd", rows | {"object, classifier alone": summary(alone)})
+    run.record("objects/ecssd", rows | {"object, look_again=False": summary(once)})
 
 
 def open_sam():

@@ -26,9 +26,9 @@ from learnseg.nicrf.network import WindowNetwork
 PLAIN, WITH_COLLAGES = (9000, 5000), (13_000, 5000)
 # Each model's parameters, and how many objects it takes of each set beside ECSSD.
 MODELS = {
-    "object": ({"n_samples": 1950}, 60),
+    "object": ({"n_samples": 1950, "look_again": True}, 60),
     "object-deep": (
-        {"n_samples": 700, "n_rounds": 600, "backbone": Backbone(DINO, (6, 9, 12))},
+        {"n_samples": 1150, "n_rounds": 600, "backbone": Backbone(DINO, (6, 9, 12))},
         25,
     ),
 }
@@ -78,7 +78,9 @@ def train(name, run):
     places = [(data, index) for data in sets for index in range(len(data))]
     inputs = LazySequence(lambda place: place[0].inputs[place[1]], places)
     masks = LazySequence(lambda place: place[0].labels[place[1]], places)
-    model = NICRF(finder=False, n_jobs=run.jobs, **parameters | (QUICK if run.quick else {}))
+    parameters = parameters | (QUICK if run.quick else {})
+    # With no class, a place says little about a pair of labels, and the CRF adds nothing.
+    model = NICRF(neighbours=0, finder=False, n_jobs=run.jobs, **parameters)
     with trained_start(run):
         model.fit(inputs, masks)
     run.record(f"objects/training.{name}", {name: process_costs()})
