@@ -52,7 +52,7 @@ def network(run, collages=False):
     run.work.mkdir(parents=True, exist_ok=True)
     parts = to_state({"network": WindowNetwork(layers, seen), "detector": detector})
     write_model(run.work / "network.h5", "start", {}, parts)
-    name, row = ("collages", "Its collages") if collages else ("network", "The network")
+    name, row = ("collages", "The network, on collages") if collages else ("network", "The network")
     run.record(f"objects/training.{name}", {row: process_costs()})
 
 
