@@ -12,6 +12,9 @@ import learnseg as ls
 from experiments.measuring import process_costs
 from experiments.running import main
 from learnseg.datasets import load_dataset
+from learnseg.io import read_model
+from learnseg.io.storage import from_state
+from learnseg.nicrf import pixel_unaries
 
 QUICK = {"n_copies": 32, "n_rounds": 3}
 HORSE, COW = {"n_copies": 1200}, {"n_copies": 1200, "n_rounds": 250}
@@ -37,10 +40,29 @@ def cow_clip(run):
     return [frame[::4, ::4].copy() for frame in frames[:3]] if run.quick else frames
 
 
+def network_file(run, name):
+    return run.work / f"objcut-{name}-network.h5"
+
+
+def network_of(run, name):
+    """The network that was tuned into this output, or else the model's own; and its detector."""
+    if network_file(run, name).exists():
+        parts = from_state(read_model(network_file(run, name))[2])
+        return parts["network"], parts["detector"]
+    unaries = run.load(name).appearance_.unaries_
+    return unaries.start, unaries.detector
+
+
+def tuned_start(run, name):
+    """Within this, a pixel classifier starts from the class's network, not from `object`'s."""
+    return mock.patch.object(pixel_unaries, "shipped_start", return_value=network_of(run, name))
+
+
 def horse(run):
     data = run.data("horses", "train", quick=8)  # Fewer would train no pixel classifier.
     model = ls.ObjCut(n_jobs=run.jobs, **QUICK if run.quick else HORSE)
-    record(run, "horse", trained(run, model.fit, data.inputs, data.labels))
+    with tuned_start(run, "horse"):
+        record(run, "horse", trained(run, model.fit, data.inputs, data.labels))
     run.save("horse", model.set_params(**CLASSIFIER_ALONE))
 
 
@@ -48,7 +70,9 @@ def cow(run):
     horses, scenes = run.data("horses", "train"), run.data("bsds500", "train").images
     lent = {"scenes": scenes, "relatives": (horses.inputs, horses.labels)}
     model = ls.ObjCut(n_jobs=run.jobs, **QUICK if run.quick else COW)
-    record(run, "cow", trained(run, model.fit_video, [cow_clip(run)], n_parts=COW_PARTS, **lent))
+    with tuned_start(run, "cow"):
+        trained(run, model.fit_video, [cow_clip(run)], n_parts=COW_PARTS, **lent)
+    record(run, "cow", model)
     run.save("cow", model)
 
 
