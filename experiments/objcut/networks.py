@@ -6,22 +6,24 @@ They go to the folder work. Without them, `horse` and `cow` are trained with the
 from dataclasses import replace
 from functools import partial
 
+import cv2
 import numpy as np
+from scipy import ndimage
 
-from experiments.finding.train import examples, scenes_without
+from experiments.finding.train import scenes_without
 from experiments.measuring import process_costs
 from experiments.objcut.train import COW_PARTS, cow_clip, network_file, network_of
 from experiments.objects.training.crops import UNIT, _draw, distorted, reduced
 from experiments.running import main
-from learnseg._parallel import thread_each, thread_map
+from learnseg._parallel import thread_each
 from learnseg.features.filters import blur
-from learnseg.features.geometry import pixel_spans
 from learnseg.features.unet import N_PLANES
 from learnseg.io import write_model
 from learnseg.io.storage import to_state
 from learnseg.nicrf.network import GRID
 from learnseg.nicrf.pixel_unaries import shipped_start
-from learnseg.objcut.augmentation import _random_view, augment_figures, recoated, stockier
+from learnseg.objcut.augmentation import _random_view, augment_figures, recoated
+from learnseg.objcut.geometry import distance_inside, points_of, to_xy
 from learnseg.objcut.parts import Figure
 from learnseg.objcut.video_figures import figures_from_videos
 
@@ -37,20 +39,23 @@ def disguised(image, mask, lender, scenes, rng):
     return recoated(image, mask, lender, rng) if lender else image, mask
 
 
-def mistakes(run, scenes, count):
-    """The windows that the finder of `horse` likes best in scenes without the class, as masks."""
-    finder = run.load("horse").finder_
-    found = thread_map(lambda scene: finder.boxes(scene, -np.inf), scenes, run.jobs)
-    scored = [
-        (score, scene, box)
-        for scene, (boxes, scores) in zip(scenes, found, strict=True)
-        for box, score in zip(boxes[:3], scores, strict=False)
-    ]
-    windows = []
-    for _, scene, box in sorted(scored, key=lambda one: -one[0])[:count]:
-        windows.append((scene, np.zeros(scene.shape[:2], bool)))
-        windows[-1][1][pixel_spans(box, scene.shape)] = True
-    return windows
+def stockier(image, mask, rng):
+    """Give an animal that faces left a lower neck, a deeper body and shorter legs."""
+    depth = distance_inside(mask)
+    radius, core = depth.max(), points_of(depth > 0.8 * depth.max())
+    chest, rows = core[core.real.argmin()], np.arange(len(mask))
+    levels = rows < core.imag.mean() - radius, rows < core.imag.mean() + radius
+    stretch = np.select(levels, [1, rng.uniform(1, 1.45)], rng.uniform(0.7, 1))
+    ends = np.cumsum(ndimage.gaussian_filter1d(stretch, 4))
+    x = np.arange(-int(radius), mask.shape[1])
+    arms = chest - (x + 1j * np.interp(np.arange(int(ends[-1]) + 1), ends, rows)[:, None])
+    # What lies ahead of the chest turns about it. The back and the legs stay.
+    share = np.interp(np.degrees(np.angle(arms)), [-75, -25, 50, 150], [0, 1, 1, 0])
+    share *= (abs(arms) / radius - 0.5).clip(0, 1)
+    places = to_xy(chest - arms * np.exp(1j * rng.uniform(0, 0.8) * share)).astype(np.float32)
+    layers = np.dstack([image, mask * np.uint8(255)])
+    layers = cv2.remap(layers, *cv2.split(places), cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+    return layers[..., :3].copy(), layers[..., 3] > 127
 
 
 def crops(run, make, count, n_each, detector):
@@ -68,13 +73,6 @@ def crops(run, make, count, n_each, detector):
 
     thread_each(fill, range(count), run.jobs)
     return planes, masks
-
-
-def empty_crops(run, scenes, count, detector):
-    """They teach the network to find nothing where a detector errs."""
-    windows = mistakes(run, scenes, count)
-    planes, masks = crops(run, lambda k, _: windows[k], len(windows), 1, detector)
-    return planes, 0 * masks
 
 
 def tune(run, name, network, detector, sets, n_steps):
@@ -95,16 +93,17 @@ def tune(run, name, network, detector, sets, n_steps):
 
 def horse(run):
     run.need("deep")
-    (horses, scenes, _), (network, detector) = examples(run, "horse"), shipped_start()
-    figures = [Figure(one.pixels, one.mask[None], np.zeros(1, int)) for one in horses]
-    scenes = list(scenes)
+    # The validation horses stay new to it, so they show how many horses a threshold loses.
+    horses, (network, detector) = run.data("horses", "fit"), shipped_start()
+    pairs = zip(horses.images, horses.labels, strict=True)
+    figures = [Figure(image, mask[None], np.zeros(1, int)) for image, mask in pairs]
+    scenes = scenes_without(run, "horse", "train")
 
     def make(number, rng):
         one, lender = figures[number % len(figures)], figures[rng.integers(len(figures))]
         return disguised(one.image, one.mask, lender if rng.random() < 0.3 else None, scenes, rng)
 
-    sets = crops(run, make, 2000, 2, detector), empty_crops(run, scenes, 600, detector)
-    tune(run, "horse", network, detector, sets, 1600)
+    tune(run, "horse", network, detector, [crops(run, make, 2000, 2, detector)], 1500)
 
 
 def cow(run):
@@ -119,9 +118,9 @@ def cow(run):
         one = stockier(*horses[number % len(horses)], rng)
         return disguised(*one, real[0] if rng.random() < 0.7 else None, scenes, rng)
 
-    sets = [crops(run, make, 1000, 2, detector), empty_crops(run, scenes, 300, detector)]
-    sets.append(crops(run, lambda k, _: (copies[k].image, copies[k].mask), 400, 3, detector))
-    tune(run, "cow", network, detector, sets, 800)
+    sets = [crops(run, make, 1000, 2, detector)]
+    sets.append(crops(run, lambda k, _: (copies[k].image, copies[k].mask), 400, 4, detector))
+    tune(run, "cow", network, detector, sets, 900)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,6 @@ from learnseg.objcut.geometry import (
     largest_piece,
     meeting_point,
     points_of,
-    to_xy,
     warp_similarity,
 )
 from learnseg.objcut.part_tracks import joint_tree
@@ -73,30 +72,6 @@ def recoated(
     scene, share = image / np.float32(255), blur(mask.astype(np.float32), 0.7)[..., None]
     coat = _soiled(_random_coat(figure, rng, _coat_pattern(lender)[1]), mask, scene, rng)
     return np.rint(255 * (scene + share * (coat - scene)).clip(0, 1)).astype(np.uint8)
-
-
-def stockier(
-    image: np.ndarray, mask: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return a photograph and its mask, in which an animal that faces left has another build.
-
-    Its neck may be lower, its body deeper, and its legs shorter.
-    """
-    depth = distance_inside(mask)
-    radius, core = depth.max(), points_of(depth > 0.8 * depth.max())
-    chest, rows = core[core.real.argmin()], np.arange(len(mask))
-    levels = rows < core.imag.mean() - radius, rows < core.imag.mean() + radius
-    stretch = np.select(levels, [1, rng.uniform(1, 1.45)], rng.uniform(0.7, 1))
-    ends = np.cumsum(ndimage.gaussian_filter1d(stretch, 4))
-    x = np.arange(-int(radius), mask.shape[1])
-    arms = chest - (x + 1j * np.interp(np.arange(int(ends[-1]) + 1), ends, rows)[:, None])
-    # What lies ahead of the chest turns about it. The back and the legs stay.
-    share = np.interp(np.degrees(np.angle(arms)), [-75, -25, 50, 150], [0, 1, 1, 0])
-    share *= (abs(arms) / radius - 0.5).clip(0, 1)
-    places = to_xy(chest - arms * np.exp(1j * rng.uniform(0, 0.8) * share)).astype(np.float32)
-    layers = np.dstack([image, mask * np.uint8(255)])
-    layers = cv2.remap(layers, *cv2.split(places), cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
-    return layers[..., :3].copy(), layers[..., 3] > 127
 
 
 def _with_whole_legs(figures: Sequence[Figure]) -> tuple[list[Figure], dict[int, int]]:
