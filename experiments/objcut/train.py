@@ -15,6 +15,7 @@ from learnseg.datasets import load_dataset
 from learnseg.io import read_model
 from learnseg.io.storage import from_state
 from learnseg.nicrf import pixel_unaries
+from learnseg.objcut.appearance import TunedNetwork
 
 QUICK = {"n_copies": 32, "n_rounds": 3}
 HORSE, COW = {"n_copies": 1200}, {"n_copies": 1200, "n_rounds": 250}
@@ -48,7 +49,7 @@ def network_of(run, name):
     """The network that was tuned into this output, or else the model's own; and its detector."""
     if network_file(run, name).exists():
         parts = from_state(read_model(network_file(run, name))[2])
-        return parts["network"], parts["detector"]
+        return TunedNetwork(parts["network"].layers, parts["network"].seen), parts["detector"]
     unaries = run.load(name).appearance_.unaries_
     return unaries.start, unaries.detector
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import cv2
 import numpy as np
+from scipy.special import expit
 
 from learnseg._checks import require
 from learnseg.edges import BEL
@@ -18,8 +19,10 @@ from learnseg.edges.shipped import edge_plane, quick_detector
 from learnseg.features.geometry import Box
 from learnseg.io.storage import storable
 from learnseg.nicrf import NICRF
+from learnseg.nicrf.network import WindowNetwork
 from learnseg.nicrf.pixel_unaries import PixelUnaries
 from learnseg.objcut.shapes import Views
+from learnseg.segmenters.base import Patch
 from learnseg.segmenters.objects import TrainingObject, tight_windows
 from learnseg.segmenters.windows import widened
 
@@ -28,6 +31,8 @@ from learnseg.segmenters.windows import widened
 _BONUS_WEIGHTS = (5.0, 1.5, 2.5, 0.2)
 # Boxes miss thin ends such as tails, and the classifier copes better with one that is too large.
 _BOX_MARGIN = 0.05
+# A tuned network's log-odds are divided by this, which spreads out the certainties of its masks.
+_TEMPERATURE = 2.5
 _SQUARE = np.ones((3, 3), np.uint8)
 
 
@@ -83,6 +88,12 @@ class BoundaryAppearance(Appearance):
         return Views(_boundaries(self.model, pixels), None, box)
 
 
+@storable(name="TunedNetwork")
+@dataclass(frozen=True, eq=False)
+class TunedNetwork(WindowNetwork):
+    """A network that was tuned to one class, so that its map is sharp only on that class."""
+
+
 @storable(name="PixelAppearance")
 @dataclass(frozen=True, eq=False)
 class PixelAppearance(Appearance):
@@ -113,11 +124,24 @@ class PixelAppearance(Appearance):
         second = self._probability(pixels, widened(_object_box(first, box), _BOX_MARGIN))
         return (first + second) / 2
 
+    def glance(self, pixels: np.ndarray, box: Box) -> Patch:
+        """Return a map by which to judge a detection.
+
+        The classifier's later stages sharpen any map, so a tuned network is better alone.
+        """
+        unaries: Any = self.model.unaries_
+        if not isinstance(unaries.start, TunedNetwork):
+            return self.model.predict_patch(pixels, box)
+        roi = unaries.crop_grid.roi(box)
+        crop, inside = roi.crop(pixels), roi.inside(pixels.shape)
+        log_odds = unaries.start.log_odds(crop, edge_plane(unaries.detector, crop), inside)
+        return Patch(*roi.paste(expit(log_odds / _TEMPERATURE), pixels.shape))
+
     def verify(self, pixels: np.ndarray, boxes: Sequence[Box]) -> list[tuple[Box, float]]:
         """Classify each box. A confident mask whose outline follows boundaries gets a bonus."""
         boundaries, verified = cv2.dilate(self._boundaries(pixels), _SQUARE), []
         for box in boxes:
-            probability = self._probability(pixels, widened(box, _BOX_MARGIN))
+            probability = self.glance(pixels, widened(box, _BOX_MARGIN)).whole_map(pixels.shape)
             mask = probability > 0.5
             outline = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_GRADIENT, _SQUARE) > 0
             edges = (boundaries[where].sum() / (where.sum() + 1) for where in (outline, mask))

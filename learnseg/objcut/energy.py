@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.special import expit, logit
@@ -23,7 +23,7 @@ _EPSILON = 1e-3  # No probability comes nearer than this to 0 or 1.
 _DEEPEST, _FARTHEST = 3.0, 8.0  # The shape term is truncated at these depths inside and outside.
 _COUNTED = np.s_[::3, ::3]
 _BOUNDARY_WEIGHT = 4.0
-_SMOOTHNESS_FACTORS = 1, 0.5, 2
+_SMOOTHNESS_FACTORS, _EXTRA_BIASES = (1, 0.5, 2), (0, 0.5, 1)
 
 
 @storable(name="EnergyWeights")
@@ -168,7 +168,8 @@ def learn_weights(
     """Fit the weights to objects' terms, sampled poses and true masks.
 
     The poses and the classifier must not have learned from these objects. Logistic regression
-    weighs the unary terms, and the smoothness is the one of three with the best mean IoU.
+    weighs the unary terms, and the smoothness is the one of three with the best mean IoU. Smoothing
+    wears thin limbs away, so the bias may then be raised in the same way.
     """
     from sklearn.linear_model import LogisticRegression
 
@@ -186,17 +187,18 @@ def learn_weights(
         zip(("shape", "colour", "part_colour", "classifier"), factors.tolist(), strict=True)
     )
 
-    def mean_iou(weights: EnergyWeights) -> float:
+    @cache
+    def mean_iou(one: EnergyWeights) -> float:
         overlaps = [
-            mask_iou(contrast_cut(own @ factors + bias, terms.pairwise(weights)).labels > 0, mask)
+            mask_iou(contrast_cut(own @ factors + one.bias, terms.pairwise(one)).labels > 0, mask)
             for own, (terms, _, mask) in zip(planes, trials, strict=True)
         ]
         return float(np.mean(overlaps))
 
-    learned = replace(start, bias=bias, **unary)
-    scores = {one: mean_iou(learned.times(smoothness=one)) for one in _SMOOTHNESS_FACTORS}
-    best = max(scores, key=lambda one: scores[one])
+    best = replace(start, bias=bias, **unary)
+    best = max((best.times(smoothness=one) for one in _SMOOTHNESS_FACTORS), key=mean_iou)
+    best = max((replace(best, bias=bias + one) for one in _EXTRA_BIASES), key=mean_iou)
     if trials[0][0].views.probability is not None:
         alone = np.mean([mask_iou(terms.classifier > 0, mask) for terms, _, mask in trials])
-        logger.info("Held-out IoU: %.3f with shape, %.3f without", scores[best], alone)
-    return learned.times(smoothness=best)
+        logger.info("Held-out IoU: %.3f with shape, %.3f without", mean_iou(best), alone)
+    return best

@@ -347,8 +347,8 @@ class ObjCut(FindingSegmenter, Saveable):
 
     def _cut_out(self, pixels: np.ndarray, box: Box) -> Patch:
         """The pixel classifier alone is enough to judge a detection, and much quicker."""
-        if isinstance(self.appearance_, NICRF):
-            return self.appearance_.predict_patch(in_three_channels(pixels), box)
+        if isinstance(self.unaries_, PixelAppearance):
+            return self.unaries_.glance(in_three_channels(pixels), box)
         return self._cut_box(in_three_channels(pixels), box)
 
     def _cut_box(self, pixels: np.ndarray, box: Box) -> Patch:
