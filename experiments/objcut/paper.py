@@ -159,6 +159,7 @@ PAPER = Paper(
         "objcut.ablations terms": ["objcut/ablations", "objcut/poses.paper"],
         "objcut.ablations shape": ["objcut/shape", "objcut/poses"],
         "objcut.video cows": ["objcut/cows"],
+        "objcut.video cows-paper": ["objcut/cows.paper"],
         "objcut.video walkers": ["objcut/walkers"],
         "objcut.matching truncated": ["objcut/truncated-speed"],
         "objcut.matching subgraphs": ["objcut/subgraph-matching"],

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cache, cached_property
+from itertools import product
 
 import numpy as np
 from scipy.special import expit, logit
@@ -169,7 +170,7 @@ def learn_weights(
 
     The poses and the classifier must not have learned from these objects. Logistic regression
     weighs the unary terms, and the smoothness is the one of three with the best mean IoU. Smoothing
-    wears thin limbs away, so the bias may then be raised in the same way.
+    wears thin limbs away, so each is also tried with a higher bias.
     """
     from sklearn.linear_model import LogisticRegression
 
@@ -195,9 +196,11 @@ def learn_weights(
         ]
         return float(np.mean(overlaps))
 
-    best = replace(start, bias=bias, **unary)
-    best = max((best.times(smoothness=one) for one in _SMOOTHNESS_FACTORS), key=mean_iou)
-    best = max((replace(best, bias=bias + one) for one in _EXTRA_BIASES), key=mean_iou)
+    choices = [
+        replace(start, bias=bias + extra, **unary).times(smoothness=factor)
+        for factor, extra in product(_SMOOTHNESS_FACTORS, _EXTRA_BIASES)
+    ]
+    best = max(choices, key=mean_iou)
     if trials[0][0].views.probability is not None:
         alone = np.mean([mask_iou(terms.classifier > 0, mask) for terms, _, mask in trials])
         logger.info("Held-out IoU: %.3f with shape, %.3f without", mean_iou(best), alone)

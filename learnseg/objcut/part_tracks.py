@@ -364,7 +364,9 @@ def with_sides(occlusions: np.ndarray, trunk: int, joined: np.ndarray) -> np.nda
     """
     lead = (occlusions.sum(axis=1) - occlusions[:, trunk]) / 2
     lead[trunk] = 0
-    lead = (joined & (abs(occlusions) <= 0.6 * abs(lead))) @ lead
+    # A part that hides a far limb, or is hidden by a near one, is not on that limb's side.
+    opposed = occlusions * np.sign(lead) <= -_LEAST_EVIDENCE
+    lead = (joined & ~opposed & (abs(occlusions) <= 0.6 * abs(lead))) @ lead
     occlusions = occlusions.copy()
     occlusions[:, trunk] += lead
     occlusions[trunk] -= lead
