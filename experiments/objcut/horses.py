@@ -8,11 +8,9 @@ import numpy as np
 
 import learnseg as ls
 from experiments.measuring import timed
-from experiments.objcut.train import CLASSIFIER_ALONE, kept
+from experiments.objcut.train import WITH_SHAPE, kept
 from experiments.running import main
 from learnseg.features.geometry import mask_box
-
-WITH_SHAPE = dict.fromkeys(CLASSIFIER_ALONE, 1.0)
 
 
 def scores(run):

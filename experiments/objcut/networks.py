@@ -93,7 +93,7 @@ def tune(run, name, network, detector, sets, n_steps):
 
 def horse(run):
     run.need("deep")
-    # The validation horses stay new to it, so they show how many horses a threshold loses.
+    # The validation horses stay new to it, so that they can judge it.
     horses, (network, detector) = run.data("horses", "fit"), shipped_start()
     pairs = zip(horses.images, horses.labels, strict=True)
     figures = [Figure(image, mask[None], np.zeros(1, int)) for image, mask in pairs]

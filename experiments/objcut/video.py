@@ -6,7 +6,7 @@ import numpy as np
 
 import learnseg as ls
 from experiments.measuring import timed
-from experiments.objcut.train import CLASSIFIER_ALONE, COW_PARTS, cow_clip, trained
+from experiments.objcut.train import CLASSIFIER_ALONE, COW_PARTS, WITH_SHAPE, cow_clip, trained
 from experiments.running import main
 from learnseg.datasets import load_folders, make_walkers
 from learnseg.datasets.manifest import data_root
@@ -37,6 +37,7 @@ def cows(run):
         "GrabCut": ls.GrabCut(),
         "cow": run.load("cow"),
         "cow, classifier alone": run.load("cow").set_params(**CLASSIFIER_ALONE),
+        "cow, with shape": run.load("cow").set_params(**WITH_SHAPE),
     }
     run.record("objcut/cows", cow_scores(run, methods))
 
@@ -89,7 +90,7 @@ def judge(walkers, jobs):
 
 def walkers(run):
     rows = {}
-    for seed in [0] if run.quick else [1, 2, 3]:  # The method was tuned on seeds 0 and 4 to 6.
+    for seed in [0] if run.quick else [1, 2, 3]:  # The method was tuned on seeds 0 and 4 to 10.
         clips = make_walkers(2, n_frames=4) if run.quick else make_walkers(3, random_state=seed)
         rows[f"Set {seed}"] = judge(clips, run.jobs)
     run.record("objcut/walkers", rows)

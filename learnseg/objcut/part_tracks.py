@@ -45,6 +45,7 @@ _UNCOVERED = 1.6
 _JOINT_COST, _ACCELERATION_COST = 0.05, 0.04  # For each pixel of distance.
 _N_POINTS, _N_TRIES = 80, 48
 _LEAST_EVIDENCE = 0.008
+_SPILL_COST = 15.0  # In pixels, for a point of a part that is off the object in every frame.
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,13 +229,29 @@ class PartTracks:
         """Share the object's mask in an original frame among the parts, which may overlap."""
         track = self.track
         distances = np.full((len(self.part_masks), *mask.shape), 1e4, np.float32)
-        for part in self._joints:
-            own = self.part_masks[part]
-            signed = distance_inside(~own) - distance_inside(own)
+        for part, signed in self._distances.items():
             rotation = self.rotations[time, part] / track.zoom
             shift = self.shifts[time, part] / track.zoom + track.corners[time]
             distances[part] = warp_similarity(signed, rotation, shift, mask.shape, 1e3)
         return mask & (distances <= np.maximum(distances.min(axis=0), 1))
+
+    @cached_property
+    def _distances(self) -> dict[int, np.ndarray]:
+        """Each part's signed distance in the key frame, and a cost where it cannot lie.
+
+        A point of a part never leaves the object. So a near leg loses the sliver of the far one
+        that the key frame showed beside it, and the far one gains what that frame hid.
+        """
+        distances, outside = {}, (~self.track.masks).astype(np.float32)
+        for part in self._joints:
+            own, poses = self.part_masks[part], (self.rotations[:, part], self.shifts[:, part])
+            left = [
+                warp_similarity(plane, 1 / rotation, -shift / rotation, own.shape, 1)
+                for plane, rotation, shift in zip(outside, *poses, strict=True)
+            ]
+            signed = distance_inside(~own) - distance_inside(own)
+            distances[part] = signed + _SPILL_COST * np.mean(left, axis=0)
+        return distances
 
     def fused(self) -> "PartTracks":
         """Join the parts that meet in the thick of the object and hardly turn against each other.

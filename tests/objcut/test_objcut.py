@@ -7,6 +7,7 @@ from skimage import data
 from sklearn.exceptions import NotFittedError
 
 import learnseg as ls
+from learnseg.finding.finder import _certainty
 from learnseg.metrics.masks import mask_iou
 from learnseg.objcut import ObjCut, detection
 from learnseg.pixels import InputFormat
@@ -235,3 +236,11 @@ def test_a_locator_finds_the_object_that_it_segments(balls):
     (found,) = balls.find(image)
     assert np.array_equal(found.mask, balls.segment(image)) and found.score > 0.5
     assert balls.find(ground(8, (120, 200))) == []
+
+
+def test_a_tuned_network_is_surer_of_its_class_than_of_clutter(shipped):
+    def certainty(image, box):
+        return _certainty(shipped.unaries_.glance(image, box))
+
+    on_clutter = certainty(data.coffee()[::2, ::2].copy(), (20, 40, 180, 171))
+    assert certainty(horse()[0], (20, 40, 180, 171)) > on_clutter + 0.1

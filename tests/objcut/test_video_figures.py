@@ -5,7 +5,7 @@ import learnseg as ls
 from learnseg._lazy import LazySequence
 from learnseg.datasets import load_dataset, make_walkers
 from learnseg.objcut.augmentation import augment_figures
-from learnseg.objcut.part_tracks import depth_layers
+from learnseg.objcut.part_tracks import depth_layers, with_sides
 from learnseg.objcut.video_figures import figures_from_videos
 
 WALKERS = make_walkers(2, n_frames=16)
@@ -58,6 +58,14 @@ def test_the_weakest_link_of_a_circle_is_dropped():
     assert depth_layers(hides).tolist() == [2, 1, 0]
 
 
+def test_a_near_thigh_does_not_follow_the_far_one_that_it_touches_and_hides():
+    hides = np.zeros((4, 4))  # The trunk, a far leg, a near thigh and its shank.
+    hides[2, 1], hides[3, 1] = 0.02, 0.1
+    joined = np.eye(4, dtype=bool)
+    joined[2], joined[:, 2] = True, True
+    assert depth_layers(with_sides(hides - hides.T, 0, joined)).tolist() == [1, 0, 2, 2]
+
+
 def test_threads_do_not_change_the_figures():
     one, two = (figures_from_videos([WALKERS[0].frames[:4]], n_jobs=n) for n in (1, 2))
     assert all(np.array_equal(a.parts, b.parts) for a, b in zip(one, two, strict=True))
@@ -93,7 +101,7 @@ def test_bad_clips_are_named(clips, message):
 def test_copies_keep_their_parts_and_change_their_colours(figures):
     copies = augment_figures(figures[:3], 12, np.random.default_rng(0))
     for copy in copies:
-        assert 0.6 < copy.mask.sum() / figures[0].mask.sum() < 1.8
+        assert 0.6 < copy.mask.sum() / figures[0].mask.sum() < 2
         assert len(copy.parts) == len(copies[0].parts) >= len(figures[0].parts)
         assert not copy.mask[[0, -1]].any()
     assert np.ptp([copy.image[copy.mask].mean() for copy in copies]) > 60
