@@ -1,17 +1,32 @@
-"""Train the shipped occlusion detectors."""
+"""Train the shipped occlusion detectors.
+
+`occlusions` holds a `network`. Train that first. It goes to the folder work; without it,
+`occlusions` keeps the shipped one.
+"""
 
 import time
+from contextlib import nullcontext
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 
 import learnseg as ls
 from experiments.measuring import peak_gigabytes, timed
+from experiments.occlusions.pairs import draw_views, measured_pairs, photographs
 from experiments.running import main
 from learnseg.datasets import make_layered_clips
 from learnseg.datasets.moving_scenes import make_still_life
+from learnseg.features.filters import blur
+from learnseg.io import read_model, write_model
+from learnseg.io.clips import Clip
+from learnseg.io.storage import from_state, to_state
+from learnseg.occlusion import dense
+from learnseg.occlusion.network import MotionNetwork
 
 SETS = {"middlebury": "Middlebury", "davis": "DAVIS"}
 DETECTORS = ("occlusions-paper", "occlusions")
+N_PAIRS, N_STEPS, BATCH = 3600, 4200, 6
 
 
 def examples(run):
@@ -20,9 +35,10 @@ def examples(run):
         data = run.data(name, "train", quick=1)
         yield from zip(data.clips, data.labels, data.disparities or data.masks, strict=True)
     # Neither set has several objects that move each its own way, nor a still one in front.
-    count, shape = (1, (64, 64)) if run.quick else (8, (150, 200))
-    for scene in make_layered_clips(count, shape, n_frames=7):
-        yield scene.clip, scene.boundaries, scene.layers
+    count, shape = (1, (64, 64)) if run.quick else (24, (150, 200))
+    for number, scene in enumerate(make_layered_clips(count, shape, n_frames=7)):
+        frames = [blur(frame, 1) if number % 3 == 2 else frame for frame in scene.frames]
+        yield Clip(frames, scene.reference), scene.boundaries, scene.layers
     # Middlebury has few small steps in depth, and few solids in front of their like.
     rng = np.random.default_rng(0)
     count, shape = (1, (48, 64)) if run.quick else (16, (370, 420))
@@ -37,9 +53,36 @@ def train(run, name, model, *data):
     run.save(name, model)
 
 
+def network(run):
+    run.need("deep")
+    import torch
+
+    from experiments.objects.training.descent import descend
+
+    torch.set_num_threads(run.jobs)
+    n_pairs, n_steps = (4, 2) if run.quick else (N_PAIRS, N_STEPS)
+    pairs = measured_pairs(photographs(run), n_pairs, run.jobs)
+    draw = partial(draw_views, *pairs, np.random.default_rng(0))
+    trained = MotionNetwork(descend(draw, n_steps, batch=BATCH).folded())
+    run.work.mkdir(parents=True, exist_ok=True)
+    write_model(run.work / "motion-network.h5", "start", {}, to_state({"network": trained}))
+    row = {"Clips": n_pairs, "CPU seconds": time.process_time(), "Peak GB": peak_gigabytes()}
+    run.record("occlusions/training.network", {"The network": row})
+
+
+def trained_network(run):
+    """Within this, a detector takes the network that was trained into this output, if any."""
+    if not (path := run.work / "motion-network.h5").exists():
+        return nullcontext()
+    return patch.object(
+        dense, "shipped_network", lambda: from_state(read_model(path)[2])["network"]
+    )
+
+
 def default(run):
     model = ls.OcclusionDetector(**{"n_trees": 6, "augment": 0} if run.quick else {})
-    train(run, "occlusions", model, *zip(*examples(run), strict=True))
+    with trained_network(run):
+        train(run, "occlusions", model, *zip(*examples(run), strict=True))
 
 
 def published(run):
@@ -51,4 +94,4 @@ def published(run):
 
 
 if __name__ == "__main__":
-    main(__doc__, {"occlusions": default, "occlusions-paper": published})
+    main(__doc__, {"network": network, "occlusions": default, "occlusions-paper": published})

@@ -7,7 +7,7 @@ occlusion boundaries. The steps and constants are our own:
 2. Make rough sets of them from depth order, enclosure, speed, a figure map and a region hierarchy.
    Each of these cues fails somewhere, so all of them contribute.
 3. Refine each set by a graph cut with its own colour models.
-4. Score the sets by how well their outlines fit the boundaries, and drop near duplicates.
+4. Score the sets by how well their outlines fit the boundaries, and keep the best unlike ones.
 """
 
 from collections.abc import Iterator
@@ -147,8 +147,6 @@ class Candidates:
     sets : (k, n) bool array
     qualities, scores : (k,) arrays
         How like an object each set is, and that times its share of what the frame shows.
-    plain_scores : (k,) array
-        The scores without the figure map.
     """
 
     shape: tuple[int, ...]
@@ -159,7 +157,6 @@ class Candidates:
     sets: np.ndarray
     qualities: np.ndarray
     scores: np.ndarray
-    plain_scores: np.ndarray
 
     @classmethod
     def of(
@@ -186,15 +183,13 @@ class Candidates:
             maps = [one for one in (speeds, shares) if one is not None]
             sets = _candidates(graph, colours, working.strength, maps)
         qualities, coverage = _qualities(graph, sets, speeds)
-        scores = plain = working.peak * qualities * coverage
+        scores = working.peak * qualities * coverage
         if shares is not None:
             masses = graph.areas * (shares + 1e-4).clip(0, 1)
             inside = sets @ masses / (sets @ graph.areas)
             qualities *= np.sqrt(inside)
-            scores = plain * inside * np.sqrt(sets @ masses / masses.sum())
-        return cls(
-            shape, working.colours, graph, colours, velocities, sets, qualities, scores, plain
-        )
+            scores *= inside * np.sqrt(sets @ masses / masses.sum())
+        return cls(shape, working.colours, graph, colours, velocities, sets, qualities, scores)
 
 
 def check_max_objects(max_objects: int) -> None:
@@ -385,15 +380,16 @@ def _qualities(graph: Superpixels, sets: np.ndarray, speeds: np.ndarray | None) 
 
 
 def _distinct(found: Candidates, limit: int) -> list[int]:
-    """Return the indices of the best sets, skipping those that overlap a better one too much.
+    """Return the indices of the best sets, each discounted by its overlap with those before.
 
-    Every other one is chosen without the figure map, which may have found the wrong thing.
+    Otherwise the variants of one object would crowd out all the others.
     """
     chosen: list[int] = []
     sets, areas = found.sets, found.graph.areas
-    sizes, left = sets @ areas, np.array([found.scores, found.plain_scores])
+    sizes, left = sets @ areas, found.scores.copy()
     while len(chosen) < limit and left.any():
-        chosen.append(best := int(left[len(chosen) % 2].argmax()))
+        chosen.append(best := int(left.argmax()))
         shared = sets @ (areas * sets[best])
-        left[:, shared > _DUPLICATE_IOU * (sizes + sizes[best] - shared)] = 0
+        overlaps = shared / (sizes + sizes[best] - shared)
+        left *= (1 - overlaps) * (overlaps <= _DUPLICATE_IOU)
     return sorted(chosen, key=lambda index: -found.scores[index])

@@ -1,4 +1,4 @@
-"""The default occlusion detector: a pixel classifier, and forests for the figures and the front.
+"""The default occlusion detector: a pixel classifier, and a forest for the front side.
 
 It is our own design. `detector.py` lists its steps, and `dense_cues.py` measures its cues.
 """
@@ -18,7 +18,7 @@ from learnseg.boosting.forest import Forest
 from learnseg.boosting.pools import ArraySource, OneClassError
 from learnseg.edges import BEL
 from learnseg.edges.ridges import ridges_from_candidates
-from learnseg.edges.shipped import quick_detector
+from learnseg.edges.shipped import SHIPPED, quick_detector
 from learnseg.features.filters import blur
 from learnseg.features.sites import Sites
 from learnseg.features.steered import N_FACTS
@@ -33,10 +33,12 @@ from learnseg.occlusion.dense_cues import (
     N_JOINT_CUES,
     N_SIDE_CUES,
     DenseCues,
+    run_stages,
 )
-from learnseg.occlusion.figures import N_FIGURE_CUES, Regions
 from learnseg.occlusion.flow import Motion
+from learnseg.occlusion.network import MotionNetwork
 from learnseg.occlusion.parallax import small_enough
+from learnseg.persistence import read_estimator
 from learnseg.pixels import (
     Design,
     Example,
@@ -44,22 +46,23 @@ from learnseg.pixels import (
     SteeredFeatures,
     storable,
 )
-from learnseg.pixels.classifier import Stage
 from learnseg.pixels.contexts import StageInputs
-from learnseg.pixels.training import cross_fit, draw_folds, hold_some, in_two_groups_or_more
+from learnseg.pixels.training import hold_some, train_classifier
 
 _VIEWS = ("gradients",)
-LATER_CONTEXTS: tuple[Any, ...] = (MOTION, "edges", MOVING_REGIONS, FIGURES)
+CONTEXTS = (MOTION, FIGURES)
+_LATER_CONTEXTS = ("edges", MOVING_REGIONS)
 _SETTLED = 0.005  # Later stages skip the candidates that are already this near to 0 or 1.
 _CLOSURE = 0.5  # How much closed regions count in the soft map.
 _STEPS = 0.3  # And the sweep's steps, if it is sure of the order in depth.
+_OUTLINES = 0.7  # How much the outlines of the figure map count where there is no sweep.
+_UNOUTLINED = 0.85  # And what is then left of a boundary that is on none of them.
 # A candidate within two or three pixels of a label is on the boundary.
 _NEAR = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
 # Large frames are not swept for parallax, so one training example in seven is not either.
 _SWEPT = (True,) * 6 + (False,)
 
 _N_SIDE_FEATURES = N_JOINT_CUES + 3 * N_SIDE_CUES + 4
-_LEAST_GROUND = 1 / 3  # A map of depth is a mask if its least value covers this share of it.
 _LEAST_PROBABILITY = 0.004  # Less likely boundaries do not vote on the front.
 _POOLING = ((1.5, 1.0), (5.0, 6.0))  # The σ and weight of two blurs that pool those votes.
 
@@ -77,29 +80,25 @@ class DenseModel:
         Picks the occlusions among the edge candidates.
     sides : Forest or None
         Tells which side is in front. None if no training clip showed that.
-    figures : Forest or None
-        Tells which regions are moving objects. None if no training clip had a mask of them.
-    revision : {1, 2}
-        The form of the cues. Revision 1 has no figure map.
+    network : MotionNetwork or None
+        Marks the moving objects. It is the shipped one, and is not trained here. None in the
+        models of version 0.1.0.
     """
 
     edges: BEL
     boundaries: PixelClassifier
     sides: Forest | None
-    figures: Forest | None = None
-    revision: int = 1
+    network: MotionNetwork | None = None
 
     def __post_init__(self) -> None:
         stages = (*self.edges.classifier_.stages, *self.boundaries.stages)
         kinds = {(one.design.siting, one.design.features.n_channels) for one in stages}
         require(kinds == {("candidates", 3)}, "a stage is not for the edges of colour frames")
-        for forest, count in (self.sides, _N_SIDE_FEATURES), (self.figures, N_FIGURE_CUES):
-            require(forest is None or (forest.features < count).all(), "a cue is missing")
+        sides = self.sides
+        require(sides is None or (sides.features < _N_SIDE_FEATURES).all(), "a cue is missing")
         require(self.edges.view_ is None, "the detector of edges has a backbone")
-        require(self.revision in (1, 2), "the cues are of an unknown revision; update learnseg")
-        for number, stage in enumerate(self.boundaries.stages):
-            given = [FIRST_MOTION] if self.revision == 1 else [MOTION, *[FIGURES] * number]
-            stage.check_inputs(3, [*given, MOVING_REGIONS])
+        for stage in self.boundaries.stages:
+            stage.check_inputs(3, [*(CONTEXTS if self.network else [FIRST_MOTION]), MOVING_REGIONS])
             require(stage.design.output == "marks", "a stage is not for boundaries")
 
     @classmethod
@@ -113,25 +112,22 @@ class DenseModel:
         seed: int,
         n_jobs: int | None,
     ) -> "DenseModel":
-        """Measure the clips and their copies, and learn the boundaries, figures and front."""
-        edges = quick_detector()
-        examples = measure_examples(clips, edges, augment, seed, n_jobs)
+        """Measure the clips and their copies, and learn the boundaries and their front sides."""
+        edges, network = quick_detector(), shipped_network()
+        examples = measure_examples(clips, edges, network, augment, seed, n_jobs)
         require(any(example.labelled.any() for example in examples), "every pixel is ignored")
-        trainer = Trainer(in_two_groups_or_more(examples), n_trees, seed, n_jobs)
-        plan = [trainer.stage(number, n_stages) for number in range(n_stages)]
+        trainer = Trainer(examples, n_trees, seed, n_jobs)
         try:
-            stages = trainer.fit_stages(plan[:1], map_last=True)
-            figures = trainer.fit_figures()[0]
-            stages += trainer.fit_stages(plan[1:], map_last=False)
+            boundaries = trainer.fit_boundaries(n_stages)
         except OneClassError as error:
             raise ValueError(
                 "the labels must mark some of the frames' edges, but not all"
             ) from error
-        return cls(edges, PixelClassifier(stages), trainer.fit_sides(), figures, revision=2)
+        return cls(edges, boundaries, trainer.fit_sides(), network)
 
     def measure_motion(self, clip: Clip) -> Motion:
         """Return the flow to the frames that this model reads."""
-        return Motion.of(clip) if self.revision == 1 else _motion(clip, sweep=True)
+        return _motion(clip, sweep=True) if self.network else Motion.of(clip)
 
     def predict(
         self, clip: Clip, motion: Motion, n_jobs: int | None
@@ -139,27 +135,34 @@ class DenseModel:
         """Return the reference frame's soft map, its front directions and its halved figure map."""
         image = clip.frames[clip.reference]
         channels = ChannelCache(image)
-        cues = DenseCues.measure(image, channels, motion, self.edges, revision=self.revision)
-        inputs = StageInputs(channels, {}, cues.given)
-        for number, stage in enumerate(self.boundaries.stages):
-            marks = inputs.maps["marks"] = stage.apply(inputs, n_jobs)
-            if number == 0 and self.revision > 1:
-                inputs.maps["areas"] = cues.regions(marks).figure(self.figures)
-        figure = inputs.maps.get("areas")
-        return soft_map(marks, cues), _front_directions(self.sides, cues, marks, figure), figure
+        cues = DenseCues.measure(image, channels, motion, self.edges, self.network)
+        marks = run_stages(self.boundaries, StageInputs(channels, {}, cues.given), n_jobs)
+        return soft_map(marks, cues), _front_directions(self.sides, cues, marks), cues.figure
+
+
+def shipped_network() -> MotionNetwork:
+    """Return the network of `occlusions`."""
+    return read_estimator(SHIPPED / "occlusions.h5").model_.network
 
 
 def soft_map(
-    marks: np.ndarray, cues: DenseCues, closure: float = _CLOSURE, steps: float = _STEPS
+    marks: np.ndarray,
+    cues: DenseCues,
+    closure: float = _CLOSURE,
+    steps: float = _STEPS,
+    outlines: float = _OUTLINES,
 ) -> np.ndarray:
     """Return the ridges of a stage's verdicts, mixed with the closed borders that they imply.
 
-    A step in depth with no contrast has no candidate, so the sweep's own steps are mixed in too.
+    A boundary with no contrast has no candidate. So the sweep's steps are mixed in too, or with no
+    sweep the outlines of the figures.
     """
-    soft = ridges_from_candidates(marks, closure, 2, marks.shape)
+    soft = ridges_from_candidates(marks, closure, 2, marks.shape).clip(0, 1)
     if share := np.float32(steps * cues.depth_order):
         soft += share * (cues.step_ridges() - soft)
-    return soft.clip(0, 1)
+    if outlines and cues.figure is not None and not cues.swept:
+        soft = 1 - (1 - _UNOUTLINED * soft) * (1 - outlines * cues.figure_ridges())
+    return soft
 
 
 def _motion(clip: Clip, sweep: bool) -> Motion:
@@ -169,7 +172,7 @@ def _motion(clip: Clip, sweep: bool) -> Motion:
 
 
 def _front_directions(
-    forest: Forest | None, cues: DenseCues, probabilities: np.ndarray, figure: np.ndarray | None
+    forest: Forest | None, cues: DenseCues, probabilities: np.ndarray
 ) -> np.ndarray:
     """Return `(H, W, 2)` vectors toward the figure, which are longer where nearby votes agree.
 
@@ -180,10 +183,10 @@ def _front_directions(
     if forest is None:
         ahead, behind = cues.sides[:, 1, likely].astype(np.float32)
         votes = np.tanh((behind - ahead) / 20)
-        if figure is not None:
+        if cues.figure is not None:
             votes = np.tanh(votes + 3 * cues.rises[0, likely])
     else:
-        source = _both_ways(cues, likely, figure)
+        source = _both_ways(cues, likely)
         votes = np.subtract(*forest.predict(source, np.arange(source.n_samples)).reshape(2, -1))
     sites, (height, width) = cues.sites[likely], probabilities.shape
     sums = np.zeros(((height + 1) // 2, (width + 1) // 2, 3), np.float32)
@@ -195,12 +198,12 @@ def _front_directions(
     return cv2.resize(pooled[..., :2] / (pooled[..., 2:] + np.float32(0.01)), (width, height))
 
 
-def _both_ways(cues: DenseCues, chosen: np.ndarray, figure: np.ndarray | None) -> ArraySource:
+def _both_ways(cues: DenseCues, chosen: np.ndarray) -> ArraySource:
     """Return the front forest's features of some sites, and then those with the sides swapped."""
     joint, sides = cues.joint[:, chosen], cues.sides[..., chosen]
     rises = np.vstack([cues.rises, 0 * cues.rises])
-    if figure is not None:
-        rises[2:] = [np.subtract(*cues.figure_sides(figure, step)) for step in (4, 10)]
+    if cues.figure is not None:
+        rises[2:] = [np.subtract(*cues.figure_sides(cues.figure, step)) for step in (4, 10)]
     rises = 127 * np.tanh(2 * rises[:, chosen])
     tables = [
         np.vstack([joint, one, other, 128 + one.astype(np.int16) - other, 128 + sign * rises])
@@ -211,11 +214,10 @@ def _both_ways(cues: DenseCues, chosen: np.ndarray, figure: np.ndarray | None) -
 
 @dataclass(frozen=True, kw_only=True)
 class ClipExample(Example):
-    """An example with its cues, each site's true side or 0, and any mask of its figures."""
+    """An example with its cues, and each site's true side or 0."""
 
     cues: DenseCues
     sides: np.ndarray
-    figure: np.ndarray | None
 
     @property
     def nbytes(self) -> int:
@@ -223,31 +225,36 @@ class ClipExample(Example):
 
 
 def measure_examples(
-    clips: Iterable[LabelledClip], edges: BEL, augment: int, seed: int, n_jobs: int | None
+    clips: Iterable[LabelledClip],
+    edges: BEL,
+    network: MotionNetwork,
+    augment: int,
+    seed: int,
+    n_jobs: int | None,
 ) -> list[ClipExample]:
     """Measure the clips and their augmented copies, and hold as many as memory allows."""
     augmenting, holding = np.random.default_rng(seed).spawn(2)
     copies = (copy for clip in clips for copy in augmented(clip, augment, augmenting))
     jobs = zip(copies, cycle(_SWEPT))
     return hold_some(
-        thread_map(lambda job: measure_example(job[0], edges, job[1]), jobs, n_jobs), holding
+        thread_map(lambda job: measure_example(job[0], edges, network, job[1]), jobs, n_jobs),
+        holding,
     )
 
 
-def measure_example(item: LabelledClip, edges: BEL, sweep: bool = True) -> ClipExample:
+def measure_example(
+    item: LabelledClip, edges: BEL, network: MotionNetwork, sweep: bool = True
+) -> ClipExample:
     """Measure one training clip. Candidates near a label count as boundaries."""
     image = item.clip.frames[item.clip.reference]
-    cues = DenseCues.measure(image, ChannelCache(image), _motion(item.clip, sweep), edges, sweep)
+    motion = _motion(item.clip, sweep)
+    cues = DenseCues.measure(image, ChannelCache(image), motion, edges, network, sweep)
     marks, labelled = cv2.dilate(item.marks * item.labelled, _NEAR), item.labelled > 0
-    sides, figure = np.zeros(len(cues.sites)), None
+    sides = np.zeros(len(cues.sites))
     if item.front is not None:
         sides = _true_sides(item.front, cues.sites) * cues.sites.read(labelled & (marks > 0))
-        raised = item.front > item.front.min()
-        figure = raised if raised.ndim == 2 and 0 < raised.mean() < 1 - _LEAST_GROUND else None
     targets = {"marks": marks.astype(np.float16)}
-    return ClipExample(
-        image, targets, labelled, item.group, cues.given, cues=cues, sides=sides, figure=figure
-    )
+    return ClipExample(image, targets, labelled, item.group, cues.given, cues=cues, sides=sides)
 
 
 def _true_sides(front: np.ndarray, sites: Sites) -> np.ndarray:
@@ -263,69 +270,40 @@ def _true_sides(front: np.ndarray, sites: Sites) -> np.ndarray:
     return np.sign(along_normal) * (np.abs(along_normal) > 0.5 * np.hypot(down, across))
 
 
+@dataclass(frozen=True)
 class Trainer:
-    """Fits the parts in turn. Each learns from `maps` by models that did not see that example."""
+    """Fits the two parts that learn from the user's clips."""
 
-    def __init__(
-        self, examples: Sequence[Any], n_trees: int, seed: int, n_jobs: int | None
-    ) -> None:
-        self.examples: Sequence[ClipExample] = examples
-        self.n_trees, self.seed, self.n_jobs = n_trees, seed, n_jobs
-        self.folds = draw_folds([one.group for one in examples], 2, np.random.default_rng(seed))
-        self.maps: list[dict[str, np.ndarray]] = [{} for _ in examples]
+    examples: Sequence[ClipExample]
+    n_trees: int
+    seed: int
+    n_jobs: int | None
 
-    def stage(
-        self, number: int, n_stages: int, later: Sequence[Any] = LATER_CONTEXTS, haar: bool = False
-    ) -> tuple[Design, GradientBoosting]:
-        """Return a stage's design and its booster."""
-        contexts = later if number else (MOTION,)
-        features = SteeredFeatures.design(_VIEWS, 3, contexts, upright=False, light=True)
-        if number and not haar:  # With Haar features, later stages learn the clips by heart.
-            features = features.subset(N_FACTS + np.arange(features.pool.n_cues))
-        # Earlier stages are fitted three times, for cross-validation, so they get fewer trees.
-        booster = self._booster(self.n_trees if number == n_stages - 1 else self.n_trees // 3)
-        # The first stage reads its features at every candidate, so it gets few.
-        booster.set_params(**{"max_depth": 4} if number else {"feature_budget": 90})
-        return Design("marks", "candidates", features, _SETTLED if number else 0.0), booster
-
-    def fit_stages(self, plan: Sequence[Any], map_last: bool) -> tuple[Stage, ...]:
-        """Fit some of the pairs from `stage`."""
-        return cross_fit(self.examples, self.maps, plan, self.folds, self.n_jobs, None, map_last)
-
-    def fit_figures(self) -> tuple[Forest | None, list[Forest | None]]:
-        """Fit the figure map's forest on the boundaries so far: to all, and without each fold."""
-
-        def measure(index: int) -> Regions:
-            return self.examples[index].cues.regions(self.maps[index]["marks"].astype(np.float32))
-
-        everything = range(len(self.examples))
-        regions = list(thread_map(measure, everything, self.n_jobs))
-        chunks = {
-            index: regions[index].samples(one.figure, one.labelled)
-            for index, one in enumerate(self.examples)
-            if one.figure is not None
-        }
-
-        def fit(indices: Iterable[int]) -> Forest | None:
-            booster = self._booster(self.n_trees // 3).set_params(max_depth=4)
-            return _fit_forest(booster, [chunks[index] for index in indices if index in chunks])
-
-        held_out = [fit(seen) for seen in self.folds[::-1]]
-        for forest, unseen in zip(held_out, self.folds, strict=True):
-            for index in unseen:
-                self.maps[index]["areas"] = regions[index].figure(forest).astype(np.float16)
-        return fit(everything), held_out
+    def fit_boundaries(
+        self, n_stages: int, contexts: Sequence[Any] = CONTEXTS, haar: bool = False
+    ) -> PixelClassifier:
+        """Fit the stages. With `haar`, the first also reads Haar features, besides the cues."""
+        plan = []
+        for number in range(n_stages):
+            read = [*contexts, *(_LATER_CONTEXTS if number else ())]
+            features = SteeredFeatures.design(_VIEWS, 3, read, upright=False, light=True)
+            if number or not haar:
+                features = features.subset(N_FACTS + np.arange(features.pool.n_cues))
+            # Earlier stages are fitted three times, for cross-validation, so they get fewer trees.
+            booster = self._booster(self.n_trees if number == n_stages - 1 else self.n_trees // 3)
+            design = Design("marks", "candidates", features, _SETTLED if number else 0.0)
+            plan.append((design, booster))
+        return train_classifier(self.examples, plan, np.random.default_rng(self.seed), self.n_jobs)
 
     def fit_sides(self) -> Forest | None:
         """Fit the forest of the front. Each site with a known side counts once either way round."""
         chunks = []
-        for one, maps in zip(self.examples, self.maps, strict=True):
-            figure = maps["areas"].astype(np.float32)
+        for one in self.examples:
             known = np.flatnonzero(one.sides * one.cues.sites.read(one.labelled))
             targets = np.append(one.sides[known] > 0, one.sides[known] < 0).astype(np.float32)
             if len(known):
-                chunks.append(Chunk(_both_ways(one.cues, known, figure), targets, targets**0))
-        return _fit_forest(self._booster(self.n_trees // 2), chunks)
+                chunks.append(Chunk(_both_ways(one.cues, known), targets, targets**0))
+        return self._booster(self.n_trees // 2).fit_pool(chunks).models_[0] if chunks else None
 
     def _booster(self, n_trees: int) -> GradientBoosting:
         n_trees, n_examples = max(n_trees, 1), len(self.examples)
@@ -340,10 +318,3 @@ class Trainer:
             random_state=self.seed,
             n_jobs=self.n_jobs,
         )
-
-
-def _fit_forest(booster: GradientBoosting, chunks: list[Chunk]) -> Forest | None:
-    """Return None if the samples do not show both answers."""
-    if not chunks or not np.all(sum(chunk.masses() for chunk in chunks) > 0):
-        return None
-    return booster.fit_pool(chunks).models_[0]

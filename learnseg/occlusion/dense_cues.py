@@ -1,14 +1,15 @@
 """The cues of the default detector: what motion and BEL say about each edge candidate.
 
 They are our own design, and are stored as bytes for the pixel classifier. No cue depends on the
-direction of time or of the motion, and the camera's motion is taken out. Models of revision 1 were
-trained on an earlier form of them, which is kept so that their files give the same results.
+direction of time or of the motion, and the camera's motion is taken out. Models of version 0.1.0
+have no network, and read an earlier form of the cues, which is kept so that their results stay.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -16,11 +17,12 @@ from numpy.typing import ArrayLike
 
 from learnseg._jit import kernel
 from learnseg.edges import BEL
-from learnseg.features.filters import blur, domain_transform_filter
+from learnseg.features.filters import blur, derivatives, domain_transform_filter, magnitude
+from learnseg.features.geometry import resized
 from learnseg.features.sites import Sites
 from learnseg.features.views import ChannelCache
-from learnseg.occlusion.figures import Regions, describe_pixels
 from learnseg.occlusion.flow import Motion, lengths
+from learnseg.occlusion.network import MotionNetwork
 from learnseg.occlusion.parallax import Parallax
 from learnseg.occlusion.piecewise_flow import NEIGHBOURS, MotionFields, SuperpixelFlow
 from learnseg.pixels import PixelClassifier
@@ -34,9 +36,9 @@ from learnseg.pixels.contexts import (
 
 _N_PARALLAX_CUES = 31
 N_JOINT_CUES, N_SIDE_CUES = _N_PARALLAX_CUES + 36, 28
-MOTION = ExternalFeatures("motion", 8, N_JOINT_CUES + 2 * N_SIDE_CUES, (1, 2, 3, 4, 5))
-FIRST_MOTION = replace(MOTION, n_planes=10)  # That of revision 1.
-FIGURES = ExternalFeatures("figures", 0, 26)
+MOTION = ExternalFeatures("motion", 7, N_JOINT_CUES + 2 * N_SIDE_CUES, (1, 2, 3, 4, 5))
+FIRST_MOTION = replace(MOTION, n_planes=10)  # That of a model with no network.
+FIGURES = ExternalFeatures("figures", 0, 29)
 MOVING_REGIONS = ExternalFeatures("moving regions", 1, 18, (1, 2, 3, 4, 5))
 
 # The rows of `joint` that later stages average along a border: three sizes of the step in
@@ -46,6 +48,7 @@ _WEAKEST_EDGE = 0.012
 _MOST_SITES = 18_000
 # Speeds are scaled to a frame with this diagonal, so that the cues do not depend on resolution.
 _DIAGONAL = 560
+_SHARP = 4  # An outline is sure if the halved figure map rises within this many pixels.
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,10 @@ class DenseCues:
         How much nearer the sweep puts the normal's side, at two distances. Zero with no sweep.
     depth_order : float
         From 0 to 1, how sure the sweep is of which speeds are nearer.
-    small, pixels : (H / 2, W / 2, C) arrays
-        The halved frame, and what the figure map is made from.
+    small : (H / 2, W / 2, 3) uint8 array
+        The halved frame.
+    figure : (H / 2, W / 2) float32 array, or None
+        The network's map of moving objects.
     """
 
     chosen: np.ndarray
@@ -83,7 +88,7 @@ class DenseCues:
     rises: np.ndarray
     depth_order: float
     small: np.ndarray
-    pixels: np.ndarray
+    figure: np.ndarray | None
 
     @classmethod
     def measure(
@@ -92,8 +97,8 @@ class DenseCues:
         channels: ChannelCache,
         motion: Motion,
         detector: BEL,
+        network: MotionNetwork | None,
         sweep: bool = True,
-        revision: int = 2,
     ) -> DenseCues:
         """Measure the reference frame, `image`, whose `channels` the stages will read again.
 
@@ -101,8 +106,8 @@ class DenseCues:
         """
         inputs = StageInputs(channels)
         edges = run_stages(detector.classifier_, inputs, 1)
-        parallax = Parallax.of(motion, edges if revision > 1 else None) if sweep else None
-        if revision > 1 and not (parallax and parallax.rigid):
+        parallax = Parallax.of(motion, edges if network else None) if sweep else None
+        if network and not (parallax and parallax.rigid):
             parallax, motion = None, motion.without_far_frames_if_fast()
         sharpest = replace(motion, flows=parallax.flows) if parallax else motion
         fields = MotionFields(motion, SuperpixelFlow.of(sharpest, edges))
@@ -132,36 +137,39 @@ class DenseCues:
             *(_root_bytes(fields.motions[..., channel] / 3) for channel in (2, 3)),
             _root_bytes(fields.errors[..., 1] / 40),
         ]
-        small, pixels = cv2.pyrDown(image), np.zeros(0)
-        if revision > 1:
-            gain = motion.gain_over_camera()
-            planes.append(_root_bytes(gain / 3))
-            smooth = (
-                np.abs(fields.smooth) / fields.top_speed,
-                fields.unsteadiness / fields.top_speed,
-            )
-            pixels = describe_pixels(small, [*cv2.split(fields.motions)[2:], gain, *smooth])
+        small, figure = cv2.pyrDown(image), None
+        if network:
+            figure = resized(network.figure(motion), small.shape[1::-1])
         else:
-            figure = (motions[..., 2:].sum(axis=2) * np.float32(1.2)).clip(0, 1)
-            planes += appearance_planes(ChannelCache(small), figure)
+            fast = (motions[..., 2:].sum(axis=2) * np.float32(1.2)).clip(0, 1)
+            planes += appearance_planes(ChannelCache(small), fast)
         halved = motions.astype(np.float16)
-        order = abs(parallax.nearness) if parallax and revision > 1 else 0.0
-        return cls(chosen, sites, planes, joint, sides, halved, rises, order, small, pixels)
+        order = abs(parallax.nearness) if parallax and network else 0.0
+        return cls(chosen, sites, planes, joint, sides, halved, rises, order, small, figure)
 
     @property
     def nbytes(self) -> int:
-        tables = self.joint, self.sides, self.motions, self.small, self.pixels
-        return sum(one.nbytes for one in (*self.planes, *tables))
+        tables = self.joint, self.sides, self.motions, self.small, self.figure
+        return sum(one.nbytes for one in (*self.planes, *tables) if one is not None)
+
+    @property
+    def swept(self) -> bool:
+        return bool(self.planes[3].any())
 
     def step_ridges(self) -> np.ndarray:
-        """Return `(H, W)` ridges along the sweep's steps, which reach 1 at 0.75 pixels a frame."""
+        """Return `(H, W)` ridges along the sweep's steps, highest from 0.75 pixels a frame."""
         steps = 2 * np.square(self.planes[3] / np.float32(255))
         heights = cv2.resize((2 * steps - 0.5).clip(0, 1), self.planes[0].shape[::-1])
-        return np.float32(1.8) * blur(heights, 1.5)
+        return np.tanh(np.float32(1.8) * blur(heights, 1.5))
 
-    def regions(self, marks: np.ndarray) -> Regions:
-        """Return the regions of the figure map, given a stage's boundaries."""
-        return Regions.of(self.pixels, self.planes[0], marks)
+    def figure_ridges(self) -> np.ndarray:
+        """Return `(H, W)` ridges along the outlines of the figure map, from 0 to 1."""
+        return np.tanh(_SHARP * resized(self._figure_slopes, self.planes[0].shape[::-1]))
+
+    @cached_property
+    def _figure_slopes(self) -> np.ndarray:
+        assert self.figure is not None
+        return magnitude(*derivatives(self.figure, 0.7))
 
     def figure_sides(self, figure: np.ndarray, distance: int) -> np.ndarray:
         """Return a halved map's `(2, n_sites)` values, this far along the normals and against."""
@@ -196,11 +204,16 @@ class DenseCues:
         return [cv2.dilate(level, NEIGHBOURS)], self._for_all_candidates(cues, len(sites))
 
     def _figure_context(self, inputs: StageInputs, sites: Sites) -> tuple[list, list]:
+        return [], self._for_all_candidates(self._figure_cues, len(sites))
+
+    @cached_property
+    def _figure_cues(self) -> np.ndarray:
         """The figure map and its colours, on both sides. The side with more figure comes first."""
-        figure = blur(inputs.maps["areas"], 0.6)
+        figure = self.figure
+        assert figure is not None
         colours = appearance_planes(ChannelCache(self.small), figure, nearby=False)[0]
         rise = sum(np.subtract(*self.figure_sides(figure, step)) for step in (4, 10))
-        cues, wide, alike = [], blur(figure, 5), colours / np.float32(colours.max() + 1)
+        cues, wide, alike = [], blur(figure, 5), colours / (np.float32(colours.max()) + 1)
         for plane, steps in (figure, (3, 6, 14)), (wide, (20,)), (alike, (3, 8)):
             for step in steps:
                 ahead, behind = self.figure_sides(plane, step)
@@ -208,9 +221,16 @@ class DenseCues:
                 cues += [np.sqrt(inner), np.sqrt(outer), (1 + inner - outer) / 2]
                 cues.append(inner / (inner + outer + 0.05))
         nearest = cv2.dilate(figure, _square(15)) / (figure.max() + 1e-3)
-        cues += [np.sqrt(self.figure_sides(plane, 0)[0]) for plane in (wide, nearest)]
-        table = self._for_all_candidates(_as_bytes(255 * np.array(cues)), len(sites))
-        return [], table
+        slopes = 2 * self._figure_slopes
+        around = (
+            wide,
+            nearest,
+            slopes,
+            cv2.dilate(slopes, _square(3)),
+            cv2.dilate(slopes, _square(7)),
+        )
+        cues += [np.sqrt(self.figure_sides(plane, 0)[0]) for plane in around]
+        return _as_bytes(255 * np.array(cues))
 
     def _for_all_candidates(self, cues: np.ndarray, n_candidates: int) -> list[np.ndarray]:
         table = np.zeros((len(cues), n_candidates), np.uint8)

@@ -25,9 +25,9 @@ The default is our own design, whose model is a `DenseModel` (dense.py):
 4. Motion. The dense flow is sharpened. If all of it runs along one axis, as under parallax, a plane
    sweep finds each pixel's speed (parallax.py). Then each superpixel takes its own or a neighbour's
    motion, whichever matches the frames better, so that jumps lie on edges (piecewise_flow.py).
-5. Boundaries. The pixel classifier reads the jumps in motion at each candidate, and how well each
-   side's motion matches the frames (dense_cues.py). From those boundaries, a forest finds the
-   regions that are moving objects (figures.py). A second stage sees both, and judges again.
+5. Boundaries. A small network marks the objects that move on their own (network.py). The pixel
+   classifier reads that map at each candidate, the jumps in motion, and how well each side's motion
+   matches the frames (dense_cues.py).
 6. Front. A forest reads the same cues with the sides in both orders, and its votes are pooled.
 """
 
@@ -100,15 +100,16 @@ def find_occlusions(
 class OcclusionDetector(Saveable):
     """Find where one surface passes in front of another in a video, and which one is in front.
 
-    Dense flow and BEL's boundaries are views of the pixel classifier. `learnseg.load("occlusions")`
-    gives a trained one. At most three frames on either side of the reference are read.
+    The pixel classifier reads dense flow, BEL's boundaries and a small network's map of moving
+    objects. `learnseg.load("occlusions")` gives a trained one. At most three frames on either side
+    of the reference are read.
 
     Parameters
     ----------
     cues : {"dense", "both", "appearance", "motion"}, default "dense"
         The last three choose the published method; see `paper`.
     n_stages : int, optional
-        From 1 to 8; by default 2. Each stage after the first sees the regions that the one before
+        From 1 to 8; by default 1. Each stage after the first sees the regions that the one before
         outlines. The published method has one stage, and refuses more.
     n_trees : int, default 240
         The boosted trees of the last stage.
@@ -218,7 +219,7 @@ class OcclusionDetector(Saveable):
         items = labelled_clips(clips, labels, fronts, ignore)
         fit: Callable[..., DenseModel | LocalModel]
         if self.cues == "dense":
-            fit = partial(DenseModel.fit, n_stages=self.n_stages or 2)
+            fit = partial(DenseModel.fit, n_stages=self.n_stages or 1)
         else:
             fit = partial(LocalModel.fit, cues=self.cues)
             require(

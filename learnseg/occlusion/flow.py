@@ -134,21 +134,6 @@ class Motion:
         """The `mismatch` of each flow."""
         return np.array([self.mismatch(index, flow) for index, flow in enumerate(self.flows)])
 
-    def gain_over_camera(self) -> np.ndarray:
-        """Return the log of how much better the flow explains the nearest frames than the camera.
-
-        Unlike the flow's speed, it is zero on blank surfaces, where the flow wanders.
-        """
-        near, still = (
-            range(np.count_nonzero(np.abs(self.offsets) == 1)),
-            np.zeros_like(self.flows[0]),
-        )
-        camera, own = (
-            np.min([blur(cv2.patchNaNs(error.copy(), 4), 1) for error in errors], axis=0)
-            for errors in ([self.mismatch(index, still) for index in near], self.errors)
-        )
-        return np.log((blur(camera, 1) + 0.5) / (blur(own, 1) + 0.5)).clip(0)
-
     @cached_property
     def moving(self) -> bool:
         """Whether some part of the scene matches clearly better with a motion of its own.

@@ -132,6 +132,18 @@ def test_proposals_are_ranked_and_boxed(scene):
         assert one.box == (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)
 
 
+def test_the_variants_of_one_object_do_not_crowd_out_another():
+    # Three stripes, any two of which make a good proposal, and a faint square beside them.
+    layers = np.zeros((60, 120), np.uint8)
+    for number in 1, 2, 3:
+        layers[8:52, 20 * number - 12 : 20 * number + 8] = number
+    layers[20:40, 90:110] = 4
+    lines = find_boundaries(layers) * np.where(np.arange(120) < 80, 1, 0.6)
+    lines[11:49, 12:64] *= 0.7
+    found = grouping.propose_objects(layers * 60, lines, max_objects=5)
+    assert worst_iou([one.mask for one in found], np.uint8(layers == 4)) > 0.7
+
+
 def test_a_blank_map_gives_no_object(scene):
     image, lines, front, _ = scene
     assert grouping.propose_objects(image, 0 * lines, front) == []

@@ -124,15 +124,18 @@ class Muon:
                 one.mul_(1 - rate * DECAY).sub_(own, alpha=size)
 
 
-def descend(draw, n_steps, start=None, top_rate=RATE):
-    """Train a network on what `draw(count)` gives: planes and masks, as (n, H, W, C) arrays."""
+def descend(draw, n_steps, start=None, top_rate=RATE, batch=BATCH):
+    """Train a network on what `draw(count)` gives: planes and masks, as (n, H, W, C) arrays.
+
+    The fourth plane from the last says which pixels count.
+    """
     torch.manual_seed(0)
     network = (start or Network()).to(memory_format=torch.channels_last)
     muon = Muon(one for one in network.parameters() if one.ndim == 4)
     others = [one for one in network.parameters() if one.ndim == 1]
     adam, losses = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True), []
     for step in range(1, n_steps + 1):
-        planes, masks = (torch.from_numpy(one).permute(0, 3, 1, 2) for one in draw(BATCH))
+        planes, masks = (torch.from_numpy(one).permute(0, 3, 1, 2) for one in draw(batch))
         log_odds, inside = network(planes), planes[:, -4:-3]
         found = log_odds.sigmoid() * inside
         shared = (found * masks).sum((1, 2, 3))
