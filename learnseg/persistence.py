@@ -179,7 +179,7 @@ class Saveable(BaseEstimator):
             for name, value in parameters.items()
             if name != "backbone" and _count_functions(value)
         }
-        if self.pretrained:
+        if parameters.get("backbone") is not None:
             movable = {"backbone", "device"} & parameters.keys() & supplied.keys()
             taken |= {name: supplied[name] for name in movable}
         self.__dict__.update(taken)  # No change: `check_functions` sees to that.

@@ -102,10 +102,10 @@ class Method:
 
 _BUILT_IN = (
     Method("edges", "boundaries", "The default model: BEL trained on BSDS500", shipped=True),
-    Method("edges-fast", "boundaries", "A smaller and quicker `edges`", shipped=True),
+    Method("edges-fast", "boundaries", "A quicker `edges`, of trees alone", shipped=True),
     Method("edges-paper", "boundaries", "BEL as published, trained on BSDS500", shipped=True),
     Method("edges-deep", "boundaries", "BEL on a pretrained network", shipped=True),
-    Method("edges-deep-fast", "boundaries", "A quick BEL on a small network", shipped=True),
+    Method("edges-deep-fast", "boundaries", "`edges`, taught by `edges-deep`", shipped=True),
     Method("bel", "boundaries", "Boosted edge learning, with our improvements", "learnseg:BEL"),
     Method("bel-fast", "boundaries", "A smaller and quicker `bel`", "learnseg:BEL.fast"),
     Method("bel-paper", "boundaries", "Boosted edge learning as published", "learnseg:BEL.paper"),

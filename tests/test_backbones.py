@@ -294,5 +294,15 @@ def test_other_networks_are_refused_by_name(tmp_path):
 def test_networks_from_the_hub():
     network = open_network(Backbone("timm/resnet18.a1_in1k"), 3, "cpu", None)
     assert [one.shape for one in network.maps(IMAGES[0])] == [(8, 8, 128), (4, 4, 256)]
-    for name in "edges-deep", "edges-deep-fast":
-        assert ls.load(name).pretrained and ls.load(name).score(*make_shapes(2, 200, 0)) > 0.6
+    deep = ls.load("edges-deep")
+    assert deep.pretrained and deep.score(*make_shapes(2, 200, 0)) > 0.6
+
+
+def test_attention_head_by_head_is_torchs_own():
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+    from learnseg.backbones.pretrained import _attend_head_by_head
+
+    inputs = torch.randn(3, 1, 4, 9, 8, generator=torch.Generator().manual_seed(0)) + 1
+    expected = torch.nn.functional.scaled_dot_product_attention(*inputs, scale=0.3).transpose(1, 2)
+    assert torch.allclose(_attend_head_by_head(None, *inputs, None, 0.3)[0], expected, atol=1e-5)

@@ -2,13 +2,14 @@
 
 Release 0.1.0 trained the models on generated data; see fixtures/freeze.py. Those called "ignored"
 or "switched" have parameters that it accepted and did not use. Only the outputs of a shipped model
-may be replaced, when that model is trained again.
+may be replaced, when that model is trained again. Those called "released" are 0.1.0's shipped ones.
 
 What 0.1.0 gave for boosting trees and cascades was wrong, as its probabilities sank toward the
 prior. They must give those outputs under its rule, and otherwise what the right rule gives.
 """
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -26,7 +27,7 @@ SHIPPED = sorted(file.stem.removeprefix("shipped-") for file in FIXTURES.glob("s
 # These share outputs.npz, which also holds their image.
 WITH_ONE_IMAGE = ("bel", "bel-paper", "nicrf-paper", "mean-mask")
 WITH_A_WINDOW = [f"shipped-{name}" for name in ("object", "object-deep", "pedestrian", "car")]
-WITH_WRONG_OUTPUT = ("bel-paper", "bel-cascade")
+WITH_WRONG_OUTPUT = ("bel-paper", "bel-cascade", "released-edges-paper")
 
 
 def colours(image):
@@ -95,13 +96,16 @@ def test_a_model_gives_the_same_output_and_can_be_saved_again(name, tmp_path):
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_shipped_model_gives_the_same_output(name):
-    if "-deep" in name:
+    if name.endswith("-deep"):
         if not os.environ.get("LEARNSEG_HUB"):
             pytest.skip("LEARNSEG_HUB is not set")
         pytest.importorskip("transformers")
     model = learnseg.load(name)
     if isinstance(model, learnseg.ObjCut):
         model.set_params(threshold=None)
+    if name == "edges-deep":  # On so small an image, bfloat16's rounding can move a whole border.
+        backbone = replace(model.view_.backbone, precision="float32")
+        model.view_ = replace(model.view_, backbone=backbone)
     assert_gives_frozen_output(model, f"shipped-{name}")
 
 

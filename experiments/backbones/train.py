@@ -1,6 +1,4 @@
-"""Train the shipped `edges-deep` or `edges-deep-fast` on BSDS500, with no cache."""
-
-from functools import partial
+"""Train the shipped `edges-deep` on BSDS500, with no cache."""
 
 import learnseg as ls
 from experiments.bel.train import of_photographs, quick_settings
@@ -9,16 +7,6 @@ from experiments.running import main
 from learnseg.backbones import Backbone
 
 DINO, RESNET = "facebook/dinov2-small", "timm/resnet18.a1_in1k"
-MODELS = {
-    "edges-deep": {"backbone": DINO},
-    "edges-deep-fast": {
-        "backbone": Backbone(RESNET, zoom=0.6),
-        "features": "light",
-        "cues": ("coarse-regions", "colours"),
-        "settled": 0.1,
-        "booster_params": {"n_trees": 320, "learning_rate": 0.08, "feature_budget": 180},
-    },
-}
 
 
 def fit_bel(run, data, **parameters):
@@ -27,12 +15,13 @@ def fit_bel(run, data, **parameters):
     return model.fit(data.images, data.labels)
 
 
-def train(name, run):
+def train(run):
     run.need("deep")
-    model = fit_bel(run, run.data("bsds500", "trainval"), augment=1, **MODELS[name])
-    run.record(f"backbones/training.{name}", {name: process_costs()})
-    run.save(name, of_photographs(model))
+    backbone = Backbone(DINO, precision="fastest")
+    model = fit_bel(run, run.data("bsds500", "trainval"), augment=1, backbone=backbone)
+    run.record("backbones/training.edges-deep", {"edges-deep": process_costs()})
+    run.save("edges-deep", of_photographs(model))
 
 
 if __name__ == "__main__":
-    main(__doc__, {name: partial(train, name) for name in MODELS})
+    main(__doc__, {"edges-deep": train})

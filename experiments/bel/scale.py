@@ -63,12 +63,14 @@ def full_size(run):
 
 
 def mark(run):
-    """Give the shipped files the working size that training them again would."""
+    """Give the shipped files the working size and precision that training them again would."""
     run.models.mkdir(parents=True, exist_ok=True)
     for name, method in METHODS.items():
         if method.kind == "boundaries" and method.shipped:
             kind, parameters, state = read_model(SHIPPED / f"{name}.h5")
             state["working_size_"] = PHOTOGRAPH_PIXELS
+            if name == "edges-deep":
+                state["view_"]["backbone"]["precision"] = "fastest"
             write_model(run.models / f"{name}.h5", kind, parameters, state)
 
 

@@ -3,13 +3,22 @@
 from functools import partial
 
 import learnseg as ls
+from experiments.bel.networks import PHOTOGRAPH_PIXELS, trained_start
 from experiments.measuring import peak_gigabytes, timed
 from experiments.running import main
 
-PHOTOGRAPH_PIXELS = 321 * 481
+# A network leaves the trees little to do, and more of them or of their views gained nothing.
+AFTER_A_NETWORK = {
+    "views": ("grey", "colour", "gradients"),
+    "features": "light",
+    "cues": ("coarse-regions", "colours"),
+    "booster_params": {"n_trees": 150, "learning_rate": 0.06, "feature_budget": 80},
+    "augment": 1,
+    "closure": 0.2,
+}
 MODELS = {
-    # On this many photographs, settling more candidates early cost nothing on `val`.
-    "edges": (partial(ls.BEL, settled=0.1), "trainval"),
+    "edges": (partial(ls.BEL, start="edges", **AFTER_A_NETWORK), "trainval"),
+    "edges-deep-fast": (partial(ls.BEL, start="edges-deep-fast", **AFTER_A_NETWORK), "trainval"),
     "edges-fast": (ls.BEL.fast, "trainval"),
     "edges-paper": (ls.BEL.paper, "train"),
 }
@@ -35,7 +44,8 @@ def train(name, run):
     data, test = run.data("bsds500", split), run.data("bsds500", "test")
     small = quick_settings(preset) if run.quick else {}
     model = preset(target=data.target, holdout=0, n_jobs=run.jobs, **small)
-    _, seconds = timed(model.fit, data.images, data.labels)
+    with trained_start(run, model.start):
+        _, seconds = timed(model.fit, data.images, data.labels)
     row = {"Trained on": split, "Training, s": seconds, "Peak GB": peak_gigabytes()}
     run.save(name, of_photographs(model))
 

@@ -11,10 +11,10 @@ import learnseg as ls
 from experiments.running import main
 
 BASELINES = ["sobel", "canny", "pb-lite", "pb", "gpb"]
-CORE = [*BASELINES, "edges-paper", "edges-fast", "edges"]
+CORE = [*BASELINES, "edges-paper", "edges-fast", "edges", "edges-deep-fast"]
 REDUCED_ZOOM = 0.7
 REDUCED = f"edges-deep at backbone_zoom {REDUCED_ZOOM}"
-DEEP = ["edges-deep-fast", REDUCED, "edges-deep"]
+DEEP = [REDUCED, "edges-deep"]
 NAME = "benchmark/bsds500"
 
 

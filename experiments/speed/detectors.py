@@ -2,6 +2,8 @@
 
 import tempfile
 from copy import copy
+from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -27,10 +29,23 @@ from learnseg.io import read_record
 
 # How many photographs each detector is timed on. The slow ones get few.
 DETECTORS = {"canny": 8, "pb": 1, "gpb": 1, "edges-paper": 2, "edges-fast": 8, "edges": 8}
-DEEP = {"edges-deep-fast": 4, REDUCED: 2, "edges-deep": 1}
+DETECTORS |= {"edges-deep-fast": 8}
+DEEP = {REDUCED: 2, "edges-deep": 2}
+IN_FLOAT32 = "Times Canny, without bfloat16"
 # The ODS that their authors give, and their times over Canny's in float32 and in bfloat16. We took
 # those with the authors' code, on one thread of an AMD EPYC that has AVX-512.
 PEERS = {"PiDiNet tiny-L": (0.787, 11, 6.8), "PiDiNet": (0.807, 99, 35)}
+
+
+def in_float32(model):
+    """The model as it runs on a processor without bfloat16, which only a backbone uses."""
+    model, view = copy(model), model.view_
+    model.view_ = replace(view, backbone=replace(view.backbone, precision="float32"))
+    return model
+
+
+def on_each(function, items):
+    return lambda: list(map(function, items))
 
 
 def detection(run):
@@ -40,15 +55,18 @@ def detection(run):
     for name, count in (DETECTORS | deep).items():
         model, images = detector(run, name), photographs[:count]
         alone, greys = copy(model).set_params(n_jobs=1), [rgb2gray(image) for image in images]
-        calls = {
-            "canny": lambda greys=greys: [canny(grey, sigma=2) for grey in greys],
-            "one thread": lambda alone=alone, images=images: list(map(alone.detect, images)),
-            "threads": lambda model=model, images=images: list(map(model.detect, images)),
-        }
-        peer, one, several = median_seconds(calls, 1 if run.quick else 3).values()
-        rows[name] = {"One thread, ms": 1000 * one / len(images), "Times Canny": one / peer}
+        calls = {"canny": on_each(partial(canny, sigma=2), greys)}
+        calls["one"] = on_each(alone.detect, images)
+        if name in DEEP:
+            calls["float32"] = on_each(in_float32(alone).detect, images)
         if run.jobs > 1:
-            rows[name][f"Gain from {run.jobs} threads, on one image"] = one / several
+            calls["several"] = on_each(model.detect, images)
+        seconds = median_seconds(calls, 1 if run.quick else 3)
+        one, peer = seconds["one"], seconds["canny"]
+        rows[name] = {"One thread, ms": 1000 * one / len(images), "Times Canny": one / peer}
+        rows[name][IN_FLOAT32] = seconds.get("float32", one) / peer
+        if run.jobs > 1:
+            rows[name][f"Gain from {run.jobs} threads, on one image"] = one / seconds["several"]
     run.record("speed/detection", rows)
     run.plot("accuracy-and-time", accuracy_and_time(rows))
 
@@ -56,30 +74,32 @@ def detection(run):
 def accuracy_and_time(timings):
     """Plot the committed test scores against these times, and the peers beside them."""
     scores = read_record(RESULTS / "benchmark" / "bsds500.json")["rows"]
+    pretrained = {name.removesuffix(" †") for name in scores if name.endswith("†")}
     scores = {name.removesuffix(" †"): row["ODS"] for name, row in scores.items()}
     axes = Figure(figsize=(7, 4.2), layout="constrained").subplots()
 
-    def draw(points, label, number, marker, named=True):
-        if points:
-            axes.scatter(
-                *zip(*points.values(), strict=True), c=colour(number), marker=marker, label=label
-            )
-        for name, point in points.items() if named else ():
-            offset = (2, -12) if name in PEERS else (5, 2)
-            axes.annotate(name, point, offset, textcoords="offset points", fontsize=8)
+    def draw(points, label, number, marker, offset):
+        """Each point has a line to its time without bfloat16."""
+        style = {"color": colour(number), "marker": marker}
+        axes.plot([], [], linestyle="", label=label, **style)
+        for name, (ods, in_floats, quickest) in points.items():
+            axes.plot([quickest, in_floats], [ods, ods], markevery=[0], linewidth=1, **style)
+            axes.annotate(name, (quickest, ods), offset, textcoords="offset points", fontsize=8)
 
-    ours = {name: (row["Times Canny"], scores[name]) for name, row in timings.items()}
+    ours = {n: (scores[n], row[IN_FLOAT32], row["Times Canny"]) for n, row in timings.items()}
     del ours["canny"]  # It would squeeze the others together.
-    draw({n: p for n, p in ours.items() if n not in DEEP}, "learnseg", 0, "o")
-    draw({n: p for n, p in ours.items() if n in DEEP}, "learnseg, with a backbone", 1, "s")
-    for column, (precision, marker) in enumerate([("float32", "^"), ("bfloat16", "+")]):
-        points = {name: (times[column], ods) for name, (ods, *times) in PEERS.items()}
-        draw(points, f"Peers in {precision}, on another processor", 2, marker, named=not column)
+    draw({n: p for n, p in ours.items() if n not in pretrained}, "learnseg", 0, "o", (-8, -12))
+    draw(
+        {n: p for n, p in ours.items() if n in pretrained}, "learnseg, pretrained", 1, "s", (-30, 6)
+    )
+    draw(PEERS, "Peers, timed in another run", 2, "^", (4, -12))
+    axes.plot([], [], color="grey", linewidth=1, label="To the time without bfloat16")
     for name in "Humans", "Structured Edges":
         axes.axhline(level := scores[f"{name} (published)"], color="grey", linestyle=":", zorder=0)
-        axes.text(1.05, level + 0.001, name, color="grey", fontsize=8)
+        axes.text(380, level + 0.001, name, color="grey", fontsize=8, ha="right")
     axes.set(xscale="log", xlim=(1, 400), xlabel="Time on one thread, over Canny's")
     axes.set(ylabel="ODS on BSDS500 test")
+    axes.margins(y=0.08)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.legend(loc="lower left", fontsize=8)
     return axes.figure

@@ -16,7 +16,7 @@ from learnseg.io.backbone_folders import lost_folder
 from learnseg.io.cache import FeatureCache
 from learnseg.io.storage import FUNCTION, storable
 
-_PRECISIONS = ("auto", "float32", "bfloat16")
+_PRECISIONS = ("auto", "fastest", "float32", "bfloat16")
 _opening, _calling = Lock(), Lock()
 
 
@@ -36,8 +36,9 @@ class Backbone:
     zoom : float, optional
         The size of the network's input, relative to the image; by default 1.1, 1 for a function,
         and 1.5 for a window.
-    precision : {"auto", "float32", "bfloat16"}, default "auto"
-        "auto" is bfloat16 on a processor that has instructions for it.
+    precision : {"auto", "fastest", "float32", "bfloat16"}, default "auto"
+        "auto" is bfloat16 on a processor that has instructions for it. "fastest" then also runs
+        DINOv2's attention in a quicker way, which rounds differently.
 
     Examples
     --------
@@ -184,7 +185,7 @@ def open_network(
         return model(in_three_channels(pixels), zoom, n_threads)
 
     settled = replace(backbone, layers=model.layers, zoom=zoom)
-    return Network(run, model.digest, settled, str(model.dtype), cache, n_channels)
+    return Network(run, model.digest, settled, model.arithmetic, cache, n_channels)
 
 
 def _stamp(source: Any) -> tuple:

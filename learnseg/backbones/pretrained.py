@@ -29,6 +29,7 @@ _RESNETS = {"resnet18": [2, 2, 2, 2], "resnet34": [3, 4, 6, 3]}
 # A network is tried on an image of this many rows and columns of cells.
 _TRIAL = 4, 6
 _MOST_EXTRA_TOKENS = 16
+_BY_HEAD = "fastest", "dinov2", torch.bfloat16
 # Weights that no hidden state depends on, or that start as the identity.
 _NOT_NEEDED = re.compile(
     r"pooler|mask_token|hidden_states_norms|(^|^\w+\.)layernorm\.|text_|logit_"
@@ -91,6 +92,11 @@ class Pretrained:
         self._drop_later_layers()
         if config.get("model_type", "resnet") == "resnet":
             _fold_normalisations(self._model)
+        self.arithmetic = str(self.dtype)
+        if (precision, config.get("model_type"), self.dtype) == _BY_HEAD:
+            self.arithmetic += " by head"
+            transformers.AttentionInterface.register("head_by_head", _attend_head_by_head)
+            self._model.set_attn_implementation("head_by_head")
 
     def __call__(self, rgb: np.ndarray, zoom: float, n_threads: int) -> list[np.ndarray]:
         rows, columns = (max(round(side * zoom / self._cell), 2) for side in rgb.shape[:2])
@@ -165,6 +171,15 @@ class Pretrained:
         extra = len(values) - rows * columns
         require(self._patch and 0 <= extra <= _MOST_EXTRA_TOKENS, "its features are not maps")
         return values[extra:].reshape(rows, columns, -1)
+
+
+def _attend_head_by_head(
+    module: Any, query: Any, key: Any, value: Any, mask: None, scaling: float, **unused: Any
+) -> tuple[Any, None]:
+    """In bfloat16 on a processor, torch's fused attention takes over twice as long as this."""
+    # The softmax ignores what all keys share, and smaller scores lose less by rounding.
+    heads = zip(query[0] * scaling, key[0] - key[0].mean(1, keepdim=True), value[0], strict=True)
+    return torch.stack([(q @ k.T).softmax(-1) @ v for q, k, v in heads], dim=1)[None], None
 
 
 def _fold_normalisations(resnet: Any) -> None:
@@ -254,7 +269,7 @@ def _timm_resnet(folder: Path, weights: dict[str, Any]) -> Any:
 
 
 def _dtype(precision: str, device: Any) -> Any:
-    if precision != "auto":
+    if precision not in ("auto", "fastest"):
         return getattr(torch, precision)
     # Without instructions for it, reduced precision is many times slower.
     return torch.bfloat16 if device.type == "cpu" and _has_bfloat16() else torch.float32

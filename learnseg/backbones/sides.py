@@ -32,8 +32,8 @@ def side_cues(
     cues = np.empty((len(sites), codes.shape[2] * CUES_A_LAYER), np.uint8)
 
     def read(some: slice) -> None:
-        own = (one[some] for one in (sites.rows, sites.columns, sites.cosine, sites.sine))
-        _read(cells, scale, *own, cues[some])
+        rows, columns = sites.rows[some], sites.columns[some]
+        _read(cells, scale, rows, columns, sites.cosine[some], sites.sine[some], cues[some])
 
     thread_each(read, shares(len(sites), n_jobs), n_jobs)
     return cv2.transpose(cues) if len(cues) else cues.T

@@ -89,7 +89,7 @@ class Forest:
             _add_by_walking(table, splits, self.thresholds, self.leaves, self.units, totals)
 
     @cached_property
-    def _for_bytes(self) -> tuple[Any, ...]:
+    def _for_bytes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
         """The trees as `_add_in_vectors` takes them, and the depth under which they only repeat."""
         starts = np.ascontiguousarray(self.splits, np.uint32) * np.uint32(_LANES)
         cuts = np.ascontiguousarray(self.thresholds.clip(0, 255), np.uint8) ^ _SIGN

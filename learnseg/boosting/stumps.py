@@ -268,7 +268,9 @@ def _place_edges(ordered: np.ndarray, edges: np.ndarray) -> None:
 
 
 @kernel
-def _look_up(responses: np.ndarray, edges: np.ndarray, bins: np.ndarray, start: int) -> None:
+def _look_up(
+    responses: np.ndarray, edges: np.ndarray, bins: np.ndarray, start: int | np.int64
+) -> None:
     n_bins, table = edges.shape[1], np.empty(256, np.uint8)
     for feature in range(len(responses)):
         values, cuts, found = responses[feature], edges[feature], bins[feature, start:]

@@ -9,7 +9,8 @@ predict the labels. `_boundary_map` lists the steps of detection, `BEL.fit` thos
 
 The paper has one stage, which classifies every pixel from upright features with a probabilistic
 boosting tree. Our default classifies only the maxima of the gradient, turns the features with the
-edge, uses gradient boosting, and adds a stage that sees the first one's map.
+edge, uses gradient boosting, and adds a stage that sees the first one's map. With `start`, that
+first stage is a small network.
 """
 
 import logging
@@ -19,6 +20,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, Self
 
 import cv2
@@ -32,12 +34,12 @@ from learnseg.backbones import BackboneView, learn_view
 from learnseg.boosting.pools import OneClassError
 from learnseg.edges.detector import LearnedDetector
 from learnseg.edges.ridges import ridges_from_candidates, ridges_from_pixels
-from learnseg.edges.stages import plan_stages
+from learnseg.edges.stages import plan_stages, plan_started_stages
 from learnseg.edges.training import LabelledImages, candidate_shortfall, holdout_score
 from learnseg.features.geometry import zoomed
 from learnseg.io.cache import CacheLike, as_cache
 from learnseg.labels import AREA_TARGETS, describe_target
-from learnseg.persistence import same_value
+from learnseg.persistence import read_estimator, same_value
 from learnseg.pixels.blocks import WHOLE_VIEWS, lazy_limits, map_tiles
 from learnseg.pixels.boosters import (
     PoolLearner,
@@ -58,6 +60,7 @@ from learnseg.pixels.custom_views import (
 )
 from learnseg.pixels.features import SteeredFeatures, UprightFeatures
 from learnseg.pixels.importances import plot_features, view_importances
+from learnseg.pixels.network import BoundaryNetwork
 from learnseg.pixels.tiles import Tile, map_in_tiles, tiles, wide_tiles
 from learnseg.pixels.training import (
     cut_into_tiles,
@@ -93,14 +96,17 @@ def _boundary_map(bel: "BEL", tile: np.ndarray, n_jobs: int) -> np.ndarray:
         maps.append(found if scale == 1 else cv2.resize(found, tile.shape[1::-1]))
 
     # 4. The scales are averaged.
-    return maps[0] if len(maps) == 1 else sum(maps) / np.float32(len(maps))
+    return maps[0] if len(maps) == 1 else np.mean(maps, axis=0)
 
 
 logger = logging.getLogger("learnseg")
 
+SHIPPED = Path(__file__).parents[1] / "shipped"
+
 _VIEWS = ("grey", "colour", "gradients", "slopes", "spots", "histograms", "hues")
 _CUES = ("regions", "coarse-regions", "colours")
 _FAR_CONTEXTS = (*_CUES, "appearance")  # These depend on pixels at any distance.
+_STARTS = (None, "edges", "edges-deep-fast")
 _OUTLINE_SCALES = (0.75, 1.0, 1.3)
 # The size of the upright pool: for boosters that draw from it, and for those that hold it whole.
 _DRAWN_FEATURES, _HELD_FEATURES = 200_000, 2000
@@ -178,6 +184,9 @@ class BEL(LearnedDetector):
     holdout : float, default 0.1
         The share of the images on which a trial model is scored for `holdout_score_`; 0 skips the
         trial. The model itself learns from every label.
+    start : {"edges", "edges-deep-fast"}, optional
+        The first stage is that shipped model's network, which the model embeds. It suits lines in
+        photographs. An edge that the network all but rules out is never classified.
     backbone : str, path, callable or Backbone, optional
         A frozen network whose features are one more view; see `learnseg.backbones.Backbone`.
     backbone_zoom : float, optional
@@ -251,6 +260,7 @@ class BEL(LearnedDetector):
         scales: Sequence[float] | None = None,
         working_size: int | str | None = "auto",
         holdout: float = 0.1,
+        start: str | None = None,
         backbone: Any = None,
         backbone_zoom: float | None = None,
         device: str = "cpu",
@@ -276,6 +286,7 @@ class BEL(LearnedDetector):
         self.scales = scales
         self.working_size = working_size
         self.holdout = holdout
+        self.start = start
         self.backbone = backbone
         self.backbone_zoom = backbone_zoom
         self.device = device
@@ -380,8 +391,9 @@ class BEL(LearnedDetector):
 
         # 5. Boost each stage in turn. It keeps only the features that its booster chose.
         plan = list(self._plan(data, examples, _contexts(custom, view), on_candidates, seed))
+        start = shipped_network(self.start) if self.start else None
         try:
-            classifier = train_classifier(examples, plan, rng, self.n_jobs, cache)
+            classifier = train_classifier(examples, plan, rng, self.n_jobs, cache, start)
         except OneClassError as error:
             sites = "edge candidates" if on_candidates else "labelled pixels"
             raise ValueError(f"the labels must mark some of the {sites}, but not all") from error
@@ -427,6 +439,11 @@ class BEL(LearnedDetector):
     def thin_map(self, image: Any, soft: np.ndarray) -> np.ndarray:
         """Return the crests of a map of lines, and a map of areas as it is."""
         return soft if self.target_ in AREA_TARGETS else super().thin_map(image, soft)
+
+    @property
+    def pretrained(self) -> bool:
+        """Whether the model has a backbone, or a network that learned from one."""
+        return super().pretrained or self.start == "edges-deep-fast"
 
     @property
     def sites_(self) -> str:
@@ -532,12 +549,14 @@ class BEL(LearnedDetector):
         n_pixels = sum(int(np.count_nonzero(example.labelled)) for example in examples)
         n_stages = self.n_stages
         repeats = 1 + self.augment * (data.target in AREA_TARGETS)
-        if n_stages > 1 and n_pixels < repeats * _FEWEST_FOR_CONTEXT:
+        if n_stages > 1 and not self.start and n_pixels < repeats * _FEWEST_FOR_CONTEXT:
             needed = f"{_FEWEST_FOR_CONTEXT:,} labelled pixels"
             self._refuse(("n_stages", "cues", "settled"), f"later stages need {needed}")
             logger.info("There will be one stage, because more need %s.", needed)
             n_stages = 1
         specs = plan_stages(data.target, on_candidates, n_stages, self.cues, self.settled)
+        if self.start:
+            specs = plan_started_stages(n_stages, self.cues, self.settled)
         views = [view for view in self.views if isinstance(view, str)]
         for number, spec in enumerate(specs, 1):
             last, dense = number == len(specs), spec.sites != "candidates"
@@ -565,6 +584,7 @@ class BEL(LearnedDetector):
         for name, choices in _CHOICES.items():
             value = getattr(self, name)
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        require(self.start in _STARTS, f"start must be one of {_STARTS}, not {self.start!r}")
         check_ranges(self, _RANGES)
         if self.backbone_zoom is not None:
             check_ranges(self, {"backbone_zoom": (Real, 0.1, 4)})
@@ -587,7 +607,12 @@ class BEL(LearnedDetector):
         elif holds_table(self.booster) and (self.n_features or 0) > _HELD_FEATURES:
             reason = f"this booster holds every feature, and takes {_HELD_FEATURES:,} at most"
             self._refuse(("n_features",), reason)
+        if self.n_stages == 2 and self.start:
+            self._refuse(("settled",), "after a network, it needs n_stages of 3 or more")
+        if target == "outline" or not on_candidates:
+            self._refuse(("start",), "it needs lines that follow edges, and no outlines or areas")
         if self.n_stages == 1:
+            self._refuse(("start",), "its network is the first stage, so it needs two or more")
             self._refuse(("cues", "settled"), "it needs n_stages of 2 or more")
         if target in AREA_TARGETS:
             self._refuse(("tolerance",), "the labels are areas")
@@ -659,6 +684,7 @@ class BEL(LearnedDetector):
         require(isinstance(self.classifier_, PixelClassifier), "bad classifier")
         require(all(isinstance(one, CustomView) for one in self.custom_views_), "bad views")
         require(self.backbone is not None or self.view_ is None, "its backbone is not named")
+        require(bool(self.start) == bool(self.classifier_.start), "its network is not named")
         given = _contexts(self.custom_views_, self.view_)
         for stage in self.classifier_.stages:
             stage.check_inputs(self.input_format_.n_channels, given)
@@ -683,6 +709,11 @@ class BEL(LearnedDetector):
             view.check(function)
         if self.view_:
             self.view_.open(self.backbone, self.device)
+
+
+def shipped_network(name: str) -> BoundaryNetwork:
+    """Return the network of a shipped detector."""
+    return read_estimator(SHIPPED / f"{name}.h5").classifier_.start
 
 
 def _contexts(custom: Sequence[CustomView], view: BackboneView | None) -> list[ExternalFeatures]:

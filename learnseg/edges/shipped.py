@@ -1,14 +1,10 @@
 """The shipped boundary detectors, for the models that embed one."""
 
-from pathlib import Path
-
 import numpy as np
 
-from learnseg.edges.bel import BEL
+from learnseg.edges.bel import BEL, SHIPPED
 from learnseg.features.views import brightness
 from learnseg.persistence import read_estimator
-
-SHIPPED = Path(__file__).parents[1] / "shipped"
 
 
 def quick_detector() -> BEL:

@@ -50,3 +50,9 @@ def plan_stages(
     middle = StageSpec("marks", sites="grid", contexts=seen)
     last = StageSpec("marks", sites="all", contexts=seen, settled=settled / 4)
     return [*objects, first, *[middle] * (n_stages - 1), last]
+
+
+def plan_started_stages(n_stages: int, cues: Sequence[str], settled: float) -> list[StageSpec]:
+    """Return the stages that follow a network, which counts as the first."""
+    second = StageSpec("marks", sites="candidates", contexts=("start", "edges", *cues))
+    return [second, *[replace(second, settled=settled)] * (n_stages - 2)]

@@ -24,6 +24,7 @@ from learnseg.io.storage import storable
 from learnseg.pixels.boosters import PoolLearner
 from learnseg.pixels.contexts import CONTEXTS, ContextFunction, ExternalFeatures, StageInputs
 from learnseg.pixels.features import SteeredFeatures, UprightFeatures
+from learnseg.pixels.network import BoundaryNetwork
 
 # Wide enough to carry the direction of a road's sides to its middle.
 _STEERING_SCALE = 8.0
@@ -32,6 +33,8 @@ _SITES_TOGETHER = 40_000
 _STRIP = 64
 # Half precision holds nothing between this and zero, which would mean "not a site".
 _LEAST = 1e-7
+# A network gives no more than this to most candidates, and to hardly any that lie on a line.
+_HOPELESS = 0.04
 
 
 @storable(name="PixelClassifier")
@@ -42,6 +45,8 @@ class PixelClassifier:
     Attributes
     ----------
     stages : tuple of Stage
+    start : BoundaryNetwork or None
+        A network whose map comes before the first stage's, and rules out most edge candidates.
 
     Examples
     --------
@@ -52,15 +57,17 @@ class PixelClassifier:
     """
 
     stages: tuple["Stage", ...]
+    start: BoundaryNetwork | None = None
 
     def __post_init__(self) -> None:
-        written: set[str] = set()
+        require(isinstance(self.start, BoundaryNetwork | None), "bad network")
+        written = {"start", "marks"} if self.start else set()
         for design in (stage.design for stage in self.stages):
             read = {CONTEXTS[c].reads for c in design.features.contexts if isinstance(c, str)}
             read |= {design.output} if design.settled else set()
             require(read <= written, "a stage reads a map that no earlier stage writes")
             written.add(design.output)
-        require("marks" in written, "no stage writes the result")
+        require(self.stages and "marks" in written, "no stage writes the result")
 
     def probabilities(
         self,
@@ -88,9 +95,19 @@ class PixelClassifier:
         """
         views = (view for stage in self.stages for view in stage.design.features.views)
         scene = StageInputs(cached_channels(image, views, cache, n_jobs), {}, given or {})
+        if self.start:
+            start_from(self.start.probabilities(image, n_jobs), scene)
         for stage in self.stages:
             scene.maps[stage.design.output] = stage.apply(scene, n_jobs)
         return scene.maps["marks"]
+
+
+def start_from(soft: np.ndarray, scene: StageInputs) -> None:
+    """Give a scene a network's map, which also marks the candidates until a stage has."""
+    scene.maps["start"] = soft
+    if "marks" not in scene.maps:
+        sites = _candidates(scene, "none")
+        scene.maps["marks"] = sites.paint(sites.read(soft), scene.shape, np.float32)
 
 
 @storable(name="Stage")
@@ -245,7 +262,13 @@ class SiteSelector:
 
 
 def _candidates(scene: StageInputs, steering: str) -> Sites:
-    return scene.channels.remember("candidates", partial(edge_candidates, scene.channels))
+    def find() -> Sites:
+        sites = edge_candidates(scene.channels)
+        if "start" not in scene.maps:
+            return sites
+        return sites[np.flatnonzero(sites.read(scene.maps["start"]) > _HOPELESS)]
+
+    return scene.channels.remember("candidates", find)
 
 
 def _lattice(step: int, scene: StageInputs, steering: str) -> Sites:

@@ -45,6 +45,7 @@ class StageInputs:
     """An image, and the latest `(H, W)` float32 map of each thing that the stages look for.
 
     The maps are "marks", which the labels ask for, and "areas", the insides of outlined objects.
+    "start" is a network's, if the classifier has one.
     `given` is what the caller knows beyond the image, such as motion, under the names that the
     stages' `ExternalFeatures` contexts use.
     """
@@ -259,6 +260,10 @@ def _dense_map(name: str, scene: StageInputs, sites: Sites) -> tuple[list, list]
     return [cv2.convertScaleAbs(plane, alpha=255) for plane in (found, np.sqrt(found))], []
 
 
+def _start(scene: StageInputs, sites: Sites) -> tuple[list, list]:
+    return [cv2.convertScaleAbs(scene.maps["start"], alpha=255)], []
+
+
 def _edges(scene: StageInputs, sites: Sites) -> tuple[list, list]:
     """The verdicts on candidates, and how each compares with the rest of the image."""
     found = scene.maps["marks"]
@@ -302,6 +307,7 @@ def _colours(scene: StageInputs, sites: Sites) -> tuple[list, list]:
 CONTEXTS = {
     "marks": Context(partial(_dense_map, "marks"), 2, 0),
     "areas": Context(partial(_dense_map, "areas"), 2, 0, reads="areas"),
+    "start": Context(_start, 1, 0, reads="start"),
     "appearance": Context(_appearance, 3, 0, reads="areas"),
     "outline": Context(_outline, 0, 1, reads="areas"),
     "continuation": Context(_continuation, 2, 1, _EVERY_LEVEL[:4]),

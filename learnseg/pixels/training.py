@@ -18,8 +18,9 @@ from learnseg.features.geometry import zoomed
 from learnseg.features.views import cached_channels
 from learnseg.io.cache import FeatureCache
 from learnseg.pixels.boosters import PoolLearner
-from learnseg.pixels.classifier import Design, Example, PixelClassifier, Stage
+from learnseg.pixels.classifier import Design, Example, PixelClassifier, Stage, start_from
 from learnseg.pixels.contexts import StageInputs
+from learnseg.pixels.network import BoundaryNetwork
 from learnseg.pixels.tiles import tiles
 
 # Beyond this many bytes, a random choice of tiles stands for the training set.
@@ -41,6 +42,7 @@ def train_classifier(
     rng: np.random.Generator,
     n_jobs: int | None,
     cache: FeatureCache | None = None,
+    start: BoundaryNetwork | None = None,
 ) -> PixelClassifier:
     """Fit each design with its booster.
 
@@ -55,6 +57,8 @@ def train_classifier(
         Threads.
     cache : FeatureCache, optional
         Keeps the examples' views.
+    start : BoundaryNetwork, optional
+        A network whose map the stages start from.
 
     Returns
     -------
@@ -76,7 +80,11 @@ def train_classifier(
         examples = in_two_groups_or_more(examples)
     folds = draw_folds([example.group for example in examples], 2, rng)
     maps: list[dict[str, np.ndarray]] = [{} for _ in examples]
-    return PixelClassifier(cross_fit(examples, maps, plan, folds, n_jobs, cache, map_last=False))
+    if start:
+        found = thread_map(start.probabilities, (example.image for example in examples), n_jobs)
+        maps = [{"start": one.astype(np.float16)} for one in track(found, "Starting", len(maps))]
+    stages = cross_fit(examples, maps, plan, folds, n_jobs, cache, map_last=False)
+    return PixelClassifier(stages, start)
 
 
 def cross_fit(
@@ -98,7 +106,10 @@ def cross_fit(
         earlier = {name: found.astype(np.float32) for name, found in maps[index].items()}
         example, views = examples[index], (v for design, _ in plan for v in design.features.views)
         channels = cached_channels(example.image, views, cache, n_jobs=1)
-        return example, StageInputs(channels, earlier, example.given)
+        scene = StageInputs(channels, earlier, example.given)
+        if "start" in earlier:
+            start_from(earlier["start"], scene)
+        return example, scene
 
     def map_with(stage: Stage, indices: list[int]) -> dict[int, np.ndarray]:
         found = thread_map(lambda i: stage.apply(with_scene(i)[1], 1), indices, n_jobs)

@@ -30,7 +30,7 @@ def example(group):
 
 
 def test_later_stages_see_only_maps_of_unseen_images(monkeypatch):
-    monkeypatch.setattr("learnseg.pixels.training.PixelClassifier", tuple)
+    monkeypatch.setattr("learnseg.pixels.training.PixelClassifier", lambda stages, _: stages)
     first, second = Memoriser([]), Memoriser([])
     copies = [example(group) for group in (0, 0, 2, 2, 2, 4, 7)]
     stages = train_classifier(copies, [(first, None), (second, None)], np.random.default_rng(0), 1)
