@@ -39,7 +39,8 @@ def examples(run, name):
     """
     scenes = [one for split in ("train", "val") for one in scenes_without(run, name, split)]
     learned, kept_back = split_backgrounds(scenes)
-    data = run.data(DATASETS[name], "train")
+    # The validation horses show how many horses a threshold loses.
+    data = run.data(DATASETS[name], "fit" if name == "horse" else "train")
     if name == "horse":
         animals = run.data("ecssd", "train")
         scenes += animals.subset(int(one) not in ECSSD_HORSES for one in animals.ids).images

@@ -3,9 +3,9 @@
 from functools import partial
 
 import numpy as np
+from skimage import data
 
 from experiments.pages import Claim, Paper, Plot, bar_plot, column, listed, picture_rows, reproduce
-from learnseg.cli.demo_picture import _paint_horse
 from learnseg.objcut import Views
 from learnseg.objcut.energy import ImageTerms
 from learnseg.segmenters import draw_overlay
@@ -112,7 +112,9 @@ def plots(records):
         )
 
     def steps():
-        image = _paint_horse()[::2, ::2].copy()
+        inside = np.pad(~data.horse(), ((40, 40), (56, 56)))[::2, ::2, None]
+        grain = 0.5 + data.grass()[: len(inside), : inside.shape[1], None] / 255
+        image = (grain * np.where(inside, (135, 80, 45), (115, 150, 70))).astype(np.uint8)
         found = records.run.load("horse").set_params(threshold=None).analyze(image)
         terms = ImageTerms(image, Views())
         poses = {
@@ -151,7 +153,7 @@ PAPER = Paper(
     "OBJ CUT",
     "Kumar, Torr and Zisserman, CVPR 2005. The claims are those of the authors' slides. OBJ CUT\n"
     "here is `ObjCut.paper()`, our reconstruction, with our own detector, layered search and part\n"
-    "colours. `horse` and `cow` add a pixel classifier.",
+    "colours. `horse` and `cow` use a pixel classifier in place of the poses.",
     {
         "objcut.train paper": ["objcut/training.paper"],
         "objcut.train ten-horses": ["objcut/training.ten-horses"],
