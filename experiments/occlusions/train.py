@@ -13,7 +13,7 @@ import numpy as np
 
 import learnseg as ls
 from experiments.measuring import peak_gigabytes, timed
-from experiments.occlusions.pairs import draw_views, measured_pairs, photographs
+from experiments.occlusions.training.pairs import draw_views, measured_pairs, photographs
 from experiments.running import main
 from learnseg.datasets import make_layered_clips
 from learnseg.datasets.moving_scenes import make_still_life

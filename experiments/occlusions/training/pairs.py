@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from experiments.objects.training.crops import UNIT, sources
-from experiments.occlusions.scenes import Stage
+from experiments.occlusions.training.scenes import Stage
 from learnseg._parallel import thread_each
 from learnseg.features.geometry import budget_zoom, zoomed
 from learnseg.features.unet import N_PLANES
