@@ -5,7 +5,7 @@ tried, and the costs are smoothed by semi-global matching (Hirschmüller, "Stere
 semiglobal matching and mutual information", 2008). The kernels' inner loops run along rows, so that
 they are vectorised.
 
-The image's edges guide the smoothing. Models of revision 1 sweep without them, and add up the paths
+The image's edges guide the smoothing. Models of 0.1.0 sweep without them, and add up the paths
 along rows and columns where later ones chain them.
 """
 
