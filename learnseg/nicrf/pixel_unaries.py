@@ -38,6 +38,7 @@ from learnseg.features.views import ChannelCache
 from learnseg.fingerprints import seen_by
 from learnseg.io.storage import storable
 from learnseg.nicrf.crf import HeldOut, PairTables, TermWeights, solve
+from learnseg.nicrf.disguises import Disguiser
 from learnseg.nicrf.network import WindowNetwork
 from learnseg.nicrf.shape_prior import ShapePrior, describe, descriptor_size
 from learnseg.nicrf.unaries import Settings, UnaryMap, crop_objects, split_for_weights
@@ -125,7 +126,9 @@ class PixelUnaries:
         start, detector = shipped_start() if settings.start else (None, quick_detector())
         pull = _PULL * bool(settings.search_steps)
         known = {one.group for one in objects if seen_by(start, [one.pixels])[0]} if start else ()
-        augment = partial(_augmented, grid, detector, start, known, settings.jitter)
+        n_each = int(np.clip(settings.n_samples // len(objects), 1, _MOST_CROPS_EACH))
+        disguise = Disguiser(objects, grid, n_each)
+        augment = partial(_augmented, grid, disguise, detector, start, known, settings.jitter)
         samples = crop_objects(augment, objects, settings, seed, most_each=_MOST_CROPS_EACH)
         training = _PixelTraining(samples, settings, seed)
 
@@ -420,7 +423,7 @@ def _masses(shares: np.ndarray, down: np.float32, across: np.float32) -> np.ndar
     return masses
 
 
-_MOST_CROPS_EACH = 30
+_MOST_CROPS_EACH = 50
 # How much the windows of an object's crops err, in turn.
 _ERRORS = (0, 1, 0, 0.5, 1)
 # The usual displacement of a bent crop's pixels, as a share of its size.
@@ -442,6 +445,7 @@ class _Sample:
 
 def _augmented(
     grid: CanonicalWindow,
+    disguise: Disguiser,
     detector: BEL,
     start: WindowNetwork | None,
     known: Container[int],
@@ -450,7 +454,7 @@ def _augmented(
     turn: int,
     rng: np.random.Generator,
 ) -> _Sample:
-    """Crop an object in a window that errs; bend it, mirror it on odd turns, and maybe blur it."""
+    """Crop an object in a window that errs; bend, mirror, and maybe disguise or blur it."""
     roi = grid.roi(jittered(one.window, rng, jitter * _ERRORS[turn % len(_ERRORS)]))
     x, y = bent_places(grid, rng, mirrored=turn % 2 == 1)
     bend = partial(
@@ -458,6 +462,7 @@ def _augmented(
     )
     parts = roi.crop(one.pixels), roi.crop(one.mask), roi.inside(one.mask.shape).astype(np.float32)
     image, mask, inside = (in_fours(bend, part) for part in parts)
+    image = disguise(image, mask, rng)
     if rng.random() < _SHARE_BLURRED:
         small = np.ceil(np.divide(mask.shape[::-1], rng.uniform(2, 4))).astype(int)
         image = resized(resized(image, small.tolist()), mask.shape[::-1])
