@@ -37,7 +37,7 @@ def apply(model, image):
     if isinstance(model, learnseg.OcclusionDetector):
         return model.detect([image, image])
     if isinstance(model, learnseg.NICRF):
-        return model.segment_proba(image, (0, 0, 32, 24))
+        return model.segment_proba(image, (0, 0, *np.shape(image)[1::-1]))
     return model.segment_proba(image) if hasattr(model, "segment") else model.detect(image)
 
 
