@@ -1,7 +1,7 @@
-"""Record, in one run, every timing that depends on the shipped models. Use an idle machine.
+"""Record the timings of the page on speed in one run. Use an idle machine.
 
-Each step writes its record as it ends. The comparisons with other libraries, napari and the
-gigapixel image have commands of their own.
+Each step writes its record as it ends. PGMax, napari and the gigapixel image need more, and have
+commands of their own.
 """
 
 from experiments.pages import run_step
@@ -11,6 +11,11 @@ from experiments.running import main
 STEPS = (
     "speed.detectors large",
     "speed.detectors detection",
+    "speed.detectors training",
+    "speed.detectors comparison",
+    "speed.boosting stumps",
+    "speed.boosting haar",
+    "speed.inference scaling",
     "speed.inference solvers",
     "speed.sizes",
     "speed.startup",
