@@ -180,6 +180,8 @@ def listed(values, digits=3):
 
 def column(rows, title, names=None):
     """Return `{row: value}`; with `{row: new name}`, only those rows."""
+    # A quick trial may score a model on its own training images, which marks its row.
+    rows = {row.removesuffix(" ‡"): values for row, values in rows.items()}
     return {new: rows[old][title] for old, new in (names or {row: row for row in rows}).items()}
 
 

@@ -5,7 +5,6 @@ from types import ModuleType
 import pytest
 
 import learnseg
-from learnseg.cli.imports import defer_import
 
 
 def test_importing_the_package_loads_no_heavy_library():
@@ -13,15 +12,21 @@ def test_importing_the_package_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"set()"
 
 
-def test_a_deferred_module_loads_when_it_is_used(tmp_path, monkeypatch):
-    (tmp_path / "costly.py").write_text("import sys; sys.path.append('loaded'); answer = 42")
-    monkeypatch.syspath_prepend(tmp_path)
-    defer_import("costly")
-    defer_import("not_installed")
-    import costly
-
-    assert "loaded" not in sys.path and "not_installed" not in sys.modules
-    assert costly.answer == sys.modules.pop("costly").answer == 42
+def test_a_deferred_module_loads_when_it_is_used(tmp_path):
+    (tmp_path / "costly.py").write_text("print('loaded'); answer = 42")
+    # In a new process, because Qt, which other tests load, looks into every imported module.
+    program = """
+import sys
+from learnseg.cli.imports import defer_import
+sys.path.append(sys.argv[1])
+defer_import("costly")
+defer_import("not_installed")
+import costly
+print("not_installed" in sys.modules)
+print(costly.answer, sys.modules["costly"].answer)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True)
+    assert printed.split() == ["False", "loaded", "42", "42"]
 
 
 def test_every_name_loads_and_a_star_takes_no_subpackage():

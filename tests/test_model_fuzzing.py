@@ -166,7 +166,7 @@ def test_a_model_without_a_fitted_attribute_is_refused(model, tmp_path):
     [
         ("bel.h5", "classifier_/stages/0/design/features/n_channels", lambda n: 10**9),
         ("bel-paper.h5", "classifier_/stages/0/model/votes", lambda a: a.astype("f2")),
-        ("car", "unaries_/priors", lambda priors: priors[::-1]),
+        ("car", "unaries_/priors", lambda priors: priors[:1]),
         ("car", "unaries_/detector/state", lambda state: None),
         ("car", "refinement_/design/output", lambda name: "marks"),
         ("car", "refinement_/design/features/contexts/2/n_planes", lambda n: n + 1),

@@ -16,6 +16,8 @@ _FIRST_POOLED = 3
 _N_MOMENTS = 7
 # Slopes under about this size have no kind.
 _FAINT, _TINY = np.float32(1e-3), np.float32(1e-6)
+# Padding and saturation are flatter than anything that a model has learned, so they get these.
+_OF_FAINT_NOISE = np.array([-3.7, 0, 0.2, 0, 0.9, 0.3, 0], np.float32)[:, None, None]
 
 
 def texture_octaves(octaves: Octaves, n_planes: int) -> list[tuple[int, np.ndarray]]:
@@ -45,12 +47,13 @@ def texture_octaves(octaves: Octaves, n_planes: int) -> list[tuple[int, np.ndarr
     return described
 
 
-def _ratios(slope: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
+def _ratios(slope: np.ndarray, *others: np.ndarray) -> np.ndarray:
     """Contrast, uprightness, coherence, squareness, evenness, spottiness and polarity."""
     upright, oblique, square, root, spots, valleys = others
     total = slope + _FAINT
     shares = np.array([upright, np.hypot(upright, oblique), square, spots, valleys]) / total
-    return [np.log(total + 0.01), *shares[:3], root / np.sqrt(total), *shares[3:]]
+    found = np.array([np.log(total + 0.01), *shares[:3], root / np.sqrt(total), *shares[3:]])
+    return found + (1 - slope / (2 * _FAINT)).clip(0) * (_OF_FAINT_NOISE - found)
 
 
 @kernel

@@ -209,7 +209,7 @@ def test_the_gallery_shows_the_best_and_the_worst(task, tmp_path):
     run = Run(name="a", task=task, dataset="toy", ids=ids, counts=counts)
     page = Page(Report([run], data, lambda _, i: maps[i]).save(tmp_path).read_text("utf-8"))
     # An instance is found or missed, so most of those tie.
-    order = "013276" if task == "instances" else "134276"
+    order = "013276" if task in ("instances", "detections") else "134276"
     assert re.findall(r"<(\d)> ·", page.text) == list(order)
     photograph = next(tag["src"] for _, tag in page.tags if tag.get("alt") == "Image of <1>")
     pixels = np.array(Image.open(io.BytesIO(base64.b64decode(photograph.split(",")[1]))))

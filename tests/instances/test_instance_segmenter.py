@@ -70,6 +70,11 @@ def test_a_blank_image_of_any_size_has_no_objects(model, shape):
     np.testing.assert_array_equal(model.segment(np.full(shape, 20, np.uint8)), np.zeros(shape))
 
 
+def test_flat_padding_holds_no_objects(model):
+    found = model.segment(np.pad(IMAGES[2], ((0, 0), (0, 200))))
+    assert found.max() > 5 and not found[:, -140:].any()
+
+
 def test_pixels_without_data_are_in_no_object(model):
     image = IMAGES[2].astype(np.float32)
     image[:, :40] = np.nan
