@@ -66,7 +66,7 @@ def subgraphs(run):
         count = 1 if run.quick else 20
         rows[name], seconds = {"Problems a level": count}, []
         solve(subgraph_problem(0, 0.005)[0])  # Loads the kernels.
-        for noise in (0.03,) if run.quick else (0.03, 0.07):
+        for noise in 0.03, 0.07:
             right = []
             for energy, truth in (subgraph_problem(seed, noise) for seed in range(count)):
                 labels, spent = cpu_timed(solve, energy)
