@@ -99,8 +99,9 @@ class Saveable(BaseEstimator):
     def check_unchanged(self) -> None:
         """Raise ValueError if `set_params` has changed what only another `fit` would read."""
         if fitted_with := getattr(self, "_fitted_with", {}):
-            now = self.get_params()
-            for name in sorted(fitted_with.keys() - self.adjustable_parameters()):
+            fixed = sorted(fitted_with.keys() - self.adjustable_parameters())
+            now = self.get_params() if fixed else {}
+            for name in fixed:
                 require(
                     same_value(now.get(name), fitted_with[name]),
                     f"{name} was changed after fit, and cannot apply to this fitted model; "

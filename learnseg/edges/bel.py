@@ -90,7 +90,7 @@ def _boundary_map(bel: "BEL", tile: np.ndarray, n_jobs: int) -> np.ndarray:
 
         # 3. The probabilities are blurred into ridges, whose crests are the lines.
         if bel.sites_ == "candidates":
-            found = ridges_from_candidates(found, bel.closure, bel.closure_step)
+            found = ridges_from_candidates(found, bel.closure, bel.closure_step, n_jobs=n_jobs)
         elif bel.target_ not in AREA_TARGETS:
             found = ridges_from_pixels(found, exact=bel.tolerance < 1)
         maps.append(found if scale == 1 else cv2.resize(found, tile.shape[1::-1]))

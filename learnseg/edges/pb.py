@@ -16,11 +16,12 @@ from scipy import special
 from sklearn.utils import check_scalar
 
 from learnseg._checks import require
-from learnseg._parallel import thread_map
+from learnseg._parallel import thread_count, thread_each, thread_map
 from learnseg._progress import track
 from learnseg.edges.detector import LearnedDetector
 from learnseg.edges.training import LabelledImages
 from learnseg.features.filters import blur, derivatives
+from learnseg.features.gradients import Slopes
 from learnseg.features.half_discs import half_discs, histogram_gradients, normal_angles, value_bins
 from learnseg.features.suppression import suppress
 from learnseg.features.textons import texton_map
@@ -161,7 +162,8 @@ class MultiscalePb(LearnedDetector):
 
     def soft_map(self, image: Any, n_jobs: int | None) -> np.ndarray:
         """Return the strength of each pixel's best orientation."""
-        return map_in_tiles(self._soft_tile, _cue_planes(self._prepare(image)), n_jobs).clip(0, 1)
+        planes = _cue_planes(self._prepare(image), n_jobs)
+        return map_in_tiles(self._soft_tile, planes, n_jobs).clip(0, 1)
 
     def _soft_tile(self, planes: np.ndarray, n_jobs: int) -> np.ndarray:
         return _multiscale_pb(planes, self.weights_, n_jobs)
@@ -261,38 +263,50 @@ class GPb(MultiscalePb):
 
 def _weighted_sums(planes: np.ndarray, weights: list[np.ndarray], n_jobs: int) -> list[np.ndarray]:
     """The parabola fit is linear, so cues of one radius are added up before it."""
-    by_radius: dict[int, Any] = {}
+    shape = len(weights), len(_NORMALS), *planes.shape[:2]
+    by_radius = {radius: np.zeros(shape, np.float32) for radii in _RADII for radius in radii}
     for index, (radius, cue) in enumerate(_local_cues(planes, n_jobs)):
-        sums = by_radius.setdefault(radius, np.zeros((len(weights), *cue.shape), np.float32))
-        for total, some in zip(sums, weights, strict=True):
-            total += some[index] * cue
-    return [
-        np.sum([_fit_parabolas(sums[k], radius) for radius, sums in by_radius.items()], axis=0)
-        for k in range(len(weights))
-    ]
+        for total, some in zip(by_radius[radius], weights, strict=True):
+            for plane, part in zip(total, cue, strict=True):  # One by one, they stay in the cache.
+                plane += some[index] * part
+    totals = np.zeros(shape, np.float32)
+
+    def fit(turn: int) -> None:
+        for radius, sums in by_radius.items():
+            for total, some in zip(totals, sums, strict=True):
+                total[turn] += _fit_parabola(some[turn], radius, turn)
+
+    thread_each(fit, range(len(_NORMALS)), n_jobs)
+    return list(totals)
 
 
-def _cue_planes(pixels: np.ndarray) -> np.ndarray:
+def _cue_planes(pixels: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
     """Return a uint8 image's lightness, a, b and textons, which all its tiles must share."""
     grey = brightness(pixels)
     rgb = pixels if pixels.shape[2] == 3 else cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
     lightness, *colours = cv2.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab))
     stretched = (cv2.addWeighted(c, _COLOUR_GAIN, c, 0, 128 * (1 - _COLOUR_GAIN)) for c in colours)
-    return np.dstack([lightness, *stretched, texton_map(grey, _TEXTONS, sigma=0.7)])
+    return np.dstack([lightness, *stretched, texton_map(grey, _TEXTONS, 0.7, n_jobs)])
 
 
 def _local_cues(planes: np.ndarray, n_jobs: int | None) -> Iterator[tuple[int, np.ndarray]]:
     """Yield the radius and the half-disc gradients of each cue, before fitting."""
     bins = *(value_bins(_BINS, softness) for softness in _SOFTNESS), np.eye(_TEXTONS)
-    for plane, members, radii in zip(cv2.split(planes), bins, _RADII, strict=True):
-        for radius in radii:
-            yield radius, histogram_gradients(plane, members, half_discs(radius), n_jobs)
+    cues = zip(cv2.split(planes), bins, _RADII, strict=True)
+    # Two cues are under way at once, so that neither the caller nor a last strip idles a thread.
+    at_once = min(thread_count(n_jobs), 2)
+
+    def gradients(cue: tuple[np.ndarray, np.ndarray, int]) -> tuple[int, np.ndarray]:
+        plane, members, radius = cue
+        threads = -(-thread_count(n_jobs) // at_once)
+        return radius, histogram_gradients(plane, members, half_discs(radius), threads)
+
+    return thread_map(gradients, ((p, b, r) for p, b, radii in cues for r in radii), at_once)
 
 
-def _fit_parabolas(cue: np.ndarray, radius: int) -> np.ndarray:
+def _fit_parabola(plane: np.ndarray, radius: int, turn: int) -> np.ndarray:
     """Replace each value with a parabola's, fitted across the edge, which joins double peaks."""
-    pairs = zip(cue, _parabola_filters(max(radius // 2, 3)), strict=True)
-    return np.array([cv2.filter2D(plane, -1, weights) for plane, weights in pairs])
+    return cv2.filter2D(plane, -1, _parabola_filters(max(radius // 2, 3))[turn])
 
 
 @cache
@@ -315,12 +329,19 @@ def _spectral_cue(local: np.ndarray, n_vectors: int, n_jobs: int | None) -> np.n
     if min(boundaries.shape) < 2 or boundaries.max() < 0.01:
         return cue
     values, vectors = spectral_embedding(intervening_contours(boundaries), n_vectors + 1, n_jobs)
-    for value, vector in zip(values[1:], vectors[1:], strict=True):
-        weight = np.float32(0.01 / (np.sqrt(value + 1e-6) * max(np.ptp(vector), 1e-12)))
-        across, down = derivatives(vector * weight, 1.0)
-        for plane, angle in zip(cue, _NORMALS, strict=True):
-            plane += np.abs(cv2.addWeighted(across, np.cos(angle), down, np.sin(angle), 0))
-    return np.sqrt(cue)
+
+    def slopes_of(index: int) -> Slopes:
+        spread = np.sqrt(values[index] + 1e-6) * max(np.ptp(vectors[index]), 1e-12)
+        return derivatives(vectors[index] * np.float32(0.01 / spread), 1.0)
+
+    def add_up(turn: int) -> None:
+        cosine, sine = np.cos(_NORMALS[turn]), np.sin(_NORMALS[turn])
+        for across, down in slopes:
+            cue[turn] += np.abs(cv2.addWeighted(across, cosine, down, sine, 0))
+
+    slopes = thread_each(slopes_of, range(1, len(values)), n_jobs)
+    thread_each(add_up, range(len(cue)), n_jobs)
+    return np.sqrt(cue, out=cue)
 
 
 def _strength(oriented: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -332,7 +353,10 @@ def _sample_cues(
     pixels: np.ndarray, weights: np.ndarray | None = None, n_vectors: int = 0
 ) -> dict[str, np.ndarray]:
     """Read each cue on the crests of their sum, at its best orientation. Weights add gPb's cue."""
-    cues = [_fit_parabolas(cue, radius) for radius, cue in _local_cues(_cue_planes(pixels), 1)]
+    cues = [
+        np.array([_fit_parabola(plane, radius, turn) for turn, plane in enumerate(cue)])
+        for radius, cue in _local_cues(_cue_planes(pixels), 1)
+    ]
     shares = np.ones(_N_LOCAL_CUES, np.float32) if weights is None else weights[:-1]
     total: Any = sum(share * cue for share, cue in zip(shares, cues, strict=True))
     if weights is not None:

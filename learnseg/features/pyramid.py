@@ -1,16 +1,22 @@
 """Box means of uint8 planes at several sizes, each at the lowest resolution that suits it.
 
-Planes are stacked: a cell holds one byte of each of `STACKED` planes, so one read gives them all.
+A plane's pyramid holds it at each size, in a frame that repeats its border, so a box needs no
+special case there and rows can be laid end to end. The means are stacked: a cell holds one byte of
+each of `STACKED` planes, so one read gives them all.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache, reduce
 from typing import Any
 
 import cv2
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 
+from learnseg._checks import require
 from learnseg._jit import kernel
-from learnseg._vectors import RUN, Vectors, vector_step
+from learnseg._vectors import BYTE, RUN, Vectors, vector_step
 
 # How often each level halves the image, and the side of its box there. That gives boxes of
 # 1, 3, 6, 10, 20, 40 and 80 pixels.
@@ -19,11 +25,21 @@ BOXES = np.array([1, 3, 3, 5, 5, 5, 5])
 N_LEVELS = len(BOXES)
 STACKED = RUN
 _TOGETHER = 2 * RUN
+_FRAME = 2
+# The means of this many cells stay in the processor's nearest cache until they are stacked.
+_CHUNK = 32 * _TOGETHER
+_BYTES, _SHORTS = (ir.VectorType(kind, _TOGETHER) for kind in (BYTE, ir.IntType(16)))
 
 
-def level_sizes(shape: tuple[int, ...]) -> np.ndarray:
-    """Return the number of cells in each level of an image of `shape`."""
-    return -(-shape[0] >> HALVINGS) * -(-shape[1] >> HALVINGS)
+@lru_cache(maxsize=16)
+def layout(shape: tuple[int, ...]) -> np.ndarray:
+    """Return rows for the height, the width, the stride and the number of cells at each halving.
+
+    The mean around `(y, x)` is in the cell `y * stride + x`.
+    """
+    heights, widths = (-(-side >> np.arange(HALVINGS[-1] + 1)) for side in shape)
+    strides = widths + 2 * _FRAME
+    return np.array([heights, widths, strides, -(-heights * strides // _TOGETHER) * _TOGETHER])
 
 
 def at_full_size(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -33,23 +49,21 @@ def at_full_size(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.ascontiguousarray(cv2.resize(plane, None, fx=2, fy=2)[: shape[0], : shape[1]])
 
 
-def write_levels(
-    planes: Sequence[np.ndarray], shape: tuple[int, ...], levels: np.ndarray, cells: np.ndarray
-) -> None:
-    """Write the rising `levels` of a stack one after another, into `(n, STACKED)` cells.
+def pyramid_of(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Return a plane of `shape` or a halved one, and its further halvings, smallest first."""
+    sizes, first = layout(shape), int(plane.shape != shape)
+    fits = plane.dtype == np.uint8 and plane.shape == (sizes[0, first], sizes[1, first])
+    require(fits, "a plane must be uint8, and of its image's size or half of it")
+    return _pyramid(np.ascontiguousarray(plane), sizes, first)
 
-    Each plane is of `shape` or halved. The levels are either all at full size, or all halved.
-    """
-    halvings = int(HALVINGS[levels[0]] > 0)
-    height, width = (-(-side >> halvings) for side in shape)
-    rows = np.empty((STACKED, -(-height * width // _TOGETHER) * _TOGETHER), np.uint8)
-    for row, plane in zip(rows, planes, strict=False):
-        if not halvings:
-            plane = at_full_size(plane, shape)
-        elif plane.shape == shape:
-            plane = halve(plane)
-        row[: plane.size] = plane.ravel()
-    _write_levels(rows, height, width, halvings, levels, cells.ravel())
+
+def write_means(
+    pyramids: Sequence[np.ndarray], shape: tuple[int, ...], level: int, cells: np.ndarray
+) -> None:
+    """Write one level of up to `STACKED` pyramids into `(n, STACKED)` cells."""
+    # A tuple of one length, so that the kernel compiles once.
+    padded = (*pyramids, *[pyramids[0]] * (STACKED - len(pyramids)))
+    _write_means(padded, len(pyramids), layout(shape), HALVINGS[level], BOXES[level], cells)
 
 
 @kernel
@@ -69,84 +83,115 @@ def halve(plane: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _write_levels(
-    rows: np.ndarray, height: int, width: int, halvings: int, levels: np.ndarray, cells: np.ndarray
-) -> None:
-    flat = np.empty(rows.size, np.uint8)
-    for first in range(0, rows.shape[1], _TOGETHER):
-        _stack(rows, rows.shape[1], first, flat)
-    stack, start = flat[: height * width * STACKED].reshape(height, width * STACKED), 0
-    for level in levels:
-        while halvings < HALVINGS[level]:
-            stack, halvings = _halve_stack(stack), halvings + 1
-        _box_means(stack, BOXES[level], cells[start:])
-        start += stack.size
+def _start(sizes: np.ndarray, halvings: int) -> int:
+    """Where a pyramid holds this halving, which is where the next smaller one ends."""
+    start = 0
+    for smaller in range(halvings + 1, sizes.shape[1]):
+        start += (sizes[0, smaller] + 2 * _FRAME) * sizes[2, smaller]
+    return start
+
+
+@kernel
+def _pyramid(plane: np.ndarray, sizes: np.ndarray, first: int) -> np.ndarray:
+    # The last vectors that are read run past the end, by less than this.
+    pyramid = np.empty(_start(sizes, first - 1) + 4 * _TOGETHER, np.uint8)
+    for halvings in range(first, sizes.shape[1]):
+        height, width, stride = sizes[0, halvings], sizes[1, halvings], sizes[2, halvings]
+        top = _start(sizes, halvings)
+        for y in range(height):
+            row = top + (y + _FRAME) * stride + _FRAME
+            if halvings == first:
+                _copy(plane, y * width, pyramid, row, width)
+            else:
+                larger = sizes[2, halvings - 1]
+                source = _start(sizes, halvings - 1) + (2 * y + _FRAME) * larger + _FRAME
+                if width < _TOGETHER:
+                    for x in range(width):
+                        upper, lower = source + 2 * x, source + larger + 2 * x
+                        total = pyramid[upper] + pyramid[upper + 1] + np.uint8(2)
+                        pyramid[row + x] = (total + pyramid[lower] + pyramid[lower + 1]) >> 2
+                else:
+                    for x in range(0, width, _TOGETHER):
+                        at = min(x, width - _TOGETHER)
+                        _halve_run(pyramid, source + 2 * at, larger, row + at)
+            pyramid[row - 2] = pyramid[row - 1] = pyramid[row]
+            pyramid[row + width] = pyramid[row + width + 1] = pyramid[row + width - 1]
+        for y in range(_FRAME):
+            _copy(pyramid, top + _FRAME * stride, pyramid, top + y * stride, stride)
+            last = top + (height + _FRAME - 1) * stride
+            _copy(pyramid, last, pyramid, last + (y + 1) * stride, stride)
+    return pyramid
 
 
 @vector_step
-def _stack(v: Vectors, rows: Any, length: Any, first: Any, cells: Any) -> None:
-    planes = [v.load(v.at(v.at(rows, first), length, k), _TOGETHER) for k in range(STACKED)]
-    cells = v.at(cells, first, STACKED)
+def _copy(v: Vectors, source: Any, start: Any, target: Any, place: Any, count: Any) -> None:
+    cgutils.raw_memcpy(v.code, v.at(target, place), v.at(source, start), count, 1)
+
+
+@vector_step
+def _halve_run(v: Vectors, pyramid: Any, source: Any, stride: Any, target: Any) -> None:
+    code, upper, total = v.code, v.at(pyramid, source), _SHORTS(2)
+    for row in upper, v.at(upper, stride):
+        pairs = v.load(row, _TOGETHER, _SHORTS.element)
+        halves = code.and_(pairs, _SHORTS(255)), code.lshr(pairs, _SHORTS(8))
+        total = code.add(total, code.add(*halves))
+    v.store(v.at(pyramid, target), code.trunc(code.lshr(total, _SHORTS(2)), _BYTES))
+
+
+@kernel
+def _write_means(
+    pyramids: tuple[np.ndarray, ...],
+    count: int,
+    sizes: np.ndarray,
+    halvings: int,
+    box: int,
+    cells: np.ndarray,
+) -> None:
+    stride, length = sizes[2, halvings], sizes[3, halvings]
+    corner = _start(sizes, halvings) + (_FRAME - box // 2) * (stride + 1)
+    for lane in range(count):
+        if len(pyramids[lane]) < _start(sizes, halvings - 1) or len(cells) < length:
+            raise ValueError("a pyramid lacks this level, or the cells have no room for it")
+    sums, means = np.empty(_CHUNK + _TOGETHER, np.uint16), np.zeros((STACKED, _CHUNK), np.uint8)
+    for first in range(0, length, _CHUNK):
+        size = min(_CHUNK, length - first)
+        for lane in range(count):
+            _box_means(pyramids[lane], corner + first, stride, box, size, sums, means, lane)
+        for cell in range(0, size, _TOGETHER):
+            _stack(means, cell, cells, first + cell)
+
+
+@vector_step
+def _box_means(
+    v: Vectors,
+    pyramid: Any,
+    corner: Any,
+    stride: Any,
+    box: Any,
+    size: Any,
+    sums: Any,
+    means: Any,
+    lane: Any,
+) -> None:
+    """Sum down the columns and then along the row, for `size` boxes from a top left corner on."""
+    code, source, means = v.code, v.at(pyramid, corner), v.at(means, lane, _CHUNK)
+    zero, step = size.type(0), size.type(_TOGETHER)
+    for side in sorted(set(BOXES.tolist())):
+        with v.when(box, side):
+            with cgutils.for_range_slice(code, zero, code.add(size, step), step) as (x, _):
+                rows = (v.load(v.at(v.at(source, x), stride, k), _TOGETHER) for k in range(side))
+                v.store(v.at(sums, x), reduce(code.add, (code.zext(r, _SHORTS) for r in rows)))
+            with cgutils.for_range_slice(code, zero, size, step) as (x, _):
+                starts = (v.at(v.at(sums, x), k) for k in range(side))
+                columns = (v.load(start, _TOGETHER, _SHORTS.element) for start in starts)
+                total = reduce(code.add, columns, _SHORTS(side**2 // 2))
+                v.store(v.at(means, x), code.trunc(code.udiv(total, _SHORTS(side**2)), _BYTES))
+
+
+@vector_step
+def _stack(v: Vectors, means: Any, first: Any, cells: Any, place: Any) -> None:
+    planes = [v.load(v.at(v.at(means, first), k, _CHUNK), _TOGETHER) for k in range(STACKED)]
+    cells = v.at(cells, place, STACKED)
     for cell, pair in enumerate(v.transposed(planes)):
         for half in 0, RUN:
             v.store(v.at(cells, cell + half, STACKED), v.pick(pair, pair, range(half, half + RUN)))
-
-
-@kernel
-def _halve_stack(stack: np.ndarray) -> np.ndarray:
-    """`halve` for each plane of a stack."""
-    height, length = stack.shape
-    halved = np.empty(((height + 1) // 2, (length // STACKED + 1) // 2 * STACKED), np.uint8)
-    sums, means = np.empty(length + STACKED, np.uint16), np.empty(length, np.uint8)
-    for y in range(len(halved)):
-        upper, lower = stack[2 * y], stack[min(2 * y + 1, height - 1)]
-        for x in range(length):
-            sums[x] = np.uint16(upper[x]) + np.uint16(lower[x])
-        for x in range(STACKED):
-            sums[length + x] = sums[length - STACKED + x]
-        # All pairs of cells, as the compiler would not vectorise every second one.
-        for x in range(length):
-            means[x] = np.uint16(sums[x] + sums[x + STACKED] + np.uint16(2)) >> np.uint16(2)
-        for cell in range(halved.shape[1] // STACKED):
-            _copy_cell(means, 2 * cell, halved, y * (halved.shape[1] // STACKED) + cell)
-    return halved
-
-
-@vector_step
-def _copy_cell(v: Vectors, source: Any, cell: Any, target: Any, place: Any) -> None:
-    v.store(v.at(target, place, STACKED), v.load(v.at(source, cell, STACKED), STACKED))
-
-
-@kernel
-def _box_means(stack: np.ndarray, box: int, means: np.ndarray) -> None:
-    """Means over 1, 3 or 5 cells a side, with the border repeated."""
-    height, length = stack.shape
-    one, two, three, four = STACKED, 2 * STACKED, 3 * STACKED, 4 * STACKED
-    sums = np.empty(length + four, np.uint16)
-    for y in range(height):
-        top, up, level = stack[max(y - 2, 0)], stack[max(y - 1, 0)], stack[y]
-        down, bottom = stack[min(y + 1, height - 1)], stack[min(y + 2, height - 1)]
-        row = means[y * length :]
-        # Loops of their own for each size let the compiler divide by a constant, in 16 bits.
-        if box == 1:
-            for x in range(length):
-                row[x] = level[x]
-            continue
-        if box == 3:
-            for x in range(length):
-                sums[x + two] = up[x] + level[x] + down[x]
-        else:
-            for x in range(length):
-                sums[x + two] = top[x] + up[x] + level[x] + down[x] + bottom[x]
-        for x in range(STACKED):
-            sums[x] = sums[x + one] = sums[x + two]
-            sums[length + two + x] = sums[length + three + x] = sums[length + one + x]
-        if box == 3:
-            for x in range(length):
-                total = np.uint16(sums[x + one] + sums[x + two] + sums[x + three] + np.uint16(4))
-                row[x] = total // np.uint16(9)
-        else:
-            for x in range(length):
-                ends = sums[x] + sums[x + four] + np.uint16(12)
-                total = np.uint16(sums[x + one] + sums[x + two] + sums[x + three] + ends)
-                row[x] = total // np.uint16(25)

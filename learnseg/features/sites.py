@@ -5,17 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
+from learnseg._checks import require
 from learnseg._jit import kernel
-from learnseg.features.filters import Slopes, blur
+from learnseg.features.filters import blur
+from learnseg.features.gradients import (
+    Slopes,
+    colour_gradient,
+    principal_direction,
+    structure_tensor,
+)
 from learnseg.features.suppression import keep_crests
 from learnseg.features.views import ChannelCache
 
 _CANDIDATE_SCALE = 1.6
-_COLOUR_GAIN = np.float32(2.0**2)
 # Grey levels a pixel. A step of about two levels is the faintest that gives a candidate.
 _FAINTEST_SLOPE = 0.35
-# Plain literals would turn the kernels' arithmetic into float64.
-_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
 @dataclass(frozen=True)
@@ -61,15 +65,15 @@ class Sites:
     @classmethod
     def marked(cls, mask: np.ndarray, cosine: np.ndarray, sine: np.ndarray) -> "Sites":
         """Return the pixels of a mask, with their normals from two `(H, W)` maps."""
-        flat = np.flatnonzero(mask)
-        rows, columns = np.divmod(flat.astype(np.int32), np.int32(mask.shape[1]))
-        return cls(rows, columns, cosine.take(flat), sine.take(flat))
+        require(mask.shape == cosine.shape == sine.shape, "the maps differ in shape")
+        normals = (np.ascontiguousarray(one, np.float32) for one in (cosine, sine))
+        return cls(*_marked(np.ascontiguousarray(mask, bool), *normals))
 
 
-def edge_strength(channels: ChannelCache) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def edge_strength(channels: ChannelCache) -> tuple[np.ndarray, ...]:
     """Return the colour gradient's size, and its direction's cosine and sine."""
-    slopes = channels.all_slopes(_CANDIDATE_SCALE)
-    return _principal_direction(_tensor(slopes), *slopes[0])
+    luma, colours = (channels.smoothed(colour, _CANDIDATE_SCALE) for colour in (False, True))
+    return colour_gradient(luma[0], colours)
 
 
 def edge_candidates(channels: ChannelCache) -> Sites:
@@ -81,17 +85,9 @@ def edge_candidates(channels: ChannelCache) -> Sites:
 
 def prevailing_normals(slopes: list[Slopes], scale: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the cosine and sine of the way that `slopes` mostly point near each pixel."""
-    tensor = np.array([blur(part, scale) for part in _tensor(slopes)])
-    return _principal_direction(tensor, *slopes[0])[1:]
-
-
-def _tensor(slopes: list[Slopes]) -> np.ndarray:
-    """The structure tensor's xx, xy and yy, of brightness and then colours."""
-    tensor = np.zeros((3, *slopes[0][0].shape), np.float32)
-    for index, (across, down) in enumerate(slopes):
-        gain = _COLOUR_GAIN if index else _ONE
-        _add_products(across.ravel(), down.ravel(), gain, *tensor.reshape(3, -1))
-    return tensor
+    tensor = np.array([blur(part, scale) for part in structure_tensor(slopes)])
+    _, cosine, sine = principal_direction(tensor, slopes[0])
+    return cosine, sine
 
 
 @kernel
@@ -103,37 +99,20 @@ def _moved(starts: np.ndarray, steps: np.ndarray, distance: np.float32, size: in
 
 
 @kernel
-def _add_products(
-    x: np.ndarray, y: np.ndarray, gain: np.float32, xx: np.ndarray, xy: np.ndarray, yy: np.ndarray
-) -> None:
-    for i in range(len(x)):
-        across, down = x[i], y[i]
-        xx[i] += gain * across * across
-        xy[i] += gain * across * down
-        yy[i] += gain * down * down
-
-
-@kernel
-def _principal_direction(
-    tensor: np.ndarray, across: np.ndarray, down: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The root of the larger eigenvalue, and its eigenvector on the side of `(across, down)`."""
-    xx, xy, yy = tensor[0], tensor[1], tensor[2]
-    # Three loops, because one would touch too many arrays to be vectorised.
-    strength, cosine, sine = np.empty_like(xx), np.empty_like(xx), np.empty_like(xx)
-    for y in range(xx.shape[0]):
-        for x in range(xx.shape[1]):
-            u, v = xx[y, x] - yy[y, x], xy[y, x] + xy[y, x]
-            strength[y, x] = np.sqrt(_HALF * (xx[y, x] + yy[y, x] + np.sqrt(u * u + v * v)))
-    for y in range(xx.shape[0]):
-        for x in range(xx.shape[1]):
-            u, v = xx[y, x] - yy[y, x], xy[y, x] + xy[y, x]
-            length = np.sqrt(u * u + v * v)
-            half = min(max(_HALF * u / length, -_HALF), _HALF) if length > _ZERO else _HALF
-            cosine[y, x], sine[y, x] = np.copysign(np.sqrt(_HALF + half), v), np.sqrt(_HALF - half)
-    for y in range(xx.shape[0]):
-        for x in range(xx.shape[1]):
-            c, s = cosine[y, x], sine[y, x]
-            sign = -_ONE if c * across[y, x] + s * down[y, x] < _ZERO else _ONE
-            cosine[y, x], sine[y, x] = sign * c, sign * s
-    return strength, cosine, sine
+def _marked(mask: np.ndarray, cosine: np.ndarray, sine: np.ndarray) -> tuple[np.ndarray, ...]:
+    count = 0
+    for y in range(mask.shape[0]):
+        for x in range(mask.shape[1]):
+            count += mask[y, x]
+    rows, columns = np.empty(count, np.int32), np.empty(count + 1, np.int32)
+    cosines, sines = np.empty(count, np.float32), np.empty(count, np.float32)
+    start = end = np.uint64(0)
+    for y in range(mask.shape[0]):
+        for x in range(mask.shape[1]):  # A branch here would often be mispredicted.
+            columns[end] = x
+            end += np.uint64(mask[y, x])
+        for site in range(start, end):
+            column = np.uint32(columns[site])
+            rows[site], cosines[site], sines[site] = y, cosine[y, column], sine[y, column]
+        start = end
+    return rows, columns[:count], cosines, sines

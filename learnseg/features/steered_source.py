@@ -1,11 +1,12 @@
 """Evaluate a `SteeredPool` at the sites of one image.
 
-The planes are stacked in a pyramid. For a block of sites, each read fetches a cell for each site
+The planes' box means are stacked. For a block of sites, each read fetches a cell for each site
 and transposes them into a row of bytes for each plane. The pool's steps then combine whole rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,9 @@ from llvmlite import ir
 
 from learnseg._checks import require
 from learnseg._jit import kernel
-from learnseg._parallel import thread_each, thread_map
+from learnseg._parallel import blocks, thread_each
 from learnseg._vectors import BYTE, FLOAT, RUN, Vectors, vector_step
-from learnseg.features.pyramid import (
-    HALVINGS,
-    N_LEVELS,
-    STACKED,
-    at_full_size,
-    level_sizes,
-    write_levels,
-)
+from learnseg.features.pyramid import HALVINGS, STACKED, layout, write_means
 from learnseg.features.sites import Sites
 from learnseg.features.steered import N_FACTS, Mount, Op, SteeredPool
 
@@ -39,10 +33,9 @@ class Program:
 
     Attributes
     ----------
-    stacks : list of (planes, levels)
-        The pyramid's maps are the levels of each stack in turn.
+    stacks : list of (planes, level)
     maps : (n_reads,) int array
-        The map of each read.
+        The stack of each read.
     halvings : (n_reads,) int array
     offsets : (n_reads, 4) int array
         Its box's offsets along the normal and the tangent or, if upright, down and to the right.
@@ -56,7 +49,7 @@ class Program:
     n_rows : int
     """
 
-    stacks: list[tuple[np.ndarray, np.ndarray]]
+    stacks: list[tuple[list[int], int]]
     maps: np.ndarray
     halvings: np.ndarray
     offsets: np.ndarray
@@ -74,7 +67,7 @@ class Program:
         upright = mount == Mount.UPRIGHT
         offsets = across * ~upright, along * ~upright, along * upright, across * upright
         # Sorted by place, so that each is worked out once.
-        keys = np.column_stack([HALVINGS[level], *offsets, stack * N_LEVELS + level])
+        keys = np.column_stack([HALVINGS[level], *offsets, stack])
         reads, read = np.unique(keys, axis=0, return_inverse=True)
         fetched, which = np.unique(read.ravel() * STACKED + lane, return_inverse=True)
 
@@ -88,7 +81,7 @@ class Program:
         targets.ravel()[fetched] = n_given + np.arange(len(fetched))
         return cls(
             stacks,
-            np.unique(reads[:, -1], return_inverse=True)[1],
+            reads[:, -1],
             reads[:, 0],
             reads[:, 1:-1],
             targets,
@@ -98,17 +91,22 @@ class Program:
             int(spare) + 1,
         )
 
+    @cached_property
+    def planes(self) -> dict[int, bool]:
+        """The planes that are read, and whether each is wanted at full size."""
+        fine = {plane for planes, level in self.stacks if not HALVINGS[level] for plane in planes}
+        return {plane: plane in fine for planes, _ in self.stacks for plane in planes}
+
 
 def _stacks(planes: np.ndarray, levels: np.ndarray) -> tuple[list, np.ndarray, np.ndarray]:
-    """Return each stack's planes and levels, and the stack and the lane of each pair given."""
-    stacks: list[tuple[np.ndarray, np.ndarray]] = []
+    """Return each stack's planes and level, and the stack and the lane of each pair given."""
+    stacks: list[tuple[list[int], int]] = []
     stack, lane = np.zeros((2, len(planes)), np.int64)
-    for own in HALVINGS[levels] == 0, HALVINGS[levels] > 0:
+    for level in np.unique(levels).tolist():
+        own = levels == level
         members, rank = np.unique(planes[own], return_inverse=True)
         stack[own], lane[own] = len(stacks) + rank // STACKED, rank % STACKED
-        for first in range(0, len(members), STACKED):
-            read = np.unique(levels[own & (stack == len(stacks))])
-            stacks.append((members[first : first + STACKED], read))
+        stacks += [(members[some].tolist(), level) for some in blocks(len(members), STACKED)]
     return stacks, stack, lane
 
 
@@ -118,53 +116,46 @@ class SteeredSource:
     Parameters
     ----------
     program : Program
-    plane : callable
-        Returns the uint8 plane of a given number, of `shape` or halved.
+    pyramids : dict
+        The `pyramid_of` each of the program's `planes`.
     shape : tuple
     sites : Sites
-    cues : (pool.n_cues, n_sites) uint8 array
+    chosen : (n_samples,) int array
+        The site of each sample.
+    cues : (pool.n_cues, n_samples) uint8 array
     """
 
     def __init__(
         self,
         program: Program,
-        plane: Callable[[int], np.ndarray],
+        pyramids: Mapping[int, np.ndarray],
         shape: tuple[int, ...],
         sites: Sites,
+        chosen: np.ndarray,
         cues: np.ndarray,
         n_jobs: int | None = 1,
     ) -> None:
-        self.n_samples, self.n_features = len(sites), len(program.outputs)
-        self._program, self._sites, self._cues, self._shape = program, sites, cues, shape
+        self.n_samples, self.n_features = len(chosen), len(program.outputs)
+        self._program, self._shape = program, shape
+        self._sites, self._chosen, self._cues = sites, chosen, cues
         fits = max(shape) < _LONGEST_SIDE and shape[0] * shape[1] < _MOST_PIXELS
         require(fits, f"an image of shape {shape} must be cut into tiles")
         self._boxes = np.empty((len(program.maps), _BOX_FIELDS), np.float32)
         self._boxes[:, :4], self._boxes[:, 4:6] = program.offsets, np.subtract(shape, 1)
-        self._boxes[:, 6], self._boxes[:, 7] = (
-            0.5**program.halvings,
-            -(-shape[1] >> program.halvings),
-        )
-        stacks = program.stacks
-        numbers = sorted({int(number) for members, _ in stacks for number in members})
-        planes = dict(zip(numbers, thread_map(plane, numbers, n_jobs), strict=True))
-        for members, levels in stacks:
-            if not HALVINGS[levels[0]]:  # Then its coarse levels also come from the full size.
-                planes |= {number: at_full_size(planes[number], shape) for number in members}
-
-        sizes = level_sizes(shape)
-        starts = np.cumsum([0, *(sizes[level] for _, levels in stacks for level in levels)])
-        firsts = np.cumsum([0, *(len(levels) for _, levels in stacks)])
+        _, _, strides, sizes = layout(shape)
+        self._boxes[:, 6], self._boxes[:, 7] = 0.5**program.halvings, strides[program.halvings]
+        starts = np.cumsum([0, *(sizes[HALVINGS[level]] for _, level in program.stacks)])
         self._cells, self._starts = np.empty((starts[-1], STACKED), np.uint8), starts[program.maps]
 
         def write(stack: int) -> None:
-            (members, levels), cells = stacks[stack], self._cells[starts[firsts[stack]] :]
-            write_levels([planes[number] for number in members], shape, levels, cells)
+            (planes, level), cells = program.stacks[stack], self._cells[starts[stack] :]
+            write_means([pyramids[plane] for plane in planes], shape, level, cells)
 
-        thread_each(write, range(len(stacks)), n_jobs)
+        thread_each(write, range(len(program.stacks)), n_jobs)
 
     def responses(self, features: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """Return the uint8 responses, with a row for each feature and a column for each sample."""
-        sites, program = self._sites[samples], self._program
+        sites, program = self._sites, self._program
         responses = np.empty((len(features), len(samples)), np.uint8)
         _respond(
             self._cells,
@@ -175,6 +166,7 @@ class SteeredSource:
             sites.columns,
             sites.cosine,
             sites.sine,
+            self._chosen.take(samples),
             self._cues.take(samples, axis=1),
             (self._boxes, program.targets, program.turning, program.steps),
             np.empty((program.n_rows, _SITES_TOGETHER), np.uint8),
@@ -194,6 +186,7 @@ def _respond(
     columns: np.ndarray,
     cosine: np.ndarray,
     sine: np.ndarray,
+    chosen: np.ndarray,
     cues: np.ndarray,
     program: tuple[np.ndarray, ...],
     values: np.ndarray,
@@ -203,14 +196,13 @@ def _respond(
     boxes, targets, turning, steps = program
     places, turns = np.zeros(_SITES_TOGETHER, np.uint32), np.zeros(_SITES_TOGETHER, np.uint8)
     poses = np.zeros((4, _SITES_TOGETHER), np.float32)
-    for start in range(0, len(rows), _SITES_TOGETHER):
-        block = slice(start, start + _SITES_TOGETHER)
-        sites = rows[block], columns[block], cosine[block], sine[block]
-        count = len(sites[0])
-        _describe_sites(*sites, height, width, values, turns)
+    for start in range(0, len(chosen), _SITES_TOGETHER):
+        count = min(_SITES_TOGETHER, len(chosen) - start)
         for i in range(count):
-            poses[0, i], poses[1, i] = sites[0][i], sites[1][i]
-            poses[2, i], poses[3, i] = sites[2][i], sites[3][i]
+            site = np.uint64(chosen[np.uint64(start + i)])
+            poses[0, i], poses[1, i] = rows[site], columns[site]
+            poses[2, i], poses[3, i] = cosine[site], sine[site]
+        _describe_sites(poses, height, width, values, turns)
         for cue in range(len(cues)):
             for i in range(count):
                 values[N_FACTS + cue, i] = cues[cue, np.uint64(start + i)]
@@ -229,7 +221,7 @@ def _respond(
             _combine(steps[step, 0], steps[step, 1], steps[step, 2], steps[step, 3], values)
         for row, value in enumerate(outputs):
             if count == _SITES_TOGETHER:
-                _copy_row(values, value, responses, row * len(rows) + start)
+                _copy_row(values, value, responses, row * len(chosen) + start)
             else:
                 for i in range(count):
                     responses[row, start + i] = values[value, i]
@@ -237,24 +229,18 @@ def _respond(
 
 @kernel
 def _describe_sites(
-    rows: np.ndarray,
-    columns: np.ndarray,
-    cosine: np.ndarray,
-    sine: np.ndarray,
-    height: int,
-    width: int,
-    values: np.ndarray,
-    turns: np.ndarray,
+    poses: np.ndarray, height: int, width: int, values: np.ndarray, turns: np.ndarray
 ) -> None:
     """Write the facts about each site, and the nearest of four directions to its normal."""
     sine_of_half_turn = np.sin(np.pi / 8)
-    for i in range(len(rows)):
-        c, s = cosine[i], sine[i]
-        to_border = min(rows[i], height - 1 - rows[i]), min(columns[i], width - 1 - columns[i])
-        values[0, i] = min(to_border[0], to_border[1], 15)
-        values[1, i] = min(to_border[int(abs(c) > abs(s))], 15)
-        values[2, i] = np.uint8(255 * abs(c))
-        values[3, i] = np.uint8(128 + 127 * s)
+    for i in range(_SITES_TOGETHER):
+        to_top = min(poses[0, i], height - 1 - poses[0, i], 15)
+        to_side = min(poses[1, i], width - 1 - poses[1, i], 15)
+        values[0, i] = np.int32(min(to_top, to_side))
+        values[1, i] = np.int32(to_side if abs(poses[2, i]) > abs(poses[3, i]) else to_top)
+    for i in range(_SITES_TOGETHER):
+        c, s = poses[2, i], poses[3, i]
+        values[2, i], values[3, i] = np.int32(255 * abs(c)), np.int32(128 + 127 * s)
         diagonal = (abs(c) > sine_of_half_turn) & (abs(s) > sine_of_half_turn)
         turns[i] = (3 - 2 * (c * s > 0)) if diagonal else 2 * (abs(s) > abs(c))
 

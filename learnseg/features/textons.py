@@ -6,20 +6,23 @@ import cv2
 import numpy as np
 
 from learnseg._jit import kernel
-from learnseg._parallel import blocks
+from learnseg._parallel import blocks, thread_each
 from learnseg.features.half_discs import normal_angles
 
 _SAMPLES = 6000
 _ROUNDS = 8
 _ELONGATION = 2
 _PIXELS_TOGETHER = 512
+_PIXELS_A_TASK = 8192
 _BAND_PIXELS = 2**20
 _FEWEST, _MOST = 4, 128
 # An adaptive count stops when responses are this near their textons, in grey levels.
 _NEAR_ENOUGH = 1.5
 
 
-def texton_map(grey: np.ndarray, n_textons: int | None = 32, sigma: float = 1.0) -> np.ndarray:
+def texton_map(
+    grey: np.ndarray, n_textons: int | None = 32, sigma: float = 1.0, n_jobs: int | None = 1
+) -> np.ndarray:
     """Give each pixel of a grey image the number of its texton, found by k-means on that image.
 
     Parameters
@@ -29,6 +32,8 @@ def texton_map(grey: np.ndarray, n_textons: int | None = 32, sigma: float = 1.0)
         Up to 256. None takes as many as the image needs, from 4 to 128.
     sigma : float
         The filters' scale across their axis.
+    n_jobs : int or None, default 1
+        Threads.
 
     Returns
     -------
@@ -49,7 +54,8 @@ def texton_map(grey: np.ndarray, n_textons: int | None = 32, sigma: float = 1.0)
     @lru_cache(maxsize=1)
     def responses(start: int, stop: int) -> np.ndarray:
         top = max(start - margin, 0)
-        planes = filter_responses(grey[top : stop + margin], sigma)[:, start - top : stop - top]
+        planes = filter_responses(grey[top : stop + margin], sigma, n_jobs)
+        planes = planes[:, start - top : stop - top]
         return np.ascontiguousarray(planes).reshape(len(planes), -1)
 
     rng = np.random.default_rng(0)
@@ -65,18 +71,26 @@ def texton_map(grey: np.ndarray, n_textons: int | None = 32, sigma: float = 1.0)
         sizes = np.bincount(nearest)
         sums = np.array([np.bincount(nearest, row) for row in samples])
         centres = np.ascontiguousarray((sums[:, sizes > 0] / sizes[sizes > 0]).T, np.float32)
-    textons = [nearest_centres(responses(band.start, band.stop), centres) for band in bands]
+    textons = []
+    for band in bands:
+        points = responses(band.start, band.stop)
+        parts = [points[:, some] for some in blocks(points.shape[1], _PIXELS_A_TASK)]
+        textons += thread_each(lambda part: nearest_centres(part.copy(), centres), parts, n_jobs)
     return np.concatenate(textons).reshape(grey.shape)
 
 
-def filter_responses(grey: np.ndarray, sigma: float = 1.0) -> np.ndarray:
+def filter_responses(grey: np.ndarray, sigma: float = 1.0, n_jobs: int | None = 1) -> np.ndarray:
     """Return 17 float32 planes: edges and bars at 8 orientations, and centre against surround."""
     plane, bank = grey.astype(np.float32), _bank(sigma)
     responses = np.empty((len(bank), *grey.shape), np.float32)
-    for response, weights in zip(responses, bank, strict=True):
-        cv2.filter2D(plane, -1, weights, response, borderType=cv2.BORDER_REFLECT)
-    # Whole numbers, so that rounding errors in flat areas do not become textons of their own.
-    return np.rint(responses, out=responses)
+
+    def respond(index: int) -> None:
+        cv2.filter2D(plane, -1, bank[index], responses[index], borderType=cv2.BORDER_REFLECT)
+        # Whole numbers, so that rounding errors in flat areas do not become textons of their own.
+        np.rint(responses[index], out=responses[index])
+
+    thread_each(respond, range(len(bank)), n_jobs)
+    return responses
 
 
 @cache

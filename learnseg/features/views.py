@@ -7,7 +7,7 @@ computes changes every saved model.
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import cache, partial
 from itertools import product
 from threading import Lock
 from typing import Any, TypeVar
@@ -16,10 +16,11 @@ import cv2
 import numpy as np
 
 from learnseg._checks import MAX_CHANNELS, require
-from learnseg._parallel import thread_map
-from learnseg.features.filters import Slopes, blur, derivatives, gabor_energy, magnitude
+from learnseg._parallel import thread_each
+from learnseg.features.filters import blur, gabor_energy
+from learnseg.features.gradients import Slopes, central_differences, directed_slopes, slope_sizes
 from learnseg.features.intensity import to_uint8
-from learnseg.features.pyramid import at_full_size, halve
+from learnseg.features.pyramid import at_full_size, halve, pyramid_of
 from learnseg.io.cache import FeatureCache
 
 Result = TypeVar("Result")
@@ -28,6 +29,7 @@ Result = TypeVar("Result")
 _OPPONENTS = np.array([[0.299, 0.587, 0.114, 0], [1, -1, 0, 128], [0.4, 0.4, -0.8, 128]])
 _SCALES = (0.8, 1.6, 3.2)
 _DIRECTIONS = tuple(np.arange(4) * np.pi / 4)
+_UNIT_VECTORS = np.column_stack([np.cos(_DIRECTIONS), np.sin(_DIRECTIONS)]).astype(np.float32)
 
 
 class ChannelCache:
@@ -57,6 +59,8 @@ class ChannelCache:
 
     def remember(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """Return `compute()`, calling it only once for each key, on any number of threads."""
+        if key in self._results:
+            return self._results[key]
         with self._locks.setdefault(key, Lock()):
             if key not in self._results:
                 self._results[key] = compute()
@@ -71,10 +75,22 @@ class ChannelCache:
         plane = [self.luma, *self.colours][index]
         return self.remember(("halved", index), lambda: halve(plane)) if halved else plane
 
+    def smoothed(self, of_colour: bool, sigma: float, halved: bool = False) -> np.ndarray:
+        """Return the luma or the colours as `(n, H, W)` float32, blurred by their own pixels."""
+
+        def compute() -> np.ndarray:
+            indices = range(1, 1 + len(self.colours)) if of_colour else [0]
+            planes = np.empty((len(indices), *self.channel(0, halved).shape), np.float32)
+            for plane, index in zip(planes, indices, strict=True):
+                blur(self.channel(index, halved).astype(np.float32), sigma, plane)
+            return planes
+
+        return self.remember(("smoothed", of_colour, sigma, halved), compute)
+
     def slopes(self, index: int, sigma: float, halved: bool = False) -> Slopes:
-        """Return the `derivatives` of a channel, with `sigma` in the pixels of its own size."""
-        key = "slopes", index, sigma, halved
-        return self.remember(key, lambda: derivatives(self.channel(index, halved), sigma))
+        """Return the slopes of a channel, with `sigma` in the pixels of its own size."""
+        plane = self.smoothed(index > 0, sigma, halved)[max(index - 1, 0)]
+        return self.remember(("slopes", index, sigma, halved), partial(central_differences, plane))
 
     def all_slopes(self, sigma: float, halved: bool = False) -> list[Slopes]:
         """Return the `slopes` of the luma, then those of each colour."""
@@ -117,16 +133,16 @@ class View:
 def _gradient(channels: ChannelCache, sigma: float, of_colour: bool) -> np.ndarray:
     # The coarsest scale loses nothing at half the size, where a pixel's slope is twice as steep.
     shrink = 2 if sigma > 2 else 1
-    indices = range(1, 1 + len(channels.colours)) if of_colour else [0]
-    slopes = (channels.slopes(index, sigma / shrink, shrink > 1) for index in indices)
-    size = reduce(magnitude, (magnitude(*pair) for pair in slopes))
-    return cv2.convertScaleAbs(size, alpha=(4 * sigma + 2) * (2 if of_colour else 1) / shrink)
+    gain = np.float32((4 * sigma + 2) * (2 if of_colour else 1) / shrink)
+    return slope_sizes(channels.smoothed(of_colour, sigma / shrink, shrink > 1), gain)
 
 
 def _slope(channels: ChannelCache, sigma: float, angle: float) -> np.ndarray:
-    across, down = channels.slopes(0, sigma)
-    slope = cv2.addWeighted(across, np.cos(angle), down, np.sin(angle), 0)
-    return cv2.convertScaleAbs(slope, alpha=4 * sigma + 2)
+    def all_four() -> np.ndarray:
+        luma = channels.smoothed(False, sigma)[0]
+        return directed_slopes(luma, _UNIT_VECTORS, np.float32(4 * sigma + 2))
+
+    return channels.remember(("directed slopes", sigma), all_four)[_DIRECTIONS.index(angle)]
 
 
 def _spots(channels: ChannelCache, halved: bool, bright: bool) -> np.ndarray:
@@ -208,7 +224,7 @@ def full_planes(
     def full_plane(plane: tuple[str, tuple]) -> np.ndarray:
         return at_full_size(compute_plane(channels, plane), channels.luma.shape)
 
-    return list(thread_map(full_plane, list_planes(views, channels.n_channels), n_jobs))
+    return thread_each(full_plane, list_planes(views, channels.n_channels), n_jobs)
 
 
 def list_planes(views: Sequence[str], n_channels: int) -> list[tuple[str, tuple]]:
@@ -227,6 +243,16 @@ def compute_plane(channels: ChannelCache, plane: tuple[str, tuple]) -> np.ndarra
     return channels.remember(plane, lambda: VIEWS[name].plane(channels, *settings))
 
 
+def view_pyramid(channels: ChannelCache, plane: tuple[str, tuple], fine: bool) -> np.ndarray:
+    """Return the pyramid of a plane. If it is halved but `fine` boxes read it, it is enlarged."""
+    shape, found = channels.luma.shape, compute_plane(channels, plane)
+    if fine and found.shape != shape:
+        return channels.remember(
+            ("enlarged", plane), lambda: pyramid_of(at_full_size(found, shape), shape)
+        )
+    return channels.remember(("pyramid", plane), lambda: pyramid_of(found, shape))
+
+
 def cached_channels(
     pixels: np.ndarray, views: Iterable[str], cache: FeatureCache | None, n_jobs: int | None
 ) -> ChannelCache:
@@ -243,7 +269,7 @@ def cached_channels(
         return channels
 
     def compute() -> dict[str, np.ndarray]:
-        return _stacked(thread_map(partial(compute_plane, channels), planes, n_jobs))
+        return _stacked(thread_each(partial(compute_plane, channels), planes, n_jobs))
 
     stored = cache.fetch(pixels, "views", {"planes": planes}, compute)
     stacks = [iter(stack) for name, stack in stored.items() if name != "stack of plane"]

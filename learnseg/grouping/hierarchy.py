@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from learnseg._parallel import blocks
 from learnseg.features.filters import blur
-from learnseg.grouping.watershed import MergeTree, basins, merge_small_first
+from learnseg.grouping.watershed import MergeTree, basins, merge_small_first, region_sizes
 from learnseg.io.predictions import as_soft_map
 
 # Chosen for covering on the validation images of BSDS500.
@@ -60,6 +60,16 @@ def segment_regions(boundary_map: ArrayLike, full_size: float = FULL_SIZE) -> Re
     if not full_size > 0:
         raise ValueError(f"full_size must be positive, not {full_size}")
     soft_map = np.clip(as_soft_map(boundary_map), 0, 1, dtype=np.float32, order="C")
+    return _hierarchy(soft_map, full_size)
+
+
+def closed_borders(soft_map: NDArray, full_size: float, n_jobs: int) -> NDArray[np.float32]:
+    """Return the `boundaries` of `segment_regions`, for a float32 map that needs no checks."""
+    regions = _hierarchy(soft_map, full_size)
+    return regions._tree.corners(regions._basins, regions._levels, n_jobs)
+
+
+def _hierarchy(soft_map: NDArray, full_size: float) -> RegionHierarchy:
     strength = cv2.dilate(soft_map, np.ones((2 * REACH + 1,) * 2, np.uint8))
     return watershed_hierarchy(_smoothed_relief(soft_map), strength, full_size, SIZE_POWER)
 
@@ -69,7 +79,7 @@ def watershed_hierarchy(
 ) -> RegionHierarchy:
     """Merge the basins of `relief` in the order of their borders' mean `strength`."""
     labels, count = basins(relief)
-    sizes = np.bincount(labels.ravel()) / full_size
+    sizes = region_sizes(labels, count) / full_size
     tree = merge_small_first(labels, count, strength, sizes, size_power)
     return RegionHierarchy(labels, tree, tree.levels.astype(np.float32))
 

@@ -9,17 +9,17 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from numbers import Integral
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 from scipy import linalg, sparse
-from scipy.sparse.linalg import eigsh
+from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
 from learnseg._jit import kernel
-from learnseg._parallel import shares, thread_each
+from learnseg._parallel import blocks, shares, thread_each
 from learnseg.features.filters import blur
 from learnseg.features.geometry import budget_shape
 from learnseg.grouping.inputs import (
@@ -35,6 +35,8 @@ _PIXELS_TOGETHER = 1024
 # Half a pixel's diagonal: a thinner line could slip through a diagonal contour.
 _LINE_REACH = 0.71
 _GROUPS = 2500  # Squares of a grid, which contours then split.
+_GROUP_PARTS = 4
+_SHIFT = 1e-6
 _SPARE_VECTORS = 6
 _SMOOTHINGS = 6
 _DAMPING = 0.85  # A full step would keep patterns that alternate from pixel to pixel.
@@ -335,16 +337,26 @@ def spectral_embedding(
     shape = affinities.weights.shape[1:]
     degrees = np.maximum(affinities.degrees, np.float32(1e-12))
     groups = _groups(degrees.reshape(shape))
-    vectors = _on_groups(affinities, groups, n_vectors + _SPARE_VECTORS).take(groups, axis=1)
+    coarse = _on_groups(affinities, groups, n_vectors + _SPARE_VECTORS, n_jobs)
+    vectors, share = coarse.take(groups, axis=1), np.float32(_DAMPING) / degrees
+
+    def damp(pair: tuple[np.ndarray, np.ndarray]) -> None:
+        own, pulled = pair
+        pulled *= share
+        own *= np.float32(1 - _DAMPING)
+        own += pulled
+
     for _ in range(_SMOOTHINGS if groups.max() + 1 < groups.size else 0):
-        pulled = affinities.times(vectors, n_jobs)
-        pulled *= np.float32(_DAMPING) / degrees
-        vectors *= np.float32(1 - _DAMPING)
-        vectors += pulled
+        thread_each(damp, zip(vectors, affinities.times(vectors, n_jobs), strict=True), n_jobs)
     # Rayleigh and Ritz: the best vectors among the mixtures of these.
-    weighted, exact = vectors * degrees, vectors.astype(np.float64)
-    pushed = weighted - affinities.times(vectors, n_jobs)
-    values, mixtures = linalg.eigh(exact @ pushed.T, exact @ weighted.T)
+    pulled = affinities.times(vectors, n_jobs)
+
+    def inner_products(some: slice) -> list[np.ndarray]:
+        weighted, exact = vectors[:, some] * degrees[some], vectors[:, some].astype(np.float64)
+        return [exact @ one.astype(np.float64).T for one in (weighted - pulled[:, some], weighted)]
+
+    parts = thread_each(inner_products, blocks(len(groups), 4 * _PIXELS_TOGETHER), n_jobs)
+    values, mixtures = linalg.eigh(*np.sum(parts, axis=0))
     best = mixtures[:, :n_vectors].T.astype(np.float32) @ vectors
     return values[:n_vectors].clip(0), best.reshape(-1, *shape)
 
@@ -358,11 +370,19 @@ def _groups(degrees: np.ndarray) -> np.ndarray:
     return np.unique((squares * count + labels).ravel(), return_inverse=True)[1]
 
 
-def _on_groups(affinities: Affinities, groups: np.ndarray, n_vectors: int) -> np.ndarray:
+def _on_groups(
+    affinities: Affinities, groups: np.ndarray, n_vectors: int, n_jobs: int | None
+) -> np.ndarray:
     """Return the eigenvectors among the functions that are constant on each group."""
     count = groups.max() + 1
     weights = affinities.weights.reshape(len(affinities.offsets), -1)
-    rows, columns, sums, sizes = _group_weights(weights, affinities.steps, groups, count)
+    sum_up = partial(_group_weights, weights, affinities.steps, groups, count)
+    # The parts do not depend on the threads, so neither does the rounding.
+    parts = blocks(count, -(-count // _GROUP_PARTS))
+    *entries, part_sizes = zip(
+        *thread_each(lambda some: sum_up(some.start, some.stop), parts, n_jobs), strict=True
+    )
+    (rows, columns, sums), sizes = map(np.concatenate, entries), np.sum(part_sizes, axis=0)
     joined = sparse.csc_array((sums, (rows, columns)), shape=(count, count))
     scaling = sparse.diags_array(np.maximum(sizes, 1e-12) ** -0.5)
     laplacian = sparse.eye_array(count) - scaling @ (joined + joined.T) @ scaling
@@ -370,21 +390,25 @@ def _on_groups(affinities: Affinities, groups: np.ndarray, n_vectors: int) -> np
         vectors = linalg.eigh(laplacian.toarray())[1][:, :n_vectors]
     else:
         start = np.random.default_rng(0).random(count)
-        vectors = eigsh(laplacian.tocsc(), n_vectors, sigma=-1e-6, v0=start, tol=1e-4)[1]
+        # The matrix is positive definite. Told so, SuperLU's factors are far sparser.
+        shifted = (laplacian + _SHIFT * sparse.eye_array(count)).tocsc()
+        factors = splu(shifted, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+        inverse = LinearOperator(shifted.shape, factors.solve, dtype=float)
+        vectors = eigsh(laplacian, n_vectors, sigma=-_SHIFT, v0=start, tol=1e-4, OPinv=inverse)[1]
     return np.ascontiguousarray((scaling @ vectors).T, np.float32)
 
 
 @kernel
 def _group_weights(
-    weights: np.ndarray, steps: np.ndarray, groups: np.ndarray, count: int
-) -> tuple[list[int], list[int], list[float], np.ndarray]:
-    """Return the summed weights from group to group, and each group's degree."""
+    weights: np.ndarray, steps: np.ndarray, groups: np.ndarray, count: int, start: int, stop: int
+) -> tuple[np.ndarray, ...]:
+    """Return the summed weights from some groups to any, and what they add to each one's degree."""
     first, following = np.full(count, -1), np.empty(len(groups), np.int64)
     for pixel in range(len(groups) - 1, -1, -1):
         following[pixel], first[groups[pixel]] = first[groups[pixel]], pixel
     rows, columns, sums = [0], [0], [0.0]
     sizes, entries = np.zeros(count), np.zeros(count, np.int64)
-    for group in range(count):
+    for group in range(start, stop):
         earliest, pixel = len(rows), first[group]
         while pixel >= 0:
             for k in range(len(steps)):
@@ -399,4 +423,4 @@ def _group_weights(
                     sizes[group] += abs(weight)
                     sizes[other] += abs(weight)
             pixel = following[pixel]
-    return rows, columns, sums, sizes
+    return np.array(rows), np.array(columns), np.array(sums), sizes

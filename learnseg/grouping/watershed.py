@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import heapq
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from learnseg._jit import inlined, kernel
+from learnseg._parallel import shares, thread_each
 
 _LAST = 2**63 - 1  # A key that sorts after every edge's.
 _REMEMBERED = 2048
@@ -79,6 +81,21 @@ def basins(relief: np.ndarray) -> tuple[np.ndarray, int]:
     for pixel in range(len(flat)):
         flat[pixel] = numbers[flat[pixel]]
     return labels, count
+
+
+@kernel
+def region_sizes(labels: np.ndarray, n_regions: int) -> np.ndarray:
+    """Count the pixels of each of `basins`' regions."""
+    # Neighbours add to different counters, so that none waits for the one before.
+    flat, counts = labels.ravel(), np.zeros((n_regions, 4), np.int32)
+    for pixel in range(len(flat)):
+        counts[np.uint32(flat[pixel]), pixel & 3] += 1
+    sizes = np.empty(n_regions, np.int64)
+    for region in range(n_regions):
+        sizes[region] = (
+            counts[region, 0] + counts[region, 1] + counts[region, 2] + counts[region, 3]
+        )
+    return sizes
 
 
 def merge_regions(labels: np.ndarray, n_regions: int, strength: np.ndarray) -> MergeTree:
@@ -168,7 +185,7 @@ class MergeTree:
         found = _joining(self._absorbed_by, self._absorbed_at, first.ravel(), second.ravel())
         return found.reshape(first.shape)
 
-    def corners(self, labels: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    def corners(self, labels: np.ndarray, levels: np.ndarray, n_jobs: int = 1) -> np.ndarray:
         """Find the level of the last merge among the four pixels at each lower right corner.
 
         Parameters
@@ -176,13 +193,20 @@ class MergeTree:
         labels : (H, W) int32 array
         levels : (n − 1,) float32 array
             A value for each merge, which never falls.
+        n_jobs : int, default 1
+            Threads.
 
         Returns
         -------
         (H, W) float32 array
             Zero inside a region.
         """
-        return _corners(self._absorbed_by, self._absorbed_at, labels, levels)
+        corners = np.empty(labels.shape, np.float32)
+        write = partial(
+            _write_corners, self._absorbed_by, self._absorbed_at, labels, levels, corners
+        )
+        thread_each(lambda rows: write(rows.start, rows.stop), shares(len(labels), n_jobs), n_jobs)
+        return corners
 
     def cut(self, n_merges: int) -> np.ndarray:
         """Group the regions as they are after some merges.
@@ -423,16 +447,24 @@ def _merge_of(absorbed_by: np.ndarray, absorbed_at: np.ndarray, first: int, seco
 
 
 @kernel
-def _corners(
-    absorbed_by: np.ndarray, absorbed_at: np.ndarray, labels: np.ndarray, levels: np.ndarray
-) -> np.ndarray:
+def _write_corners(
+    absorbed_by: np.ndarray,
+    absorbed_at: np.ndarray,
+    labels: np.ndarray,
+    levels: np.ndarray,
+    corners: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
     """Borders are closed, so the last merge at a corner is on one of any three of its borders."""
     height, width = labels.shape
-    corners, columns = np.zeros((height, width), np.float32), np.empty(width + 1, np.uint32)
+    columns = np.empty(width + 1, np.uint32)
     # Most pairs of regions recur, so the last answer in each bucket is kept.
     pairs, answers = np.full(_REMEMBERED, -1), np.empty(_REMEMBERED, np.float32)
-    for y in range(height):
+    for y in range(start, stop):
         below = min(y + 1, height - 1)
+        for x in range(width):
+            corners[y, x] = 0
         for upper, lower, step in (y, y, 1), (below, below, 1), (y, below, 0):
             found = 0
             for x in range(width - step):
@@ -447,7 +479,6 @@ def _corners(
                     merge = _merge_of(absorbed_by, absorbed_at, one, other)
                     pairs[bucket], answers[bucket] = pair, levels[merge]
                 corners[y, x] = max(corners[y, x], answers[bucket])
-    return corners
 
 
 @kernel

@@ -14,11 +14,12 @@ import numpy as np
 
 from learnseg._checks import require
 from learnseg._lazy import LazySequence
-from learnseg._parallel import blocks, thread_count, thread_each
+from learnseg._parallel import blocks, thread_count, thread_each, together
 from learnseg.boosting import BinaryModel, Chunk
-from learnseg.features.filters import Slopes, derivatives, magnitude
+from learnseg.features.filters import derivatives, magnitude
+from learnseg.features.gradients import Slopes
 from learnseg.features.sites import Sites, edge_candidates, prevailing_normals
-from learnseg.features.views import cached_channels
+from learnseg.features.views import ChannelCache, cached_channels
 from learnseg.io.cache import FeatureCache
 from learnseg.io.storage import storable
 from learnseg.pixels.boosters import PoolLearner
@@ -31,6 +32,8 @@ _STEERING_SCALE = 8.0
 
 _SITES_TOGETHER = 40_000
 _STRIP = 64
+# With fewer, handing out the work takes longer than doing it.
+_PIXELS_A_THREAD = 40_000
 # Half precision holds nothing between this and zero, which would mean "not a site".
 _LEAST = 1e-7
 # A network gives no more than this to most candidates, and to hardly any that lie on a line.
@@ -93,10 +96,15 @@ class PixelClassifier:
         (H, W) float32 array
             Zero off the sites.
         """
+        n_jobs = min(thread_count(n_jobs), image[..., 0].size // _PIXELS_A_THREAD + 1)
         views = (view for stage in self.stages for view in stage.design.features.views)
         scene = StageInputs(cached_channels(image, views, cache, n_jobs), {}, given or {})
+        # What needs only the image can be done side by side.
+        early = [step for stage in self.stages for step in stage.design.early_steps(scene.channels)]
         if self.start:
-            start_from(self.start.probabilities(image, n_jobs), scene)
+            start_from(self.start.probabilities(image, n_jobs, beside=early), scene)
+        elif n_jobs > 1:  # The steps are so short that further threads would queue for the GIL.
+            together(*early, n_jobs=2)
         for stage in self.stages:
             scene.maps[stage.design.output] = stage.apply(scene, n_jobs)
         return scene.maps["marks"]
@@ -194,6 +202,17 @@ class Design:
         steering = (name for name in ("continuation", "outline") if name in self.features.contexts)
         return next(steering, "structure")
 
+    def early_steps(self, channels: ChannelCache) -> list[Callable[[], object]]:
+        """Return the work of this stage that needs only the image, which `channels` remembers."""
+        steps = (
+            self.features.early_steps(channels)
+            if isinstance(self.features, SteeredFeatures)
+            else []
+        )
+        return (
+            [partial(_all_candidates, channels), *steps] if self.siting == "candidates" else steps
+        )
+
     def sites(self, scene: StageInputs) -> tuple[Sites, np.ndarray]:
         """Return the sites, and which of them are still open."""
         sites = SITE_SELECTORS[self.siting].find(scene, self._steering)
@@ -261,9 +280,13 @@ class SiteSelector:
     fill: Callable[[np.ndarray], np.ndarray]
 
 
+def _all_candidates(channels: ChannelCache) -> Sites:
+    return channels.remember("all candidates", partial(edge_candidates, channels))
+
+
 def _candidates(scene: StageInputs, steering: str) -> Sites:
     def find() -> Sites:
-        sites = edge_candidates(scene.channels)
+        sites = _all_candidates(scene.channels)
         if "start" not in scene.maps:
             return sites
         return sites[np.flatnonzero(sites.read(scene.maps["start"]) > _HOPELESS)]

@@ -69,13 +69,17 @@ class StageInputs:
 
 @dataclass(frozen=True)
 class Context:
-    """Planes to read around each site, then values that belong to the site alone."""
+    """Planes to read around each site, then values that belong to the site alone.
+
+    `early` does the part of `compute` that needs only the image, which remembers it.
+    """
 
     compute: ContextFunction
     n_planes: int
     n_cues: int
     levels: tuple[int, ...] = _EVERY_LEVEL
     reads: str = "marks"
+    early: Callable[[ChannelCache], object] | None = None
 
 
 @storable(name="Given")
@@ -116,7 +120,7 @@ def region_cues(
     n_basins = len(tree.levels) + 1
 
     planes = list_planes(_DESCRIBED_BY, channels.n_channels)
-    small_planes = channels.remember("halved planes", lambda: _halved_planes(channels, planes))
+    small_planes = _halved_planes(channels)
     totals = tree.totals(
         _sum_by_label(labels if halved else labels[::2, ::2].copy(), n_basins, small_planes)
     )
@@ -165,9 +169,13 @@ def boundary_merges(
     return labels, tree, tree.joining(first, second)
 
 
-def _halved_planes(channels: ChannelCache, planes: list[tuple[str, tuple]]) -> np.ndarray:
-    computed = (compute_plane(channels, plane) for plane in planes)
-    return np.array([halve(one) if one.shape == channels.luma.shape else one for one in computed])
+def _halved_planes(channels: ChannelCache) -> np.ndarray:
+    def compute() -> np.ndarray:
+        planes = list_planes(_DESCRIBED_BY, channels.n_channels)
+        computed, shape = (compute_plane(channels, plane) for plane in planes), channels.luma.shape
+        return np.array([halve(one) if one.shape == shape else one for one in computed])
+
+    return channels.remember("halved planes", compute)
 
 
 @kernel
@@ -304,6 +312,11 @@ def _colours(scene: StageInputs, sites: Sites) -> tuple[list, list]:
     return [], colour_cues(scene.channels, sites.read(scene.maps["marks"]), sites)
 
 
+def _region_context(sigma: float, halved: bool) -> Context:
+    compute = partial(_regions, sigma, halved)
+    return Context(compute, 1, N_REGION_CUES, _EVERY_LEVEL[1:], early=_halved_planes)
+
+
 CONTEXTS = {
     "marks": Context(partial(_dense_map, "marks"), 2, 0),
     "areas": Context(partial(_dense_map, "areas"), 2, 0, reads="areas"),
@@ -312,7 +325,7 @@ CONTEXTS = {
     "outline": Context(_outline, 0, 1, reads="areas"),
     "continuation": Context(_continuation, 2, 1, _EVERY_LEVEL[:4]),
     "edges": Context(_edges, 1, 4),
-    "regions": Context(partial(_regions, 1.0, False), 1, N_REGION_CUES, _EVERY_LEVEL[1:]),
-    "coarse-regions": Context(partial(_regions, 2.5, True), 1, N_REGION_CUES, _EVERY_LEVEL[1:]),
+    "regions": _region_context(1.0, halved=False),
+    "coarse-regions": _region_context(2.5, halved=True),
     "colours": Context(_colours, 0, N_COLOUR_CUES),
 }

@@ -3,22 +3,23 @@
 Upright ones are those of Dollár, Tu and Belongie, 2006. Steered ones turn with each site's normal.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
 
 from learnseg._checks import require
-from learnseg._parallel import thread_map
+from learnseg._parallel import thread_each
 from learnseg.features import HaarPool, HaarSource, haar_pool, integral_images
+from learnseg.features.pyramid import at_full_size, pyramid_of
 from learnseg.features.sites import Sites
 from learnseg.features.steered import N_FACTS, Group, SteeredPool, steered_pool
 from learnseg.features.steered_source import Program, SteeredSource
-from learnseg.features.views import VIEWS, compute_plane, full_planes, list_planes
+from learnseg.features.views import VIEWS, ChannelCache, full_planes, list_planes, view_pyramid
 from learnseg.io.storage import storable
-from learnseg.pixels.contexts import ExternalFeatures, StageInputs, find_context
+from learnseg.pixels.contexts import CONTEXTS, ExternalFeatures, StageInputs, find_context
 
 # Only these views say enough at the finest or the coarsest boxes to earn the features.
 _LEVELS = {"grey": range(7), "colour": range(1, 7), "gradients": range(1, 7), "slopes": range(1, 6)}
@@ -102,7 +103,7 @@ class SteeredFeatures:
     ) -> SteeredSource:
         """Return the features of the `chosen` sites; contexts describe those among all `sites`."""
         contexts = map(find_context, self.contexts)
-        found = list(thread_map(lambda context: context.compute(scene, sites), contexts, n_jobs))
+        found = thread_each(lambda context: context.compute(scene, sites), contexts, n_jobs)
         context_planes = [plane for planes, _ in found for plane in planes]
         cues = [cue for _, cues in found for cue in cues]
         cue_table = np.zeros((len(cues), len(chosen)), np.uint8)
@@ -110,12 +111,25 @@ class SteeredFeatures:
             cue = cues[number].take(chosen)
             cue_table[number] = cue if cue.dtype == np.uint8 else cue.clip(0, 255)
 
-        def plane(index: int) -> np.ndarray:
+        def pyramid(index: int, fine: bool) -> np.ndarray:
             if index < len(self._planes):
-                return compute_plane(scene.channels, self._planes[index])
-            return context_planes[index - len(self._planes)]
+                return view_pyramid(scene.channels, self._planes[index], fine)
+            plane = context_planes[index - len(self._planes)]
+            return pyramid_of(at_full_size(plane, scene.shape) if fine else plane, scene.shape)
 
-        return SteeredSource(self._program, plane, scene.shape, sites[chosen], cue_table, n_jobs)
+        program = self._program
+        pyramids = {index: pyramid(index, fine) for index, fine in program.planes.items()}
+        return SteeredSource(program, pyramids, scene.shape, sites, chosen, cue_table, n_jobs)
+
+    def early_steps(self, channels: ChannelCache) -> list[Callable[[], object]]:
+        """Return the work of `source` that needs only the image, which `channels` remembers."""
+        steps: list[Callable[[], object]] = [
+            partial(view_pyramid, channels, self._planes[index], fine)
+            for index, fine in self._program.planes.items()
+            if index < len(self._planes)
+        ]
+        contexts = (CONTEXTS[name] for name in self.contexts if isinstance(name, str))
+        return steps + [partial(one.early, channels) for one in contexts if one.early]
 
     @cached_property
     def _cues_read(self) -> np.ndarray:

@@ -5,15 +5,16 @@ finest level has a cell for each 2×2 pixels. It runs in integers, without torch
 `experiments.bel.networks` trains it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, takewhile
 
 import cv2
 import numpy as np
 
 from learnseg._checks import require
-from learnseg._parallel import thread_map
+from learnseg._parallel import together
 from learnseg.features.convolution import UNIT, IntegerConvolution
 from learnseg.features.views import in_three_channels
 from learnseg.fingerprints import Fingerprints
@@ -46,10 +47,21 @@ class BoundaryNetwork:
         # Layers that fit one another on the smallest image do so on any.
         self.probabilities(np.zeros((1, 1, 3), np.uint8))
 
-    def probabilities(self, image: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
-        """Return the float32 map of an (H, W, C) uint8 image: its mean with the mirror image's."""
+    def probabilities(
+        self, image: np.ndarray, n_jobs: int | None = 1, beside: Sequence[Callable] = ()
+    ) -> np.ndarray:
+        """Return the float32 map of an (H, W, C) uint8 image: its mean with the mirror image's.
+
+        The threads also take the short steps `beside`.
+        """
         rgb = in_three_channels(image)
-        own, mirrored = thread_map(self._log_odds, (rgb, cv2.flip(rgb, 1)), n_jobs)
+        first, second = (partial(self._log_odds, one) for one in (rgb, cv2.flip(rgb, 1)))
+        # Each half runs beside a long kernel. Side by side, they would queue for the GIL.
+        middle = len(beside) // 2
+        before, after = (
+            partial(together, *some, n_jobs=1) for some in (beside[:middle], beside[middle:])
+        )
+        own, _, mirrored, _ = together(first, before, second, after, n_jobs=n_jobs)
         half = cv2.add(own, cv2.flip(mirrored, 1), dtype=cv2.CV_32F) * np.float32(0.25 / UNIT)
         return (np.tanh(half, out=half) + 1) / 2
 

@@ -12,7 +12,7 @@ from PIL import Image, PngImagePlugin
 from scipy.io import savemat
 
 import learnseg
-from learnseg._parallel import thread_each
+from learnseg._parallel import thread_map
 from learnseg.datasets import make_shapes
 from learnseg.io import write_image
 
@@ -30,7 +30,7 @@ import os, signal, sys, time
 from pathlib import Path
 import learnseg.cli as cli
 from learnseg._temporaries import scratch_folder
-from learnseg._parallel import thread_each
+from learnseg._parallel import thread_map
 from learnseg.io import atomic_write
 
 def stick(name):
@@ -44,7 +44,7 @@ def stick(name):
                 pass
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-cli.app.command("stick")(lambda: thread_each(stick, ["model.h5"], JOBS))
+cli.app.command("stick")(lambda: list(thread_map(stick, ["model.h5"], JOBS)))
 sys.argv[1:] = ["stick"]
 sys.exit(cli.main())
 """
@@ -161,6 +161,6 @@ def test_an_interrupted_pool_does_not_wait_for_its_threads():
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        thread_each(lambda _: (started.set(), finished.append(released.wait(30))), items(), 2)
+        list(thread_map(lambda _: (started.set(), finished.append(released.wait(30))), items(), 2))
     assert not finished
     released.set()

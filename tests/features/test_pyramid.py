@@ -1,15 +1,24 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from learnseg.features.pyramid import BOXES, HALVINGS, STACKED, halve, level_sizes, write_levels
+from learnseg.features.pyramid import (
+    BOXES,
+    HALVINGS,
+    STACKED,
+    halve,
+    layout,
+    pyramid_of,
+    write_means,
+)
 
 planes = st.builds(
     lambda seed, *shape: np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8),
     st.integers(0, 99),
     st.integers(1, 70),
-    st.integers(1, 70),
+    st.integers(1, 150),
 )
 
 
@@ -19,15 +28,19 @@ def obvious_halving(plane):
 
 
 def levels_of(plane, shape, levels):
-    """Of the plane as the second of a stack."""
-    cells = np.empty((level_sizes(shape)[levels].sum(), STACKED), np.uint8)
-    write_levels([~plane, plane], shape, np.array(levels), cells)
-    return cells[:, 1]
+    """Of the plane as the second of a stack, one level after another."""
+    pyramids, found = [pyramid_of(one, shape) for one in (~plane, plane)], []
+    for level in levels:
+        height, width, stride, size = layout(shape)[:, HALVINGS[level]]
+        cells = np.empty((size, STACKED), np.uint8)
+        write_means(pyramids, shape, level, cells)
+        found.append(cells[: height * stride, 1].reshape(height, stride)[:, :width].ravel())
+    return np.concatenate(found)
 
 
 @given(planes)
 def test_levels_are_box_means_of_halved_copies(plane):
-    cells = np.append(*(levels_of(plane, plane.shape, some) for some in ([0, 1], range(2, 7))))
+    cells = levels_of(plane, plane.shape, range(len(BOXES)))
     copies = [plane.astype(float)]
     for _ in range(HALVINGS.max()):
         copies.append(obvious_halving(copies[-1]))
@@ -42,3 +55,11 @@ def test_levels_are_box_means_of_halved_copies(plane):
 def test_a_halved_plane_gives_the_same_coarse_levels(plane):
     whole, halved = (levels_of(one, plane.shape, [2, 5]) for one in (plane, halve(plane)))
     np.testing.assert_array_equal(whole, halved)
+
+
+def test_a_halved_plane_has_no_fine_levels_and_other_sizes_are_refused():
+    plane = np.zeros((10, 15), np.uint8)
+    with pytest.raises(ValueError, match="lacks this level"):
+        levels_of(plane, (20, 30), [1])
+    with pytest.raises(ValueError, match="size or half of it"):
+        pyramid_of(plane, (20, 40))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from learnseg.features.pyramid import HALVINGS, STACKED, level_sizes, write_levels
+from learnseg.features.pyramid import HALVINGS, STACKED, layout, pyramid_of, write_means
 from learnseg.features.sites import Sites
 from learnseg.features.steered import N_FACTS, Group, Mount, Op, steered_pool
 from learnseg.features.steered_source import Program, SteeredSource
@@ -19,15 +19,16 @@ POOL = steered_pool([Group(range(4), [1, 2], True), Group([4, 5], range(7))], 1,
 
 def obvious_box(planes, sites, level, across, along, mount, plane):
     shape, angle = planes[0].shape, np.arctan2(sites.sine, sites.cosine)
-    means = np.empty((level_sizes(shape)[level], STACKED), np.uint8)
-    write_levels(planes, shape, np.array([level]), means)
+    _, _, stride, size = layout(shape)[:, HALVINGS[level]]
+    means = np.empty((size, STACKED), np.uint8)
+    write_means([pyramid_of(one, shape) for one in planes], shape, level, means)
     if mount == Mount.TURNING:
         plane = (plane + np.rint(angle / (np.pi / 4)).astype(int)) % 4
     offset = (across + 1j * along) * np.exp(1j * angle * (mount != Mount.UPRIGHT))
     rows = (sites.rows + np.rint(offset.imag).astype(int)).clip(0, shape[0] - 1)
     columns = (sites.columns + np.rint(offset.real).astype(int)).clip(0, shape[1] - 1)
     step = 2 ** HALVINGS[level]
-    return means.reshape(-(-shape[0] // step), -1, STACKED)[rows // step, columns // step, plane]
+    return means[rows // step * stride + columns // step, plane]
 
 
 def random_scene(seed, shape, n_sites):
@@ -40,8 +41,10 @@ def random_scene(seed, shape, n_sites):
 
 
 def responses(pool, planes, sites, cues):
-    source = SteeredSource(Program.of(pool), planes.__getitem__, planes[0].shape, sites, cues)
-    return source.responses(np.arange(len(pool)), np.arange(len(sites)))
+    shape, everyone = planes[0].shape, np.arange(len(sites))
+    pyramids = {number: pyramid_of(plane, shape) for number, plane in enumerate(planes)}
+    source = SteeredSource(Program.of(pool), pyramids, shape, sites, everyone, cues)
+    return source.responses(np.arange(len(pool)), everyone)
 
 
 @pytest.mark.parametrize(("shape", "n_sites"), [((1, 1), 1), ((5, 90), 31), ((77, 64), 519)])
