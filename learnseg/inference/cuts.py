@@ -5,8 +5,11 @@ Boykov, Veksler and Zabih, "Fast approximate energy minimization via graph cuts"
 This is the only module that imports PyMaxflow, which is licensed under the GPL.
 """
 
+from functools import partial
+
 import numpy as np
 
+from learnseg._jit import kernel
 from learnseg.inference.energy import INFEASIBLE, Energy, Result
 
 _SCALE = 2.0**-64  # Exact, and keeps sums of the largest floats finite.
@@ -69,28 +72,91 @@ def _alpha_expansion(
     largest = _finite_size(pairwise).max(axis=tuple(range(1, pairwise.ndim)))
     barrier = 4 * (_finite_size(unary).sum() + largest[rows].sum()) or 1.0
     pairwise = np.minimum(pairwise, barrier)
-    nodes, size = np.arange(len(unary)), unary.shape[1]
-
-    def pair_costs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        if pairwise.ndim == 1:
-            return pairwise[rows] * (first != second)
-        return pairwise[rows, first, second]
-
-    labels, alpha, idle = unary.argmin(axis=1), 0, 0
+    if pairwise.ndim == 1:
+        expand = partial(_expand_potts, unary, edges, pairwise[rows])
+    else:
+        expand = partial(_expand_tables, unary, edges, pairwise, rows, rounding)
+    labels, alpha, idle, size = unary.argmin(axis=1), 0, 0, unary.shape[1]
     while idle < size:
-        choices = np.stack([labels, np.full_like(labels, alpha)])
-        tables = pair_costs(choices[:, None, edges[:, 0]], choices[None, :, edges[:, 1]])
-        costs = unary[nodes, choices].T
-        moves = _cut_tables(costs, edges, tables.transpose(2, 0, 1), rounding)
-        moved = choices[moves, nodes]
-        # Summing differences keeps a small gain visible beside huge costs that stay.
-        gains = np.append(costs[:, 0] - costs[nodes, moves], tables[0, 0])
-        gains[len(nodes) :] -= pair_costs(*moved[edges.T])
+        moved, gains = expand(labels, alpha)
         idle += 1
+        # Summing differences keeps a small gain visible beside huge costs that stay.
         if gains.sum() > 1e-14 * np.abs(gains).sum():
             labels, idle = moved, 1
         alpha = (alpha + 1) % size
     return labels
+
+
+def _expand_tables(
+    unary: np.ndarray,
+    edges: np.ndarray,
+    pairwise: np.ndarray,
+    rows: np.ndarray,
+    rounding: float,
+    labels: np.ndarray,
+    alpha: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels after the best move to `alpha`, and what each term gains by it."""
+    nodes, choices = np.arange(len(unary)), np.stack([labels, np.full_like(labels, alpha)])
+    tables = pairwise[rows, choices[:, None, edges[:, 0]], choices[None, :, edges[:, 1]]]
+    costs = unary[nodes, choices].T
+    moves = _cut_tables(costs, edges, tables.transpose(2, 0, 1), rounding)
+    moved = choices[moves, nodes]
+    after = pairwise[rows, moved[edges[:, 0]], moved[edges[:, 1]]]
+    return moved, np.append(costs[:, 0] - costs[nodes, moves], tables[0, 0] - after)
+
+
+def _expand_potts(
+    unary: np.ndarray, edges: np.ndarray, weights: np.ndarray, labels: np.ndarray, alpha: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`_expand_tables` for Potts weights, on a graph of only the nodes that can change."""
+    free, *graph = _potts_move(unary, edges, weights, labels, alpha)
+    taken, moved = free[_min_cut(*graph) > 0] if len(free) else free, labels.copy()
+    moved[taken] = alpha
+    own_gains = unary[taken, labels[taken]] - unary[taken, alpha]
+    return moved, np.append(own_gains, _pair_gains(edges, weights, labels, moved))
+
+
+@kernel
+def _potts_move(
+    unary: np.ndarray, edges: np.ndarray, weights: np.ndarray, labels: np.ndarray, alpha: int
+) -> tuple[np.ndarray, ...]:
+    """Return the nodes that are not yet `alpha`, and `_min_cut`'s arguments for them."""
+    numbers, free = np.empty(len(labels), np.int64), np.empty(len(labels), np.int64)
+    costs, n_free = np.empty((len(labels), 2)), 0
+    for node, label in enumerate(labels):
+        numbers[node], free[n_free] = n_free, node
+        costs[n_free, 0], costs[n_free, 1] = unary[node, label], unary[node, alpha]
+        n_free += label != alpha
+    ends, n_pairs = np.empty((len(edges), 2), np.int64), 0
+    rising, falling = np.empty(len(edges)), np.empty(len(edges))
+    for edge, weight in enumerate(weights):
+        one, other = edges[edge, 0], edges[edge, 1]
+        if labels[one] == alpha:
+            one, other = other, one
+        if labels[one] == alpha:
+            continue
+        # A pair that differs already pays, unless its first node moves and the other is then alpha.
+        alike = labels[one] == labels[other]
+        costs[numbers[one], 0] += 0 if alike else weight
+        if labels[other] != alpha:
+            ends[n_pairs, 0], ends[n_pairs, 1] = numbers[one], numbers[other]
+            rising[n_pairs], falling[n_pairs] = weight if alike else 0, weight
+            n_pairs += 1
+    return free[:n_free], costs[:n_free], ends[:n_pairs], rising[:n_pairs], falling[:n_pairs]
+
+
+@kernel
+def _pair_gains(
+    edges: np.ndarray, weights: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> np.ndarray:
+    gains, count = np.empty(len(edges)), 0
+    for edge, weight in enumerate(weights):
+        one, other = edges[edge, 0], edges[edge, 1]
+        differed, differs = before[one] != before[other], after[one] != after[other]
+        if differed != differs:
+            gains[count], count = weight if differed else -weight, count + 1
+    return gains[:count]
 
 
 def _cut_tables(
