@@ -28,7 +28,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "datasets": datasets.datasets,
 }
 
-_YOUNG_COLLECTIONS_PER_FULL = 1000
+# New objects for each young collection, and those collections for each older one.
+_COLLECTION_THRESHOLDS = 20_000, 10, 1000
 # Much of this is imported by scikit-learn and SciPy.
 _SELDOM_USED = (
     *("numpy.f2py", "numpy.testing", "pandas"),
@@ -108,7 +109,7 @@ def _take_over_process() -> None:
     end_soon_after_ctrl_c()
     # The libraries' objects all stay alive. Searching them for garbage, while they load and at
     # exit, would take a quarter of a short run.
-    gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_PER_FULL)
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
     atexit.register(gc.freeze)
     for name in _SELDOM_USED:
         defer_import(name)

@@ -1,8 +1,5 @@
 """Boundary detectors."""
 
-from learnseg.edges.baselines import Canny, PbLite, Sobel
-from learnseg.edges.bel import BEL
-from learnseg.edges.detector import BoundaryAnalysis, Detector
-from learnseg.edges.pb import GPb, MultiscalePb
+import lazy_loader as _lazy_loader
 
-__all__ = ["BEL", "BoundaryAnalysis", "Canny", "Detector", "GPb", "MultiscalePb", "PbLite", "Sobel"]
+__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

@@ -5,7 +5,7 @@ Dollár, Tu and Belongie, "Supervised learning of edges and object boundaries", 
 BEL decides whether a pixel lies on a boundary from the patch around it. It is told nothing about
 edges: boosting picks, from thousands of Haar features of many views of the image, those that
 predict the labels. `_boundary_map` lists the steps of detection, `BEL.fit` those of training, and
-`stages.plan_stages` the architecture.
+`stages.plan_stages` the architecture. `planning` prepares a fit, and `parameters` has the checks.
 
 The paper has one stage, which classifies every pixel from upright features with a probabilistic
 boosting tree. Our default classifies only the maxima of the gradient, turns the features with the
@@ -15,11 +15,11 @@ first stage is a small network.
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,28 +28,28 @@ import numpy as np
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from learnseg._checks import check_ranges, require
+from learnseg._checks import require
 from learnseg._lazy import LazySequence
 from learnseg.backbones import BackboneView, learn_view
 from learnseg.boosting.pools import OneClassError
 from learnseg.edges.detector import LearnedDetector
+from learnseg.edges.parameters import (
+    CUES,
+    DRAWN_FEATURES,
+    HELD_FEATURES,
+    check_values,
+    refuse_unused,
+)
+from learnseg.edges.planning import choose_sites, make_examples, plan_designs
 from learnseg.edges.ridges import ridges_from_candidates, ridges_from_pixels
-from learnseg.edges.stages import plan_stages, plan_started_stages
-from learnseg.edges.training import LabelledImages, candidate_shortfall, holdout_score
+from learnseg.edges.training import LabelledImages, holdout_score
 from learnseg.features.geometry import zoomed
 from learnseg.io.cache import CacheLike, as_cache
 from learnseg.labels import AREA_TARGETS, describe_target
-from learnseg.persistence import read_estimator, same_value
+from learnseg.persistence import read_estimator
 from learnseg.pixels.blocks import WHOLE_VIEWS, lazy_limits, map_tiles
-from learnseg.pixels.boosters import (
-    PoolLearner,
-    TableModel,
-    Workload,
-    check_booster,
-    holds_table,
-    make_booster,
-)
-from learnseg.pixels.classifier import Design, Example, PixelClassifier
+from learnseg.pixels.boosters import TableModel
+from learnseg.pixels.classifier import PixelClassifier
 from learnseg.pixels.contexts import ExternalFeatures
 from learnseg.pixels.custom_views import (
     CustomView,
@@ -58,17 +58,10 @@ from learnseg.pixels.custom_views import (
     name_views,
     split_views,
 )
-from learnseg.pixels.features import SteeredFeatures, UprightFeatures
 from learnseg.pixels.importances import plot_features, view_importances
 from learnseg.pixels.network import BoundaryNetwork
 from learnseg.pixels.tiles import Tile, map_in_tiles, tiles, wide_tiles
-from learnseg.pixels.training import (
-    cut_into_tiles,
-    hold_some,
-    train_classifier,
-    with_relit_copies,
-    with_zoomed_copies,
-)
+from learnseg.pixels.training import train_classifier
 
 
 def _boundary_map(bel: "BEL", tile: np.ndarray, n_jobs: int) -> np.ndarray:
@@ -104,24 +97,8 @@ logger = logging.getLogger("learnseg")
 SHIPPED = Path(__file__).parents[1] / "shipped"
 
 _VIEWS = ("grey", "colour", "gradients", "slopes", "spots", "histograms", "hues")
-_CUES = ("regions", "coarse-regions", "colours")
-_FAR_CONTEXTS = (*_CUES, "appearance")  # These depend on pixels at any distance.
-_STARTS = (None, "edges", "edges-deep-fast")
+_FAR_CONTEXTS = (*CUES, "appearance")  # These depend on pixels at any distance.
 _OUTLINE_SCALES = (0.75, 1.0, 1.3)
-# The size of the upright pool: for boosters that draw from it, and for those that hold it whole.
-_DRAWN_FEATURES, _HELD_FEATURES = 200_000, 2000
-# With fewer labelled pixels, half of them give maps too poor for a later stage to learn from.
-_FEWEST_FOR_CONTEXT = 2000
-_CHOICES = {"sites": ("auto", "candidates", "all"), "features": ("steered", "light", "upright")}
-_RANGES: dict[str, tuple[type, float, float]] = {
-    "n_stages": (Integral, 1, 8),
-    "augment": (Integral, 0, 16),
-    "tolerance": (Real, 0, 16),
-    "settled": (Real, 0, 0.4),
-    "closure": (Real, 0, 1),
-    "closure_step": (Integral, 1, 2),
-    "holdout": (Real, 0, 0.5),
-}
 
 
 class BEL(LearnedDetector):
@@ -249,7 +226,7 @@ class BEL(LearnedDetector):
         patch_size: int = 50,
         n_features: int | None = None,
         n_stages: int = 2,
-        cues: Sequence[str] = _CUES,
+        cues: Sequence[str] = CUES,
         settled: float = 0.04,
         booster: Any = "xgboost",
         booster_params: Mapping[str, Any] | None = None,
@@ -360,8 +337,8 @@ class BEL(LearnedDetector):
         # 1. Find out what the labels mean and where they lie.
         data = LabelledImages.of(images, labels, ignore, self.target)
         logger.info(describe_target(data.target))
-        on_candidates = self._choose_sites(data)
-        self._refuse_unused(data.target, on_candidates)
+        on_candidates = choose_sites(self, data)
+        refuse_unused(self, data.target, on_candidates)
         seed = check_random_state(self.random_state).randint(2**31)
 
         # Learn from every label. A copy then learns from some images, to be scored on others.
@@ -380,7 +357,7 @@ class BEL(LearnedDetector):
 
         # 3. Make the examples: tiles and zoomed copies, with the answer wanted at each pixel.
         rng = np.random.default_rng(seed)
-        examples = self._examples(data, custom, on_candidates, rng)
+        examples = make_examples(self, data, custom, on_candidates, rng)
 
         # 4. Reduce a backbone's features to one more view.
         view = None
@@ -390,7 +367,8 @@ class BEL(LearnedDetector):
             examples = [replace(one, given={**one.given, **own.given}) for one, own in pairs]
 
         # 5. Boost each stage in turn. It keeps only the features that its booster chose.
-        plan = list(self._plan(data, examples, _contexts(custom, view), on_candidates, seed))
+        given = _contexts(custom, view)
+        plan = list(plan_designs(self, data, examples, given, on_candidates, seed))
         start = shipped_network(self.start) if self.start else None
         try:
             classifier = train_classifier(examples, plan, rng, self.n_jobs, cache, start)
@@ -495,143 +473,16 @@ class BEL(LearnedDetector):
         check_scalar(stage, "stage", Integral, min_val=-len(stages), max_val=len(stages) - 1)
         return plot_features(stages[stage], n_features, ax)
 
-    # Training
-
-    def _choose_sites(self, data: LabelledImages) -> bool:
-        """Return whether to classify edge candidates, and not every pixel."""
-        if data.target in AREA_TARGETS:
-            require(self.sites != "candidates", 'areas need sites="all"')
-            return False
-        if self.sites != "auto":
-            return self.sites == "candidates"
-        if shortfall := candidate_shortfall(data):
-            logger.info("Every pixel will be classified, because %s.", shortfall)
-            return False
-        logger.info("The lines follow edges in the images, so only edges will be classified.")
-        return True
-
-    def _examples(
-        self,
-        data: LabelledImages,
-        custom: Sequence[CustomView],
-        on_candidates: bool,
-        rng: np.random.Generator,
-    ) -> list[Example]:
-        tolerance = self.tolerance if on_candidates else min(self.tolerance, 1)
-
-        def copies() -> Iterator[Example]:
-            for example in data.examples(tolerance, self.n_jobs):
-                functions, cache = filter(callable, self.views), as_cache(self.cache)
-                stack = append_views(example.image, custom, functions, cache)
-                for tile in cut_into_tiles(replace(example, image=stack)):
-                    if data.target in AREA_TARGETS:
-                        n_channels = data.input_format.n_channels
-                        yield from with_relit_copies(tile, self.augment, n_channels, rng)
-                    else:
-                        yield from with_zoomed_copies(tile, self.augment * on_candidates, rng)
-
-        examples = hold_some(copies(), rng)
-        require(examples, "every pixel is ignored or unlabelled")
-        for index, example in enumerate(examples):
-            image, given = split_views(example.image, custom)
-            examples[index] = replace(example, image=image, given=given)
-        return examples
-
-    def _plan(
-        self,
-        data: LabelledImages,
-        examples: list[Example],
-        given: list[ExternalFeatures],
-        on_candidates: bool,
-        seed: int,
-    ) -> Iterator[tuple[Design, PoolLearner]]:
-        """Give each stage its candidate features and its booster."""
-        n_pixels = sum(int(np.count_nonzero(example.labelled)) for example in examples)
-        n_stages = self.n_stages
-        repeats = 1 + self.augment * (data.target in AREA_TARGETS)
-        if n_stages > 1 and not self.start and n_pixels < repeats * _FEWEST_FOR_CONTEXT:
-            needed = f"{_FEWEST_FOR_CONTEXT:,} labelled pixels"
-            self._refuse(("n_stages", "cues", "settled"), f"later stages need {needed}")
-            logger.info("There will be one stage, because more need %s.", needed)
-            n_stages = 1
-        specs = plan_stages(data.target, on_candidates, n_stages, self.cues, self.settled)
-        if self.start:
-            specs = plan_started_stages(n_stages, self.cues, self.settled)
-        views = [view for view in self.views if isinstance(view, str)]
-        for number, spec in enumerate(specs, 1):
-            last, dense = number == len(specs), spec.sites != "candidates"
-            contexts: list[str | ExternalFeatures] = [*spec.contexts, *given]
-            inputs = views, data.input_format.n_channels, contexts
-            features: SteeredFeatures | UprightFeatures
-            if self.features == "upright":
-                usual = _HELD_FEATURES if holds_table(self.booster) else _DRAWN_FEATURES
-                size = usual if self.n_features is None else self.n_features
-                features = UprightFeatures.draw(*inputs, size, self.patch_size, seed)
-            else:
-                light = self.features == "light" or not (last or dense)
-                features = SteeredFeatures.design(*inputs, upright=dense, light=light)
-            # Earlier stages only prepare the ground, and are fitted three times over.
-            effort = 1 if last else 0.4 if dense else 0.15 if self.features == "light" else 0.25
-            work = Workload(len(data), n_pixels, features.bytes_per_site, not dense, effort)
-            booster = make_booster(self.booster, self.booster_params, work, seed, self.n_jobs)
-            yield Design(spec.output, spec.sites, features, spec.settled), booster
-
     # Parameters
 
     def check_parameters(self) -> None:
         """Raise ValueError for a parameter of the wrong kind or out of range."""
         super().check_parameters()
-        for name, choices in _CHOICES.items():
-            value = getattr(self, name)
-            require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
-        require(self.start in _STARTS, f"start must be one of {_STARTS}, not {self.start!r}")
-        check_ranges(self, _RANGES)
-        if self.backbone_zoom is not None:
-            check_ranges(self, {"backbone_zoom": (Real, 0.1, 4)})
-        check_booster(self.booster, self.booster_params)
-        scales = (1.0,) if self.scales is None else self.scales
-        for name, items in {"views": self.views, "cues": self.cues, "scales": scales}.items():
-            require(isinstance(items, list | tuple), f"{name} must be a list")
-        known = all(isinstance(view, str) or callable(view) for view in self.views)
-        require(known, "each of views must be a name, or a function of the image")
-        require(set(self.cues) <= set(_CUES), f"cues must be among {', '.join(_CUES)}")
-        require(scales, "scales is empty")
-        require(len(scales) <= 16, "there are more than 16 scales")
-        for scale in scales:
-            check_scalar(scale, "each of scales", Real, min_val=0.125, max_val=2)
-        require(not np.isnan(scales).any(), "a scale is NaN")
+        check_values(self)
 
-    def _refuse_unused(self, target: str, on_candidates: bool) -> None:
-        if self.features != "upright":
-            self._refuse(("patch_size", "n_features"), 'it needs features="upright"')
-        elif holds_table(self.booster) and (self.n_features or 0) > _HELD_FEATURES:
-            reason = f"this booster holds every feature, and takes {_HELD_FEATURES:,} at most"
-            self._refuse(("n_features",), reason)
-        if self.n_stages == 2 and self.start:
-            self._refuse(("settled",), "after a network, it needs n_stages of 3 or more")
-        if target == "outline" or not on_candidates:
-            self._refuse(("start",), "it needs lines that follow edges, and no outlines or areas")
-        if self.n_stages == 1:
-            self._refuse(("start",), "its network is the first stage, so it needs two or more")
-            self._refuse(("cues", "settled"), "it needs n_stages of 2 or more")
-        if target in AREA_TARGETS:
-            self._refuse(("tolerance",), "the labels are areas")
-        if not on_candidates:
-            too_far = ("tolerance",) if self.tolerance > 1 else ()
-            reason = 'it needs sites="candidates", and every pixel is classified here'
-            copies = () if target in AREA_TARGETS else ("augment",)
-            self._refuse(("cues", "closure", "closure_step", *copies, *too_far), reason)
-        if self.backbone is None:
-            self._refuse(("backbone_zoom", "device"), "there is no backbone")
-            if not any(isinstance(one, str) or hasattr(one, "version") for one in self.views):
-                self._refuse(("cache",), "a view function is kept only if it has a `version`")
-
-    def _refuse(self, names: Sequence[str], reason: str) -> None:
-        """Raise if the user chose any of these, rather than took it from a configuration."""
-        for name in names:
-            value, presets = getattr(self, name), (BEL(), BEL.fast(), BEL.paper())
-            preset = any(same_value(value, getattr(one, name)) for one in presets)
-            require(preset, f"{name}={value!r} does not apply: {reason}")
+    @staticmethod
+    def _presets() -> tuple["BEL", ...]:
+        return BEL(), BEL.fast(), BEL.paper()
 
     def adjustable_parameters(self) -> set[str]:
         names = super().adjustable_parameters() | {"scales"}
@@ -672,8 +523,8 @@ class BEL(LearnedDetector):
     def migrate(cls, parameters: dict[str, Any], state: Any, version: int) -> tuple[dict, Any]:
         """Read version 1, which had no view functions and kept an `n_features` that it ignored."""
         size, upright = parameters.get("n_features", 0), parameters.get("features") == "upright"
-        capped = upright and parameters.get("booster") == "xgboost" and size > _HELD_FEATURES
-        if capped or not upright or size == _DRAWN_FEATURES:
+        capped = upright and parameters.get("booster") == "xgboost" and size > HELD_FEATURES
+        if capped or not upright or size == DRAWN_FEATURES:
             parameters["n_features"] = None
         return parameters, state and {**state, "custom_views_": ()}
 

@@ -1,33 +1,5 @@
 """Pairwise energies on grids and graphs, and their solvers."""
 
-from learnseg.inference.cuts import graph_cut
-from learnseg.inference.elimination import exact, to_pgmpy
-from learnseg.inference.energy import Energy, Result
-from learnseg.inference.generalised import generalised_belief_propagation
-from learnseg.inference.propagation import belief_propagation, sample
-from learnseg.inference.smoothing import (
-    EIGHT_NEIGHBOURS,
-    FOUR_NEIGHBOURS,
-    contrast_weights,
-    smooth_probabilities,
-)
-from learnseg.inference.socp import socp_relaxation
-from learnseg.inference.truncated import TruncatedPrior, pose_prior
+import lazy_loader as _lazy_loader
 
-__all__ = [
-    "EIGHT_NEIGHBOURS",
-    "FOUR_NEIGHBOURS",
-    "Energy",
-    "Result",
-    "TruncatedPrior",
-    "belief_propagation",
-    "contrast_weights",
-    "exact",
-    "generalised_belief_propagation",
-    "graph_cut",
-    "pose_prior",
-    "sample",
-    "smooth_probabilities",
-    "socp_relaxation",
-    "to_pgmpy",
-]
+__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

@@ -28,7 +28,9 @@ _STORED_NAMES: dict[type, str] = {}
 _PACKAGES = (
     "labels",
     "boosting",
-    "edges",
+    "edges.bel",
+    "edges.baselines",
+    "edges.pb",
     "segmenters",
     "finding",
     "nicrf",

@@ -1,0 +1,15 @@
+from .cuts import graph_cut as graph_cut
+from .elimination import exact as exact
+from .elimination import to_pgmpy as to_pgmpy
+from .energy import Energy as Energy
+from .energy import Result as Result
+from .generalised import generalised_belief_propagation as generalised_belief_propagation
+from .propagation import belief_propagation as belief_propagation
+from .propagation import sample as sample
+from .smoothing import EIGHT_NEIGHBOURS as EIGHT_NEIGHBOURS
+from .smoothing import FOUR_NEIGHBOURS as FOUR_NEIGHBOURS
+from .smoothing import contrast_weights as contrast_weights
+from .smoothing import smooth_probabilities as smooth_probabilities
+from .socp import socp_relaxation as socp_relaxation
+from .truncated import TruncatedPrior as TruncatedPrior
+from .truncated import pose_prior as pose_prior
