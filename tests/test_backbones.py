@@ -14,6 +14,7 @@ from sklearn.base import clone
 import learnseg as ls
 from learnseg.backbones import Backbone, open_network
 from learnseg.backbones.sides import CUES_A_LAYER
+from learnseg.backbones.softmax import exponentiate
 from learnseg.backbones.view import Tokens, _probe_inputs, fit_probes, guess, moments
 from learnseg.datasets import make_shapes
 from learnseg.features.sites import Sites
@@ -298,11 +299,41 @@ def test_networks_from_the_hub():
     assert deep.pretrained and deep.score(*make_shapes(2, 200, 0)) > 0.6
 
 
-def test_attention_head_by_head_is_torchs_own():
-    torch = pytest.importorskip("torch")
-    pytest.importorskip("transformers")
-    from learnseg.backbones.pretrained import _attend_head_by_head
+@pytest.mark.parametrize("n_used", [1, 33, 64])
+def test_exponentials_of_bfloat16_scores_are_numpys(n_used):
+    def as_floats(bits):
+        return (bits.astype(np.int32) << 16).view(np.float32)
 
-    inputs = torch.randn(3, 1, 4, 9, 8, generator=torch.Generator().manual_seed(0)) + 1
-    expected = torch.nn.functional.scaled_dot_product_attention(*inputs, scale=0.3).transpose(1, 2)
-    assert torch.allclose(_attend_head_by_head(None, *inputs, None, 0.3)[0], expected, atol=1e-5)
+    scores = np.random.default_rng(0).normal(0, [[0.1], [3], [200]], (3, 64)).astype(np.float32)
+    bits = (scores.view(np.int32) >> 16).astype(np.int16)
+    used = as_floats(bits)[:, :n_used]
+    expected = np.pad(2 ** (used - used.max(axis=1, keepdims=True)), [(0, 0), (0, 64 - n_used)])
+    np.testing.assert_allclose(exponentiate(bits, n_used), expected.sum(axis=1), rtol=2e-4)
+    np.testing.assert_allclose(as_floats(bits), expected, rtol=2**-8 + 2e-4, atol=1e-17)
+    with pytest.raises(ValueError, match="whole vectors"):
+        exponentiate(bits[:, :40].copy(), n_used)
+
+
+@pytest.mark.parametrize(
+    ("settings", "in_parts"),
+    [({}, True), ({"hidden_act": "relu"}, False), ({"use_swiglu_ffn": True}, False)],
+)
+def test_dinov2_in_parts_is_the_librarys_on_any_threads(settings, in_parts, tmp_path, monkeypatch):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    monkeypatch.setattr("learnseg.backbones.pretrained._has_bfloat16", lambda: True)
+    torch.manual_seed(0)
+    model = transformers.Dinov2Model(transformers.Dinov2Config(**TOKENS | settings))
+    for weight in model.parameters():  # As they start, the biases and scales would do nothing.
+        weight.data += 0.2 * torch.randn_like(weight)
+    model.save_pretrained(tmp_path)
+    ours, theirs = (
+        open_network(Backbone(tmp_path, (1, 3), 1, precision), 3, "cpu", None)
+        for precision in ("fastest", "float32")
+    )
+    assert ours.dtype.endswith("in parts") == in_parts
+    for shape in (3, 3, 3), (160, 232, 3):  # The larger has 581 tokens, in four parts.
+        image = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        found, expected = np.array(ours.run(image, 1)), np.array(theirs.run(image, 1))
+        assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected)
+        if in_parts:
+            np.testing.assert_array_equal(ours.run(image, 3), found)

@@ -38,7 +38,7 @@ class Backbone:
         and 1.5 for a window.
     precision : {"auto", "fastest", "float32", "bfloat16"}, default "auto"
         "auto" is bfloat16 on a processor that has instructions for it. "fastest" then also runs
-        DINOv2's attention in a quicker way, which rounds differently.
+        DINOv2's blocks in a quicker way, which rounds differently.
 
     Examples
     --------

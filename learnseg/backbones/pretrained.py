@@ -1,4 +1,4 @@
-"""Networks from the Hugging Face hub or a folder. Only this module imports torch."""
+"""Networks from the Hugging Face hub or a folder. Only this module and `dinov2` import torch."""
 
 import json
 import re
@@ -19,6 +19,8 @@ try:
     import transformers
     from huggingface_hub import snapshot_download
     from safetensors.torch import load_file
+
+    from learnseg.backbones.dinov2 import Block, read_blocks, torch_threads
 except ImportError as error:
     raise ImportError(
         'a pretrained backbone needs PyTorch: pip install "learnseg[deep]"'
@@ -29,7 +31,7 @@ _RESNETS = {"resnet18": [2, 2, 2, 2], "resnet34": [3, 4, 6, 3]}
 # A network is tried on an image of this many rows and columns of cells.
 _TRIAL = 4, 6
 _MOST_EXTRA_TOKENS = 16
-_BY_HEAD = "fastest", "dinov2", torch.bfloat16
+_IN_PARTS = "fastest", "dinov2", torch.bfloat16, "cpu"
 # Weights that no hidden state depends on, or that start as the identity.
 _NOT_NEEDED = re.compile(
     r"pooler|mask_token|hidden_states_norms|(^|^\w+\.)layernorm\.|text_|logit_"
@@ -70,6 +72,7 @@ class Pretrained:
         self._mean, self._spread = (255 * np.array(values, np.float32) for values in scaling)
         self._device = torch.device(device)
         self.dtype = _dtype(precision, self._device)
+        self._blocks: list[Block] = []
 
         require((folder / "config.json").exists(), f"{source} has no config.json")
         config = json.loads((folder / "config.json").read_bytes())
@@ -93,15 +96,17 @@ class Pretrained:
         if config.get("model_type", "resnet") == "resnet":
             _fold_normalisations(self._model)
         self.arithmetic = str(self.dtype)
-        if (precision, config.get("model_type"), self.dtype) == _BY_HEAD:
-            self.arithmetic += " by head"
-            transformers.AttentionInterface.register("head_by_head", _attend_head_by_head)
-            self._model.set_attn_implementation("head_by_head")
+        if (precision, config.get("model_type"), self.dtype, self._device.type) == _IN_PARTS:
+            self._blocks = read_blocks(weights, self._model.config, max(self.layers))
+        if self._blocks:
+            self._model, self.arithmetic = self._model.embeddings, f"{self.dtype} in parts"
 
     def __call__(self, rgb: np.ndarray, zoom: float, n_threads: int) -> list[np.ndarray]:
         rows, columns = (max(round(side * zoom / self._cell), 2) for side in rgb.shape[:2])
-        with _threads(n_threads):
-            states = self._states(resized(rgb, (columns * self._cell, rows * self._cell)))
+        # Our own blocks have threads of their own, against which torch's idle ones would spin.
+        with torch_threads(1 if self._blocks else n_threads):
+            rgb = resized(rgb, (columns * self._cell, rows * self._cell))
+            states = self._states(rgb, n_threads)
             chosen = (states[self._first + layer - 1] for layer in self.layers)
             return [self._as_map(state, rows, columns) for state in chosen]
 
@@ -149,12 +154,18 @@ class Pretrained:
 
     def _try(self) -> Any:
         shape = _TRIAL[0] * self._cell, _TRIAL[1] * self._cell, 3
-        with _threads(1):
+        with torch_threads(1):
             return self._states(np.random.default_rng(0).integers(256, size=shape))
 
-    def _states(self, rgb: np.ndarray) -> Any:
+    def _states(self, rgb: np.ndarray, n_threads: int = 1) -> Any:
         image = (rgb.astype(np.float32) - self._mean) / self._spread
         batch = torch.from_numpy(image)[None].permute(0, 3, 1, 2).to(self._device, self.dtype)
+        if self._blocks:
+            with torch.inference_mode():
+                states = [self._model(batch)]
+                for block in self._blocks:
+                    states.append(block(states[-1][0], n_threads)[None])
+            return states
         options: dict[str, Any] = {"interpolate_pos_encoding": True} if self._patch else {}
         if hasattr(self._model.config, "mask_ratio"):  # MAE sorts its patches by this "noise".
             count = rgb.shape[0] * rgb.shape[1] // self._cell**2
@@ -173,31 +184,12 @@ class Pretrained:
         return values[extra:].reshape(rows, columns, -1)
 
 
-def _attend_head_by_head(
-    module: Any, query: Any, key: Any, value: Any, mask: None, scaling: float, **unused: Any
-) -> tuple[Any, None]:
-    """In bfloat16 on a processor, torch's fused attention takes over twice as long as this."""
-    # The softmax ignores what all keys share, and smaller scores lose less by rounding.
-    heads = zip(query[0] * scaling, key[0] - key[0].mean(1, keepdim=True), value[0], strict=True)
-    return torch.stack([(q @ k.T).softmax(-1) @ v for q, k, v in heads], dim=1)[None], None
-
-
 def _fold_normalisations(resnet: Any) -> None:
     """A batch normalisation that no longer learns is only a change of its convolution's weights."""
     for layer in list(resnet.modules()):
         if isinstance(getattr(layer, "normalization", None), torch.nn.BatchNorm2d):
             folded = torch.nn.utils.fuse_conv_bn_eval(layer.convolution, layer.normalization)
             layer.convolution, layer.normalization = folded, torch.nn.Identity()
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @contextmanager
