@@ -1,7 +1,7 @@
 """Train the networks that the shipped detectors start from. They go to the folder work.
 
 `plain` learns from BSDS500's labels alone. `distilled` goes on from there, with the maps that
-`edges-deep` makes of those photographs and of the object sets' training photographs.
+`edges-deep` makes, without its blend, of those photographs and of the object sets' training ones.
 """
 
 from contextlib import nullcontext
@@ -101,7 +101,7 @@ def distilled(run):
     network.load_state_dict(torch.load(run.work / "edges.network.pt"))
     (labelled, targets), unlabelled = labelled_photographs(run), unlabelled_photographs(run)
     images, shares = labelled + unlabelled, [1.5] * len(labelled) + [1] * len(unlabelled)
-    targets = taught_targets(run.load("edges-deep"), images, targets)
+    targets = taught_targets(run.load("edges-deep").set_params(blend=0.0), images, targets)
     descent = {"n_steps": DISTILLED_STEPS, "rate": DISTILLED_RATE}
     train(run, "edges-deep-fast", network, images, targets, shares, **descent)
     run.record("bel/networks.distilled", {"distilled": process_costs()}, photographs=len(images))

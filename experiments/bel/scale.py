@@ -6,12 +6,15 @@ import cv2
 import numpy as np
 
 import learnseg as ls
+from experiments.backbones.train import BLEND
 from experiments.bel.train import PHOTOGRAPH_PIXELS
 from experiments.measuring import timed
 from experiments.running import SHIPPED, main
+from learnseg.edges.bel import shipped_network
 from learnseg.features.thinning import thin
 from learnseg.grouping.inputs import shrink_boundaries
 from learnseg.io import read_model, write_model
+from learnseg.io.storage import to_state
 from learnseg.registry import METHODS
 
 ZOOMS = (1.3, 1.5, 2, 3, 6)
@@ -63,7 +66,7 @@ def full_size(run):
 
 
 def mark(run):
-    """Give the shipped files the working size and precision that training them again would."""
+    """Give the shipped files the working size, precision and blend that training gives them."""
     run.models.mkdir(parents=True, exist_ok=True)
     for name, method in METHODS.items():
         if method.kind == "boundaries" and method.shipped:
@@ -71,6 +74,8 @@ def mark(run):
             state["working_size_"] = PHOTOGRAPH_PIXELS
             if name == "edges-deep":
                 state["view_"]["backbone"]["precision"] = "fastest"
+                parameters["blend"] = BLEND
+                state["blended_network_"] = to_state(shipped_network("edges"))
             write_model(run.models / f"{name}.h5", kind, parameters, state)
 
 

@@ -12,7 +12,7 @@ from experiments.running import main
 
 BASELINES = ["sobel", "canny", "pb-lite", "pb", "gpb"]
 CORE = [*BASELINES, "edges-paper", "edges-fast", "edges", "edges-deep-fast"]
-REDUCED_ZOOM = 0.7
+REDUCED_ZOOM = 0.6
 REDUCED = f"edges-deep at backbone_zoom {REDUCED_ZOOM}"
 DEEP = [REDUCED, "edges-deep"]
 NAME = "benchmark/bsds500"

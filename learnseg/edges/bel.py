@@ -86,9 +86,14 @@ def _boundary_map(bel: "BEL", tile: np.ndarray, n_jobs: int) -> np.ndarray:
             found = ridges_from_candidates(found, bel.closure, bel.closure_step, n_jobs=n_jobs)
         elif bel.target_ not in AREA_TARGETS:
             found = ridges_from_pixels(found, exact=bel.tolerance < 1)
+
+        # 4. A small network, which makes other mistakes than the stages, may have a share.
+        if bel.blend:
+            rough = bel.blended_network_.rough_probabilities(image)
+            found = cv2.addWeighted(found, 1 - bel.blend, rough, bel.blend, 0)
         maps.append(found if scale == 1 else cv2.resize(found, tile.shape[1::-1]))
 
-    # 4. The scales are averaged.
+    # 5. The scales are averaged.
     return maps[0] if len(maps) == 1 else np.mean(maps, axis=0)
 
 
@@ -107,8 +112,8 @@ class BEL(LearnedDetector):
     `BEL()` is the accurate configuration, `BEL.fast()` the quick one and `BEL.paper()` the
     published method. `fit` refuses a parameter that cannot apply, unless its value is that of one
     of these three. On a fitted model, `scales`, `working_size`, `closure`, `closure_step`,
-    `backbone`, `backbone_zoom`, `device`, `n_jobs` and `cache` take effect at once, and any other
-    change needs another `fit`.
+    `backbone`, `backbone_zoom`, `device`, `n_jobs` and `cache` take effect at once, as does `blend`
+    if it was above 0. Any other change needs another `fit`.
 
     Parameters
     ----------
@@ -164,6 +169,9 @@ class BEL(LearnedDetector):
     start : {"edges", "edges-deep-fast"}, optional
         The first stage is that shipped model's network, which the model embeds. It suits lines in
         photographs. An edge that the network all but rules out is never classified.
+    blend : float, default 0
+        The share of the map that comes from the network of `edges`, which the model then embeds and
+        the stages never see. Beside a backbone, 0.3 suits lines in photographs.
     backbone : str, path, callable or Backbone, optional
         A frozen network whose features are one more view; see `learnseg.backbones.Backbone`.
     backbone_zoom : float, optional
@@ -214,6 +222,7 @@ class BEL(LearnedDetector):
         "holdout_score_",
         "view_",
         "custom_views_",
+        "blended_network_",
     )
 
     def __init__(
@@ -238,6 +247,7 @@ class BEL(LearnedDetector):
         working_size: int | str | None = "auto",
         holdout: float = 0.1,
         start: str | None = None,
+        blend: float = 0.0,
         backbone: Any = None,
         backbone_zoom: float | None = None,
         device: str = "cpu",
@@ -264,6 +274,7 @@ class BEL(LearnedDetector):
         self.working_size = working_size
         self.holdout = holdout
         self.start = start
+        self.blend = blend
         self.backbone = backbone
         self.backbone_zoom = backbone_zoom
         self.device = device
@@ -377,6 +388,7 @@ class BEL(LearnedDetector):
             raise ValueError(f"the labels must mark some of the {sites}, but not all") from error
 
         self.classifier_, self.view_, self.custom_views_ = classifier, view, custom
+        self.blended_network_: Any = shipped_network("edges") if self.blend else None
         self._record_fit(data)
         return self
 
@@ -488,6 +500,8 @@ class BEL(LearnedDetector):
         names = super().adjustable_parameters() | {"scales"}
         if self.sites_ == "candidates":
             names |= {"closure", "closure_step"}
+        if self.blended_network_:
+            names.add("blend")
         if self.view_:
             names.add("backbone_zoom")
         if self.view_ and self.view_.accepts(self.backbone):
@@ -536,6 +550,8 @@ class BEL(LearnedDetector):
         require(all(isinstance(one, CustomView) for one in self.custom_views_), "bad views")
         require(self.backbone is not None or self.view_ is None, "its backbone is not named")
         require(bool(self.start) == bool(self.classifier_.start), "its network is not named")
+        require(isinstance(self.blended_network_, BoundaryNetwork | None), "bad network")
+        require(self.blended_network_ or not self.blend, "it has no network to blend")
         given = _contexts(self.custom_views_, self.view_)
         for stage in self.classifier_.stages:
             stage.check_inputs(self.input_format_.n_channels, given)

@@ -29,6 +29,7 @@ _RANGES: dict[str, tuple[type, float, float]] = {
     "tolerance": (Real, 0, 16),
     "settled": (Real, 0, 0.4),
     "closure": (Real, 0, 1),
+    "blend": (Real, 0, 1),
     "closure_step": (Integral, 1, 2),
     "holdout": (Real, 0, 0.5),
 }
@@ -67,7 +68,9 @@ def refuse_unused(bel: "BEL", target: str, on_candidates: bool) -> None:
     if bel.n_stages == 2 and bel.start:
         refuse(bel, ("settled",), "after a network, it needs n_stages of 3 or more")
     if target == "outline" or not on_candidates:
-        refuse(bel, ("start",), "it needs lines that follow edges, and no outlines or areas")
+        refuse(
+            bel, ("start", "blend"), "it needs lines that follow edges, and no outlines or areas"
+        )
     if bel.n_stages == 1:
         refuse(bel, ("start",), "its network is the first stage, so it needs two or more")
         refuse(bel, ("cues", "settled"), "it needs n_stages of 2 or more")

@@ -16,12 +16,15 @@ import numpy as np
 from learnseg._checks import require
 from learnseg._parallel import together
 from learnseg.features.convolution import UNIT, IntegerConvolution
+from learnseg.features.geometry import zoomed
 from learnseg.features.views import in_three_channels
 from learnseg.fingerprints import Fingerprints
 from learnseg.io.storage import storable
 
 # Each level halves the size.
 N_LEVELS = 4
+# Blended with a backbone's map, a network adds as much at this zoom as at full size.
+_ROUGH_ZOOM = 0.75
 # From red, green and blue to brightness and two opponent colours, in about 64 grey levels a unit.
 _OPPONENTS = np.array([[1, 2, 1, -512], [6, -6, 0, 0], [3, 3, -6, 0]], np.float32)
 
@@ -63,7 +66,12 @@ class BoundaryNetwork:
         )
         own, _, mirrored, _ = together(first, before, second, after, n_jobs=n_jobs)
         half = cv2.add(own, cv2.flip(mirrored, 1), dtype=cv2.CV_32F) * np.float32(0.25 / UNIT)
-        return (np.tanh(half, out=half) + 1) / 2
+        return _logistic(half)
+
+    def rough_probabilities(self, image: np.ndarray) -> np.ndarray:
+        """Return a map in a third of the time, from a smaller image and without its mirror."""
+        log_odds = self._log_odds(zoomed(in_three_channels(image), _ROUGH_ZOOM))
+        return cv2.resize(_logistic(log_odds * np.float32(0.5 / UNIT)), image.shape[1::-1])
 
     def _log_odds(self, rgb: np.ndarray) -> np.ndarray:
         height, width = rgb.shape[:2]
@@ -73,6 +81,10 @@ class BoundaryNetwork:
         pairs = run_layers(self.layers, network_inputs(rgb)).view(np.int32)
         rows = np.ascontiguousarray(pairs.swapaxes(1, 2)).view(np.int16)
         return rows.reshape(rgb.shape[:2])[:height, :width]
+
+
+def _logistic(half_log_odds: np.ndarray) -> np.ndarray:
+    return (np.tanh(half_log_odds, out=half_log_odds) + 1) / 2
 
 
 def network_inputs(rgb: np.ndarray) -> np.ndarray:

@@ -71,6 +71,25 @@ def test_a_model_embeds_the_network_that_it_starts_from(n_stages, tmp_path):
     np.testing.assert_array_equal(again.detect(PHOTOGRAPH), bel.detect(PHOTOGRAPH))
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 3), (2, 37, 1), (45, 18, 5)])
+def test_a_rough_map_has_the_images_size(network, shape):
+    found = network.rough_probabilities(np.full(shape, 90, np.uint8))
+    assert found.shape == shape[:2] and found.dtype == np.float32
+
+
+def test_a_blend_mixes_in_a_network_that_the_stages_never_see(network, tmp_path):
+    plain = ls.BEL(**QUICK).fit(IMAGES, LABELS)
+    ls.BEL(blend=0.3, **QUICK).fit(IMAGES, LABELS).save(tmp_path / "a.h5")
+    blended = ls.load(tmp_path / "a.h5")
+    own, rough = plain.detect(PHOTOGRAPH, thin=False), network.rough_probabilities(PHOTOGRAPH)
+    assert np.corrcoef(rough.ravel(), network.probabilities(PHOTOGRAPH).ravel())[0, 1] > 0.85
+    found = blended.detect(PHOTOGRAPH, thin=False)
+    np.testing.assert_allclose(found[own < 1], (0.7 * own + 0.3 * rough)[own < 1], atol=1e-6)
+    np.testing.assert_array_equal(blended.set_params(blend=0).detect(PHOTOGRAPH, thin=False), own)
+    with pytest.raises(ValueError, match="blend was changed after fit"):
+        plain.set_params(blend=0.3).detect(PHOTOGRAPH)
+
+
 def test_a_network_that_learned_from_a_backbone_is_marked():
     assert ls.load("edges-deep-fast").pretrained and not ls.load("edges").pretrained
     with pytest.raises(ValueError, match="without a backbone"):
@@ -83,6 +102,8 @@ def test_a_network_that_learned_from_a_backbone_is_marked():
         ({"start": "edges-fast"}, "start must be"),
         ({"n_stages": 1}, "start='edges' does not apply"),
         ({"sites": "all"}, "start='edges' does not apply"),
+        ({"start": None, "blend": 0.3, "sites": "all"}, "blend=0.3 does not apply"),
+        ({"blend": 2}, "blend"),
         ({"settled": 0.2}, "settled=0.2 does not apply"),
     ],
 )
