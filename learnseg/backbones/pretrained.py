@@ -55,6 +55,8 @@ class Pretrained:
     One that gives no repeatable maps is refused by name.
     """
 
+    _model: Any
+
     def __init__(
         self, source: str, layers: tuple[int, ...] | None, precision: str, device: str, late: bool
     ) -> None:
