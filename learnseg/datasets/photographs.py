@@ -11,7 +11,8 @@ def pasture() -> np.ndarray:
     """Return a photograph of three cows, one near and two far.
 
     It is Cow-IMG_2050.JPG of Wikimedia Commons, by Dohduhdah, who put it in the public domain.
-    No shipped model learned from it.
+    This is a smaller copy of the one in GCompris, whose README for `explore_farm_animals` gives
+    that credit. No shipped model learned from it.
 
     Returns
     -------
