@@ -58,7 +58,7 @@ def read_objects(
         items = range(len(drawings.survey.labels))
         sample = some_items(items)
         if _have_two_values(drawings.survey):
-            if target == "membranes" or _enclose(drawings.read(item)[0][0] for item in sample):
+            if target == "membranes" or _enclose(map(drawings.read, sample)):
                 return LazySequence(partial(_cells, drawings), items), "membranes"
             target = "objects"
     ids = read_instances(labels, ignore, names=names)
@@ -83,13 +83,16 @@ def _have_two_values(survey: Survey) -> bool:
     )
 
 
-def _enclose(drawings: Iterable[np.ndarray]) -> bool:
+def _enclose(drawings: Iterable[tuple[list[np.ndarray], np.ndarray | None]]) -> bool:
     """Whether the rarer value cuts the other into more pieces and area than it has itself."""
     surplus = np.zeros(2)
-    for array in drawings:
+    for (array, *_), void in drawings:
         drawn = line_pixels(array, value_kind(array))[0]
+        rest = ~drawn if void is None else ~(drawn | void)
         # Wide dark gaps are the background of a crowded mask.
-        if drawn.any() and not (marks(array, value_kind(array))[drawn].any() or _is_thin(drawn)):
+        if drawn.any() and not (
+            marks(array, value_kind(array))[drawn].any() or _is_thin(drawn, rest)
+        ):
             return False
         areas = np.sort(np.bincount(ndimage.label(~drawn)[0].ravel())[1:])[:-1]
         surplus += len(areas) + 1 - ndimage.label(drawn)[1], areas.sum() - np.count_nonzero(drawn)
@@ -103,12 +106,13 @@ def _fill_the_image(ids: np.ndarray) -> bool:
         return True
     left, right = ids[:, :-1], ids[:, 1:]
     lower = np.minimum(left, right)[left != right]
-    return bool(10 * np.count_nonzero(lower > 0) < np.count_nonzero(lower == 0)) and _is_thin(gaps)
+    seldom_touch = 10 * np.count_nonzero(lower > 0) < np.count_nonzero(lower == 0)
+    return bool(seldom_touch) and _is_thin(gaps, ids > 0)
 
 
-def _is_thin(lines: np.ndarray) -> bool:
-    """Whether the lines are under a third as deep as what lies between them."""
-    own, other = (cv2.distanceTransform(m.view("u1"), cv2.DIST_L2, 5)[m] for m in (lines, ~lines))
+def _is_thin(lines: np.ndarray, cells: np.ndarray) -> bool:
+    """Whether the lines are under a third as deep as the cells between them."""
+    own, other = (cv2.distanceTransform(m.view("u1"), cv2.DIST_L2, 5)[m] for m in (lines, cells))
     return bool(3 * own.mean() < other.mean())
 
 

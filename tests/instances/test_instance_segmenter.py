@@ -5,6 +5,7 @@ from sklearn.base import clone
 
 import learnseg as ls
 from learnseg.datasets import make_cells
+from learnseg.labels.objects import read_objects
 from learnseg.metrics import evaluate_instances
 
 IMAGES, IDS = make_cells(4, 112, random_state=0)
@@ -102,3 +103,12 @@ def test_a_dask_array_gives_the_same_objects_lazily(model):
 def test_bad_labels_and_parameters_are_refused(labels, parameters, message):
     with pytest.raises(ValueError, match=message):
         quick(**parameters).fit(IMAGES[:1], labels)
+
+
+@pytest.mark.parametrize("as_mask", [False, True])
+def test_a_wide_unlabelled_part_does_not_make_the_background_a_membrane(as_mask):
+    ids = np.zeros((120, 300), np.int32)
+    for number, (y, x) in enumerate(np.ndindex(4, 2), 1):
+        ids[8 + 30 * y : 22 + 30 * y, 8 + 30 * x : 22 + 30 * x] = 1 if as_mask else number
+    ids[:, 60:] = 999
+    assert read_objects([ids], unlabelled=999)[1] == "objects"
