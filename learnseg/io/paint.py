@@ -156,7 +156,7 @@ def _colour_values(colour: np.ndarray, lossy: bool) -> np.ndarray:
     numbers = colour_numbers(colour)
     if not lossy and not _has_blends(numbers):
         return with_legend(numbers, painted=True)
-    colours = _without_seams(colour, _with_thin_inks(colour, _solids(colour)))
+    colours = _without_seams(colour, _with_thin_inks(colour, _solids(colour), lossy))
     nearest, distance = _nearest(colour, colours)
     # Damage lies along borders, whereas a photograph strays from its main colours everywhere.
     strays = np.mean(distance <= COLOUR_TOLERANCE) < 0.6 or np.median(distance) > _MOST_RIPPLE
@@ -205,7 +205,7 @@ def _solids(colour: np.ndarray, ripple: int = COLOUR_TOLERANCE) -> np.ndarray:
     return np.array(found, np.uint8).reshape(-1, 3)
 
 
-def _with_thin_inks(colour: np.ndarray, solids: np.ndarray) -> np.ndarray:
+def _with_thin_inks(colour: np.ndarray, solids: np.ndarray, lossy: bool) -> np.ndarray:
     """Add the colours of strokes that are too thin to be calm, and that no blend explains."""
     numbers, counts = np.unique(colour_numbers(colour), return_counts=True)
     shades = colour_bytes(numbers).astype(np.float32)
@@ -215,7 +215,8 @@ def _with_thin_inks(colour: np.ndarray, solids: np.ndarray) -> np.ndarray:
         if count == len(found):
             if counts[misfit > 70].sum() < 20:
                 break
-            far = misfit > 0.7 * misfit.max()
+            # JPEG scatters an ink's colour, whereas soft edges only fade it.
+            far = misfit > (0.7 if lossy else 0.95) * misfit.max()
             far &= _distance(shades, shades[misfit.argmax()]) < 80
             found.append(np.average(shades[far], axis=0, weights=counts[far]))
         offsets = shades - found[count]
