@@ -61,7 +61,7 @@ class InputFormat:
         require(fits, "bad range of values")
 
     @classmethod
-    def of(cls, images: Sequence[np.ndarray]) -> "InputFormat":
+    def of(cls, images: Sequence[np.ndarray], *, quiet: bool = False) -> "InputFormat":
         """Return the format of a training set, in which grey and RGB images may mix."""
         counts: set[int] = set()
 
@@ -71,7 +71,7 @@ class InputFormat:
                 yield image
 
         window = fit_window(counted())
-        if window and window.high != (window.white,):
+        if window and window.high != (window.white,) and not quiet:
             logger.info("The model scales values from %s to 8 bits, by robust quantiles.", window)
         if len(counts) > 1 and counts != {1, 3}:
             raise ValueError(f"The images differ in their number of channels: {sorted(counts)}.")

@@ -113,7 +113,8 @@ def fit_perceptron(
         Of the hidden layers.
     n_steps : int
     scales : (n_inputs,) array
-        The deviation that each input is given. A smaller one makes it costlier to rely on.
+        The deviation that each input is given. A smaller one makes it costlier to rely on, and
+        an input with more than 1 is not whitened.
     noise : float
         The deviation of the noise that is added to the inputs at each step.
     rng : Generator
@@ -166,7 +167,9 @@ def _whitening(rows: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.nda
     )
     standard = ((rows - mean) / deviation).astype(np.float32)
     variances, axes = np.linalg.eigh((standard.T @ standard / len(rows)).astype(float))
-    whitening = (axes / np.sqrt(variances.clip(0) + 1)) @ axes.T / deviation[:, None]
+    whitening = (axes / np.sqrt(variances.clip(0) + 1)) @ axes.T
+    # Whitening would take back the lead of an input whose scale is over 1.
+    whitening = np.where(scales > 1, np.eye(len(scales)), whitening) / deviation[:, None]
     return mean.astype(np.float32), whitening.astype(np.float32)
 
 

@@ -1,7 +1,8 @@
 """Training data: copies of the labelled images as another camera might have taken them.
 
 A copy is a crop with another orientation, size, sharpness, tone curve, noise, gain, offset and
-tint. Pixels are sampled from each, more often from rare classes and near borders.
+tint. Some are partly flooded with one class.
+Pixels are sampled from each, more often from rare classes and near borders.
 """
 
 from collections.abc import Iterator, Sequence
@@ -93,6 +94,8 @@ class Copier:
         nearest = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
         classes = cv2.warpAffine(field.classes, matrix, size, flags=nearest, borderValue=-1)
         planes = _warp(field.planes, matrix, size, cv2.INTER_CUBIC)
+        if (share := self.recipe.flooded_share) and field.codes is None and rng.random() < share:
+            _flood(planes, classes, rng)
         _relight(planes[: len(planes) - field.n_views], self.recipe, rng)
         codes = field.codes
         if codes is not None:
@@ -155,7 +158,8 @@ def _draw_warp(
         angle = np.pi / 2 * (quarters + (rng.random() if rng.random() < 0.5 else 0))
         extent = extent[::-1] if quarters % 2 else extent
     cosine, sine = np.cos(angle), np.sin(angle)
-    linear = np.array([[cosine, -sine], [sine, cosine]]) * [rng.choice([-1, 1]), 1] / zoom
+    mirror = rng.choice([-1, 1]) if recipe.mirrors else 1
+    linear = np.array([[cosine, -sine], [sine, cosine]]) * [mirror, 1] / zoom
     size = extent.clip(1, _SIDE).astype(int)
     slack = np.maximum(sides - np.abs(linear) @ size, 0) / 2
     middle, anchor = (sides - 1) / 2, np.array(divmod(pixel, shape[1])[::-1])
@@ -171,6 +175,19 @@ def _warp(planes: np.ndarray, matrix: np.ndarray, size: tuple[int, int], how: in
     for plane, out in zip(planes, warped, strict=True):
         cv2.warpAffine(plane, matrix, size, out, how | cv2.WARP_INVERSE_MAP, cv2.BORDER_REFLECT_101)
     return warped
+
+
+def _flood(planes: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> None:
+    """Fill blobs of a copy with the pixels of one class, as if there were much more of it."""
+    present = np.unique(classes[classes >= 0] % DRAWN)
+    if len(present):
+        chosen = rng.choice(present)
+        own = (classes >= 0) & (classes % DRAWN == chosen)
+        coarse = rng.standard_normal(np.array(classes.shape) // rng.integers(6, 40) + 2, np.float32)
+        heights = cv2.resize(coarse, classes.shape[::-1], interpolation=cv2.INTER_CUBIC)
+        blobs = (heights > rng.uniform(-1.5, 0.5)) & ~own
+        planes[:, blobs] = rng.choice(planes[:, own], np.count_nonzero(blobs), axis=1)
+        classes[blobs] = chosen
 
 
 def _relight(planes: np.ndarray, recipe: Recipe, rng: np.random.Generator) -> None:

@@ -1,14 +1,34 @@
 """The settings of training. They were chosen on validation images, and users choose none."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
+
+# Colours tell most pixels' classes if a rule errs on fewer than the first share, and all of them if
+# on fewer than the second.
+_SELDOM, _HARDLY_EVER = 0.1, 0.03
+
+# What the images' orientation tells: nothing, where classes lie, or what they are.
+Bearing = Literal["any", "upright", "fixed"]
+_TURNS = {"any": 1, "upright": 0.2, "fixed": 0}
 
 
 @dataclass(frozen=True)
 class Colours:
-    """The `error` of a rule that reads only colour, and the share of relighting it `bears`."""
+    """What the pixels' colours tell of their classes.
+
+    Attributes
+    ----------
+    error : float
+        That of a rule which reads only colour.
+    bears : float
+        The share of the usual relighting under which that rule still works.
+    gap : float
+        The distance between the closest classes, in deviations of all colours.
+    """
 
     error: float
     bears: float
+    gap: float
 
 
 @dataclass(frozen=True)
@@ -44,31 +64,38 @@ class Recipe:
 
     zoom: float = 0.25
     turned_share: float = 0.7
+    mirrors: bool = True
     blurred_share: float = 0.25
+    flooded_share: float = 0.3
     noise: float = 0.25
     lighting: float = 0.7
 
     def adapted(
-        self, effort: float, area: int, n_classes: int, colours: Colours, upright: bool
+        self, effort: float, area: int, n_classes: int, colours: Colours, bearing: Bearing
     ) -> "Recipe":
         """Return the recipe for images of so many pixels in all."""
+        fewest_steps = max(1000 * min(effort, 1), 200, 40 * n_classes)
         # Small images are soon learned, and further copies of them show nothing new.
         effort *= min(1, max(0.2, area / 250_000))
         # Many classes have few regions each, whose surroundings a model would learn by heart.
         # If their colours tell them apart, it is to go by those.
         crowding = max(1, n_classes / 6) if colours.error < 0.5 else 1
+        # Close colours that tell the classes must stand out of the noise on the inputs.
+        fineness = 2 / max(colours.gap, 0.2) if colours.error < _SELDOM else 1
         # Texture too can be learned by heart, so it counts only as far as colours fail.
         need = colours.bears * min(1, 0.1 + colours.error / 0.35) ** 2
         return replace(
             self,
             n_pixels=min(self.n_pixels * effort, 150 * area),
             n_rows=max(self.n_rows * min(effort, 2), 4000, 500 * n_classes),
-            n_steps=max(self.n_steps * effort, 200, 40 * n_classes),
-            colour_scale=self.colour_scale * crowding,
+            n_steps=max(self.n_steps * effort, fewest_steps),
+            colour_scale=self.colour_scale * max(crowding, fineness),
             texture_scale=self.texture_scale * need / crowding,
             falloff=self.falloff / crowding**0.6,
             context_falloff=self.context_falloff / crowding**0.3,
-            turned_share=self.turned_share / (5 if upright else 1),
+            turned_share=self.turned_share * _TURNS[bearing],
+            mirrors=self.mirrors and bearing != "fixed",
+            flooded_share=self.flooded_share * (colours.error < _HARDLY_EVER),
             lighting=self.lighting * colours.bears,
             noise=self.noise * max(colours.bears, 0.4),
         )

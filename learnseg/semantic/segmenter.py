@@ -52,9 +52,9 @@ from learnseg.semantic.copies import (
     count_classes,
     known_labels,
 )
-from learnseg.semantic.exposure import MOST_PLANES, Exposure, sample_bands, select_bands
-from learnseg.semantic.lighting import Swatches, are_upright, choose_lighting
-from learnseg.semantic.recipe import RECIPES, Colours
+from learnseg.semantic.exposure import MOST_PLANES, Exposure, Meter, sample_bands, select_bands
+from learnseg.semantic.lighting import Swatches, choose_lighting, find_bearing
+from learnseg.semantic.recipe import RECIPES, Bearing, Colours
 from learnseg.semantic.stages import best_class, class_scores, fit_stages, softmax
 from learnseg.semantic.strokes import are_strokes, complete_strokes, warn_of_a_page
 
@@ -126,6 +126,7 @@ class SemanticSegmenter(Saveable):
     fitted_attributes = (
         "legend_",
         "input_format_",
+        "meter_",
         "exposure_",
         "mixing_",
         "custom_views_",
@@ -188,10 +189,10 @@ class SemanticSegmenter(Saveable):
         warn_of_a_page(indices, new.legend_.names)
         with one_blas_thread():
             # 2. Learn how to turn channels, views and a backbone's maps into planes.
-            colours, upright, from_strokes = new._fit_inputs(images, indices, rng)
+            colours, bearing, from_strokes = new._fit_inputs(images, indices, rng)
             fields = new._labelled_fields(images, indices, rng)
             n_classes, area = len(new.legend_), sum(field.classes.size for field in fields)
-            amounts = self.effort, area, n_classes, colours, upright
+            amounts = self.effort, area, n_classes, colours, bearing
             recipes = {name: one.adapted(*amounts) for name, one in self.recipes.items()}
 
             # 3. Guess the pixels between strokes.
@@ -313,7 +314,7 @@ class SemanticSegmenter(Saveable):
         is_array = len(getattr(image, "shape", ())) in (2, 3)
         sample = sample_bands(image if is_array else check_image(image))
         if self.exposure_ is None:
-            return Exposure.of(self.input_format_.levels(sample, (0, 255)))
+            return self.meter_.measure(self.input_format_.levels(sample, (0, 255)))
         return self.exposure_.in_units(*self.input_format_.limits(masking_nan(sample)))
 
     @property
@@ -403,9 +404,10 @@ class SemanticSegmenter(Saveable):
 
     def _fit_inputs(
         self, images: Sequence[Any], indices: Sequence[np.ndarray], rng: np.random.Generator
-    ) -> tuple[Colours, bool, bool]:
-        """Also return what colours tell, whether the images are upright, and whether stroked."""
-        self.input_format_ = InputFormat.of(images)
+    ) -> tuple[Colours, Bearing, bool]:
+        """Also return what colours and orientation tell, and whether the labels are strokes."""
+        # Only views and a backbone get the image in 8 bits.
+        self.input_format_ = InputFormat.of(images, quiet=not (self.views or self.pretrained))
         swatches, some, stroked = [], [], []
         for number in rng.permutation(len(images)).tolist():
             image = images[number]
@@ -422,14 +424,14 @@ class SemanticSegmenter(Saveable):
             if len(some) == _IMAGES_MEASURED:
                 break
         require(some, "no labelled pixel lies where the images have data")
-        self.exposure_, self.mixing_, colours = choose_lighting(swatches, rng)
+        self.meter_, self.exposure_, self.mixing_, colours = choose_lighting(swatches, rng)
         pictures = [self.input_format_.prepare(masking_nan(images[i])) for i in some if self.views]
         self.custom_views_ = tuple(
             CustomView.fit(name, function, pictures, as_cache(self.cache))
             for name, function in name_views(self.views).items()
         )
         votes, weights = np.array(stroked).T
-        return colours, are_upright(swatches), bool(np.average(votes, weights=weights) > 0.5)
+        return colours, find_bearing(swatches), bool(np.average(votes, weights=weights) > 0.5)
 
     def _labelled_fields(
         self, images: Sequence[Any], indices: Sequence[np.ndarray], rng: np.random.Generator
@@ -502,6 +504,8 @@ class SemanticSegmenter(Saveable):
         require(isinstance(self.input_format_, InputFormat), "bad input format")
         n_channels = self.input_format_.n_channels
         require_table("mixing", self.mixing_, (min(n_channels, MOST_PLANES), n_channels), float)
+        require(isinstance(self.meter_, Meter), "bad meter")
+        require(n_channels == (3 if self.meter_.is_rgb else len(self.meter_.most)), "bad meter")
         require(self.exposure_ is None or len(self.exposure_.centre) == n_channels, "bad exposure")
         require(all(isinstance(one, CustomView) for one in self.custom_views_), "bad views")
         require(len(self.custom_views_) == len(self.views), "its views are not named")

@@ -151,7 +151,8 @@ def _column_scales(own: Responses, context: Responses, field: Field, recipe: Rec
         scales[-1] = recipe.code_scale
     scales += [recipe.context_falloff ** (number - 1) for number, _ in context]
     columns = np.repeat(scales, [len(found) for _, found in own + context])
-    columns[: len(field.planes)] *= recipe.colour_scale
+    # The first octave has the planes themselves before their means.
+    columns[: len(field.planes) * (1 if own[0][0] else 2)] *= recipe.colour_scale
     return columns
 
 

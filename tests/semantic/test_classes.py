@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 import learnseg as ls
 from learnseg.semantic.copies import NO_DATA, UNLABELLED, Copier, Field
-from learnseg.semantic.lighting import Swatches, are_upright
+from learnseg.semantic.lighting import Swatches, find_bearing
 from learnseg.semantic.recipe import Recipe
 from learnseg.semantic.stages import best_class
 from learnseg.semantic.strokes import are_strokes, estimate_shares
@@ -89,6 +89,59 @@ def test_an_empty_field_is_not_stretched_into_objects():
     assert not model.segment(np.full((20, 20), 20.0)).any()
 
 
+def phases(seed, share):
+    rng = np.random.default_rng(seed)
+    smooth = ndimage.gaussian_filter(rng.normal(size=(128, 128)), 5)
+    mask = smooth > np.quantile(smooth, 1 - share)
+    return rng.normal(80 + 70 * mask, 12), mask
+
+
+@cache
+def model_of_phases():
+    return quick(effort=0.3).fit(*zip(*(phases(seed, 0.25) for seed in range(3)), strict=True))
+
+
+@pytest.mark.parametrize("share", [0.05, 0.7, 0.93])
+def test_a_class_may_cover_far_more_or_less_than_in_training(share):
+    image, mask = phases(9, share)
+    assert np.mean(model_of_phases().segment(image) == mask) > 0.98
+
+
+def test_shading_is_not_taken_for_a_second_class():
+    shaded = np.random.default_rng(0).normal(np.tile(np.linspace(60, 100, 128), (128, 1)), 3)
+    assert model_of_phases().measure_exposure(shaded).centre == pytest.approx(80, abs=1)
+
+
+@pytest.mark.parametrize("margins", [[(50, 50), (50, 50)], [(0, 100), (0, 0)], [(0, 0), (80, 0)]])
+def test_padding_leaves_the_exposure_alone(margins):
+    plain, padded = map(fitted().measure_exposure, (NEW, np.pad(NEW, margins)))
+    np.testing.assert_allclose([padded.centre, padded.spread], [plain.centre, plain.spread])
+
+
+def test_a_black_background_is_no_padding():
+    disc = np.hypot(*np.indices((96, 96)) - 48) < 15
+    assert model_of_phases().measure_exposure(NEW * disc).centre < 0.5 * NEW.min()
+
+
+@pytest.mark.parametrize("from_strokes", [False, True])
+def test_many_levels_of_grey(from_strokes):
+    rng = np.random.default_rng(0)
+    masks = [np.kron(rng.integers(1, 7, (8, 8)), np.ones((16, 16), int)) for _ in range(4)]
+    images = [rng.normal(30 * mask, 8) for mask in masks]
+    labels = [strokes_on(mask - 1) if from_strokes else mask for mask in masks[:3]]
+    model = quick(unlabelled=0, effort=1 if from_strokes else 0.3).fit(images[:3], labels)
+    assert model.score(images[3:], masks[3:]) > 0.9
+
+
+@pytest.mark.parametrize("slope", [0, 1])
+def test_classes_may_differ_only_in_direction(slope):
+    rng, (y, x) = np.random.default_rng(0), np.indices((96, 96))
+    masks = [regions(seed, count=2) for seed in range(4)]
+    waves = (np.sin(np.where(mask, x + slope * y, y - slope * x)) for mask in masks)
+    images = [rng.normal(40 * one, 10) for one in waves]
+    assert quick(effort=0.5).fit(images[:3], masks[:3]).score(images[3:], masks[3:]) > 0.75
+
+
 def test_results_are_in_the_labels_own_values_or_colours():
     colours = np.uint8([[0, 0, 200], [0, 180, 0], [250, 0, 0]])
     for values in np.int32([3, 7, 1000]), colours:
@@ -101,7 +154,8 @@ def test_results_are_in_the_labels_own_values_or_colours():
 def test_images_are_upright_if_several_have_the_same_classes_on_top():
     def upright(masks):
         rng = np.random.default_rng(0)
-        return are_upright([Swatches.draw(np.zeros((96, 96, 1)), one, rng) for one in masks])
+        swatches = [Swatches.draw(np.zeros((96, 96, 1)), one, rng) for one in masks]
+        return find_bearing(swatches) == "upright"
 
     landscapes = [np.int16(np.indices((96, 96))[0] > horizon) for horizon in (30, 40, 50, 60)]
     assert upright(landscapes)
@@ -118,7 +172,7 @@ def test_fifty_colours():
     assert quick().fit(images[:3], masks[:3]).score(images[3:], masks[3:]) > 0.7
 
 
-@pytest.mark.parametrize("n_channels", [2, 8, 60])
+@pytest.mark.parametrize("n_channels", [2, 3, 8, 60])
 def test_the_telling_channel_may_be_in_any_units(n_channels):
     def bands(seed):
         mask = regions(seed, count=2)
@@ -301,3 +355,13 @@ def test_weights_undo_the_uneven_sampling():
 def test_the_best_class_is_the_first_greatest():
     scores = np.random.default_rng(0).integers(4, size=(7, 20, 20)).astype(np.float32)
     np.testing.assert_array_equal(best_class(scores), scores.argmax(axis=0))
+
+
+def test_thin_soft_strokes_have_the_colour_of_wide_ones():
+    def page(width):
+        drawn = np.full((60, 80, 3), 255, np.uint8)
+        drawn[15 : 15 + width, 5:75], drawn[35 : 35 + width, 5:75] = (255, 0, 0), (0, 0, 255)
+        return cv2.GaussianBlur(drawn, (0, 0), 0.7)
+
+    classes, _ = ls.labels.read_classes([page(3), page(12)], unlabelled="white")
+    assert classes.names == ("#0000ff", "#ff0000")
