@@ -61,6 +61,8 @@ from learnseg.semantic.strokes import are_strokes, complete_strokes, warn_of_a_p
 logger = logging.getLogger("learnseg")
 
 MOST_CLASSES = 50
+# Beside a backbone, masks gain from longer training, and the network is slow in any case.
+_BACKBONE_EFFORT = 2.5
 _IMAGES_MEASURED = 32
 _CODES = 32  # From each of a backbone's layers.
 # A backbone's codes for a few tiles can be learned by heart, so it also sees their mirror images.
@@ -192,7 +194,8 @@ class SemanticSegmenter(Saveable):
             colours, bearing, from_strokes = new._fit_inputs(images, indices, rng)
             fields = new._labelled_fields(images, indices, rng)
             n_classes, area = len(new.legend_), sum(field.classes.size for field in fields)
-            amounts = self.effort, area, n_classes, colours, bearing
+            effort = self.effort * (_BACKBONE_EFFORT if new.pretrained and not from_strokes else 1)
+            amounts = effort, area, n_classes, colours, bearing
             recipes = {name: one.adapted(*amounts) for name, one in self.recipes.items()}
 
             # 3. Guess the pixels between strokes.
