@@ -2,8 +2,8 @@
 
 A model with a `Finder` uses that. One that learned from few photographs has a `Locator`:
 the root template proposes boxes over position, size and mirroring. A linear SVM rescores each from
-its gradients and colours, and a pixel classifier, if there is one, verifies the best few. The paper
-matches parts directly, so this stage is our own.
+its gradients and colours. The best few are verified by the pixel classifier, or without one, as in
+the paper, by the outline and texture of the matched parts. The steps before that are our own.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ from learnseg.io.storage import storable
 from learnseg.objcut.appearance import Appearance
 from learnseg.objcut.geometry import ZOOM_TOLERANCE, Placement, working_roi
 from learnseg.objcut.roots import N_ORIENTATIONS, NegativeSampler, RootTemplate, oriented_edges
-from learnseg.objcut.shapes import Shape
+from learnseg.objcut.shapes import Shape, ShapeModel
 from learnseg.segmenters.base import Patch
 from learnseg.segmenters.objects import TrainingObject
 from learnseg.segmenters.windows import (
@@ -44,6 +44,8 @@ _SHORTLIST, _N_VERIFIED = 14, 4
 _SCORE_MARGIN = 1.0  # A box that scores this much less than the best is not verified.
 # There are more small boxes than large ones, so a small one is likelier to score well by chance.
 _SIZE_WEIGHT = 0.3
+# Where parts verify the boxes: the size's weight, the margin, and the weight of their support.
+_MATCHING_SIZE_WEIGHT, _MATCHING_MARGIN, _SUPPORT_WEIGHT = 0.8, 1.5, 0.004
 
 # The SVM
 _CELL = 5
@@ -59,7 +61,7 @@ _LEAST_MARGIN = 1.0
 
 
 def best_box(
-    pixels: np.ndarray, window: Box, locator: "Locator", appearance: Appearance
+    pixels: np.ndarray, window: Box, locator: "Locator", shapes: ShapeModel, appearance: Appearance
 ) -> "Candidate | None":
     """Return the likeliest box in or near a window, or None if that is too small for any."""
     roi = working_roi(widened(window, _WINDOW_MARGIN), pixels.shape, _SEARCH_SIDE)
@@ -67,7 +69,11 @@ def best_box(
     found = locator.find(pixels)[:_N_VERIFIED]
     if not found:
         return None
-    found = [one for one in found if one.score > found[0].score - _SCORE_MARGIN]
+    margin = _MATCHING_MARGIN if locator.matches_parts else _SCORE_MARGIN
+    found = [one for one in found if one.score > found[0].score - margin]
+    for index, one in enumerate(found if locator.matches_parts else ()):
+        support = shapes.support(pixels, one.box, one.mirrored)
+        found[index] = one._replace(score=one.score + _SUPPORT_WEIGHT * support)
     for index, (box, bonus) in enumerate(appearance.verify(pixels, [one.box for one in found])):
         one = found[index]
         score = locator.rescore(pixels, box, one.mirrored) + bonus + one.root_score
@@ -100,6 +106,7 @@ def negative_score(
     objects: list[TrainingObject],
     negatives: NegativeSampler,
     locator: "Locator",
+    shapes: ShapeModel,
     appearance: Appearance,
     seed: int,
     n_jobs: int | None,
@@ -107,7 +114,7 @@ def negative_score(
     """Return a score that mosaics of negatives seldom exceed, and training objects well exceed."""
 
     def score(pixels: np.ndarray) -> float:
-        best = best_box(pixels, check_window(None, pixels.shape), locator, appearance)
+        best = best_box(pixels, check_window(None, pixels.shape), locator, shapes, appearance)
         return best.score if best else 0.0
 
     rng = np.random.default_rng([seed, 1])
@@ -176,11 +183,14 @@ class Locator:
         The objects' mean mask, over a box and a margin of two cells.
     review : ndarray
         The weights of the SVM that rescores the boxes, followed by its bias.
+    matches_parts : bool, default False
+        Whether the shape model verifies the best boxes.
     """
 
     root: RootTemplate
     mean_mask: np.ndarray
     review: np.ndarray
+    matches_parts: bool = False
 
     def __post_init__(self) -> None:
         require(isinstance(self.root, RootTemplate), "bad root")
@@ -218,12 +228,12 @@ class Locator:
 
     def find(self, pixels: np.ndarray) -> list[Candidate]:
         """Return distinct boxes in an RGB image, best first."""
-        found = []
+        found, size_weight = [], _MATCHING_SIZE_WEIGHT if self.matches_parts else _SIZE_WEIGHT
         for placement, root_score in zip(*self.root.find(pixels, _SHORTLIST), strict=True):
             x0, y0, x1, y1 = box = self.root.box(placement)
             share = (x1 - x0) * (y1 - y0) / (pixels.shape[0] * pixels.shape[1])
             score = root_score + self.rescore(pixels, box, placement.mirrored)
-            score += _SIZE_WEIGHT * np.log(min(share, 0.5))
+            score += size_weight * np.log(min(share, 0.5))
             found.append(Candidate(box, placement.mirrored, float(score), float(root_score)))
         kept: list[Candidate] = []
         for one in sorted(found, key=lambda one: -one.score):

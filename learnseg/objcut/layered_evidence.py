@@ -8,9 +8,14 @@ import numpy as np
 from scipy.special import logit
 
 from learnseg.objcut.geometry import HalfSize, Placement, to_xy
-from learnseg.objcut.layered_search import Puppet, anneal, outlines_of
+from learnseg.objcut.layered_search import Puppet, anneal, log_likelihood, outlines_of
 from learnseg.objcut.part_colours import Palette
-from learnseg.objcut.part_matching import crop_image, oriented_boundaries, relative_edges
+from learnseg.objcut.part_matching import (
+    crop_image,
+    oriented_boundaries,
+    relative_edges,
+    texton_map,
+)
 from learnseg.objcut.parts import Poses
 from learnseg.objcut.roots import N_ORIENTATIONS, oriented_edges
 from learnseg.objcut.shapes import Shape, Views
@@ -18,14 +23,14 @@ from learnseg.objcut.shapes import Shape, Views
 _ZOOM = 1.3  # The grid's pixels in one model pixel.
 _ROOM = 1.15  # The grid's extent, as a share of the model's.
 
-# The most log likelihood that a model pixel earns from each cue. Colours give way to a classifier.
-_COLOUR_GAIN, _COLOUR_GAIN_WITH_MAP = 0.3, 0.1
-_MAP_GAIN, _LABEL_GAIN, _EDGE_GAIN = 0.25, 0.1, 1.4
+# The most log likelihood that a model pixel earns from each cue. A classifier's map earns little:
+# poses that only copied it could not mend it.
+_COLOUR_GAIN, _TEXTURE_GAIN, _MAP_GAIN, _LABEL_GAIN, _EDGE_GAIN = 0.42, 0.22, 0.15, 0.35, 2.8
 # A classifier's "no" counts for less than its "yes": it drops legs that the outline can still find.
 _MAP_VETO = 0.6
 # Colours that were learned under a pose flatter that pose, so each pixel has a price.
-_PIXEL_COST, _OUTSIDE_COST = 0.03, 0.06
-_COLOUR_SATURATION, _MAP_SATURATION = 1.15, 1.5  # Log-odds that earn 76% of the most.
+_PIXEL_COST, _OUTSIDE_COST = 0.12, 0.1
+_SATURATION = 1.5  # The log-odds of a texton or of the map that earn 76% of the most.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +47,19 @@ class Hypothesis:
 
 
 class Evidence:
-    """An image's edges, colours and classifier's map, on a grid around one placement."""
+    """An image's edges, textures, colours and classifier's map, on a grid around one placement.
+
+    `textures` are the textons, and each part's log likelihood ratio for each of them.
+    """
 
     def __init__(
-        self, puppet: Puppet, pixels: np.ndarray, views: Views, at: Placement, half_size: HalfSize
+        self,
+        puppet: Puppet,
+        textures: tuple[np.ndarray, np.ndarray],
+        pixels: np.ndarray,
+        views: Views,
+        at: Placement,
+        half_size: HalfSize,
     ) -> None:
         self._puppet, self._size = puppet, (pixels.shape[0], pixels.shape[1])
         self._grid = Placement(at.centre, at.scale / _ZOOM)
@@ -53,8 +67,12 @@ class Evidence:
         self._origin = complex(*self._half_size)
         crop, self._seen = crop_image(pixels, self._grid, self._half_size)
         self._palette = Palette.of(crop)
+        edges = oriented_edges(crop) * self._seen[..., None]
+        textons, ratios = textures
+        ratios = _TEXTURE_GAIN / _ZOOM**2 * np.tanh(ratios / _SATURATION).astype(np.float32)
+        self._textures = ratios.take(texton_map(crop, edges, textons), axis=1) * self._seen
         if views.boundaries is None:
-            edges = relative_edges(oriented_edges(crop) * self._seen[..., None])
+            edges = relative_edges(edges)
         else:
             edges = oriented_boundaries(self._on_grid(views.boundaries))
         # A tangent's doubled angle. Texture, which has every direction, cancels.
@@ -62,11 +80,10 @@ class Evidence:
         tangents = edges @ to_xy(doubled * _EDGE_GAIN / _ZOOM).astype(np.float32)
         tangents = cv2.GaussianBlur(tangents, (3, 3), 0.85)
         self._edges = tangents, tangents[:, ::-1] * np.array([1, -1], np.float32)
-        self._colour_gain, self._gain = _COLOUR_GAIN, np.full(self._seen.shape, -_PIXEL_COST)
+        self._gain = np.full(self._seen.shape, -_PIXEL_COST)
         if views.probability is not None:
             odds = logit(self._on_grid(views.probability).clip(1e-3, 1 - 1e-3))
-            self._colour_gain = _COLOUR_GAIN_WITH_MAP
-            self._gain = _MAP_GAIN * np.tanh(odds / _MAP_SATURATION).clip(-_MAP_VETO)
+            self._gain += _MAP_GAIN * np.tanh(odds / _SATURATION).clip(-_MAP_VETO)
 
     def hypothesis(self, chosen: Sequence[Poses], at: Placement, bonus: float) -> Hypothesis:
         """Bring one pose of each part, in the model coordinates of a placement, onto the grid."""
@@ -90,15 +107,21 @@ class Evidence:
         for one in hypotheses:
             shape = self._shape(one, centred, (shared.shape[0], shared.shape[1]))
             table, keys = self._palette.log_ratios(shape, labels, self._seen)
-            table = self._colour_gain / _ZOOM**2 * np.tanh(table / _COLOUR_SATURATION)
+            table = _COLOUR_GAIN / _ZOOM**2 * np.tanh(table)
             # Pixels outside the image read a last column of zeros.
             table, keys = np.pad(table, ((0, 0), (0, 1))), np.where(self._seen, keys, -1)
             facing = np.s_[:, :: -1 if one.mirrored else 1]
             gains = table.take(keys[facing], axis=1) + shared[facing]
+            gains += self._textures[:, *facing]
             figure, edges = one.figure.copy(), self._edges[one.mirrored]
             score = anneal(self._puppet, figure, gains, edges, temperature, rng)
             moved.append(replace(one, figure=figure, score=score + one.bonus))
         return sorted(moved, key=lambda one: -one.score)
+
+    def support(self, one: Hypothesis) -> float:
+        """What a figure earns from outline and texture, which it has not learned in this image."""
+        textures = np.ascontiguousarray(self._textures[..., :: -1 if one.mirrored else 1])
+        return log_likelihood(self._puppet, one.figure, textures, self._edges[one.mirrored])
 
     def shape(self, hypothesis: Hypothesis, weight: float = 1.0) -> Shape:
         """Return a hypothesis in the image's coordinates."""

@@ -27,9 +27,9 @@ _ROW = 10
 _POINTS = 48
 _MOVES = 60  # For a limb. The trunk gets three times as many.
 # The deformations' standard deviations.
-_TRUNK_FORM, _LIMB_FORM = (0.085, 0.085, 0.11, 0.11, 0.085), (0.13, 0.22, 0.16, 0.11, 0.055)
+_TRUNK_FORM, _LIMB_FORM = (0.085, 0.085, 0.11, 0.11, 0.085), (0.1, 0.17, 0.12, 0.085, 0.04)
 # Factors on the learned spreads of a joint's x and y, of log scale and of rotation.
-_SLACK = np.array([1.7, 1.7, 0.6, 0.9])
+_SLACK = np.array([1.7, 1.7, 0.6, 0.65])
 _PRIOR_WEIGHT = 1.3
 _LIMBS_HOLD = 0.3  # The weight of the limbs' prior while the trunk moves. They can follow later.
 _INNER_EDGE = 0.15  # An outline counts this much where it lies over a farther part.
@@ -130,9 +130,7 @@ def anneal(
     `gains` is (n_parts, H, W) float32: what each part earns for showing at each pixel. `edges` is
     (H, W, 2) float32: each edge's strength, times the cosine and sine of twice its direction.
     """
-    outlines, cover = outlines_of(puppet, figure), np.zeros(gains.shape[1:], np.uint64)
-    for part in range(len(figure)):
-        _toggle(cover, outlines[part], puppet.ranks[part])
+    outlines, cover = _painted(puppet, figure, gains)
     for padded in puppet.limbs:
         limb = padded[: np.count_nonzero(padded >= 0)]
         for part in limb:
@@ -147,7 +145,28 @@ def anneal(
         outlines = outlines_of(puppet, figure)
         for part in limb:
             _toggle(cover, outlines[part], puppet.ranks[part])
-    return _log_posterior(puppet, figure, outlines, cover, gains, edges)
+    total = log_likelihood(puppet, figure, gains, edges)
+    for part in range(len(figure)):
+        total -= _PRIOR_WEIGHT * _deviation(puppet, figure, part)
+    return total
+
+
+@kernel
+def log_likelihood(
+    puppet: Puppet, figure: np.ndarray, gains: np.ndarray, edges: np.ndarray
+) -> float:
+    """Return what a figure's visible pixels and outline earn. The arguments are as in `anneal`."""
+    outlines, cover = _painted(puppet, figure, gains)
+    total = 0.0
+    for y in range(cover.shape[0]):
+        for x in range(cover.shape[1]):
+            if cover[y, x]:
+                total += gains[_nearest(puppet.ranks, cover[y, x]), y, x]
+    for part in range(len(figure)):
+        for index in range(_POINTS):
+            _, _, edge, shown = _edge_at(outlines[part], index, cover, edges, puppet.ranks[part])
+            total += edge * shown
+    return total
 
 
 @kernel
@@ -404,25 +423,14 @@ def _edge_at(
 
 
 @kernel
-def _log_posterior(
-    puppet: Puppet,
-    figure: np.ndarray,
-    outlines: np.ndarray,
-    cover: np.ndarray,
-    gains: np.ndarray,
-    edges: np.ndarray,
-) -> float:
-    total = 0.0
-    for y in range(cover.shape[0]):
-        for x in range(cover.shape[1]):
-            if cover[y, x]:
-                total += gains[_nearest(puppet.ranks, cover[y, x]), y, x]
+def _painted(
+    puppet: Puppet, figure: np.ndarray, gains: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The parts' outlines, and a plane with the bit of each part's rank where it lies."""
+    outlines, cover = outlines_of(puppet, figure), np.zeros(gains.shape[1:], np.uint64)
     for part in range(len(figure)):
-        total -= _PRIOR_WEIGHT * _deviation(puppet, figure, part)
-        for index in range(_POINTS):
-            _, _, edge, shown = _edge_at(outlines[part], index, cover, edges, puppet.ranks[part])
-            total += edge * shown
-    return total
+        _toggle(cover, outlines[part], puppet.ranks[part])
+    return outlines, cover
 
 
 @kernel

@@ -9,7 +9,7 @@ minimised by expectation maximisation::
 
 `obj_cut` is that algorithm, and `energy` has its terms. The shape model is a layered pictorial
 structure (`structure`), learnt from masks (`dissection`) or video (`video_figures`), or a set of
-whole outlines (`exemplars`).
+whole outlines (`exemplars`). `training` learns it and the energy's weights.
 
 Two steps are our own. Every configuration, `ObjCut.paper()` too, first finds the object's box
 (`detection`). The default then adds BEL's boundaries and the pixel classifier of an embedded NICRF
@@ -21,7 +21,8 @@ M. P. Kumar, P. H. S. Torr and A. Zisserman. OBJ CUT. CVPR, 2005.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -39,8 +40,8 @@ from learnseg.fingerprints import Fingerprints
 from learnseg.io.cache import CacheLike
 from learnseg.io.storage import is_of_kind
 from learnseg.nicrf import NICRF
+from learnseg.objcut.analysis import ObjectAnalysis, analysis_of, nothing_found
 from learnseg.objcut.appearance import Appearance, BoundaryAppearance, NoAppearance, PixelAppearance
-from learnseg.objcut.augmentation import augment_figures, recoated
 from learnseg.objcut.detection import (
     DetectedObject,
     Locator,
@@ -50,12 +51,11 @@ from learnseg.objcut.detection import (
     negative_score,
 )
 from learnseg.objcut.dissection import aligned_objects
-from learnseg.objcut.energy import EnergyWeights, ImageTerms, Labelling, learn_weights
+from learnseg.objcut.energy import EnergyWeights, ImageTerms, Labelling
 from learnseg.objcut.exemplars import Exemplars
-from learnseg.objcut.parts import Figure
-from learnseg.objcut.roots import NegativeSampler, RootTemplate
-from learnseg.objcut.shapes import Shape, ShapeModel, Views
-from learnseg.objcut.structure import PictorialStructure
+from learnseg.objcut.roots import NegativeSampler
+from learnseg.objcut.shapes import ShapeModel, Views
+from learnseg.objcut.training import FEWEST_INDIVIDUALS, Examples, held_out_weights
 from learnseg.objcut.video_figures import figures_from_videos, in_colour, watched_frames
 from learnseg.persistence import Saveable
 from learnseg.pixels import InputFormat
@@ -63,16 +63,11 @@ from learnseg.segmenters.base import Patch
 from learnseg.segmenters.objects import (
     TrainingObject,
     fingerprints_of,
-    tight_windows,
     training_objects,
 )
-from learnseg.segmenters.windows import check_window, jittered
+from learnseg.segmenters.windows import check_window
 
-# With fewer individuals, a pixel classifier learns them by heart and fails on others of the class.
-_FEWEST_INDIVIDUALS = 8
 _MOST_AUGMENTED = 600
-# Learning the weights: the objects held out, those that teach the shapes, and the poses of each.
-_HELD_OUT, _REHEARSED_SHAPES, _REHEARSED_POSES = 24, 60, 4
 _RANGES = {
     "n_samples": (Integral, 1, 1000),
     "n_iterations": (Integral, 1, 50),
@@ -111,40 +106,6 @@ def obj_cut(
             break
         labels, proposals = cut.labels, proposals.following(samples)
     return replace(cut, energies=energies)
-
-
-@dataclass(frozen=True, eq=False)
-class ObjectAnalysis:
-    """What `ObjCut.analyze` finds in one image. With no object, all but `score` is empty.
-
-    Attributes
-    ----------
-    mask : (H, W) bool array
-    score : float
-        The detection score. The object is taken to be present above the model's `threshold`.
-    samples : list of Shape
-        The distinct poses of the last E-step, heaviest first, in the image's coordinates.
-    weights : (n,) array
-        The samples' weights, which sum to 1.
-    part_map : (H, W) int16 array
-        The heaviest sample's nearest part at each pixel of the mask, and -1 elsewhere.
-    energies : (n_iterations,) array
-        The energy of each cut. Samples change between cuts, so it need not fall.
-
-    Examples
-    --------
-    >>> import learnseg
-    >>> found = learnseg.load("horse").analyze(np.zeros((40, 60, 3), np.uint8))
-    >>> bool(found.mask.any()), found.samples
-    (False, [])
-    """
-
-    mask: np.ndarray
-    score: float
-    samples: list[Shape]
-    weights: np.ndarray
-    part_map: np.ndarray
-    energies: np.ndarray
 
 
 class ObjCut(FindingSegmenter, Saveable):
@@ -296,17 +257,10 @@ class ObjCut(FindingSegmenter, Saveable):
         ObjectAnalysis
         """
         pixels = self.prepare_image(image)
-        size = pixels.shape[:2]
-        score, found = self._detect(pixels, check_window(window, size))
+        score, found = self._detect(pixels, check_window(window, pixels.shape))
         if found is None:
-            parts = np.full(size, -1, np.int16)
-            return ObjectAnalysis(parts >= 0, score, [], np.empty(0), parts, np.empty(0))
-        result = self._cut(found, with_poses=True)
-        mask = found.patch(result.probabilities).whole_mask(size)
-        parts = found.part_map(result.samples[0], mask)
-        samples = [found.shape_in_image(sample) for sample in result.samples]
-        weights = np.array([sample.weight for sample in samples])
-        return ObjectAnalysis(mask, score, samples, weights, parts, np.array(result.energies))
+            return nothing_found(pixels.shape[:2], score)
+        return analysis_of(found, self._cut(found, with_poses=True), score)
 
     def predict_patch(self, pixels: np.ndarray, window: Box) -> Patch:
         found = self._detect(pixels, window)[1]
@@ -325,7 +279,7 @@ class ObjCut(FindingSegmenter, Saveable):
         best: Any
         if self.finder_ is None:
             assert self.locator_ is not None
-            best = best_box(pixels, window, self.locator_, self.unaries_)
+            best = best_box(pixels, window, self.locator_, self.shapes_, self.unaries_)
             score = best.score - self.clutter_score_ if best else -np.inf
         else:
             best = best_found(pixels, window, self.finder_, self._cut_out)
@@ -392,7 +346,7 @@ class ObjCut(FindingSegmenter, Saveable):
         objects, input_format = training_objects(inputs, masks)
         _check_channels(input_format)
         variant = self._appearance_variant(len({one.group for one in objects}))
-        self._fit(aligned_objects(objects), None, variant, input_format)
+        self._fit(Examples(aligned_objects(objects)), variant, input_format)
         self.seen_ = fingerprints_of(objects)
         return self
 
@@ -445,85 +399,38 @@ class ObjCut(FindingSegmenter, Saveable):
         clips = list(clips) if isinstance(clips, Iterator) else clips
         real = figures_from_videos(clips, n_parts, names=names, n_jobs=self.n_jobs)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        figures = augment_figures(real, n_augmented, rng, scenes)
-        objects = _as_objects([(one.image, one.mask) for one in figures], 0)
-        # About one real frame is kept for eight copies. Most relatives wear the class's coats.
-        others = [(one.image, one.mask) for one in real[:: -(-8 * len(real) // n_augmented)]]
-        others += [
-            (recoated(one.pixels, one.mask, real[0], rng) if index % 4 else one.pixels, one.mask)
-            for index, one in enumerate(aligned_objects(related) if related else [])
-        ]
-        self._fit(
-            objects, figures, variant, InputFormat(3, None), _as_objects(others, len(objects))
-        )
+        examples = Examples.from_figures(real, n_augmented, scenes, related, rng)
+        self._fit(examples, variant, InputFormat(3, None))
         lent = [*scenes, *(one.pixels for one in related)]
         self.seen_ = Fingerprints.of(_chained(watched_frames(clips), lent))
         return self
 
     def _fit(
-        self,
-        objects: list[TrainingObject],
-        figures: Sequence[Figure] | None,
-        variant: type[Appearance],
-        input_format: InputFormat,
-        others: Sequence[TrainingObject] = (),
+        self, examples: Examples, variant: type[Appearance], input_format: InputFormat
     ) -> None:
-        """Learn the shape model, the appearance, the weights, and a finder or a locator.
-
-        `figures`, if known, are the objects' parts. `others` teach the pixel classifier alone.
-        """
+        """Learn the shape model, the appearance, the weights, and a finder or a locator."""
         seed = int(check_random_state(self.random_state).randint(2**31))
-        shapes, root = self._fit_shapes(objects, figures, seed)
-        unaries = self._fit_appearance(variant, [*objects, *others], seed)
-        weights = self._fit_weights(objects, figures, variant, others, seed)
+        objects, has_classifier = examples.objects, variant is PixelAppearance
+        fit_appearance = partial(self._fit_appearance, variant, seed)
+        shapes, root = examples.learn_shapes(self.shapes, seed)
+        unaries = fit_appearance([*objects, *examples.others], 1)
+        preset = EnergyWeights.preset(has_classifier)
+        weights = held_out_weights(examples, self.shapes, fit_appearance, preset, seed)
         self.shapes_, self.unaries_, self.weights_ = shapes, unaries, weights
         self.seed_, self.input_format_ = seed, input_format
         self.locator_, self.finder_, self.clutter_score_ = None, None, 0.0
-        if figures is None and variant is PixelAppearance:
+        if examples.figures is None and has_classifier:
             self.finder_ = self._learn_finder(objects, min(self.n_copies / 2000, 1), seed)
             return
         negatives = NegativeSampler(objects)
-        self.locator_ = locator = Locator.learn(root, objects, negatives, seed, self.n_jobs)
+        locator = Locator.learn(root, objects, negatives, seed, self.n_jobs)
+        self.locator_ = replace(locator, matches_parts=not has_classifier)
         self.clutter_score_ = negative_score(
-            objects, negatives, locator, unaries, seed, self.n_jobs
+            objects, negatives, self.locator_, shapes, unaries, seed, self.n_jobs
         )
 
-    def _fit_weights(
-        self,
-        objects: list[TrainingObject],
-        figures: Sequence[Figure] | None,
-        variant: type[Appearance],
-        others: Sequence[TrainingObject],
-        seed: int,
-    ) -> EnergyWeights:
-        """Weigh the terms on objects that a smaller model, fitted to the rest, has not seen."""
-        preset, rng = EnergyWeights.preset(variant is PixelAppearance), np.random.default_rng(seed)
-        photographs = np.array([one.group for one in objects])
-        shuffled = rng.permutation(np.unique(photographs))
-        if len(shuffled) < _FEWEST_INDIVIDUALS:
-            return preset
-        # A small set is halved, and each half is held out in turn.
-        ample = len(shuffled) >= 2 * _HELD_OUT
-        trials = []
-        for fold in [shuffled[:_HELD_OUT]] if ample else np.array_split(shuffled, 2):
-            held = np.isin(photographs, fold)
-            rest = rng.permutation(np.flatnonzero(~held))
-            few = rest[:_REHEARSED_SHAPES]
-            parts = None if figures is None else [figures[index] for index in few]
-            shapes = self._fit_shapes([objects[index] for index in few], parts, seed)[0]
-            known = [*(objects[index] for index in rest), *others]
-            unaries = self._fit_appearance(variant, known, seed, shrink=4)
-            for one in (objects[index] for index in np.flatnonzero(held)[:_HELD_OUT]):
-                whole, box = check_window(None, one.mask.shape), jittered(one.window, rng, 0.5)
-                found = extract_roi(one.pixels, whole, box)
-                views = unaries.predict(found.pixels, found.box)
-                poses = shapes.propose(found.pixels, views).sample(_REHEARSED_POSES, rng)
-                truth = found.roi.crop(one.mask) > 0.5
-                trials.append((ImageTerms(found.pixels, views), poses, truth))
-        return learn_weights(trials, preset)
-
     def _fit_appearance(
-        self, variant: type[Appearance], objects: list[TrainingObject], seed: int, shrink: int = 1
+        self, variant: type[Appearance], seed: int, objects: list[TrainingObject], shrink: int
     ) -> Appearance:
         return variant.fit(
             objects,
@@ -534,28 +441,15 @@ class ObjCut(FindingSegmenter, Saveable):
             **self._backbone_settings(),
         )
 
-    def _fit_shapes(
-        self, objects: list[TrainingObject], figures: Sequence[Figure] | None, seed: int
-    ) -> tuple[ShapeModel, RootTemplate]:
-        images, masks = [one.pixels for one in objects], [one.mask for one in objects]
-        if self.shapes == "exemplars":
-            root = RootTemplate.learn(images, masks, np.random.default_rng(seed))
-            return Exemplars.from_masks(masks), root
-        if figures is None:
-            structure = PictorialStructure.from_masks(images, masks, seed)
-        else:
-            structure = PictorialStructure.from_figures(figures, seed)
-        return structure, structure.root
-
     def _appearance_variant(self, n_individuals: int, used: Sequence[str] = ()) -> type[Appearance]:
         """Choose the variant, and refuse the parameters that neither it nor the caller uses."""
         variant: type[Appearance] = PixelAppearance
         reason = ""
         if self.unaries == "colours":
             variant, reason = NoAppearance, 'unaries="colours"'
-        elif n_individuals < _FEWEST_INDIVIDUALS and self.backbone is None:
+        elif n_individuals < FEWEST_INDIVIDUALS and self.backbone is None:
             variant = BoundaryAppearance
-            reason = f"fewer than {_FEWEST_INDIVIDUALS} photographs or augmented figures"
+            reason = f"fewer than {FEWEST_INDIVIDUALS} photographs or augmented figures"
         for name in sorted(set(PixelAppearance.parameters) - {*variant.parameters, *used}):
             require(
                 getattr(self, name) == getattr(ObjCut(), name),
@@ -632,15 +526,6 @@ class ObjCut(FindingSegmenter, Saveable):
         state["unaries_"] = variants[type(model)](model)
         state["weights_"] = EnergyWeights.plain(isinstance(model, NICRF))
         return parameters, state
-
-
-def _as_objects(
-    pairs: list[tuple[np.ndarray, np.ndarray]], first_group: int
-) -> list[TrainingObject]:
-    return [
-        TrainingObject(image, tight_windows(mask)[0], mask, group)
-        for group, (image, mask) in enumerate(pairs, first_group)
-    ]
 
 
 def _chained(*sequences: Sequence[Any]) -> Sequence[Any]:

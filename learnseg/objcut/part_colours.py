@@ -15,14 +15,14 @@ from learnseg.objcut.shapes import Shape
 
 _N_COLOURS = 64
 _CLUSTERED_PIXELS = 1500
-_BLUR = 5.5  # Of the histograms, in Lab units.
+_BLUR = 4.2  # Of the histograms, in Lab units.
 _COUNTED = np.s_[::2, ::2]
 _REACH = 2.8  # How far from the outline background still counts, in `Shape.depth`'s units.
 # A pixel that is inside the pose but not labelled still counts a little, or a leg that one cut
 # has dropped could never come back.
 _UNLABELLED_VOTE = 0.3
 # The share of all zones' counts that each zone borrows, for the part and for the background.
-_BORROWED = 0.03, 0.05
+_BORROWED = 0.2, 0.05
 _FLOOR = 3e-4
 
 

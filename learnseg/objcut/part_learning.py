@@ -37,7 +37,10 @@ _LEAST_SPREAD = np.array([2.5, 2.5, 0.07, 0.1])
 _LEAST_LINK_SPREAD = np.array([1.2, 1.2, 0.1, 0.15])
 _JOINT_SHARE = 0.45  # Of a joint's standard deviation. The parent's exemplar explains the rest.
 
-_TEXTURE_SAMPLES = 6000
+_TEXTURE_SAMPLES = 10_000
+_BORROWED_TEXTURE = 0.5  # The share of a part's texton histogram that is the whole object's.
+# The background counts as this many figures in it, so that one coat does not rule out all others.
+_DOUBT = 3
 _POSES = 600
 _SHARPNESS = 40
 # The prior on the weights of the cues, which matters when figures are few or all alike.
@@ -120,10 +123,11 @@ def learn_appearance(
     The weights are fitted so that, of the poses near the truth, those that fit the mask score best.
     """
     textons = np.array([one.textons for one in cues])
-    own, ground = (
-        np.bincount(textons[where], minlength=N_TEXTONS) for where in (masks, ~silhouettes)
-    )
-    own, ground = (counts / (counts.sum() + 1) + 0.2 / N_TEXTONS for counts in (own, ground))
+    regions = masks, silhouettes, ~silhouettes
+    counts = (np.bincount(textons[where], minlength=N_TEXTONS) for where in regions)
+    own, whole, ground = (one / (one.sum() + 1) + 0.2 / N_TEXTONS for one in counts)
+    own += _BORROWED_TEXTURE * (whole - own)
+    own += _DOUBT / (_DOUBT + len(cues)) * (ground - own)
     part = replace(part, texture=np.log(own / ground))
     grid, measures, targets = coarse_poses(part), [], []
     for seen, mask, silhouette in zip(cues, masks, silhouettes, strict=True):

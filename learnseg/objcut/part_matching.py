@@ -45,7 +45,9 @@ _RANGE, _POTTS_RANGE = 5.0, 2.5  # Standard deviations at which the prior is tru
 _MAX_PAIR_COST = 4.5
 
 # The cues
-TEXTURE_SIZE = N_ORIENTATIONS + 1
+# A texture descriptor's length, without and with colour. Format 1's textons have none.
+TEXTURE_SIZES = N_ORIENTATIONS + 1, N_ORIENTATIONS + 4
+_LAB_WEIGHTS = np.array([0.035, 0.5, 0.3], np.float32)
 _CHAMFER_TRUNCATION = 3
 _BINS = 16
 _COLOUR_ROUNDS = 3
@@ -206,7 +208,7 @@ class Cues:
         half_size = occupancy.shape[1] // 2, occupancy.shape[0] // 2
         crop, in_image = crop_image(pixels, placement, half_size)
         edges = oriented_edges(crop) * in_image[..., None]
-        textons = _texton_map(describe_texture(crop, edges), texton_centres)
+        textons = texton_map(crop, edges, texton_centres)
         edges = relative_edges(edges)
         probability = _colour_posterior(crop, in_image, occupancy)
         if views.boundaries is not None:
@@ -256,9 +258,17 @@ def crop_image(
 
 
 def describe_texture(crop: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Local oriented energy and brightness, as (H, W, TEXTURE_SIZE)."""
+    """Local oriented energy, brightness and colour, as (H, W, 12)."""
     grey = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY) / np.float32(50)
-    return np.dstack([np.sqrt(abs(cv2.blur(np.ascontiguousarray(edges), (3, 3)))), grey])
+    colour = cv2.cvtColor(crop, cv2.COLOR_RGB2Lab) * _LAB_WEIGHTS
+    return np.dstack([np.sqrt(abs(cv2.blur(np.ascontiguousarray(edges), (3, 3)))), grey, colour])
+
+
+def texton_map(crop: np.ndarray, edges: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Return each pixel's nearest texton."""
+    size = centres.shape[1]
+    points = np.ascontiguousarray(describe_texture(crop, edges)[..., :size].reshape(-1, size).T)
+    return nearest_centres(points, centres.astype(np.float32)).reshape(crop.shape[:2])
 
 
 def chamfer(edges: np.ndarray) -> np.ndarray:
@@ -318,11 +328,6 @@ def _subgrid_variants(poses: Poses) -> tuple[np.ndarray, ...]:
     rotations = np.exp(np.array([[0], [-1j], [1j]]) * _ROTATION_STEP / 3)
     exemplars, positions, factors = (array[:, None, None] for array in poses.arrays)
     return exemplars, positions + _SUBGRID_SHIFTS, factors * rotations
-
-
-def _texton_map(descriptors: np.ndarray, texton_centres: np.ndarray) -> np.ndarray:
-    points = np.ascontiguousarray(descriptors.reshape(-1, TEXTURE_SIZE).T, np.float32)
-    return nearest_centres(points, texton_centres.astype(np.float32)).reshape(descriptors.shape[:2])
 
 
 def relative_edges(edges: np.ndarray) -> np.ndarray:

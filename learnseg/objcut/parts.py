@@ -12,7 +12,7 @@ from learnseg._checks import require, require_table
 from learnseg.io.storage import storable
 from learnseg.objcut.geometry import MAX_HALF_SIZE, from_xy, mean_under
 
-N_TEXTONS = 24
+N_TEXTONS = 128
 CUES = ("outline", "texture", "inside", "inner rim", "outer rim")
 _RIM_WIDTH = 1.5
 _MAX_COORDINATE = 4 * MAX_HALF_SIZE
@@ -40,7 +40,7 @@ class Part:
         Each exemplar's parent in the tree cascade. A prototype is its own parent.
     pose : (2, 4) array
         The mean and the standard deviation of x, y, log scale and rotation.
-    texture : (N_TEXTONS,) array
+    texture : (n_textons,) array
         Each texton's log likelihood ratio against the background.
     weights : (5,) array
         The weights of the `CUES` in a pose's log likelihood.
@@ -71,7 +71,7 @@ class Part:
         require_table("mean scale and rotation", self.pose[0, 2:], (2,), float, -4, 4)
         require_table("spread of position", self.pose[1, :2], (2,), float, 1e-3, MAX_HALF_SIZE)
         require_table("spread of scale and rotation", self.pose[1, 2:], (2,), float, 1e-3, 2)
-        require_table("texture", self.texture, (N_TEXTONS,), float, -100, 100)
+        require_table("texture", self.texture, (self.texture.size,), float, -100, 100)
         require_table("weights", self.weights, (len(CUES),), float, 0, 1000)
 
     @cached_property

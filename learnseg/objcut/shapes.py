@@ -44,6 +44,22 @@ class ShapeModel(ABC):
         Proposals
         """
 
+    def support(self, pixels: np.ndarray, box: Box, mirrored: bool) -> float:
+        """Return the log likelihood of the shape in a detection's box. By default it is 0.
+
+        Parameters
+        ----------
+        pixels : (H, W, 3) uint8 array
+        box : (x0, y0, x1, y1)
+        mirrored : bool
+            Whether the object faces away from the model's direction.
+
+        Returns
+        -------
+        float
+        """
+        return 0.0
+
 
 class Proposals(ABC):
     """The putative poses in one image.

@@ -16,6 +16,7 @@ from scipy.special import softmax
 
 from learnseg import inference
 from learnseg._checks import require, require_table
+from learnseg.features.geometry import Box
 from learnseg.inference.truncated import KINDS
 from learnseg.io.storage import storable
 from learnseg.objcut.dissection import figures_from_masks
@@ -28,8 +29,8 @@ from learnseg.objcut.part_learning import (
     learn_geometry,
     learn_textons,
 )
-from learnseg.objcut.part_matching import SOLVERS, TEXTURE_SIZE, Cues, PartField, putative_poses
-from learnseg.objcut.parts import N_TEXTONS, Figure, Links, Part, Poses, parents_first
+from learnseg.objcut.part_matching import SOLVERS, TEXTURE_SIZES, Cues, PartField, putative_poses
+from learnseg.objcut.parts import Figure, Links, Part, Poses, parents_first
 from learnseg.objcut.roots import RootTemplate
 from learnseg.objcut.shapes import Proposals, Shape, ShapeModel, Views
 from learnseg.segmenters.windows import box_iou
@@ -50,11 +51,14 @@ _N_POSES = {"bp": 64, "gbp": 64, "socp": 24}  # The cone program grows with thei
 _COLOUR_GAIN, _LABEL_GAIN = 0.08, 0.2
 
 _LAYERED_ROOT_WEIGHT = 40.0
-# A map that lacks the legs makes the figure seem smaller and higher, in model pixels, than it is.
-_GROWTH, _SINKING = 1.2, 3j
+# The mean pose also starts beside the best match, at these sizes and shifts in model pixels.
+_BESIDE = (0.85, 0), (1.15, 0), (1, -6j)
+_STARTED_ROOTS, _POPULATION = 4, 8
+_SUPPORT_SIZES = 0.88, 1.05
 _HOT, _COOL = 1.5, 0.4  # The temperatures of a first sweep, and of later ones.
 # Neighbouring pixels are not independent, so differences of log posterior are divided by this.
-_TEMPERING = 30.0
+_TEMPERING = 65.0
+_HOPELESS = 250.0  # A figure this far below the best would get next to no weight.
 
 
 @storable(name="PictorialStructure")
@@ -82,8 +86,7 @@ class PictorialStructure(ShapeModel):
         The form of the truncated prior.
     layered : bool, default False
         Whether the poses that those find are then moved, with each pixel explained by its nearest
-        part. Such a model needs no solver where `Views` has a probability map. `from_masks` and
-        `from_figures` set it.
+        part. `from_masks` and `from_figures` set it.
 
     References
     ----------
@@ -123,7 +126,12 @@ class PictorialStructure(ShapeModel):
         require_table("occupancy", self.occupancy, self.occupancy.shape[:2], float, 0, 1)
         sides = [side % 2 and side <= 2 * MAX_HALF_SIZE + 1 for side in self.occupancy.shape]
         require(sides == [True, True], "occupancy must be a crop in model coordinates")
-        require_table("textons", self.textons, (N_TEXTONS, TEXTURE_SIZE), float)
+        require_table("textons", self.textons, self.textons.shape[:2], float)
+        shapes = [(len(self.parts[0].texture), size) for size in TEXTURE_SIZES]
+        require(self.textons.size and self.textons.shape in shapes, "textons has a wrong shape")
+        require(
+            len({len(p.texture) for p in self.parts}) == 1, "the parts' textures differ in size"
+        )
 
     @classmethod
     def from_masks(
@@ -211,9 +219,31 @@ class PictorialStructure(ShapeModel):
         kind = LayeredProposals if self.layered else PartProposals
         return kind(self, np.ascontiguousarray(pixels), views or Views())
 
+    def support(self, pixels: np.ndarray, box: Box, mirrored: bool) -> float:
+        at, rng = self.root.place(box, mirrored), np.random.default_rng(0)
+        evidence = self._evidence(pixels, Views(), at)
+        places = [replace(at, scale=size * at.scale) for size in _SUPPORT_SIZES]
+        figures = [evidence.hypothesis(self._mean_pose, one, 0) for one in places]
+        for temperature in _HOT, _COOL, _COOL:
+            figures = evidence.improved(figures, None, temperature, rng)[:1]
+        return evidence.support(figures[0])
+
+    def _evidence(self, pixels: np.ndarray, views: Views, at: Placement) -> Evidence:
+        half_size = self.occupancy.shape[1] // 2, self.occupancy.shape[0] // 2
+        textures = self.textons, np.array([part.texture for part in self.parts])
+        return Evidence(self._puppet, textures, pixels, views, at, half_size)
+
     @cached_property
     def _puppet(self) -> Puppet:
         return Puppet.of(self.parts, self.links)
+
+    @cached_property
+    def _mean_pose(self) -> list[Poses]:
+        return [
+            Poses(np.array([np.bincount(part.prototypes).argmax()]), place, np.exp(log_factor))
+            for part in self.parts
+            for place, log_factor in [from_xy(part.pose[0].reshape(2, 1, 2))]
+        ]
 
     def draw(self, rng: np.random.Generator | None = None, scale: float = 2.0) -> Shape:
         """Draw a figure from the prior, each part given its parent.
@@ -418,20 +448,23 @@ class LayeredProposals(PartProposals):
     ) -> list[Shape]:
         require(n >= 1, f"n must be at least 1, not {n}")
         self._check("labelling", labelling)
-        population = self._population
+        evidence, population = self._evidence, self._population
         # 1. Propose again, where the labelling says that the object is.
+        fresh = []
         if labelling is not None and np.count_nonzero(labelling) > UNIT:
             at = replace(Placement.of(labelling), mirrored=population[0].mirrored)
-            fresh = self._evidence.hypothesis(self._mean_pose, at, population[0].bonus)
-            population = self._evidence.improved([*population[:2], fresh], labelling, _HOT, rng)
-        # 2. Draw figures by their posterior, whatever their placement or facing.
-        shares = np.cumsum(_posterior(population))
-        drawn = [population[i] for i in np.searchsorted(shares, np.arange(n) / n)]
-        if labelling is None and not self._has_map:
-            drawn[1::2] = self._propagated(n // 2, rng)
+            fresh = [evidence.hypothesis(self._model._mean_pose, at, population[0].bonus)]
+        # 2. Each figure goes on as a chain of its own. Copies of the best would share its errors,
+        #    which figures from different starts outvote.
+        drawn = [one for one in population[:n] if one.score > population[0].score - _HOPELESS]
+        if labelling is None:
+            fresh = self._propagated((n - len(drawn)) // 2, rng)
+        drawn += evidence.improved(fresh, labelling, _HOT, rng)
+        spare = np.linspace(0, 1, max(n - len(drawn), 0), endpoint=False)
+        drawn += [population[i] for i in np.searchsorted(np.cumsum(_posterior(population)), spare)]
         # 3. Move each one's limbs, given the labelling and its own parts' colours.
-        moved = self._evidence.improved(drawn, labelling, _COOL, rng)
-        shapes = map(self._evidence.shape, moved, _posterior(moved).tolist())
+        moved = evidence.improved(drawn, labelling, _COOL, rng)[:n]
+        shapes = map(evidence.shape, moved, _posterior(moved).tolist())
         return [_Sample(**vars(s), hypothesis=one) for s, one in zip(shapes, moved, strict=True)]
 
     def following(self, samples: list[Shape]) -> Proposals:
@@ -439,11 +472,6 @@ class LayeredProposals(PartProposals):
         own = [one.hypothesis for one in samples if isinstance(one, _Sample) and one.hypothesis]
         later._population = own or self._population
         return later
-
-    @cached_property
-    def _has_map(self) -> bool:
-        probability = self._views.probability
-        return probability is not None and int(np.count_nonzero(probability > 0.5)) > UNIT
 
     def _propagated(self, n: int, rng: np.random.Generator) -> list[Hypothesis]:
         """The paper's samples: by sum-product belief propagation over the cascade's poses."""
@@ -456,39 +484,22 @@ class LayeredProposals(PartProposals):
         rng = np.random.default_rng(0)
         starts = [self._evidence.hypothesis(*start) for start in self._starts]
         swept = self._evidence.improved(starts, None, _HOT, rng)
-        return self._evidence.improved(swept[:3], None, _COOL, rng)
+        return self._evidence.improved(swept[:_POPULATION], None, _COOL, rng)
 
     @cached_property
     def _starts(self) -> list[tuple[list[Poses], Placement, float]]:
-        """Poses, their placement and its bonus. The likeliest placement is first."""
-        probability, box = self._views.probability, self._views.box
-        if probability is None or not self._has_map:
-            return [
-                (match.chosen(match.labels), match.placement, _LAYERED_ROOT_WEIGHT * score)
-                for match, score in self._matches
-            ]
-        # On a probability map the mean pose is as good a start as the cascade's, and far quicker.
-        places = [replace(Placement.of(probability > 0.5), mirrored=side) for side in (False, True)]
-        places += [self._model.root.place(box, side) for side in (False, True) if box is not None]
-        places += [
-            Placement(at.centre + _SINKING * at.scale, _GROWTH * at.scale, at.mirrored)
-            for at in places
-        ]
-        return [(self._mean_pose, at, 0.0) for at in places]
+        """Poses, their placement and its bonus: the cascade's matches, and then the mean pose."""
+        starts = [(one.chosen(one.labels), one.placement, score) for one, score in self._matches]
+        (_, at, score), mean = starts[0], self._model._mean_pose
+        for size, shift in _BESIDE:
+            beside = Placement(at.centre + shift * at.scale, size * at.scale, at.mirrored)
+            starts.append((mean, beside, score))
+        starts += [(mean, *root) for root in zip(*self._roots, strict=True)][:_STARTED_ROOTS]
+        return [(poses, at, _LAYERED_ROOT_WEIGHT * score) for poses, at, score in starts]
 
     @cached_property
     def _evidence(self) -> Evidence:
-        model, at = self._model, self._starts[0][1]
-        half_size = model.occupancy.shape[1] // 2, model.occupancy.shape[0] // 2
-        return Evidence(model._puppet, self._pixels, self._views, at, half_size)
-
-    @cached_property
-    def _mean_pose(self) -> list[Poses]:
-        return [
-            Poses(np.array([np.bincount(part.prototypes).argmax()]), place, np.exp(log_factor))
-            for part in self._model.parts
-            for place, log_factor in [from_xy(part.pose[0].reshape(2, 1, 2))]
-        ]
+        return self._model._evidence(self._pixels, self._views, self._starts[0][1])
 
 
 def _posterior(hypotheses: Sequence[Hypothesis]) -> np.ndarray:
