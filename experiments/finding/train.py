@@ -15,13 +15,15 @@ from learnseg.segmenters import training_objects
 
 DATASETS = {"pedestrian": "pedestrians", "car": "cars", "horse": "horses"}
 # The share of the kept-back scenes that may pass. Few are free of people, so that is less sure.
-FALSE_ALARMS = {"pedestrian": 0.01, "car": 0.04, "horse": 0.04}
+FALSE_ALARMS = {"pedestrian": 0.01, "car": 0.04, "horse": 0.02}
 EFFORT = 2.0
 # Which BSDS500 scenes show each class, model-labelled from contact sheets. Any person counts, and
 # so do statues of people, oxen and buffalo. Zebras are not horses.
 CLASSES = Path(__file__).with_name("bsds500-classes.csv")
-# The training photographs of ECSSD that show a horse or its likeness, also model-labelled.
+# The training photographs of ECSSD that show a class or its likeness, also model-labelled.
+# `cow` learns from horses, so they are left out for it too.
 ECSSD_HORSES = {271, 316, 532, 541, 602, 628, 708, 747, 893, 917, 931}
+IN_ECSSD = {"horse": ECSSD_HORSES, "cow": ECSSD_HORSES | {146, 417, 582, 712, 977}}
 
 
 def scenes_without(run, name, split):
@@ -32,20 +34,24 @@ def scenes_without(run, name, split):
     return [data.images[data.ids.index(one)] for one in ids if one in free]
 
 
-def examples(run, name):
-    """The class's objects, the backgrounds to learn from, and those that set the threshold.
+def other_objects(run, name):
+    data = run.data("ecssd", "train")
+    return data.subset(int(one) not in IN_ECSSD[name] for one in data.ids)
 
-    BSDS500's test scenes are left for scoring.
-    """
+
+def backgrounds(run, name):
+    """Those to learn from, and those that set the threshold. BSDS500's test scenes are left."""
     scenes = [one for split in ("train", "val") for one in scenes_without(run, name, split)]
     learned, kept_back = split_backgrounds(scenes)
+    if name in IN_ECSSD:
+        learned = split_backgrounds([*scenes, *other_objects(run, name).images])[0]
+    return learned, kept_back
+
+
+def examples(run, name):
     # The validation horses show how many horses a threshold loses.
     data = run.data(DATASETS[name], "fit" if name == "horse" else "train")
-    if name == "horse":
-        animals = run.data("ecssd", "train")
-        scenes += animals.subset(int(one) not in ECSSD_HORSES for one in animals.ids).images
-        learned = split_backgrounds(scenes)[0]
-    return list(training_objects(data.inputs, data.labels)[0]), learned, kept_back
+    return list(training_objects(data.inputs, data.labels)[0]), *backgrounds(run, name)
 
 
 def learn(run, name, objects, backgrounds):

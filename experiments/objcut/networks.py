@@ -1,42 +1,35 @@
 """Tune the network of `object` to horses, and that of `horse` to cows. Train these first.
 
-They go to the folder work. Without them, `horse` and `cow` are trained with the shipped ones.
+Each also learns to tell its class from all else. They go to the folder work. Without them, `horse`
+and `cow` are trained with the shipped ones.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import cv2
 import numpy as np
 from scipy import ndimage
 
-from experiments.finding.train import scenes_without
+from experiments.finding.train import backgrounds, other_objects
 from experiments.measuring import process_costs
 from experiments.objcut.train import COW_PARTS, cow_clip, network_file, network_of
-from experiments.objects.training.crops import UNIT, _draw, distorted, reduced
+from experiments.objects.train import latest_start
+from experiments.objects.training.collages import collage
+from experiments.objects.training.crops import Crops, reduced
 from experiments.running import main
-from learnseg._parallel import thread_each
-from learnseg.features.filters import blur
-from learnseg.features.unet import N_PLANES
+from learnseg.features.geometry import mask_box
 from learnseg.io import write_model
 from learnseg.io.storage import to_state
-from learnseg.nicrf.network import GRID
-from learnseg.nicrf.pixel_unaries import shipped_start
-from learnseg.objcut.augmentation import _random_view, augment_figures, recoated
+from learnseg.nicrf.network import KIND_LEVEL, TunedNetwork
+from learnseg.objcut.augmentation import augment_figures, recoated
 from learnseg.objcut.geometry import distance_inside, points_of, to_xy
 from learnseg.objcut.parts import Figure
 from learnseg.objcut.video_figures import figures_from_videos
 
-RATE, SHARE_PASTED = 5e-3, 0.2
-
-
-def disguised(image, mask, lender, scenes, rng):
-    """Maybe paste an animal before a part of a scene; and give it the colours of a `lender`."""
-    if rng.random() < SHARE_PASTED:
-        scene = 255 * _random_view(scenes[rng.integers(len(scenes))], mask.shape, rng)
-        share = blur(mask.astype(np.float32), 0.7)[..., None]
-        image = (scene + share * (image - scene)).clip(0, 255).astype(np.uint8)
-    return recoated(image, mask, lender, rng) if lender else image, mask
+N_STEPS, RATE = {"horse": 1300, "cow": 1500}, 4e-3
+# The shares of the crops that show the class, another object, a part of a scene, and a part of an
+# animal; and of the horses that get another's coat, and of those that get the cow's.
+SHOWN, RECOATED, AS_COWS = (0.55, 0.22, 0.17, 0.06), 0.25, 0.8
 
 
 def stockier(image, mask, rng):
@@ -58,69 +51,75 @@ def stockier(image, mask, rng):
     return layers[..., :3].copy(), layers[..., 3] > 127
 
 
-def crops(run, make, count, n_each, detector):
-    """Return `n_each` distorted crops of each of the `count` objects that `make(k, rng)` gives."""
-    count = min(count, 2) if run.quick else count
-    planes = np.empty((count * n_each, *GRID.shape, N_PLANES), np.int8)
-    masks = np.empty((count * n_each, *GRID.shape), np.uint8)
-
-    def fill(number):
-        rng = np.random.default_rng([count, number])
-        one = reduced(*make(number, rng))
-        for index in range(number * n_each, (number + 1) * n_each):
-            cues, masks[index] = distorted(*one, detector, rng)
-            planes[index] = np.rint(cues / UNIT).clip(-127, 127)
-
-    thread_each(fill, range(count), run.jobs)
-    return planes, masks
+def some_box(image, around, least, most, rng):
+    """A random box in a box, as a `reduced` object. Its sides are shares of that one's."""
+    low, high = np.reshape(around, (2, 2))
+    size = (high - low) * (rng.uniform(least, most) * np.exp(rng.normal(0, 0.2, 2))).clip(0.1, 1)
+    corner = low + rng.random(2) * (high - low - size)
+    (x0, y0), (x1, y1) = corner.astype(int), (corner + size + 2).astype(int)
+    mask = np.zeros(image.shape[:2], bool)
+    mask[y0:y1, x0:x1] = True
+    return reduced(image, mask)
 
 
-def tune(run, name, network, detector, sets, n_steps):
-    import torch
+def sample(animal, lenders, share_recoated, others, scenes, rng):
+    """An animal of the class or something else. Both get the same disguises."""
+    shown = rng.choice(len(SHOWN), p=SHOWN)
+    if shown == 2:
+        scene = scenes[rng.integers(len(scenes))]
+        return *some_box(scene, (0, 0, *scene.shape[1::-1]), 0.2, 0.9, rng), False
+    image, labels = others[rng.integers(len(others))] if shown == 1 else reduced(*animal(rng))
+    if shown == 3:
+        return *some_box(image, mask_box(labels[..., 0] > 127), 0.3, 0.5, rng), False
+    if rng.random() < share_recoated:
+        image = recoated(image, labels[..., 0] > 127, lenders[rng.integers(len(lenders))], rng)
+    return *collage(image, labels, others, rng, joined=0), shown == 0
 
-    from experiments.objects.training.descent import descend, unfolded
 
-    torch.set_num_threads(run.jobs)
-    draw = partial(_draw, *map(np.concatenate, zip(*sets, strict=True)), np.random.default_rng(0))
-    start = unfolded(network.layers, draw(64)[0])
-    layers = descend(draw, 2 if run.quick else n_steps, start=start, top_rate=RATE).folded()
+def tune(run, name, network, detector, *animals):
+    from experiments.objects.training.descent import unfolded
+    from experiments.objects.training.replay import trained_on
+
+    others = other_objects(run, name)
+    others = list(map(reduced, others.images, others.labels))
+    make = partial(sample, *animals, others, list(backgrounds(run, name)[0]))
+    start = partial(unfolded, network.layers, KIND_LEVEL)
+    layers = trained_on(run, Crops(make, detector, turned=0), N_STEPS[name], start, RATE)
     # The animals are not added to `seen`: NICRF would show them to the network upside down.
-    parts = to_state({"network": replace(network, layers=layers), "detector": detector})
+    parts = to_state({"network": TunedNetwork(layers, network.seen), "detector": detector})
     run.work.mkdir(parents=True, exist_ok=True)
     write_model(network_file(run, name), "start", {}, parts)
     run.record(f"objcut/training.{name}-network", {f"{name}'s network": process_costs()})
 
 
+def figures_of(data):
+    pairs = zip(data.images, data.labels, strict=True)
+    return [Figure(image, mask[None], np.zeros(1, int)) for image, mask in pairs]
+
+
+def one_of(figures, rng):
+    one = figures[rng.integers(len(figures))]
+    return one.image, one.mask
+
+
+def like_a_cow(horses, copies, rng):
+    return one_of(copies, rng) if rng.random() < 0.4 else stockier(*one_of(horses, rng), rng)
+
+
 def horse(run):
     run.need("deep")
     # The validation horses stay new to it, so that they can judge it.
-    horses, (network, detector) = run.data("horses", "fit"), shipped_start()
-    pairs = zip(horses.images, horses.labels, strict=True)
-    figures = [Figure(image, mask[None], np.zeros(1, int)) for image, mask in pairs]
-    scenes = scenes_without(run, "horse", "train")
-
-    def make(number, rng):
-        one, lender = figures[number % len(figures)], figures[rng.integers(len(figures))]
-        return disguised(one.image, one.mask, lender if rng.random() < 0.3 else None, scenes, rng)
-
-    tune(run, "horse", network, detector, [crops(run, make, 2000, 2, detector)], 1500)
+    horses = figures_of(run.data("horses", "fit"))
+    tune(run, "horse", *latest_start(run), partial(one_of, horses), horses, RECOATED)
 
 
 def cow(run):
     run.need("deep")
-    horses, (network, detector) = run.data("horses", "train"), network_of(run, "horse")
-    horses = list(zip(horses.images, horses.labels, strict=True))
-    scenes = scenes_without(run, "cow", "train")
+    horses, scenes = figures_of(run.data("horses", "train")), backgrounds(run, "cow")[0]
     real = figures_from_videos([cow_clip(run)], COW_PARTS, n_jobs=run.jobs)
-    copies = augment_figures(real, 2 if run.quick else 400, np.random.default_rng(1), scenes)
-
-    def make(number, rng):
-        one = stockier(*horses[number % len(horses)], rng)
-        return disguised(*one, real[0] if rng.random() < 0.7 else None, scenes, rng)
-
-    sets = [crops(run, make, 1000, 2, detector)]
-    sets.append(crops(run, lambda k, _: (copies[k].image, copies[k].mask), 400, 4, detector))
-    tune(run, "cow", network, detector, sets, 900)
+    copies = augment_figures(real, 2 if run.quick else 600, np.random.default_rng(1), scenes)
+    animal = partial(like_a_cow, horses, copies)
+    tune(run, "cow", *network_of(run, "horse"), animal, real[:1], AS_COWS)
 
 
 if __name__ == "__main__":

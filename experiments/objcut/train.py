@@ -15,7 +15,6 @@ from learnseg.datasets import load_dataset
 from learnseg.io import read_model
 from learnseg.io.storage import from_state
 from learnseg.nicrf import pixel_unaries
-from learnseg.objcut.appearance import TunedNetwork
 
 QUICK = {"n_copies": 32, "n_rounds": 3}
 HORSE, COW = {"n_copies": 1200}, {"n_copies": 1200, "n_rounds": 250}
@@ -24,7 +23,7 @@ CLASSIFIER_ALONE = {"shape_weight": 0.0, "colour_weight": 0.0, "smoothness": 0.0
 WITH_SHAPE = dict.fromkeys(CLASSIFIER_ALONE, 1.0)
 # On the validation cows the cut along boundaries helps, and the poses do not.
 WITHOUT_POSES = {"shape_weight": 0.0, "colour_weight": 0.0}
-COW_THRESHOLD = 0.5  # The highest that loses no validation cow.
+COW_THRESHOLD = 3.0  # The highest whole number that loses no validation cow.
 COW_PARTS = 10  # More would cut the legs of so short a clip into pieces that are not limbs.
 
 
@@ -53,7 +52,7 @@ def network_of(run, name):
     """The network that was tuned into this output, or else the model's own; and its detector."""
     if network_file(run, name).exists():
         parts = from_state(read_model(network_file(run, name))[2])
-        return TunedNetwork(parts["network"].layers, parts["network"].seen), parts["detector"]
+        return parts["network"], parts["detector"]
     unaries = run.load(name).appearance_.unaries_
     return unaries.start, unaries.detector
 

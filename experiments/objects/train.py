@@ -1,6 +1,6 @@
 """Train `object` and `object-deep`. Both are NICRFs that start from one `network`.
 
-Train that first, and then on `collages`. It goes to the folder work; without it, each later step
+Train that first. It goes to the folder work; without it, each later step
 starts from the shipped one.
 """
 
@@ -11,7 +11,7 @@ from unittest.mock import patch
 from experiments.backbones.train import DINO
 from experiments.measuring import process_costs
 from experiments.nicrf.train import QUICK
-from experiments.objects.training.crops import cropped, sources
+from experiments.objects.training.crops import Crops, any_object, reduced, sources
 from experiments.running import main
 from learnseg._lazy import LazySequence
 from learnseg.backbones import Backbone
@@ -20,10 +20,11 @@ from learnseg.fingerprints import Fingerprints
 from learnseg.io import read_model, write_model
 from learnseg.io.storage import from_state, to_state
 from learnseg.nicrf import NICRF, pixel_unaries
-from learnseg.nicrf.network import WindowNetwork
+from learnseg.nicrf.network import N_PLANES, WindowNetwork
 
-# The numbers of crops and of steps.
-PLAIN, WITH_COLLAGES = (9000, 5000), (13_000, 5000)
+# Each level's features, and its clusters.
+SIZES = (48, 64, 64, 80, 80), (16, 16, 16, 16)
+N_STEPS, RATE = 10_000, 7e-3
 # Each model's parameters, and how many objects it takes of each set beside ECSSD.
 MODELS = {
     "object": ({"n_samples": 1950, "look_again": True}, 60),
@@ -34,26 +35,24 @@ MODELS = {
 }
 
 
-def network(run, collages=False):
+def network(run):
     run.need("deep")
-    import torch
+    from experiments.objects.training.descent import new_network
+    from experiments.objects.training.replay import trained_on
 
-    from experiments.objects.training.descent import RATE, descend, unfolded
-
-    torch.set_num_threads(run.jobs)
-    photographs = sources(run, ("train", "val") if collages else ("train",))
-    before, detector = latest_start(run) if collages else (None, quick_detector())
+    photographs, detector = sources(run, ("train", "val")), quick_detector()
     images = [image for some in photographs.values() for image, masks in some if masks]
     seen = replace(Fingerprints.of(images, run.jobs), shipped_as="object")
-    n_crops, n_steps = (20, 2) if run.quick else WITH_COLLAGES if collages else PLAIN
-    draw = cropped(photographs, detector, n_crops, run.jobs, collages)
-    start = before and unfolded(before.layers, draw(128)[0])
-    layers = descend(draw, n_steps, start, RATE * (0.75 if collages else 1)).folded()
+    objects = {
+        name: [reduced(image, mask) for image, masks in some for mask in masks]
+        for name, some in photographs.items()
+    }
+    crops = Crops(partial(any_object, objects), detector)
+    layers = trained_on(run, crops, N_STEPS, lambda _: new_network(N_PLANES, *SIZES), RATE)
     run.work.mkdir(parents=True, exist_ok=True)
     parts = to_state({"network": WindowNetwork(layers, seen), "detector": detector})
     write_model(run.work / "network.h5", "start", {}, parts)
-    name, row = ("collages", "The network, on collages") if collages else ("network", "The network")
-    run.record(f"objects/training.{name}", {row: process_costs()})
+    run.record("objects/training.network", {"The network": process_costs()})
 
 
 def latest_start(run):
@@ -88,5 +87,4 @@ def train(name, run):
 
 
 if __name__ == "__main__":
-    steps = {"network": network, "collages": partial(network, collages=True)}
-    main(__doc__, steps | {name: partial(train, name) for name in MODELS})
+    main(__doc__, {"network": network} | {name: partial(train, name) for name in MODELS})

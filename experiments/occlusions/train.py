@@ -22,10 +22,11 @@ from learnseg.io import read_model, write_model
 from learnseg.io.clips import Clip
 from learnseg.io.storage import from_state, to_state
 from learnseg.occlusion import dense
-from learnseg.occlusion.network import MotionNetwork
+from learnseg.occlusion.network import N_PLANES, MotionNetwork
 
 SETS = {"middlebury": "Middlebury", "davis": "DAVIS"}
 DETECTORS = ("occlusions-paper", "occlusions")
+WIDTHS, CLUSTERS = (16, 24, 40, 64, 64), (8, 16, 16, 16)
 N_PAIRS, N_STEPS, BATCH = 3600, 4200, 6
 
 
@@ -57,13 +58,14 @@ def network(run):
     run.need("deep")
     import torch
 
-    from experiments.objects.training.descent import descend
+    from experiments.objects.training.descent import descend, new_network
 
     torch.set_num_threads(run.jobs)
     n_pairs, n_steps = (4, 2) if run.quick else (N_PAIRS, N_STEPS)
     pairs = measured_pairs(photographs(run), n_pairs, run.jobs)
     draw = partial(draw_views, *pairs, np.random.default_rng(0))
-    trained = MotionNetwork(descend(draw, n_steps, batch=BATCH).folded())
+    untrained = new_network(N_PLANES, WIDTHS, CLUSTERS)
+    trained = MotionNetwork(descend(untrained, draw, n_steps, batch=BATCH).folded())
     run.work.mkdir(parents=True, exist_ok=True)
     write_model(run.work / "motion-network.h5", "start", {}, to_state({"network": trained}))
     row = {"Clips": n_pairs, "CPU seconds": time.process_time(), "Peak GB": peak_gigabytes()}

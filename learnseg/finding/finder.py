@@ -7,7 +7,7 @@ learn from in examples.py. The masks come from the segmenter that owns the finde
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -46,10 +46,17 @@ _SIZE_WEIGHT, _SIZE_LIMITS = 1.0, (-1.5, 0.3)
 _REVIEW_REACH, _MASK_REACH = 1.5, 0.5
 # Boxes that overlap by more are one object. So are masks, if one has this share inside the other.
 _SAME_BOX, _SAME_MASK = 0.5, 0.5
+# A box that the review rejects is a part of a better object, if that covers this share of it.
+_TOUCHING = 0.1
 # The log-odds gain with the mask's certainty, and with the IoU of its box and the reviewed one.
 _CERTAINTY_WEIGHT, _FIT_WEIGHT, _USUAL_FIT = 14.0, 3.0, 0.8
 # A segmenter is surer of its training objects than of new ones, so no more than this is expected.
 _MOST_CERTAINTY, _N_MEASURED = 0.8, 12
+# A `JudgedPatch` loses this much for each unit by which its log-odds fall short of these. Since
+# it then rejects most mistakes, the threshold may be this much lower.
+_KIND_WEIGHT, _SURE_KIND, _JUDGED_SLACK = 1.0, 5.0, 5.5
+# One whose loss is between these is cut out again, at most so many times.
+_SLIGHT_DOUBT, _HOPELESS_DOUBT, _FURTHER_LOOKS = 1.0, 9.0, 2
 
 # At an effort of 1: the copies of each object, and the fewest and most of them and of scenes.
 _COPIES_EACH, _COPIES, _SCENES = 20, (1000, 2500), (36, 200)
@@ -92,6 +99,18 @@ class FoundObject:
     def mask(self) -> np.ndarray:
         """Its pixels in the whole image."""
         return self.patch.whole_mask(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class JudgedPatch(Patch):
+    """A cut-out by a segmenter that can tell its class from others, and its log-odds of that."""
+
+    kind: float
+
+    @property
+    def doubt(self) -> float:
+        """What a detection's log-odds lose by it."""
+        return _KIND_WEIGHT * max(_SURE_KIND - self.kind, 0)
 
 
 class Verified(NamedTuple):
@@ -165,15 +184,17 @@ class Finder:
         """
         taken, kept = np.zeros(pixels.shape[:2], bool), []
         for box, score in zip(map(as_box, boxes), log_odds, strict=True):
-            if taken[pixel_spans(box, taken.shape)].mean() > _SAME_MASK:
+            most_taken = _SAME_MASK if score + self.threshold > 0 else _TOUCHING
+            if taken[pixel_spans(box, taken.shape)].mean() > most_taken:
                 continue
-            patch = cut_out(pixels, box)
+            box, patch = _least_doubted(pixels, box, cut_out)
             mask, own_box = patch.mask, _patch_box(patch)
             if np.count_nonzero(taken[patch.place] & mask) >= _SAME_MASK * np.count_nonzero(mask):
                 continue
             bonus = _CERTAINTY_WEIGHT * (_certainty(patch) - self.usual_certainty)
             bonus += _FIT_WEIGHT * (box_iou(own_box, box) - _USUAL_FIT)
-            if (score := score + min(bonus, _MASK_REACH)) > floor:
+            doubt = patch.doubt if isinstance(patch, JudgedPatch) else 0
+            if (score := score + min(bonus, _MASK_REACH) - doubt) > floor:
                 taken[patch.place] |= mask
                 kept.append(Verified(float(score), own_box, patch))
         return sorted(kept, key=lambda one: -one.log_odds)
@@ -236,9 +257,12 @@ class Finder:
     ) -> "Finder":
         """Suit a segmenter, and raise the threshold until this share of new backgrounds pass it."""
         some = objects[:: -(-len(objects) // _N_MEASURED)]
-        patches = thread_map(lambda one: cut_out(one.pixels, mask_box(one.mask)), some, n_jobs)
+        patches = list(
+            thread_map(lambda one: cut_out(one.pixels, mask_box(one.mask)), some, n_jobs)
+        )
         certainty = np.quantile(list(map(_certainty, patches)), 0.25).clip(0.1, _MOST_CERTAINTY)
-        finder = replace(self, usual_certainty=float(certainty), threshold=_LEAST_THRESHOLD)
+        least = _LEAST_THRESHOLD - _JUDGED_SLACK * isinstance(patches[0], JudgedPatch)
+        finder = replace(self, usual_certainty=float(certainty), threshold=least)
 
         def best_score(pixels: np.ndarray) -> float:
             found = finder.verify(pixels, *finder.boxes(pixels, -_MASK_REACH), cut_out, 0.0)
@@ -248,6 +272,20 @@ class Finder:
         return replace(
             finder, threshold=finder.threshold + float(np.quantile(scores, 1 - false_alarms))
         )
+
+
+def _least_doubted(pixels: np.ndarray, box: Box, cut_out: CutOut) -> tuple[Box, Patch]:
+    """Cut out a box. Part of an object is doubted, so move to the mask's box if that helps."""
+    patch: Any = cut_out(pixels, box)
+    for _ in range(_FURTHER_LOOKS if isinstance(patch, JudgedPatch) else 0):
+        if not (_SLIGHT_DOUBT < patch.doubt < _HOPELESS_DOUBT and patch.mask.any()):
+            break
+        moved = _patch_box(patch)
+        other: Any = cut_out(pixels, moved)
+        if other.doubt >= patch.doubt:
+            break
+        box, patch = moved, other
+    return box, patch
 
 
 def split_backgrounds(images: Sequence[np.ndarray]) -> list[Sequence[np.ndarray]]:

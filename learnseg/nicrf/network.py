@@ -1,8 +1,8 @@
 """A small convolutional network that guesses the object in a window, whatever its class.
 
 It is the U-Net of `features/unet.py`. Beside the colours it reads `cue_planes`, which say what
-GrabCut and geodesic segmentation would make of the window. That lets it learn from a thousand masks
-in minutes. `experiments.objects.train` trains it.
+GrabCut and geodesic segmentation would make of the window. That lets it learn from a thousand
+masks. `experiments.objects.train` trains it.
 """
 
 from dataclasses import dataclass
@@ -11,16 +11,25 @@ import cv2
 import numpy as np
 
 from learnseg._jit import kernel
+from learnseg.features.convolution import UNIT, IntegerConvolution
 from learnseg.features.filters import domain_transform_filter
 from learnseg.features.geometry import resized
-from learnseg.features.unet import Convolution, check_layers, run_layers
+from learnseg.features.unet import check_layers, feature_maps, outlined
 from learnseg.features.views import ChannelCache, in_three_channels
 from learnseg.fingerprints import Fingerprints
 from learnseg.io.storage import storable
 from learnseg.pixels.contexts import appearance_planes
+from learnseg.pixels.network import in_cells
 from learnseg.segmenters.windows import CanonicalWindow
 
-GRID = CanonicalWindow(96, 96)
+# Each cell holds the colours of 2×2 pixels.
+GRID, N_PLANES = CanonicalWindow(96, 96), 24
+# The order of the planes of a mirror image.
+MIRRORED = [3, 4, 5, 0, 1, 2, 9, 10, 11, 6, 7, 8, *range(12, N_PLANES)]
+# The level whose features tell one class from another.
+KIND_LEVEL = 1
+# Layers that fit one another on a small grid do so on any.
+_TRIAL = np.ones((2, 2, N_PLANES), np.float32)
 
 
 @storable(name="WindowNetwork")
@@ -28,20 +37,48 @@ GRID = CanonicalWindow(96, 96)
 class WindowNetwork:
     """The network's named `layers`, and the fingerprints of the images that it has `seen`."""
 
-    layers: dict[str, Convolution]
+    layers: dict[str, IntegerConvolution]
     seen: Fingerprints
 
     def __post_init__(self) -> None:
         check_layers(self.layers)
+        self._outputs([feature_maps(self.layers, _TRIAL)] * 2)
 
     def log_odds(self, image: np.ndarray, edges: np.ndarray, inside: np.ndarray) -> np.ndarray:
         """Return the object's log-odds on `GRID`, as the mean for a crop and its mirror image.
 
         The arguments are those of `cue_planes`.
         """
-        planes = cue_planes(image, edges, inside)
-        mirrored = run_layers(self.layers, planes[:, ::-1])[:, ::-1]
-        return (run_layers(self.layers, planes) + mirrored) / 2
+        return self._outputs(self._features(image, edges, inside))
+
+    def _features(self, *crop: np.ndarray) -> list[list[np.ndarray]]:
+        """Each level's features of a crop, and of its mirror image."""
+        planes = cue_planes(*crop)
+        mirrored = cv2.flip(planes, 1).take(MIRRORED, axis=2)
+        return [feature_maps(self.layers, one) for one in (planes, mirrored)]
+
+    def _outputs(self, features: list[list[np.ndarray]]) -> np.ndarray:
+        own, mirrored = (outlined(self.layers, maps[0]) for maps in features)
+        return (own + mirrored[:, ::-1]) / 2
+
+
+@storable(name="TunedNetwork")
+@dataclass(frozen=True, eq=False)
+class TunedNetwork(WindowNetwork):
+    """A network that was tuned to one class, and can tell whether a window holds one of it."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._kind(feature_maps(self.layers, _TRIAL))
+
+    def judge(self, *crop: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return what `log_odds` does, and the log-odds that the object is of the class."""
+        features = self._features(*crop)
+        return self._outputs(features), sum(map(self._kind, features)) / 2
+
+    def _kind(self, maps: list[np.ndarray]) -> float:
+        x = self.layers["kind_b"](self.layers["kind_a"](maps[KIND_LEVEL], 2), 2)
+        return float(self.layers["kind"](x, rectify=False).mean()) / UNIT
 
 
 # Places on the grid, where the window spans -1 to 1. Left and right are alike.
@@ -60,12 +97,13 @@ def cue_planes(image: np.ndarray, edges: np.ndarray, inside: np.ndarray) -> np.n
     The arguments show a window with its margins, at any size: its (H, W, C) uint8 `image`, the
     uint8 soft map of its `edges`, and which of its pixels are `inside` the photograph.
     """
-    rgb = resized(in_three_channels(image), GRID.shape)
+    fine = resized(in_three_channels(image), [2 * side for side in GRID.shape])
+    rgb = resized(fine, GRID.shape)
     within = (resized(inside.view(np.uint8), GRID.shape) > 0).astype(np.float32)
     strength = resized(edges * np.float32(1.5 / 255), GRID.shape)
     means, deviations = cv2.meanStdDev(rgb, mask=within.astype(np.uint8))
     spread = np.sqrt(np.square(deviations).mean() + means.var()) + 8
-    planes = [*cv2.split((rgb - np.float32(means.mean())) / np.float32(spread))]
+    planes = [*cv2.split((in_cells(fine) - np.float32(means.mean())) / np.float32(spread))]
     planes.append(3 * np.sqrt(strength) - 0.7)
 
     # How much of each colour lies in the window, and that smoothed up to the boundaries.
@@ -81,10 +119,6 @@ def cue_planes(image: np.ndarray, edges: np.ndarray, inside: np.ndarray) -> np.n
         distances = np.where(starts, np.float32(0), np.float32(2))
         _geodesic_distances(distances, costs + np.float32(5e-4))
         planes.append(2 * np.sqrt(distances) - 0.8)
-    # Texture that is finer than the grid, and focus.
-    detail = cv2.Laplacian(ChannelCache(image).luma, cv2.CV_32F)
-    detail = resized(np.abs(detail), GRID.shape)
-    planes.append(np.log((detail + 1) / (detail.mean() + 1)))
     places = [within, _X, _Y, (_SQUARE < 1).astype(np.float32)]
     return cv2.merge([one * within for one in planes] + places)
 

@@ -17,9 +17,10 @@ from learnseg._checks import require
 from learnseg.edges import BEL
 from learnseg.edges.shipped import edge_plane, quick_detector
 from learnseg.features.geometry import Box
+from learnseg.finding.finder import JudgedPatch
 from learnseg.io.storage import storable
 from learnseg.nicrf import NICRF
-from learnseg.nicrf.network import WindowNetwork
+from learnseg.nicrf.network import TunedNetwork
 from learnseg.nicrf.pixel_unaries import PixelUnaries
 from learnseg.objcut.shapes import Views
 from learnseg.segmenters.base import Patch
@@ -88,12 +89,6 @@ class BoundaryAppearance(Appearance):
         return Views(_boundaries(self.model, pixels), None, box)
 
 
-@storable(name="TunedNetwork")
-@dataclass(frozen=True, eq=False)
-class TunedNetwork(WindowNetwork):
-    """A network that was tuned to one class, so that its map is sharp only on that class."""
-
-
 @storable(name="PixelAppearance")
 @dataclass(frozen=True, eq=False)
 class PixelAppearance(Appearance):
@@ -134,20 +129,23 @@ class PixelAppearance(Appearance):
             return self.model.predict_patch(pixels, box)
         roi = unaries.crop_grid.roi(box)
         crop, inside = roi.crop(pixels), roi.inside(pixels.shape)
-        log_odds = unaries.start.log_odds(crop, edge_plane(unaries.detector, crop), inside)
-        return Patch(*roi.paste(expit(log_odds / _TEMPERATURE), pixels.shape))
+        log_odds, kind = unaries.start.judge(crop, edge_plane(unaries.detector, crop), inside)
+        return JudgedPatch(*roi.paste(expit(log_odds / _TEMPERATURE), pixels.shape), kind)
 
     def verify(self, pixels: np.ndarray, boxes: Sequence[Box]) -> list[tuple[Box, float]]:
         """Classify each box. A confident mask whose outline follows boundaries gets a bonus."""
         boundaries, verified = cv2.dilate(self._boundaries(pixels), _SQUARE), []
         for box in boxes:
-            probability = self.glance(pixels, widened(box, _BOX_MARGIN)).whole_map(pixels.shape)
+            patch = self.glance(pixels, widened(box, _BOX_MARGIN))
+            probability = patch.whole_map(pixels.shape)
             mask = probability > 0.5
             outline = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_GRADIENT, _SQUARE) > 0
             edges = (boundaries[where].sum() / (where.sum() + 1) for where in (outline, mask))
             expected_iou = probability[mask].sum() / (mask.sum() + probability[~mask].sum() + 1e-6)
             cues = float(expected_iou), *edges, np.log(mask.mean() + 1e-3)
-            verified.append((_object_box(probability, box), float(np.dot(_BONUS_WEIGHTS, cues))))
+            doubt = patch.doubt if isinstance(patch, JudgedPatch) else 0
+            bonus = float(np.dot(_BONUS_WEIGHTS, cues)) - doubt
+            verified.append((_object_box(probability, box), bonus))
         return verified
 
     def _probability(self, pixels: np.ndarray, box: Box) -> np.ndarray:

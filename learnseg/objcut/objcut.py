@@ -68,6 +68,7 @@ from learnseg.segmenters.objects import (
 from learnseg.segmenters.windows import check_window
 
 _MOST_AUGMENTED = 600
+_MOST_BIAS = 0.5  # A cut without poses keeps this much of the learned bias.
 _RANGES = {
     "n_samples": (Integral, 1, 1000),
     "n_iterations": (Integral, 1, 50),
@@ -320,7 +321,10 @@ class ObjCut(FindingSegmenter, Saveable):
         weights, rng = self.weights_.times(*factors), np.random.default_rng(self.seed_)
         if not (self.shape_weight or self.colour_weight):
             # No term needs a pose. The learned weights were shared with those that do.
-            weights = EnergyWeights.plain(views.probability is not None).times(*factors)
+            has_classifier = views.probability is not None
+            most = _MOST_BIAS if has_classifier and self.smoothness else 0
+            plain = EnergyWeights.plain(has_classifier).times(*factors)
+            weights = replace(plain, bias=float(np.clip(weights.bias, -most, most)))
             if not with_poses:
                 return ImageTerms(found.pixels, views).cut([], weights)
         return obj_cut(

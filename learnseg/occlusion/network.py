@@ -12,9 +12,10 @@ import cv2
 import numpy as np
 from scipy.special import expit
 
+from learnseg.features.convolution import IntegerConvolution
 from learnseg.features.filters import blur
 from learnseg.features.geometry import budget_zoom, resized
-from learnseg.features.unet import STEP, Convolution, check_layers, run_layers
+from learnseg.features.unet import check_layers, run_layers
 from learnseg.features.views import ChannelCache
 from learnseg.io.storage import storable
 from learnseg.occlusion.flow import Motion
@@ -22,6 +23,7 @@ from learnseg.occlusion.piecewise_flow import NEIGHBOURS
 from learnseg.pixels.contexts import appearance_planes
 
 SHAPE = (192, 320)  # Frames are brought to about this area.
+N_PLANES, STEP = 16, 32  # The sides of the planes divide by the step.
 ACROSS, DOWN = 5, 6  # The planes that hold the flow's components.
 _LARGEST_ZOOM, _SECOND_ZOOM = 1.5, 2 / 3
 _MOST_PAIRS = 3
@@ -32,10 +34,11 @@ _MOST_PAIRS = 3
 class MotionNetwork:
     """The network's named `layers`."""
 
-    layers: dict[str, Convolution]
+    layers: dict[str, IntegerConvolution]
 
     def __post_init__(self) -> None:
         check_layers(self.layers)
+        run_layers(self.layers, np.ones((STEP, STEP, N_PLANES), np.float32))
 
     def figure(self, motion: Motion) -> np.ndarray:
         """Return each pixel's probability of being on a moving object, at the network's size."""

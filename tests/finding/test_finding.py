@@ -15,6 +15,7 @@ from learnseg.compare import Run
 from learnseg.datasets import Dataset, load_dataset
 from learnseg.datasets.dataset import for_label_task
 from learnseg.features.geometry import mask_box
+from learnseg.finding.finder import JudgedPatch
 from learnseg.io import read_labels, write_image
 from learnseg.metrics import evaluate_detections
 
@@ -65,6 +66,31 @@ def run(model, tmp_path, monkeypatch, capsys):
         return status, "".join(capsys.readouterr())
 
     return run
+
+
+def test_a_segmenter_that_doubts_the_class_lowers_a_score(model):
+    pixels = model.prepare_image(scene(10, 1)[0])
+
+    def scores(kind):
+        def cut_out(pixels, box):
+            patch = model.predict_patch(pixels, box)
+            return patch if kind is None else JudgedPatch(patch.top, patch.left, patch.values, kind)
+
+        return [one.score for one in model.finder_.find(pixels, cut_out, 0.0)]
+
+    assert scores(20) == scores(None) > scores(3) > scores(-20) == []
+
+
+def test_a_doubted_part_of_an_object_is_looked_at_again(model):
+    image, ids = scene(10, 1)
+    whole = mask_box(ids > 0)
+    part = np.array([whole], float) - [0, 0, 15, 15]
+
+    def cut_out(pixels, box):
+        return JudgedPatch(0, 0, (ids > 0).astype(np.float32), 20 if box == whole else 0)
+
+    (found,) = model.finder_.verify(image, part, np.ones(1), cut_out, 0.0)
+    assert found.box == whole
 
 
 def test_it_finds_every_object_and_nothing_else(model):

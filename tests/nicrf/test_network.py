@@ -3,16 +3,23 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from scipy import ndimage
 from skimage import data
 from skimage.graph import MCP
 
 import learnseg as ls
 from learnseg.datasets import load_dataset
-from learnseg.features.unet import N_PLANES, Convolution, run_layers
+from learnseg.features.unet import feature_maps, run_layers
 from learnseg.fingerprints import seen_by
 from learnseg.metrics.masks import mask_iou
-from learnseg.nicrf.network import GRID, _geodesic_distances, cue_planes
+from learnseg.nicrf.network import (
+    GRID,
+    KIND_LEVEL,
+    MIRRORED,
+    N_PLANES,
+    TunedNetwork,
+    _geodesic_distances,
+    cue_planes,
+)
 
 
 @pytest.fixture(scope="module")
@@ -20,26 +27,43 @@ def model():
     return ls.load("object")
 
 
-@pytest.mark.parametrize(("side", "stride"), [(1, 1), (3, 1), (3, 2)])
-def test_a_convolution_is_scipys_correlation(side, stride):
-    rng = np.random.default_rng(side)
-    x, kernel = rng.normal(size=(6, 10, 3)).astype("f4"), rng.normal(size=(side, side, 3, 2))
-    planes = [ndimage.correlate(x, kernel[..., k], mode="constant")[..., 1] for k in range(2)]
-    expected = np.dstack(planes)[::stride, ::stride] + (1, -1)
-    found = Convolution.of(kernel, np.array([1, -1]))(x, stride)
-    np.testing.assert_allclose(found, expected, atol=0.1)
+def trained_briefly():
+    torch = pytest.importorskip("torch")
+    from experiments.objects.training.descent import descend, new_network
+
+    planes = np.random.default_rng(0).normal(size=(4, 64, 64, N_PLANES)).astype("f4")
+    planes[..., -4] = 1
+    masks = (planes[..., :1] > 0).astype("f4")
+    network = new_network(N_PLANES, (16, 16, 24), (4, 8))
+    return descend(network, lambda count: (planes, masks), 3), torch.from_numpy(planes)
 
 
 def test_the_layers_give_what_torch_trained():
-    torch = pytest.importorskip("torch")
-    from experiments.objects.training.descent import descend
-
-    planes = np.random.default_rng(0).normal(size=(2, 64, 64, N_PLANES)).astype("f4")
-    planes[..., -4] = 1
-    network = descend(lambda count: (planes, (planes[..., :1] > 0).astype("f4")), 3)
-    expected = network(torch.from_numpy(planes).permute(0, 3, 1, 2))[0, 0].detach().numpy()
-    errors = run_layers(network.folded(), planes[0]) - expected
+    network, planes = trained_briefly()
+    expected = network(planes.permute(0, 3, 1, 2))[0][0, 0].detach().numpy()
+    errors = run_layers(network.folded(), planes[0].numpy()) - expected
     assert errors.std() < 0.03 * expected.std()
+
+
+def test_tuning_starts_where_the_layers_stood_and_its_verdict_is_torchs(model):
+    network, planes = trained_briefly()
+    from experiments.objects.training.descent import unfolded
+
+    inputs, tuned = planes.permute(0, 3, 1, 2), unfolded(network.folded(), KIND_LEVEL, planes)
+    before, after = (one(inputs)[0].detach() for one in (network, tuned))
+    assert (after - before).std() < 0.03 * before.std()
+    for _ in range(30):  # The running statistics settle.
+        tuned(inputs)
+    ours = TunedNetwork(tuned.eval().folded(), model.unaries_.start.seen)
+    kinds = [ours._kind(feature_maps(ours.layers, one)) for one in planes.numpy()]
+    np.testing.assert_allclose(kinds, tuned(inputs)[1].detach(), atol=0.03)
+
+
+def test_mirrored_colour_planes_are_those_of_the_mirror_image():
+    image = np.random.default_rng(0).integers(0, 256, (192, 192, 3), "u1")
+    rest = np.zeros((192, 192), "u1"), np.ones((192, 192), bool)
+    own, mirrored = (cue_planes(one, *rest) for one in (image, image[:, ::-1].copy()))
+    np.testing.assert_allclose(own[:, ::-1, MIRRORED[:12]], mirrored[..., :12], atol=1e-5)
 
 
 def test_geodesic_distances_are_near_dijkstras_on_mild_costs():
@@ -64,7 +88,7 @@ def test_cues_of_a_blank_crop_are_finite(channels, within):
 def test_layers_that_do_not_fit_are_refused(model):
     network = model.unaries_.start
     with pytest.raises(ValueError, match="do not fit"):
-        replace(network, layers=network.layers | {"down1": network.layers["down2"]})
+        replace(network, layers=network.layers | {"down1": network.layers["down0"]})
 
 
 @pytest.mark.parametrize("window", [(18, 9, 389, 313), (40, 0, 420, 335)])

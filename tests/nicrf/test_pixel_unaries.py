@@ -12,7 +12,7 @@ import learnseg as ls
 from learnseg.datasets import load_dataset
 from learnseg.features.filters import domain_transform_filter, snap_to_colours
 from learnseg.io import read_model, write_model
-from learnseg.nicrf.pixel_unaries import _masses, _soft_box, _zoom_to
+from learnseg.nicrf.crop import _masses, soft_box, zoom_to
 from learnseg.segmenters.windows import CanonicalWindow
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -102,7 +102,7 @@ def test_the_box_and_the_masses_of_a_map_are_those_of_its_running_sums(height, w
     for axis in 0, 1:
         mass = np.append(0, np.maximum(shares - 0.3, 1e-6).sum(axis=axis).cumsum(dtype=float))
         ends = np.interp([0.01, 0.99], mass / mass[-1], np.linspace(0, 1, len(mass)))
-        np.testing.assert_allclose(_soft_box(shares)[axis::2], ends, atol=1e-4)
+        np.testing.assert_allclose(soft_box(shares)[axis::2], ends, atol=1e-4)
 
 
 def test_a_step_snaps_to_the_images():
@@ -115,7 +115,7 @@ def test_a_moved_crop_is_the_crop_of_the_moved_window():
     plane = np.add.outer(3.0 * np.arange(200), np.arange(200)).astype("f4")
     grid, window, box = CanonicalWindow(40, 32), (60, 50, 110, 130), (0.1, 0.2, 0.8, 0.95)
     direct = grid.roi(grid.window_at(window, box)).crop(plane)
-    np.testing.assert_allclose(_zoom_to(box, grid.crop(plane, window)), direct, atol=1)
+    np.testing.assert_allclose(zoom_to(box, grid.crop(plane, window)), direct, atol=1)
 
 
 def test_no_search_steps_keep_the_window_also_in_a_file(model, tmp_path):

@@ -4,11 +4,10 @@ from skimage import data
 
 import learnseg as ls
 from learnseg.datasets import make_layered_clips
-from learnseg.features.unet import N_PLANES, STEP
 from learnseg.io.clips import Clip
 from learnseg.metrics.masks import mask_iou
 from learnseg.occlusion.flow import Motion
-from learnseg.occlusion.network import ACROSS, DOWN, MotionNetwork, PairPlanes
+from learnseg.occlusion.network import ACROSS, DOWN, N_PLANES, STEP, MotionNetwork, PairPlanes
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ NEW_GROUND, NEW_HUES, NEIGHBOUR = 0.3, 0.25, 0.35
 IN_FRONT, JOINED = 0.25, 0.15
 
 
-def collage(image, labels, others, rng):
+def collage(image, labels, others, rng, joined=JOINED):
     """Maybe give an object other hues, the ground of one of the `others`, and one as neighbour."""
     share, figure, ground = soft(labels[..., 0]), image, image
     if rng.random() < NEW_HUES:
@@ -27,9 +27,9 @@ def collage(image, labels, others, rng):
         colours, own = placed(others[rng.integers(len(others))], mask, rng)
         role, hidden = rng.random(), cv2.min(own, mask).mean() / mask.mean()
         cover = soft(own)
-        if role < JOINED:
+        if role < joined:
             mask = cv2.max(mask, own)
-        elif role < JOINED + IN_FRONT and hidden < 0.25:
+        elif role < joined + IN_FRONT and hidden < 0.25:
             mask = cv2.subtract(mask, own)
         else:
             cover *= 1 - share

@@ -3,23 +3,25 @@
 Horses are left out, so that one class of ours is new to it.
 """
 
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from experiments.objects.training.collages import collage
-from learnseg._parallel import thread_each
+from learnseg.edges import BEL
 from learnseg.edges.shipped import edge_plane
 from learnseg.features.geometry import as_box, mask_box, resized, zoomed
-from learnseg.features.unet import N_PLANES
 from learnseg.nicrf.network import GRID, cue_planes
-from learnseg.nicrf.pixel_unaries import bent_places
+from learnseg.nicrf.pixel_training import bent_places
 from learnseg.segmenters.windows import CanonicalWindow, jittered
 
 # Each set's share of the crops.
 SHARES = {"ecssd": 0.56, "pedestrians": 0.19, "cars": 0.1, "bsds500": 0.15}
 REGIONS_EACH = 3
+# The share of the crops that may lie any way up.
+TURNED = 0.1
 # The pixels of a crop, as NICRF makes it; and the most that a window keeps of its photograph's.
 CROP_PIXELS, WINDOW_PIXELS = 40_000, 36_000
 # Planes are kept as bytes, in this unit.
@@ -71,9 +73,9 @@ def reduced(image, mask):
     return zoomed(np.ascontiguousarray(rgb), zoom), zoomed(labels, zoom)
 
 
-def distorted(image, labels, detector, rng):
+def distorted(image, labels, detector, rng, turned=TURNED):
     """Return the planes and the mask of a crop that is turned, bent, recoloured and shifted."""
-    angle = rng.normal(0, 0.13) if rng.random() < 0.9 else rng.uniform(-np.pi, np.pi)
+    angle = rng.normal(0, 0.13) if rng.random() >= turned else rng.uniform(-np.pi, np.pi)
     turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]], np.float32)
     points = cv2.findNonZero(cv2.compare(labels[..., 0], 127, cv2.CMP_GT)).reshape(-1, 2) @ turn
     window = as_box(np.array([points.min(axis=0), points.max(axis=0) + 1]))
@@ -94,29 +96,25 @@ def distorted(image, labels, detector, rng):
     return cue_planes(rgb, edge_plane(detector, rgb), inside > 127), resized(mask, GRID.shape)
 
 
-def cropped(photographs, detector, count, n_jobs, collages=False):
-    """Make `count` crops, and return a function that draws some of them, perhaps mirrored."""
-    rng, chosen = np.random.default_rng(0), []
-    for name, share in SHARES.items():
-        own = [reduced(image, mask) for image, masks in photographs[name] for mask in masks]
-        chosen += [(own[k % len(own)], own) for k in range(round(share * count) * bool(own))]
-    planes = np.empty((len(chosen), *GRID.shape, N_PLANES), np.int8)
-    masks = np.empty((len(chosen), *GRID.shape), np.uint8)
-
-    def fill(index):
-        (one, others), own = chosen[index], np.random.default_rng([1 + collages, index])
-        one = collage(*one, others, own) if collages else one
-        cues, masks[index] = distorted(*one, detector, own)
-        planes[index] = np.rint(cues / UNIT).clip(-127, 127)
-
-    thread_each(fill, range(len(chosen)), n_jobs)
-    return partial(_draw, planes, masks, rng)
+def any_object(objects, rng):
+    """Return a collage around one of the `reduced` objects, which are listed by their sets."""
+    others = objects[rng.choice(list(SHARES), p=list(SHARES.values()))] or objects["ecssd"]
+    return *collage(*others[rng.integers(len(others))], others, rng), True
 
 
-def _draw(planes, masks, rng, count):
-    indices = rng.integers(len(planes), size=count)
-    planes, masks = planes[indices], masks[indices]
-    planes[::2], masks[::2] = planes[::2, :, ::-1], masks[::2, :, ::-1]
-    planes = planes * UNIT
-    planes[..., :3] *= rng.normal(1, 0.1, (count, 1, 1, 3)).astype(np.float32)
-    return planes, masks[..., None] / np.float32(255)
+@dataclass
+class Crops:
+    """Endless crops, as bytes. The same number always gives the same one.
+
+    `make(rng)` returns a `reduced` object, and whether its mask is wanted or left empty.
+    """
+
+    make: Callable
+    detector: BEL
+    turned: float = TURNED
+
+    def __call__(self, number):
+        rng = np.random.default_rng(number)
+        image, labels, wanted = self.make(rng)
+        planes, mask = distorted(image, labels, self.detector, rng, self.turned)
+        return np.rint(planes / UNIT).clip(-127, 127).astype(np.int8), mask * wanted

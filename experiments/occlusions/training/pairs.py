@@ -7,10 +7,9 @@ from experiments.objects.training.crops import UNIT, sources
 from experiments.occlusions.training.scenes import Stage
 from learnseg._parallel import thread_each
 from learnseg.features.geometry import budget_zoom, zoomed
-from learnseg.features.unet import N_PLANES
 from learnseg.io.clips import Clip
 from learnseg.occlusion.flow import Motion
-from learnseg.occlusion.network import ACROSS, DOWN, SHAPE, PairPlanes
+from learnseg.occlusion.network import ACROSS, DOWN, N_PLANES, SHAPE, PairPlanes
 
 # Each set's share of the photographs.
 SHARES = {"ecssd": 0.5, "pedestrians": 0.22, "horses": 0.13, "cars": 0.07, "bsds500": 0.08}
