@@ -258,13 +258,13 @@ def any_object():
 def corrections():
     image, model = data.coffee(), ls.load("object")
     marks = np.zeros(image.shape[:2], np.uint8)
-    marks[240:285, 212:218], marks[262:305, 358:364] = 1, 2
+    marks[250:320, 355:361] = marks[285:291, 330:385] = 2
     drawn = image.copy()
-    drawn[marks == 1], drawn[marks == 2] = (0, 255, 0), (0, 114, 255)
+    drawn[marks == 2] = 0, 114, 255
     corrected = ls.segment_from_seeds(image, marks, start=model, window=CUP)
     return {
         "object": cut_out(image, model.segment(image, CUP)),
-        "Strokes: green object, blue background": drawn,
+        "Two strokes of background": drawn,
         "Corrected": cut_out(image, corrected),
     }
 

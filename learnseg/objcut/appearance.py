@@ -130,7 +130,8 @@ class PixelAppearance(Appearance):
         roi = unaries.crop_grid.roi(box)
         crop, inside = roi.crop(pixels), roi.inside(pixels.shape)
         log_odds, kind = unaries.start.judge(crop, edge_plane(unaries.detector, crop), inside)
-        return JudgedPatch(*roi.paste(expit(log_odds / _TEMPERATURE), pixels.shape), kind)
+        top, left, values = roi.paste(expit(log_odds / _TEMPERATURE), pixels.shape)
+        return JudgedPatch(top, left, values, kind)
 
     def verify(self, pixels: np.ndarray, boxes: Sequence[Box]) -> list[tuple[Box, float]]:
         """Classify each box. A confident mask whose outline follows boundaries gets a bonus."""

@@ -46,6 +46,8 @@ _FLAT_COST, _MAP_COST = 0.1, 2.0
 _DISTINCT, _COLOUR_PULL, _COLOUR_REACH = 1.5, 5.0, 4.0
 # Pairs count for this much beside a model's map, which is smooth already.
 _PAIRS = 0.3
+# A crumb has under this share of a removed part's area, and lies within this share of its size.
+_CRUMB = 0.15
 
 
 def correct(
@@ -79,7 +81,21 @@ def correct(
     found = mask.copy()
     found[scene.place] = scene.enlarged(cut)
     found = (found | sides[0]) & ~sides[1]
-    return (mask | seeded(found & ~mask, wrong[0])) & ~seeded(mask & ~found, wrong[1])
+    removed = seeded(mask & ~found, wrong[1])
+    return _without_crumbs((mask | seeded(found & ~mask, wrong[0])) & ~removed, removed, sides[0])
+
+
+def _without_crumbs(mask: np.ndarray, removed: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Drop the small pieces that are left beside a removed part, unless they hold a seed."""
+    if not (area := np.count_nonzero(removed)):
+        return mask
+    pieces = cv2.connectedComponents(mask.astype(np.uint8))[1].astype(np.intp)
+    areas, side = np.bincount(pieces.ravel()), 2 * int(_CRUMB * area**0.5) + 3
+    beside = cv2.dilate(removed.astype(np.uint8), np.ones((side, side), np.uint8)) > 0
+    crumbs = np.zeros(len(areas), bool)
+    crumbs[pieces[beside]], crumbs[pieces[seeds]] = True, False
+    crumbs &= areas < _CRUMB * min(area, areas[1:].max(initial=0))
+    return mask & ~crumbs[pieces]
 
 
 def seeded(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:

@@ -30,6 +30,18 @@ class Red(Segmenter):
         return Patch(0, 0, np.where(pixels[..., 0] > self.level, 0.9, 0.05))
 
 
+def test_a_removed_part_leaves_no_crumb_unless_that_is_seeded():
+    image, parts, start = scene(2)
+    near, far = np.s_[112:115, 50:53], np.s_[5:8, 170:173]
+    start[near] = start[far] = 1
+    seeds = np.zeros(parts.shape, "u1")
+    seeds[100, 48:60] = 2
+    found = segment_from_seeds(image, seeds, start=start)
+    assert found[far].all() and not found[near].any() and not found[parts == 3].any()
+    seeds[113, 51] = 1
+    assert segment_from_seeds(image, seeds, start=start)[near].all()
+
+
 @pytest.mark.parametrize("zoom", [1, 8])
 def test_each_stroke_mends_its_own_part_and_no_other(zoom):
     image, parts, start = scene(zoom)
