@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +22,15 @@ def timed(function, *args, clock=time.perf_counter, **kwargs):
     return result, clock() - start
 
 
-def median_seconds(functions, repeats, clock=time.perf_counter):
+def seconds_in_turn(summary, functions, repeats, clock=time.perf_counter):
     """Time named functions in turn, after a warm-up, so that all see the same machine."""
     rounds = [
         [timed(one, clock=clock)[1] for one in functions.values()] for _ in range(repeats + 1)
     ]
-    return dict(zip(functions, np.median(rounds[1:], axis=0).tolist(), strict=True))
+    return dict(zip(functions, summary(rounds[1:], axis=0).tolist(), strict=True))
+
+
+median_seconds, least_seconds = (partial(seconds_in_turn, one) for one in (np.median, np.min))
 
 
 def run_python(code, words, folder, **variables):

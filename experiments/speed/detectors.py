@@ -17,7 +17,7 @@ from experiments.bel.train import quick_settings
 from experiments.benchmark.bsds500 import REDUCED, detector
 from experiments.measuring import (
     LEARNSEG_COMMAND,
-    median_seconds,
+    least_seconds,
     peak_gigabytes,
     run_python,
     timed,
@@ -44,8 +44,13 @@ def in_float32(model):
     return model
 
 
-def on_each(function, items):
-    return lambda: list(map(function, items))
+def mean_seconds(functions, images, repeats):
+    """A shared processor's speed changes within a second, so each image counts its best time."""
+    each = []
+    for image in images:
+        calls = {name: partial(function, image) for name, function in functions.items()}
+        each.append(least_seconds(calls | {"canny": partial(canny, rgb2gray(image), 2)}, repeats))
+    return {name: np.mean([one[name] for one in each]) for name in each[0]}
 
 
 def detection(run):
@@ -54,16 +59,15 @@ def detection(run):
     deep = DEEP if run.has("deep") and not run.quick else {}
     for name, count in (DETECTORS | deep).items():
         model, images = detector(run, name), photographs[:count]
-        alone, greys = copy(model).set_params(n_jobs=1), [rgb2gray(image) for image in images]
-        calls = {"canny": on_each(partial(canny, sigma=2), greys)}
-        calls["one"] = on_each(alone.detect, images)
+        alone = copy(model).set_params(n_jobs=1)
+        calls = {"one": alone.detect}
         if name in DEEP:
-            calls["float32"] = on_each(in_float32(alone).detect, images)
+            calls["float32"] = in_float32(alone).detect
         if run.jobs > 1:
-            calls["several"] = on_each(model.detect, images)
-        seconds = median_seconds(calls, 1 if run.quick else 3)
+            calls["several"] = model.detect
+        seconds = mean_seconds(calls, images, 1 if run.quick else 12)
         one, peer = seconds["one"], seconds["canny"]
-        rows[name] = {"One thread, ms": 1000 * one / len(images), "Times Canny": one / peer}
+        rows[name] = {"One thread, ms": 1000 * one, "Times Canny": one / peer}
         rows[name][IN_FLOAT32] = seconds.get("float32", one) / peer
         if run.jobs > 1:
             rows[name][f"Gain from {run.jobs} threads, on one image"] = one / seconds["several"]
