@@ -21,7 +21,8 @@ HORSE, COW = {"n_copies": 1200}, {"n_copies": 1200, "n_rounds": 250}
 # From all the horses, shape adds a point of IoU or less on those held out, and doubles the time.
 CLASSIFIER_ALONE = {"shape_weight": 0.0, "colour_weight": 0.0, "smoothness": 0.0}
 WITH_SHAPE = dict.fromkeys(CLASSIFIER_ALONE, 1.0)
-# On the validation cows the cut along boundaries helps, and the poses do not.
+# The cut along boundaries helps. Poses gain 0.01 on MSRC's validation cows, and lose 0.03 on
+# Darmstadt's.
 WITHOUT_POSES = {"shape_weight": 0.0, "colour_weight": 0.0}
 COW_THRESHOLD = 3.0  # The highest whole number that loses no validation cow.
 COW_PARTS = 10  # More would cut the legs of so short a clip into pieces that are not limbs.
@@ -77,7 +78,8 @@ def cow(run):
     with tuned_start(run, "cow"):
         trained(run, model.fit_video, [cow_clip(run)], n_parts=COW_PARTS, **lent)
     record(run, "cow", model)
-    run.save("cow", model.set_params(threshold=COW_THRESHOLD, **WITHOUT_POSES))
+    model.clutter_score_ += COW_THRESHOLD
+    run.save("cow", model.set_params(**WITHOUT_POSES))
 
 
 def keep(name, run):

@@ -54,7 +54,7 @@ _CERTAINTY_WEIGHT, _FIT_WEIGHT, _USUAL_FIT = 14.0, 3.0, 0.8
 _MOST_CERTAINTY, _N_MEASURED = 0.8, 12
 # A `JudgedPatch` loses this much for each unit by which its log-odds fall short of these. Since
 # it then rejects most mistakes, the threshold may be this much lower.
-_KIND_WEIGHT, _SURE_KIND, _JUDGED_SLACK = 1.0, 5.0, 5.5
+_KIND_WEIGHT, _SURE_KIND, _JUDGED_SLACK = 1.0, 5.0, 4.0
 # One whose loss is between these is cut out again, at most so many times.
 _SLIGHT_DOUBT, _HOPELESS_DOUBT, _FURTHER_LOOKS = 1.0, 9.0, 2
 
@@ -169,6 +169,16 @@ class Finder:
             kept = [one._replace(patch=refine(pixels, one.box)) for one in kept]
         # 3. Share out the pixels that neighbours both claim.
         return separated(kept, pixels.shape[:2])
+
+    def best(self, pixels: np.ndarray, cut_out: CutOut, n_boxes: int) -> "Verified | None":
+        """Return the best of so many boxes, however poor. Each is judged by itself."""
+        found: list[Verified] = []
+        boxes, log_odds = self.boxes(pixels, -np.inf)
+        for box, score in zip(boxes[:n_boxes, None], log_odds[:n_boxes, None], strict=True):
+            floor = found[0].log_odds if found else -np.inf
+            if score[0] + _MASK_REACH > floor:
+                found = self.verify(pixels, box, score, cut_out, floor) or found
+        return found[0] if found else None
 
     def verify(
         self,

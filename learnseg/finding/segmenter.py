@@ -77,7 +77,9 @@ class FindingSegmenter(Segmenter):
         *,
         effort: float = 1.0,
     ) -> Self:
-        """Learn to find the objects, or learn it again. The masks in given windows stay the same.
+        """Learn to find the objects, or learn it again.
+
+        `NICRF`'s masks in given windows stay the same. `ObjCut` searches them with the new finder.
 
         Parameters
         ----------

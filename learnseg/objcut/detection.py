@@ -86,10 +86,8 @@ def best_found(pixels: np.ndarray, window: Box, finder: Finder, cut_out: CutOut)
     """The same from a finder, with the box of its mask."""
     roi = Roi.of_pixels(widened(window, _WINDOW_MARGIN), pixels.shape)
     pixels = np.ascontiguousarray(pixels[pixel_spans(roi.box, pixels.shape)])
-    boxes, log_odds = (some[:_N_VERIFIED] for some in finder.boxes(pixels, -np.inf))
-    close = log_odds > log_odds.max(initial=-np.inf) - 2 * _SCORE_MARGIN
-    found = finder.verify(pixels, boxes[close], log_odds[close], cut_out, -np.inf)
-    return found[0]._replace(box=roi.map_box(found[0].box)) if found else None
+    best = finder.best(pixels, cut_out, _N_VERIFIED)
+    return best._replace(box=roi.map_box(best.box)) if best else None
 
 
 def extract_roi(pixels: np.ndarray, window: Box, box: Box) -> "DetectedObject":

@@ -134,7 +134,7 @@ class ObjCut(FindingSegmenter, Saveable):
         The most rounds of EM. It stops early if a cut changes nothing or leaves no object.
     shape_weight, colour_weight, smoothness : float, default 1.0
         Factors on the learned weights of the shape term, the histograms and the pairwise terms.
-        With the first two at 0 the pixel classifier decides alone, and `segment` seeks no pose.
+        With the first two at 0 the classifier and the cut decide, and `segment` seeks no pose.
     threshold : float or None, default 0.0
         The detection score above which an object is present; of a finder, the log-odds of `find`'s
         scores. None takes one to be in every image.

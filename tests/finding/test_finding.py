@@ -93,6 +93,13 @@ def test_a_doubted_part_of_an_object_is_looked_at_again(model):
     assert found.box == whole
 
 
+def test_a_doubted_box_does_not_hide_a_better_one(model):
+    pixels, kinds = model.prepare_image(scene(10, 1)[0]), iter([-20, 20, 20, 20])
+    everything = np.ones(pixels.shape[:2], np.float32)
+    best = model.finder_.best(pixels, lambda *_: JudgedPatch(0, 0, everything, next(kinds)), 4)
+    assert best.patch.kind == 20
+
+
 def test_it_finds_every_object_and_nothing_else(model):
     images, ids = zip(*(scene(seed, seed % 3) for seed in range(10, 16)), strict=True)
     found = list(map(model.find, images))

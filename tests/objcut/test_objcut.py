@@ -162,6 +162,11 @@ def test_a_classifier_alone_seeks_no_pose_until_one_is_asked_for(shipped, monkey
     assert found.samples and np.array_equal(alone.segment(image), found.mask)
 
 
+@pytest.mark.parametrize("name", ["horse", "cow"])
+def test_a_shipped_model_stops_at_a_score_of_one_half(name):
+    assert ls.load(name).threshold == 0
+
+
 def test_relatives_are_refused_if_there_is_no_classifier_to_teach():
     with pytest.raises(ValueError, match="relatives do not apply"):
         ObjCut.paper().fit_video([None], relatives=tuple(zip(ball(0))))
